@@ -1,0 +1,41 @@
+#include "engine/graph/backend.hpp"
+
+#include <algorithm>
+
+#include "simd/kernels.hpp"
+#include "simd/microkernels.hpp"
+
+namespace engine::simd {
+namespace {
+
+std::optional<Kernel> prepare(KernelRequest& request) {
+  const auto is_supported = [](DType dtype) { return dtype == DType::float32 || dtype == DType::boolean; };
+  if (!std::ranges::all_of(request.inputs, is_supported, &Operand::dtype) ||
+      !std::ranges::all_of(request.steps, is_supported, &Step::dtype)) {
+    return std::nullopt;
+  }
+  if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
+  if (request.outputs.size() != 1 || request.outputs[0].dtype != DType::float32) return std::nullopt;
+
+  static constexpr std::pair<std::string_view, std::optional<Kernel> (*)(KernelRequest&)> table[] = {
+      {"matmul", prepare_matmul},         {"conv", prepare_conv},
+      {"max_pool", prepare_pool},         {"avg_pool", prepare_pool},
+      {"softmax", prepare_softmax},       {"log_softmax", prepare_softmax},
+      {"sum", prepare_reduction},         {"mean", prepare_reduction},
+      {"amax", prepare_reduction},        {"amin", prepare_reduction},
+      {"layer_norm", prepare_layer_norm}, {"attention", prepare_attention},
+  };
+  for (const auto& [name, prepare_op] : table) {
+    if (name == request.op().name) return prepare_op(request);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+}  // namespace engine::simd
+
+engine::Backend engine_simd_backend() {
+  return {"simd",
+          std::string("float32 vector kernels, on Highway's target ") + engine::simd::microkernels().target,
+          100, engine::simd::prepare};
+}

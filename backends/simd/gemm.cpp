@@ -1,0 +1,134 @@
+#include "simd/gemm.hpp"
+
+#include <cstdlib>
+
+#include "core/integers.hpp"
+#include "simd/epilogue.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+const Index slab_floats = getenv("SLAB") ? atoi(getenv("SLAB")) : 32 * 1024;
+const Index pf = getenv("PF") ? atoi(getenv("PF")) : 16;
+constexpr Index line_floats = 16;
+
+class RowCursor {
+ public:
+  RowCursor(const RowMap& map, Index row) : map_(map) {
+    if (row < map.per_line) {
+      x_ = row;
+      return;
+    }
+    x_ = row % map.per_line;
+    y_ = row / map.per_line % map.lines_per_image;
+    image_ = row / map.per_line / map.lines_per_image;
+  }
+
+  Index next() {
+    const Index offset = image_ * map_.image_stride + y_ * map_.line_stride + x_ * map_.stride;
+    if (++x_ == map_.per_line) {
+      x_ = 0;
+      if (++y_ == map_.lines_per_image) {
+        y_ = 0;
+        ++image_;
+      }
+    }
+    return offset;
+  }
+
+ private:
+  const RowMap& map_;
+  Index x_ = 0;
+  Index y_ = 0;
+  Index image_ = 0;
+};
+
+}  // namespace
+
+Gemm::Gemm(GemmShape shape)
+    : kernels_(&microkernels()),
+      shape_(std::move(shape)),
+      panel_width_(kernels_->tile_vectors * kernels_->lanes),
+      panels_(ceil_div(shape_.columns, panel_width_)),
+      last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)) {
+  const Index slab_depth = std::min<Index>(slab_floats / panel_width_, 512);
+  const Index segments = std::ssize(shape_.segments);
+  const Index depth = shape_.segment_depth;
+  // Short segments share a slab; long ones are cut into equal parts.
+  const Index together = std::max<Index>(1, slab_depth / depth);
+  const Index part = ceil_div(depth, ceil_div(depth, slab_depth));
+  for (Index first = 0; first < segments; first += together) {
+    for (Index k = 0; k < depth; k += part) {
+      const Slab slab{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
+                      first * depth + k};
+      for (Index i = 0; i < slab.segments; ++i) offsets_.push_back(shape_.segments[first + i] + k);
+      slabs_.push_back(slab);
+      scratch_floats_ =
+          std::max(scratch_floats_, round_up(slab.segments * slab.segment_depth * panel_width_, line_floats));
+    }
+  }
+}
+
+Index Gemm::packed_floats() const { return shape_.depth() * round_up(shape_.columns, kernels_->lanes); }
+
+void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
+  const Index column = panel * panel_width_;
+  const Index width = vectors_of(panel) * kernels_->lanes;
+  for (const Slab& slab : slabs_) {
+    kernels_->pack(b + slab.start * shape_.b_depth_stride + column * shape_.b_column_stride,
+                   shape_.b_depth_stride, shape_.b_column_stride, slab.segments * slab.segment_depth,
+                   columns_of(panel), width, packed + column * shape_.depth() + slab.start * width);
+  }
+}
+
+void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
+  const Index column = panel * panel_width_;
+  const Index vectors = vectors_of(panel);
+  const Index width = vectors * kernels_->lanes;
+  // The last tiles each give up one row, since a tile of few rows would wait on memory.
+  const Index short_tiles = (max_tile_rows - (end - begin) % max_tile_rows) % max_tile_rows;
+  const Index first_short_row = end - short_tiles * (max_tile_rows - 1);
+
+  Tile tile;
+  tile.c_stride = shape_.c_stride;
+  tile.columns = columns_of(panel);
+  for (const Slab& slab : slabs_) {
+    const Index depth = slab.segments * slab.segment_depth;
+    tile.segment_offsets = &offsets_[slab.first_offset];
+    tile.segments = slab.segments;
+    tile.depth = slab.segment_depth;
+    tile.accumulates = slab.start > 0;
+    if (operands.scratch != nullptr) {
+      kernels_->pack(operands.b + slab.start * shape_.b_depth_stride + column * shape_.b_column_stride,
+                     shape_.b_depth_stride, shape_.b_column_stride, depth, tile.columns, width,
+                     operands.scratch);
+    }
+    tile.b = operands.scratch != nullptr ? operands.scratch
+                                         : operands.b + column * shape_.depth() + slab.start * width;
+
+    // Packed weights usually come from far away, so the tiles fetch the next slab while they use this one.
+    const float* next_slab = tile.b + depth * width;
+    const float* prefetch_end = operands.scratch != nullptr
+                                    ? next_slab
+                                    : std::min(next_slab + depth * width, operands.b + packed_floats());
+    tile.prefetch = next_slab;
+
+    RowCursor cursor(shape_.a, begin);
+    for (Index row = begin, rows = 0; row < end; row += rows) {
+      rows = std::min(row < first_short_row ? max_tile_rows : max_tile_rows - 1, end - row);
+      if (end - row <= max_tile_rows) rows = end - row;
+      for (Index i = 0; i < rows; ++i) tile.a[i] = operands.a + cursor.next();
+      tile.c = operands.c + row * shape_.c_stride + column;
+      tile.finish = &slab == &slabs_.back() ? advanced(operands.finish, row, column) : Finish();
+      tile.prefetch_step = tile.prefetch < prefetch_end ? pf : 0;
+      if (tile.prefetch_step == 0) tile.prefetch = tile.b, prefetch_end = tile.b;
+      kernels_->tiles[rows - 1][vectors - 1](tile);
+      tile.prefetch += depth * tile.prefetch_step;
+    }
+  }
+}
+
+}  // namespace engine::simd

@@ -1,0 +1,80 @@
+// C = A * B, where A is read in place and B is cut into panels of one tile's width and packed.
+#pragma once
+
+#include <vector>
+
+#include "simd/microkernels.hpp"
+
+namespace engine::simd {
+
+/// Where the rows of A start. A convolution's rows are the pixels of lines of images.
+struct RowMap {
+  Index stride = 0;
+  Index per_line = INT64_MAX;
+  Index line_stride = 0;
+  Index lines_per_image = 1;
+  Index image_stride = 0;
+};
+
+struct GemmShape {
+  Index rows = 0;
+  Index columns = 0;
+  /// Each row of A is `segment_depth` consecutive values at each of these offsets.
+  std::vector<Index> segments{0};
+  Index segment_depth = 0;
+  RowMap a{};
+  Index b_depth_stride = 0;
+  Index b_column_stride = 0;
+  Index c_stride = 0;
+
+  Index depth() const { return std::ssize(segments) * segment_depth; }
+};
+
+struct GemmOperands {
+  const float* a = nullptr;
+  const float* b = nullptr;
+  /// Memory for packing B on the way, of `scratch_floats`; null if B is packed already.
+  float* scratch = nullptr;
+  float* c = nullptr;
+  Finish finish{};
+};
+
+class Gemm {
+ public:
+  explicit Gemm(GemmShape shape);
+
+  const GemmShape& shape() const { return shape_; }
+  Index panel_width() const { return panel_width_; }
+  Index panels() const { return panels_; }
+  Index packed_floats() const;
+  Index scratch_floats() const { return scratch_floats_; }
+
+  void pack_panel(const float* b, Index panel, float* packed) const;
+  /// Computes the rows [begin, end) of one panel of C.
+  void multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const;
+
+ private:
+  /// A stretch of the depth whose part of a panel stays in the cache while the rows pass over it.
+  struct Slab {
+    std::size_t first_offset;
+    Index segments;
+    Index segment_depth;
+    Index start;
+  };
+
+  Index columns_of(Index panel) const {
+    return std::min(panel_width_, shape_.columns - panel * panel_width_);
+  }
+  Index vectors_of(Index panel) const { return panel + 1 < panels_ ? kernels_->tile_vectors : last_vectors_; }
+
+  const Microkernels* kernels_;
+  GemmShape shape_;
+  Index panel_width_;
+  Index panels_;
+  Index last_vectors_;
+  Index scratch_floats_ = 0;
+  std::vector<Slab> slabs_;
+  std::vector<Index> offsets_;
+};
+
+}  // namespace engine::simd

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/graph/kernel.hpp"
+
+namespace engine::simd {
+
+// Each takes a request that starts with its operator and holds only float32 and bool, and may decline it.
+std::optional<Kernel> prepare_chain(KernelRequest& request);
+std::optional<Kernel> prepare_matmul(KernelRequest& request);
+std::optional<Kernel> prepare_conv(KernelRequest& request);
+std::optional<Kernel> prepare_depthwise(KernelRequest& request);
+std::optional<Kernel> prepare_pool(KernelRequest& request);
+std::optional<Kernel> prepare_softmax(KernelRequest& request);
+std::optional<Kernel> prepare_layer_norm(KernelRequest& request);
+std::optional<Kernel> prepare_reduction(KernelRequest& request);
+std::optional<Kernel> prepare_attention(KernelRequest& request);
+
+}  // namespace engine::simd

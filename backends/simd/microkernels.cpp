@@ -1,0 +1,49 @@
+#include "simd/microkernels.hpp"
+
+// Tiles are arrays of vectors, which the sizeless types of SVE and RVV cannot form; those CPUs get NEON or
+// plain code. SSSE3 would only add build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/microkernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/elementwise-inl.hpp"
+#include "simd/rows-inl.hpp"
+#include "simd/tile-inl.hpp"
+#include "simd/window-inl.hpp"
+
+namespace engine::simd::HWY_NAMESPACE {
+
+const Microkernels* table() {
+  static const Microkernels kernels{
+      .target = hwy::TargetName(HWY_TARGET),
+      .lanes = lanes,
+      .tile_vectors = tile_vectors,
+      .tiles = all_tiles(std::make_integer_sequence<Index, max_tile_rows * tile_vectors>()),
+      .pack = pack,
+      .dot_rows = dot_rows,
+      .elementwise = find_elementwise,
+      .depthwise = slide_window<WindowKind::depthwise>,
+      .max_pool = slide_window<WindowKind::max>,
+      .avg_pool = slide_window<WindowKind::average>,
+      .softmax = softmax,
+      .log_softmax = log_softmax,
+      .layer_norm = layer_norm,
+      .reduce = reduce,
+  };
+  return &kernels;
+}
+
+}  // namespace engine::simd::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace engine::simd {
+
+HWY_EXPORT(table);
+
+const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace engine::simd
+#endif

@@ -1,0 +1,123 @@
+// Softmax, layer normalisation and reductions.
+#if defined(ENGINE_SIMD_ROWS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef ENGINE_SIMD_ROWS_INL
+#undef ENGINE_SIMD_ROWS_INL
+#else
+#define ENGINE_SIMD_ROWS_INL
+#endif
+
+#include <cmath>
+
+#include "simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace engine::simd::HWY_NAMESPACE {
+
+/// The sum of `term(i, access)` over a row. Blocks are added in double, so that long rows lose no precision.
+template <class Term>
+HWY_INLINE double sum_over(Index count, const Term& term) {
+  constexpr Index block = 128 * lanes;
+  double total = 0;
+  for (Index start = 0; start < count; start += block) {
+    Vector sum = hn::Zero(d);
+    for_each_vector(std::min(block, count - start), [&](Index i, auto access) {
+      sum = sum + access.or_else(term(start + i, access), hn::Zero(d));
+    });
+    total += sum_of_lanes(sum);
+  }
+  return total;
+}
+
+/// The largest of `sign` times the values, or NaN if there is one.
+HWY_INLINE float peak_of(const float* in, Index count, float sign) {
+  Vector peak = splat(-infinity);
+  auto any_nan = hn::FirstN(d, 0);
+  for_each_vector(count, [&](Index i, auto access) {
+    const Vector value = access.load(in + i) * splat(sign);
+    peak = hn::Max(peak, access.or_else(value, peak));
+    any_nan = hn::Or(any_nan, hn::IsNaN(value));
+  });
+  return hn::AllFalse(d, any_nan) ? hn::GetLane(hn::MaxOfLanes(d, peak))
+                                  : std::numeric_limits<float>::quiet_NaN();
+}
+
+inline void softmax(const float* in, float* out, Index count, bool zero_if_masked) {
+  const float peak = peak_of(in, count, 1);
+  if (zero_if_masked && peak == -infinity) {
+    std::fill_n(out, count, 0.0F);
+    return;
+  }
+  const double total = sum_over(count, [&](Index i, auto access) {
+    const Vector e = exp_of_negative(access.load(in + i) - splat(peak));
+    access.store(e, out + i);
+    return e;
+  });
+  const Vector factor = splat(1 / static_cast<float>(total));
+  for_each_vector(count, [&](Index i, auto access) { access.store(access.load(out + i) * factor, out + i); });
+}
+
+inline void log_softmax(const float* in, float* out, Index count) {
+  const Vector peak = splat(peak_of(in, count, 1));
+  const double total =
+      sum_over(count, [&](Index i, auto access) { return exp_of_negative(access.load(in + i) - peak); });
+  const Vector log_total = splat(std::log(static_cast<float>(total)));
+  for_each_vector(
+      count, [&](Index i, auto access) { access.store(access.load(in + i) - peak - log_total, out + i); });
+}
+
+inline void layer_norm(const float* in, const float* gamma, const float* beta, float* out, Index count,
+                       float epsilon) {
+  const double share = 1 / static_cast<double>(count);
+  const Vector mean = splat(
+      static_cast<float>(share * sum_over(count, [&](Index i, auto access) { return access.load(in + i); })));
+  const double squares = sum_over(count, [&](Index i, auto access) {
+    const Vector centred = access.load(in + i) - mean;
+    return centred * centred;
+  });
+  const Vector scale = splat(1 / std::sqrt(static_cast<float>(share * squares) + epsilon));
+  for_each_vector(count, [&](Index i, auto access) {
+    access.store(
+        hn::MulAdd((access.load(in + i) - mean) * scale, access.load(gamma + i), access.load(beta + i)),
+        out + i);
+  });
+}
+
+template <Vector (*Merge)(Vector, Vector)>
+HWY_INLINE void reduce_columns(const float* in, Index rows, Index stride, Index columns, float divisor,
+                               float* out) {
+  // Rows are merged a block at a time: the block stays in the cache, and long sums stay accurate.
+  const auto block = std::max<Index>(64, static_cast<Index>(std::sqrt(rows)));
+  for (Index first = 0; first < rows; first += block) {
+    const Index end = std::min(rows, first + block);
+    for_each_vector(columns, [&](Index i, auto access) {
+      Vector merged = access.load(in + first * stride + i);
+      for (Index row = first + 1; row < end; ++row)
+        merged = Merge(merged, access.load(in + row * stride + i));
+      if (first > 0) merged = Merge(access.load(out + i), merged);
+      access.store(end == rows ? merged / splat(divisor) : merged, out + i);
+    });
+  }
+}
+
+HWY_INLINE Vector plus(Vector a, Vector b) { return a + b; }
+
+inline void reduce(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
+                   float* out) {
+  if (stride == 1 && combine == Combine::sum) {
+    *out = static_cast<float>(sum_over(rows, [&](Index i, auto access) { return access.load(in + i); }) /
+                              divisor);
+  } else if (stride == 1) {
+    *out = combine == Combine::max ? peak_of(in, rows, 1) : -peak_of(in, rows, -1);
+  } else if (combine == Combine::sum) {
+    reduce_columns<plus>(in, rows, stride, columns, divisor, out);
+  } else if (combine == Combine::max) {
+    reduce_columns<larger>(in, rows, stride, columns, divisor, out);
+  } else {
+    reduce_columns<smaller>(in, rows, stride, columns, divisor, out);
+  }
+}
+
+}  // namespace engine::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

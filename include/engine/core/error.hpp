@@ -1,0 +1,53 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace engine {
+
+/// The base of every exception that the library throws.
+class Error : public std::exception {
+ public:
+  explicit Error(std::string message) : message_(std::move(message)) {}
+  const char* what() const noexcept override { return message_.c_str(); }
+
+  /// Prefixes the message with where the failure happened, for a handler that then rethrows.
+  void add_context(std::string_view context) { message_.insert(0, std::string(context).append(": ")); }
+
+ private:
+  std::string message_;
+};
+
+/// A wrong shape, attribute or other value.
+struct ValueError : Error {
+  using Error::Error;
+};
+
+/// A wrong element type, or a wrong kind or number of arguments.
+struct TypeError : Error {
+  using Error::Error;
+};
+
+/// An index outside its range.
+struct IndexError : Error {
+  using Error::Error;
+};
+
+/// A failure that no single argument explains, such as exhausted memory.
+struct RuntimeError : Error {
+  using Error::Error;
+};
+
+/// A file that cannot be read or written, or whose content is malformed.
+struct FileError : ValueError {
+  using ValueError::ValueError;
+};
+
+/// A valid model that needs something the library does not have.
+struct UnsupportedError : Error {
+  using Error::Error;
+};
+
+}  // namespace engine

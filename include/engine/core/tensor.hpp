@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/core/dtype.hpp"
+#include "engine/core/shape.hpp"
+
+namespace engine {
+
+class Tensor;
+using Tensors = std::vector<Tensor>;
+
+namespace detail {
+
+struct TensorImpl {
+  TensorType type;
+  Ints strides;
+  std::byte* data = nullptr;
+  std::shared_ptr<void> storage;  // shared by a tensor and its views, traced ones too
+  std::uint64_t recording = 0;    // nonzero for a traced tensor, which has no data
+  std::uint32_t value = 0;        // its place in that recording
+};
+
+struct TensorAccess;
+
+}  // namespace detail
+
+/// A shared handle to an n-dimensional array. Copying it copies no elements.
+/// Inside a traced function a tensor stands for a value of the graph: it has a type but no data.
+class Tensor {
+ public:
+  /// A handle to nothing; see `defined`.
+  Tensor() = default;
+
+  /// Uninitialised, row-major.
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32);
+
+  /// Copies `values`, in row-major order.
+  template <Element T>
+  static Tensor from(std::span<const T> values, const Shape& shape) {
+    return copy_of(values.data(), values.size(), shape, dtype_of<T>);
+  }
+  template <Element T>
+  static Tensor from(const std::vector<T>& values, const Shape& shape) {
+    return from(std::span<const T>(values), shape);
+  }
+  template <Element T>
+  static Tensor from(std::initializer_list<T> values, const Shape& shape) {
+    return from(std::span<const T>(values.begin(), values.size()), shape);
+  }
+  template <Element T>
+  static Tensor from(std::initializer_list<T> values) {
+    return from(values, {values.size()});
+  }
+  template <Element T>
+  static Tensor scalar(T value) {
+    return from({value}, {});
+  }
+
+  /// Uses the host's memory without copying. It must outlive the tensor, unless `owner` keeps it alive.
+  /// Strides count elements; none means row-major.
+  static Tensor wrap(void* data, DType dtype, const Shape& shape, const Ints& strides = {},
+                     std::shared_ptr<void> owner = nullptr);
+
+  bool defined() const { return impl_ != nullptr; }
+  bool is_traced() const { return impl().recording != 0; }
+
+  const TensorType& type() const { return impl().type; }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  std::size_t rank() const { return shape().rank(); }
+  /// The size of one axis, counted from the end if negative.
+  const Dim& dim(std::int64_t axis) const { return shape()[shape().axis(axis)]; }
+  std::int64_t count() const { return shape().count().value(); }
+
+  // The members below need data, and throw on a traced tensor.
+
+  /// In elements. They may be zero or negative.
+  const Ints& strides() const { return concrete().strides; }
+  /// The address of the first element.
+  void* data() const { return concrete().data; }
+  bool is_contiguous() const;
+  /// This tensor if it is row-major, otherwise a row-major copy.
+  Tensor contiguous() const;
+  /// A row-major copy.
+  Tensor clone() const;
+  /// Overwrites the elements with those of `source`, which has the same type and may overlap.
+  void copy_from(const Tensor& source) const;
+
+  /// The elements in row-major order, converted to T.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    const Tensor dense = converted(dtype_of<T>);
+    const T* first = static_cast<const T*>(dense.data());
+    return std::vector<T>(first, first + count());
+  }
+  /// The only element, converted to T.
+  template <Element T>
+  T item() const {
+    const void* element = only_element();
+    return dispatch(dtype(), [&]<class From>() { return convert<T>(*static_cast<const From*>(element)); });
+  }
+
+ private:
+  friend struct detail::TensorAccess;
+
+  static Tensor copy_of(const void* values, std::size_t count, const Shape& shape, DType dtype);
+  [[noreturn]] const detail::TensorImpl& throw_no_data() const;
+  const detail::TensorImpl& impl() const { return impl_ ? *impl_ : throw_no_data(); }
+  const detail::TensorImpl& concrete() const { return is_traced() ? throw_no_data() : *impl_; }
+  Tensor converted(DType dtype) const;
+  const void* only_element() const;
+
+  std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+/// `Tensor(shape=[2], dtype=Int32, value= [1, 2])`. Beyond 1000 elements, the middle of each axis is elided.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace engine

@@ -1,0 +1,27 @@
+// The whole public API, except what only a backend or a new operator needs: graph/backend.hpp,
+// ops/define.hpp.
+#pragma once
+
+#include "engine/core/error.hpp"
+#include "engine/core/generator.hpp"
+#include "engine/core/tensor.hpp"
+#include "engine/core/tensor_of.hpp"
+#include "engine/graph/control.hpp"
+#include "engine/graph/execution.hpp"
+#include "engine/graph/graph.hpp"
+#include "engine/io/inspect.hpp"
+#include "engine/io/model_files.hpp"
+#include "engine/io/tensor_files.hpp"
+#include "engine/ops/activation.hpp"
+#include "engine/ops/clip.hpp"
+#include "engine/ops/convolution.hpp"
+#include "engine/ops/creation.hpp"
+#include "engine/ops/debug.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
+#include "engine/ops/matmul.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/normalization.hpp"
+#include "engine/ops/reduction.hpp"
+#include "engine/runtime/compiled_function.hpp"
+#include "engine/runtime/compiled_graph.hpp"

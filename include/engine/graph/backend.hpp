@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/graph/kernel.hpp"
+
+namespace engine {
+
+/// A library of kernels.
+struct Backend {
+  std::string name;
+  std::string description;
+  /// The linked backend with the highest priority that accepts a request gets it.
+  int priority = 0;
+  /// Returns a kernel, or nothing to decline. No operand of the request is empty.
+  std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
+};
+
+/// The backends on the program's link line, by falling priority.
+const std::vector<Backend>& linked_backends();
+
+namespace detail {
+
+struct BackendLink {
+  explicit BackendLink(Backend (*backend_entry)()) noexcept;
+
+  Backend (*entry)();
+  const BackendLink* next;
+};
+
+}  // namespace detail
+}  // namespace engine
+
+/// The whole content of a backend's link object, which the build compiles into each program that names the
+/// backend. It refers to `Backend entry()`, so no linker drops the library; that function is called when
+/// the registry is first used. The priority puts this before the program's own static initialisers.
+#define ENGINE_LINK_BACKEND(entry) \
+  ::engine::Backend entry();       \
+  static const ::engine::detail::BackendLink entry##_link [[gnu::init_priority(101)]] (entry)

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine {
+
+class Value;
+using Values = std::vector<Value>;
+
+/// A function, or a function object with one call operator that is not a template.
+template <class F>
+concept Callable = std::is_function_v<std::remove_pointer_t<F>> || requires { &F::operator(); };
+
+namespace detail {
+
+struct FunctionImpl;
+struct FunctionAccess;
+
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+
+template <class T>
+inline constexpr bool is_vector = false;
+template <class T>
+inline constexpr bool is_vector<std::vector<T>> = true;
+
+template <class F>
+struct SignatureOf : SignatureOf<decltype(std::function{std::declval<F>()})> {};
+template <class R, class... Parameters>
+struct SignatureOf<std::function<R(Parameters...)>> {
+  using Result = R;
+  using Arguments = std::tuple<std::decay_t<Parameters>...>;
+};
+
+void require_arity(std::size_t expected, std::size_t given);
+
+}  // namespace detail
+
+/// A function as a value: it can be chosen by a switch, bound by `partial`, passed, returned and called.
+/// Its parameters and its result are tensors, functions, or tuples and vectors of those.
+class Function {
+ public:
+  template <Callable F>
+  Function(F callable, std::string name = {});
+
+  /// A function that takes any number of arguments.
+  static Function variadic(std::function<Value(const Values&)> body, std::string name = {});
+
+ private:
+  friend struct detail::FunctionAccess;
+  explicit Function(std::shared_ptr<const detail::FunctionImpl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const detail::FunctionImpl> impl_;
+};
+
+/// What a Function takes and returns: a tensor, a function or a tuple of values.
+class Value {
+ public:
+  /// The empty tuple, which a function without a result returns.
+  Value() = default;
+  Value(Tensor tensor) : content_(std::move(tensor)) {}
+  Value(Function function) : content_(std::move(function)) {}
+  template <Callable F>
+  Value(F callable) : Value(Function(std::move(callable))) {}
+  template <class T>
+  Value(const std::vector<T>& items) : content_(Values(items.begin(), items.end())) {}
+  template <detail::TupleLike Tuple>
+  Value(const Tuple& items)
+      : content_(std::apply([](const auto&... item) { return list(item...); }, items)) {}
+
+  template <class... Items>
+  static Values list(const Items&... items) {
+    Values values;
+    (values.emplace_back(items), ...);
+    return values;
+  }
+
+  bool is_tensor() const { return std::holds_alternative<Tensor>(content_); }
+  bool is_function() const { return std::holds_alternative<Function>(content_); }
+
+  // These throw TypeError if the value is of another kind.
+  const Tensor& tensor() const;
+  const Function& function() const;
+  const Values& items() const;
+  const Value& operator[](std::size_t i) const;
+  operator Tensor() const { return tensor(); }
+  operator Function() const { return function(); }
+
+  /// Converts to a tensor, a function, or a tuple, array or vector of those.
+  template <class T>
+  T as() const {
+    if constexpr (std::is_same_v<T, Value>) {
+      return *this;
+    } else if constexpr (std::is_same_v<T, Function>) {
+      return function();
+    } else if constexpr (detail::is_vector<T>) {
+      T all;
+      for (const Value& item : items()) all.push_back(item.as<typename T::value_type>());
+      return all;
+    } else if constexpr (detail::TupleLike<T>) {
+      return unpack<T>(items());
+    } else if constexpr (!std::is_void_v<T>) {
+      return tensor();
+    }
+  }
+
+ private:
+  friend class Function;
+
+  template <class Tuple>
+  static Tuple unpack(const Values& values) {
+    detail::require_arity(std::tuple_size_v<Tuple>, values.size());
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return Tuple{values[I].template as<std::tuple_element_t<I, Tuple>>()...};
+    }(std::make_index_sequence<std::tuple_size_v<Tuple>>());
+  }
+
+  std::variant<Values, Tensor, Function> content_;
+};
+
+template <Callable F>
+Function::Function(F callable, std::string name)
+    : Function(variadic(
+          [callable = std::move(callable)](const Values& values) mutable -> Value {
+            using Signature = detail::SignatureOf<F>;
+            auto arguments = Value::unpack<typename Signature::Arguments>(values);
+            if constexpr (std::is_void_v<typename Signature::Result>) {
+              std::apply(callable, arguments);
+              return {};
+            } else {
+              return std::apply(callable, arguments);
+            }
+          },
+          std::move(name))) {}
+
+}  // namespace engine

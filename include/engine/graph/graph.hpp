@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/core/tensor.hpp"
+#include "engine/graph/function.hpp"
+
+namespace engine {
+
+namespace detail {
+struct Ir;
+struct GraphAccess;
+class Tracer;
+}  // namespace detail
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// An input or output of a graph.
+struct Port {
+  std::string name;
+  TensorType type;
+};
+
+/// A recorded computation with named inputs, outputs and weights. Immutable, and cheap to copy.
+class Graph {
+ public:
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+  /// The constants that have a name.
+  NamedTensors weights() const;
+
+  /// The same graph with the named inner values as further outputs.
+  Graph with_outputs(const std::vector<std::string>& names) const;
+
+ private:
+  friend struct detail::GraphAccess;
+  explicit Graph(std::shared_ptr<const detail::Ir> ir) : ir_(std::move(ir)) {}
+
+  std::shared_ptr<const detail::Ir> ir_;
+};
+
+/// One line per node, with nested blocks indented.
+std::string to_string(const Graph& graph);
+/// Throws unless every value is defined once, before its uses, and has the type that its operator gives it.
+void verify(const Graph& graph);
+
+/// From its construction until `finish`, operator calls on this thread are recorded instead of run.
+/// Tensors that were not recorded become constants. They are shared, not copied, and must not change while
+/// the graph is in use.
+class GraphBuilder {
+ public:
+  GraphBuilder();
+  GraphBuilder(const GraphBuilder&) = delete;
+  GraphBuilder& operator=(const GraphBuilder&) = delete;
+  ~GraphBuilder();
+
+  /// Sizes may be symbols, such as `{"batch", 3}`; -1 is a symbol of its own.
+  Tensor input(const std::string& name, DType dtype, const Shape& shape);
+  /// Names a weight, or an inner value so that it can be fetched. Returns `tensor`.
+  Tensor name(const std::string& name, const Tensor& tensor);
+  void output(const std::string& name, const Tensor& tensor);
+
+  Graph finish();
+
+ private:
+  detail::Tracer& tracer();
+
+  std::unique_ptr<detail::Tracer> tracer_;
+};
+
+/// Records `function` called with one tensor per input. Its results are named "output", or "output0",
+/// "output1" and so on.
+Graph trace(const Function& function, const std::vector<Port>& inputs);
+
+}  // namespace engine

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/core/tensor.hpp"
+#include "engine/graph/attributes.hpp"
+#include "engine/graph/kernel.hpp"
+
+namespace engine {
+
+/// What an operator's rules see of one call.
+struct OpCall {
+  std::span<const TensorType> inputs;
+  const Attributes& attributes;
+
+  DType dtype(std::size_t input = 0) const { return inputs[input].dtype; }
+  const Shape& shape(std::size_t input = 0) const { return inputs[input].shape; }
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    return attributes.get<T>(name);
+  }
+};
+
+struct AttributeSpec {
+  std::string name;
+  Attribute value;  // the default; if the attribute is required, any value of the right kind
+  bool required = false;
+};
+
+template <class T>
+AttributeSpec required(std::string name) {
+  return {std::move(name), T(), true};
+}
+
+struct Arity {
+  static constexpr std::size_t any = SIZE_MAX;
+
+  Arity(std::size_t exactly = 1) : least(exactly), most(exactly) {}
+  Arity(std::size_t from, std::size_t to) : least(from), most(to) {}
+
+  std::size_t least;
+  std::size_t most;
+};
+
+enum class OpKind : std::uint8_t {
+  general,
+  elementwise,  // inputs broadcast; has a row kernel; fuses into chains
+  reduction,    // removes the axes that its attributes name
+  contraction,  // a sum of products; elementwise operators after it fuse into it
+  view,         // moves no data; has a view rule
+};
+
+using DTypes = SmallVector<DType, 2>;
+using Shapes = SmallVector<Shape, 1>;
+
+/// Where a view's elements lie in its input, in elements.
+struct ViewLayout {
+  Ints strides;
+  std::int64_t offset = 0;
+};
+
+/// Computes `count` elements. Operands are the inputs and then the output; strides are in elements.
+using RowKernel = void (*)(void* const* operands, const std::int64_t* strides, std::int64_t count);
+
+/// Everything about one operator. It has one of `reference`, `view` and `decompose`.
+struct Op {
+  std::string name{};
+  std::string summary{};
+  Arity inputs{};
+  std::vector<AttributeSpec> attributes{};
+  OpKind kind = OpKind::general;
+  /// Calls with an effect run exactly once and in program order; none is folded, merged or removed.
+  bool has_effect = false;
+
+  /// These two check the call and give one entry per result. `shapes` is called only if every rank is known,
+  /// and again with numbers for the symbols before a kernel is prepared.
+  std::function<DTypes(const OpCall&)> dtypes{};
+  std::function<Shapes(const OpCall&)> shapes{};
+
+  /// Plain code for every dtype, used when no backend takes the call. Its operands are contiguous unless
+  /// `reference_takes_strides`. It is not called for empty results, except for an effect.
+  std::function<Kernel(KernelRequest&)> reference{};
+  bool reference_takes_strides = false;
+  /// The result's layout given the input's, or nothing if the input must be made contiguous first.
+  std::function<std::optional<ViewLayout>(const Operand& input, const Ints& sizes, const Attributes&)> view{};
+  /// The same results from other operators, used when no backend takes the call whole.
+  std::function<Tensors(const Tensors&, const Attributes&)> decompose{};
+
+  /// For an elementwise operator: the loop for a last input and a result of these dtypes.
+  RowKernel (*row_kernel)(DType input, DType result) = nullptr;
+  /// Arithmetic operations per element of the first result, where that is not about one.
+  std::function<Dim(const OpCall&)> flops_per_element{};
+};
+
+/// Runs the operator at once or, inside a traced function, records a node. Every call goes through here.
+Tensors apply(const Op& op, std::span<const Tensor> inputs, Attributes attributes = {});
+
+/// `apply` for an operator with one result.
+Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes = {});
+
+}  // namespace engine

@@ -1,0 +1,27 @@
+// The extension, in any letter case, names the format. A save replaces the file whole or not at all.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "engine/graph/graph.hpp"
+
+namespace engine {
+
+struct LoadOptions {
+  /// Some ONNX models take a shape or a list of axes as an input, which is needed to build the graph.
+  /// This is then asked for its value, and may return an undefined tensor. Each run checks that it gets the
+  /// same.
+  std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
+};
+
+/// Reads ".onnx", ".safetensors" or ".json". An UnsupportedError names every operator that is missing.
+Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// Whether `load` takes this file, as opposed to `load_tensors`: a ".safetensors" file may hold either.
+bool is_model_file(const std::filesystem::path& path);
+
+/// Writes ".safetensors", the native model, or ".json", the same graph with its weights as text.
+void save(const Graph& graph, const std::filesystem::path& path);
+
+}  // namespace engine

@@ -1,0 +1,19 @@
+// The extension, in any letter case, names the format. A save replaces the file whole or not at all.
+#pragma once
+
+#include <filesystem>
+
+#include "engine/graph/graph.hpp"
+
+namespace engine {
+
+/// Reads ".npy", or ".pb" holding an ONNX TensorProto.
+Tensor load_tensor(const std::filesystem::path& path);
+/// Writes ".npy". NumPy has no bfloat16, so that is stored as float32.
+void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
+
+/// Reads ".npz" or ".safetensors". The latter is mapped, not copied; writing to its tensors leaves it alone.
+NamedTensors load_tensors(const std::filesystem::path& path);
+void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);
+
+}  // namespace engine

@@ -1,0 +1,44 @@
+// Sliding windows over [batch, channels, spatial...] with one or more spatial axes.
+// A list with a single entry applies to every spatial axis.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine {
+
+enum class PadMode : std::uint8_t {
+  pad,         // as `pads` says
+  same,        // the output has ceil(size / stride) positions; odd padding goes to the end
+  same_lower,  // the same, with odd padding at the start
+};
+
+struct ConvOptions {
+  Tensor bias{};
+  Ints strides{1};
+  /// One per axis for both ends, or all the starts and then all the ends.
+  Ints pads{0};
+  Ints dilations{1};
+  std::int64_t groups = 1;
+  PadMode pad_mode = PadMode::pad;
+};
+
+/// `weight` is [out channels, in channels / groups, kernel...].
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+
+struct PoolOptions {
+  /// None means the kernel's size.
+  Ints strides{};
+  Ints pads{0};
+  Ints dilations{1};
+  PadMode pad_mode = PadMode::pad;
+  /// Keeps a last window that reaches past the end.
+  bool ceil_mode = false;
+};
+
+Tensor max_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options = {});
+Tensor avg_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options = {},
+                bool count_padding = false);
+
+}  // namespace engine

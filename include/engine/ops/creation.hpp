@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/ops/tensor_like.hpp"
+
+namespace engine {
+
+Tensor full(const Shape& shape, const TensorLike& value, DType dtype = DType::float32);
+Tensor zeros(const Shape& shape, DType dtype = DType::float32);
+Tensor ones(const Shape& shape, DType dtype = DType::float32);
+/// 0, 1, ..., count - 1.
+Tensor arange(const Dim& count, DType dtype = DType::int64);
+/// The sizes as an int64 vector, which brings symbolic ones into arithmetic.
+Tensor sizes_as_tensor(const Shape& sizes);
+
+/// Uniform in [0, 1), and standard normal. Every call, and every run of a graph, draws new values from one
+/// stream per process.
+Tensor random_uniform(const Shape& shape, DType dtype = DType::float32);
+Tensor random_normal(const Shape& shape, DType dtype = DType::float32);
+/// Restarts that stream. Without this it differs from process to process.
+void seed_random(std::uint64_t seed);
+
+}  // namespace engine

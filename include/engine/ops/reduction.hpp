@@ -1,0 +1,24 @@
+// No axes means all of them. Results keep the input's dtype, except that bool sums to int64 and the mean of
+// integers is float32. NaN propagates. Reducing nothing gives the identity: 0, 1, the lowest or highest
+// value.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine {
+
+Tensor sum(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor mean(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor prod(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor amax(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor amin(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor any(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor all(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+
+/// The int64 position of the first largest or smallest element, or of the first NaN.
+Tensor argmax(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
+Tensor argmin(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
+
+}  // namespace engine

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "engine/graph/function.hpp"
+#include "engine/runtime/compiled_graph.hpp"
+
+namespace engine {
+
+namespace detail {
+
+/// A function and its compiled graphs, one per signature.
+class TraceCache {
+ public:
+  TraceCache(Function function, const CompileOptions& options);
+
+  Value call(const Values& arguments) const;
+  std::size_t traces() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace detail
+
+/// Traces its function once per combination of argument dtypes and shapes; their values never matter.
+/// Arguments and results are tensors, or tuples and vectors of them. Threads may share it.
+template <class Result>
+class CompiledFunction {
+ public:
+  CompiledFunction(Function function, const CompileOptions& options) : cache_(std::move(function), options) {}
+
+  template <class... Arguments>
+  Result operator()(const Arguments&... arguments) const {
+    return cache_.call(Value::list(arguments...)).template as<Result>();
+  }
+
+  /// How often the function has been traced.
+  std::size_t traces() const { return cache_.traces(); }
+
+ private:
+  detail::TraceCache cache_;
+};
+
+template <Callable F>
+CompiledFunction<typename detail::SignatureOf<F>::Result> compile(F function,
+                                                                  const CompileOptions& options = {}) {
+  return {std::move(function), options};
+}
+
+inline CompiledFunction<Value> compile(const Function& function, const CompileOptions& options = {}) {
+  return {function, options};
+}
+
+}  // namespace engine

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/graph/graph.hpp"
+
+namespace engine {
+
+namespace detail {
+struct Executable;
+class RunState;
+}  // namespace detail
+
+struct CompileOptions {
+  /// As in ExecutionOptions.
+  int threads = 0;
+  std::string backend{};
+  /// Without it, each node runs as it was recorded.
+  bool optimize = true;
+  /// How many input shapes keep their plan. The one unused for longest makes room for a new one.
+  std::size_t max_plans = 32;
+};
+
+/// One line of a plan.
+struct PlanStep {
+  std::size_t depth = 0;  // of branches and loops around it
+  std::string backend{};  // empty for control flow
+  std::string description{};
+};
+
+struct PlanReport {
+  std::vector<PlanStep> steps;
+  std::int64_t arena_bytes = 0;
+};
+
+/// An optimised graph, ready to run. It is immutable and cheap to copy, and any number of threads may run it
+/// at once. Kernels are prepared when a combination of input shapes is first seen.
+class CompiledGraph {
+ public:
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+  /// Results are new, row-major tensors.
+  Tensors run(const Tensors& inputs) const;
+  NamedTensors run_named(const NamedTensors& inputs) const;
+  /// The tensors in the order of `inputs()`. Throws if a name is unknown or missing.
+  Tensors order_inputs(const NamedTensors& inputs) const;
+
+  /// Which backend takes what for inputs like these. Nothing is run, so what follows a shape that depends on
+  /// data is not listed.
+  PlanReport plan(const Tensors& inputs) const;
+  /// The graph after the passes.
+  std::string optimized_text() const;
+
+ private:
+  friend class Session;
+  friend CompiledGraph compile(const Graph& graph, const CompileOptions& options);
+  struct Shared;
+  explicit CompiledGraph(std::shared_ptr<Shared> shared) : shared_(std::move(shared)) {}
+
+  std::shared_ptr<Shared> shared_;
+};
+
+CompiledGraph compile(const Graph& graph, const CompileOptions& options = {});
+
+/// One caller's working memory for a compiled graph. Use it from one thread at a time.
+class Session {
+ public:
+  explicit Session(const CompiledGraph& graph);
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// Writes the results into `outputs`, which must be contiguous, have the results' types and overlap nothing
+  /// else. An undefined one is allocated. With the previous run's shapes, and none that depends on data,
+  /// this allocates nothing and takes no lock.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+ private:
+  std::unique_ptr<detail::RunState> state_;
+};
+
+}  // namespace engine

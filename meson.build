@@ -1,0 +1,49 @@
+project('engine', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'default_library=static'])
+
+cpp = meson.get_compiler('cpp')
+
+# Header-only dependencies fall back on the wraps in subprojects/.
+eigen_dep = dependency('eigen3', version: '>= 3.4', include_type: 'system')
+json_dep = dependency('nlohmann_json', version: '>= 3.11', include_type: 'system')
+fmt_dep = dependency('fmt', version: '>= 9', include_type: 'system')
+if cpp.has_header('protozero/pbf_reader.hpp')  # it installs no pkg-config file
+  protozero_dep = declare_dependency()
+else
+  protozero_dep = dependency('protozero', include_type: 'system')
+endif
+
+# The vector kernels are in the backends. Elsewhere -O3 would only cost build time and size.
+light_optimization = get_option('optimization') == '3' ? ['optimization=2'] : []
+
+public_includes = include_directories('include')
+private_includes = include_directories('src')
+
+subdir('src')
+subdir('backends')
+
+# What a program links: the library and the backends that it wants, such as [engine_dep, engine_simd_dep].
+linkage = get_option('default_library') == 'shared' ? 'shared' : 'static'
+engine_dep = library_deps[linkage]
+engine_simd_dep = backend_deps['simd-' + linkage]
+engine_eigen_dep = backend_deps['eigen-' + linkage]
+meson.override_dependency('engine', engine_dep)
+meson.override_dependency('engine-simd', engine_simd_dep)
+meson.override_dependency('engine-eigen', engine_eigen_dep)
+cpu_deps = [engine_dep, engine_simd_dep, engine_eigen_dep]
+
+if not meson.is_subproject()
+  subdir('tools')
+  # Defined here so that it lands at the top of the build folder.
+  enginectl = executable('enginectl', enginectl_sources,
+    cpp_args: '-DENGINE_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: cpu_deps + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
+    override_options: light_optimization)
+  subdir('examples')
+  if get_option('tests')
+    subdir('tests')
+  endif
+endif

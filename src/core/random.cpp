@@ -1,0 +1,69 @@
+#include "core/random.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "core/fail.hpp"
+#include "engine/core/generator.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+constexpr std::uint64_t golden_gamma = 0x9e3779b97f4a7c15;
+
+/// Uniform in [0, 1).
+double next_unit(std::uint64_t& state) {
+  std::uint64_t bits = state += golden_gamma;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return static_cast<double>((bits ^ (bits >> 31)) >> 11) * 0x1p-53;
+}
+
+}  // namespace
+
+std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count) {
+  return state + 2 * static_cast<std::uint64_t>(count) * golden_gamma;
+}
+
+void fill_uniform(void* data, DType dtype, std::int64_t count, std::uint64_t state, double low, double high) {
+  if (!(low < high)) fail("a uniform range needs low < high, got {} and {}", low, high);
+  dispatch(dtype, [&]<class T>() {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const double value = low + (high - low) * next_unit(state);
+      const T rounded = convert<T>(is_floating(dtype_of<T>) ? value : std::floor(value));
+      // Rounding to T can reach the excluded bound.
+      static_cast<T*>(data)[i] = convert<double>(rounded) < high ? rounded : convert<T>(low);
+    }
+  });
+}
+
+void fill_normal(void* data, DType dtype, std::int64_t count, std::uint64_t state, double mean,
+                 double deviation) {
+  if (!is_floating(dtype)) fail<TypeError>("a normal distribution needs a floating dtype, got {}", dtype);
+  dispatch_floating(dtype, [&]<class T>() {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const double radius = std::sqrt(-2 * std::log(1 - next_unit(state)));
+      const double angle = 2 * std::numbers::pi * next_unit(state);
+      static_cast<T*>(data)[i] = convert<T>(mean + deviation * radius * std::cos(angle));
+    }
+  });
+}
+
+}  // namespace detail
+
+Tensor Generator::uniform(const Shape& shape, double low, double high, DType dtype) {
+  Tensor tensor = Tensor::empty(shape, dtype);
+  detail::fill_uniform(tensor.data(), dtype, tensor.count(), state_, low, high);
+  state_ = detail::skip_ahead(state_, tensor.count());
+  return tensor;
+}
+
+Tensor Generator::normal(const Shape& shape, double mean, double deviation, DType dtype) {
+  Tensor tensor = Tensor::empty(shape, dtype);
+  detail::fill_normal(tensor.data(), dtype, tensor.count(), state_, mean, deviation);
+  state_ = detail::skip_ahead(state_, tensor.count());
+  return tensor;
+}
+
+}  // namespace engine

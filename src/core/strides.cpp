@@ -1,0 +1,174 @@
+#include "core/strides.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+#include "core/integers.hpp"
+#include "engine/core/parallel.hpp"
+
+namespace engine::detail {
+
+std::int64_t product(std::span<const std::int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, checked_multiply);
+}
+
+Ints contiguous_strides(const Ints& sizes) {
+  Ints order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  return strides_in_order(sizes, order);
+}
+
+Ints strides_in_order(const Ints& sizes, const Ints& order) {
+  Ints strides(sizes.size());
+  std::int64_t stride = 1;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride = checked_multiply(stride, std::max<std::int64_t>(sizes[order[i]], 1));
+  }
+  return strides;
+}
+
+Ints memory_order(const Ints& strides) {
+  Ints order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](std::int64_t a, std::int64_t b) {
+    return std::pair(std::abs(strides[b]), a) < std::pair(std::abs(strides[a]), b);
+  });
+  return order;
+}
+
+bool same_layout(const Ints& sizes, const Ints& a, const Ints& b) {
+  bool same = true;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == 0) return true;
+    same = same && (sizes[axis] == 1 || a[axis] == b[axis]);
+  }
+  return same;
+}
+
+bool is_dense(const Ints& sizes, const Ints& strides) {
+  return same_layout(sizes, strides, strides_in_order(sizes, memory_order(strides)));
+}
+
+Ints broadcast_strides(const Ints& sizes, const Ints& strides, std::size_t rank) {
+  Ints result(rank, 0);
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] != 1) result[rank - sizes.size() + axis] = strides[axis];
+  }
+  return result;
+}
+
+std::optional<Ints> reshaped_strides(const Ints& sizes, const Ints& strides, const Ints& new_sizes) {
+  if (product(sizes) == 0) return contiguous_strides(new_sizes);
+  // From the fastest axis on, old axes merge into an evenly spaced run, from which new axes are cut.
+  Ints result(new_sizes.size());
+  std::size_t old_axis = sizes.size();
+  std::int64_t run_size = 1;
+  std::int64_t run_stride = 1;
+  for (std::size_t axis = new_sizes.size(); axis-- > 0;) {
+    while (run_size % new_sizes[axis] != 0) {
+      if (sizes[--old_axis] == 1) continue;
+      if (run_size == 1) run_stride = strides[old_axis];
+      if (strides[old_axis] != run_stride * run_size) return std::nullopt;
+      run_size *= sizes[old_axis];
+    }
+    result[axis] = run_stride;
+    run_stride *= new_sizes[axis];
+    run_size /= new_sizes[axis];
+  }
+  return result;
+}
+
+Walk::Walk(const Ints& shape, const std::vector<Ints>& operand_strides) : strides(operand_strides.size()) {
+  for (const std::int64_t axis : memory_order(operand_strides.back())) {
+    if (shape[axis] == 1) continue;
+    bool merges = !sizes.empty();
+    for (std::size_t i = 0; merges && i < strides.size(); ++i) {
+      merges = strides[i].back() == operand_strides[i][axis] * shape[axis];
+    }
+    if (!merges) {
+      sizes.push_back(1);
+      for (Ints& operand : strides) operand.push_back(0);
+    }
+    sizes.back() *= shape[axis];
+    for (std::size_t i = 0; i < strides.size(); ++i) strides[i].back() = operand_strides[i][axis];
+  }
+  while (sizes.size() < 2) {
+    for (Ints& operand : strides) operand.insert(0, sizes.empty() ? 1 : 0);
+    sizes.insert(0, 1);
+  }
+}
+
+StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size)
+    : walk_(sizes, {from, to}), element_size_(element_size) {
+  // Making the source's fastest axis the rows turns any permutation into tiled 2-D transposes.
+  const std::size_t row_axis = walk_.sizes.size() - 2;
+  for (std::size_t axis = 0; axis < row_axis; ++axis) {
+    if (walk_.strides[0][axis] != 1) continue;
+    std::swap(walk_.sizes[axis], walk_.sizes[row_axis]);
+    for (Ints& operand : walk_.strides) std::swap(operand[axis], operand[row_axis]);
+    break;
+  }
+}
+
+void StridedCopy::operator()(const void* from, void* to, int threads) const {
+  const auto* source = static_cast<const std::byte*>(from);
+  auto* target = static_cast<std::byte*>(to);
+  switch (element_size_) {
+    case 1: return copy<1>(source, target, threads);
+    case 2: return copy<2>(source, target, threads);
+    case 4: return copy<4>(source, target, threads);
+    default: return copy<8>(source, target, threads);
+  }
+}
+
+template <std::size_t Size>
+void StridedCopy::copy(const std::byte* from, std::byte* to, int threads) const {
+  constexpr auto size = static_cast<std::int64_t>(Size);
+  const std::int64_t rows = walk_.rows();
+  const std::int64_t columns = walk_.columns();
+  const std::int64_t from_row = walk_.row_stride(0) * size;
+  const std::int64_t to_row = walk_.row_stride(1) * size;
+  const std::int64_t from_column = walk_.column_stride(0) * size;
+  const std::int64_t to_column = walk_.column_stride(1) * size;
+  const bool whole_rows = from_column == size && to_column == size;
+  const std::int64_t tile_rows = std::max<std::int64_t>(32, 1024 / std::max<std::int64_t>(columns, 1));
+  const std::int64_t tile_columns = whole_rows ? 16384 : from_row == size ? 32 : 1024;
+  const std::int64_t down = ceil_div(rows, tile_rows);
+  const std::int64_t across = ceil_div(columns, tile_columns);
+
+  const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const std::int64_t plane = tile / (down * across);
+      const std::int64_t row = tile / across % down * tile_rows;
+      const std::int64_t column = tile % across * tile_columns;
+      const std::int64_t height = std::min(tile_rows, rows - row);
+      const std::int64_t width = std::min(tile_columns, columns - column);
+      const std::byte* source =
+          from + walk_.plane_offset(0, plane) * size + row * from_row + column * from_column;
+      std::byte* target = to + walk_.plane_offset(1, plane) * size + row * to_row + column * to_column;
+      const auto copy_line = [](const std::byte* in, std::int64_t in_step, std::byte* out,
+                                std::int64_t out_step, std::int64_t count) {
+        for (std::int64_t i = 0; i < count; ++i) std::memcpy(out + i * out_step, in + i * in_step, Size);
+      };
+      if (width < 8) {
+        for (std::int64_t c = 0; c < width; ++c) {
+          copy_line(source + c * from_column, from_row, target + c * to_column, to_row, height);
+        }
+        continue;
+      }
+      for (std::int64_t r = 0; r < height; ++r, source += from_row, target += to_row) {
+        if (whole_rows) {
+          std::memcpy(target, source, width * Size);
+        } else {
+          copy_line(source, from_column, target, to_column, width);
+        }
+      }
+    }
+  };
+  const std::int64_t planes = walk_.planes();
+  parallel_ranges(threads_for(planes * rows * columns, threads), planes * down * across, copy_tiles);
+}
+
+}  // namespace engine::detail

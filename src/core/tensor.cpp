@@ -1,0 +1,192 @@
+#include "engine/core/tensor.hpp"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/core/tensor_of.hpp"
+
+namespace engine {
+namespace detail {
+
+std::shared_ptr<void> allocate(std::int64_t bytes) {
+  // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
+  constexpr std::int64_t huge_page = 2 << 20;
+  const std::int64_t alignment = bytes >= huge_page ? huge_page : memory_alignment;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<std::int64_t>(bytes, 1)) != 0) {
+    fail<RuntimeError>("out of memory: cannot allocate {} bytes", bytes);
+  }
+#ifdef MADV_HUGEPAGE
+  if (alignment == huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  return {memory, [](void* block) { std::free(block); }};
+}
+
+void validate(const TensorType& type) {
+  if (type.shape.size() > max_rank) fail("rank {} is above the limit of {}", type.shape.size(), max_rank);
+  // The headroom lets offsets and rounded-up sizes be computed without further checks.
+  constexpr std::int64_t max_bytes = std::int64_t{1} << 56;
+  std::int64_t extent = size_of(type.dtype);
+  for (const Dim& dim : type.shape) {
+    if (!dim.is_static() || dim.value() == 0) continue;
+    if (dim.value() < 0) fail("shape {} has a negative size", type.shape);
+    if (__builtin_mul_overflow(extent, dim.value(), &extent) || extent > max_bytes) {
+      fail("{} is too large: its size overflows the address space", type);
+    }
+  }
+}
+
+std::int64_t byte_size(const TensorType& type) {
+  validate(type);
+  return type.shape.count().value() * size_of(type.dtype);
+}
+
+Tensor empty_strided(const TensorType& type, const Ints& strides) {
+  std::shared_ptr<void> storage = allocate(byte_size(type));
+  auto* data = static_cast<std::byte*>(storage.get());
+  return TensorAccess::make({type, strides, data, std::move(storage)});
+}
+
+Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads) {
+  const Ints sizes = tensor.shape().sizes();
+  if (same_layout(sizes, tensor.strides(), strides)) return tensor;
+  Tensor copy = empty_strided(tensor.type(), strides);
+  StridedCopy(sizes, tensor.strides(), strides, size_of(tensor.dtype()))(tensor.data(), copy.data(), threads);
+  return copy;
+}
+
+Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {
+  auto* data = static_cast<std::byte*>(base.data()) + offset * size_of(base.dtype());
+  return TensorAccess::make({{base.dtype(), shape}, strides, data, TensorAccess::impl(base).storage});
+}
+
+Extent::Extent(const TensorType& type, const Ints& strides) {
+  if (type.shape.count() == 0) return;
+  high = size_of(type.dtype);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    (strides[axis] < 0 ? low : high) += (type.shape[axis].value() - 1) * strides[axis] * size_of(type.dtype);
+  }
+}
+
+void require_dtype(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() != dtype) fail<TypeError>("expected a {} tensor, got {}", dtype, tensor.type());
+}
+
+void require_count(std::size_t count, const Shape& shape) {
+  if (shape.count() != count) fail("shape {} needs {} values, got {}", shape, shape.count(), count);
+}
+
+std::size_t contiguous_count(const Tensor& tensor) {
+  if (!tensor.is_contiguous()) fail("a strided view has no span; call contiguous() first");
+  return static_cast<std::size_t>(tensor.count());
+}
+
+std::int64_t element_offset(const Tensor& tensor, std::span<const std::int64_t> index) {
+  if (index.size() != tensor.rank()) fail<IndexError>("{} indices given for {}", index.size(), tensor.type());
+  std::int64_t offset = 0;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const std::int64_t size = tensor.shape()[axis].value();
+    if (index[axis] < -size || index[axis] >= size) {
+      fail<IndexError>("index {} is out of range for axis {} of {}", index[axis], axis, tensor.type());
+    }
+    offset += (index[axis] < 0 ? index[axis] + size : index[axis]) * tensor.strides()[axis];
+  }
+  return offset;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor Tensor::empty(const Shape& shape, DType dtype) {
+  return empty_strided({dtype, shape}, contiguous_strides(shape.sizes()));
+}
+
+Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Ints& strides,
+                    std::shared_ptr<void> owner) {
+  const TensorType type{dtype, shape};
+  if (byte_size(type) > 0 && data == nullptr) fail("cannot wrap a null pointer as {}", type);
+  if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
+    fail("memory wrapped as {} must be aligned to {} bytes", dtype, size_of(dtype));
+  }
+  if (!strides.empty() && strides.size() != shape.size())
+    fail("strides {} do not fit shape {}", strides, shape);
+  return TensorAccess::make({type, strides.empty() ? contiguous_strides(shape.sizes()) : strides,
+                             static_cast<std::byte*>(data), std::move(owner)});
+}
+
+Tensor Tensor::copy_of(const void* values, std::size_t count, const Shape& shape, DType dtype) {
+  require_count(count, shape);
+  Tensor tensor = empty(shape, dtype);
+  if (count > 0) std::memcpy(tensor.data(), values, count * size_of(dtype));
+  return tensor;
+}
+
+const TensorImpl& Tensor::throw_no_data() const {
+  if (!impl_) fail("the tensor is undefined: it was default-constructed or moved from");
+  fail<RuntimeError>(
+      "a traced {} has no data until the graph runs; to decide by its value use switch_, switch_layer or "
+      "while_loop, and to see it use print",
+      type());
+}
+
+bool Tensor::is_contiguous() const {
+  const TensorImpl& self = concrete();
+  bool contiguous = true;
+  std::int64_t expected = 1;
+  for (std::size_t axis = self.strides.size(); axis-- > 0;) {
+    const std::int64_t size = self.type.shape[axis].value();
+    contiguous = contiguous && (size == 1 || self.strides[axis] == expected);
+    expected *= size;
+  }
+  return contiguous || expected == 0;
+}
+
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
+
+Tensor Tensor::clone() const {
+  Tensor copy = empty(concrete().type.shape, dtype());
+  copy.copy_from(*this);
+  return copy;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  if (source.type() != type()) fail("cannot copy {} into {}", source.type(), type());
+  const Ints sizes = shape().sizes();
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] > 1 && strides()[axis] == 0) fail("cannot write to a broadcast view; clone() it first");
+  }
+  const bool overlaps =
+      Extent(type(), strides()).overlaps(data(), Extent(type(), source.strides()), source.data());
+  const Tensor safe = overlaps ? source.clone() : source;
+  StridedCopy(sizes, safe.strides(), strides(), size_of(dtype()))(safe.data(), data());
+}
+
+Tensor Tensor::converted(DType to) const {
+  Tensor source = contiguous();
+  if (to == dtype()) return source;
+  Tensor result = empty(shape(), to);
+  const auto convert_all = dispatch(dtype(), [&]<class From>() {
+    return dispatch(to, []<class To>() {
+      return +[](const void* in, void* out, std::int64_t count) {
+        std::transform(static_cast<const From*>(in), static_cast<const From*>(in) + count,
+                       static_cast<To*>(out), convert<To, From>);
+      };
+    });
+  });
+  convert_all(source.data(), result.data(), count());
+  return result;
+}
+
+const void* Tensor::only_element() const {
+  if (concrete().type.shape.count() != 1) fail("item() needs a tensor with one element, got {}", type());
+  return data();
+}
+
+}  // namespace engine

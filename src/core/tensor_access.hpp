@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine::detail {
+
+inline constexpr std::int64_t memory_alignment = 64;
+
+/// Uninitialised memory, aligned for any vector load. Throws RuntimeError if there is none.
+std::shared_ptr<void> allocate(std::int64_t bytes);
+
+/// Throws unless a tensor can have this type: no negative size, no overflow, no excessive rank.
+void validate(const TensorType& type);
+std::int64_t byte_size(const TensorType& type);
+
+/// An uninitialised tensor with the given gap-free strides.
+Tensor empty_strided(const TensorType& type, const Ints& strides);
+/// `tensor` if it has these gap-free strides, otherwise a copy that does.
+Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads);
+/// Other elements of the memory of `base`. The offset counts elements from its first one.
+Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset = 0);
+
+/// The bytes that a tensor's elements span, relative to its first element.
+struct Extent {
+  Extent(const TensorType& type, const Ints& strides);
+
+  bool overlaps(const void* data, const Extent& other, const void* other_data) const {
+    const auto distance = reinterpret_cast<std::intptr_t>(other_data) - reinterpret_cast<std::intptr_t>(data);
+    return std::max(low, other.low + distance) < std::min(high, other.high + distance);
+  }
+
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+};
+
+struct TensorAccess {
+  static Tensor make(TensorImpl impl) {
+    Tensor tensor;
+    tensor.impl_ = std::make_shared<TensorImpl>(std::move(impl));
+    return tensor;
+  }
+  static TensorImpl& impl(const Tensor& tensor) {
+    tensor.impl();  // rejects an undefined tensor
+    return *tensor.impl_;
+  }
+  static bool is_last_handle(const Tensor& tensor) { return tensor.impl_.use_count() == 1; }
+  /// A row-major tensor of `dtype`, computed at once even while tracing.
+  static Tensor converted(const Tensor& tensor, DType dtype) { return tensor.converted(dtype); }
+};
+
+}  // namespace engine::detail

@@ -1,0 +1,160 @@
+// One pool per process. Each participant of a job starts on its own stretch of the tasks, so that
+// consecutive kernels find their rows in the same core's cache, and then helps with the others' stretches.
+// The caller never waits for a worker that has not joined, so a sleeping worker, or one that a fork left
+// behind, costs only parallelism.
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "engine/core/parallel.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+constexpr auto spin_time = std::chrono::microseconds(500);
+
+void relax() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Spins until `done()` or the spin time is over. Yielding now and then lets oversubscribed threads run.
+template <class Done>
+bool spin_until(const Done& done) {
+  std::chrono::steady_clock::time_point deadline;
+  for (bool first = true;; first = false) {
+    for (int i = 0; i < 512; ++i) {
+      if (done()) return true;
+      relax();
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (first) deadline = now + spin_time;
+    if (now > deadline) return false;
+    std::this_thread::yield();
+  }
+}
+
+class ThreadPool {
+ public:
+  /// False if another job has the pool.
+  bool try_run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_workers(threads);
+    threads_ = static_cast<int>(std::min<std::int64_t>(std::min(threads, started_), tasks));
+    function_ = function;
+    closure_ = closure;
+    for (int i = 0; i < threads_; ++i) {
+      seats_[i].next.store(tasks * i / threads_, std::memory_order_relaxed);
+      seats_[i].end = tasks * (i + 1) / threads_;
+    }
+    for (int i = 1; i < threads_; ++i) {
+      if (seats_[i].state.exchange(invited) == asleep) seats_[i].state.notify_one();
+    }
+    work(0);
+    for (int i = 1; i < threads_; ++i) dismiss(seats_[i]);
+
+    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    if (failure) std::rethrow_exception(failure);
+    return true;
+  }
+
+ private:
+  enum State : int { idle, asleep, invited, working };
+
+  struct alignas(64) Seat {
+    std::atomic<int> state{idle};
+    std::atomic<std::int64_t> next{0};
+    std::int64_t end = 0;
+  };
+
+  void start_workers(int threads) {
+    try {
+      for (; started_ < std::min(threads, max_threads); ++started_) {
+        std::thread([this, worker = started_] { serve(worker); }).detach();
+      }
+    } catch (const std::exception&) {
+      // The system has no more threads to give; the job runs on those that exist.
+    }
+  }
+
+  [[noreturn]] void serve(int worker) {
+    std::atomic<int>& state = seats_[worker].state;
+    while (true) {
+      if (spin_until([&] { return state.load(std::memory_order_relaxed) == invited; })) {
+        int expected = invited;
+        if (!state.compare_exchange_strong(expected, working)) continue;
+        work(worker);
+        state.store(idle, std::memory_order_release);
+      } else if (int expected = idle; state.compare_exchange_strong(expected, asleep)) {
+        state.wait(asleep);
+      }
+    }
+  }
+
+  void work(int worker) {
+    try {
+      for (int i = 0; i < threads_; ++i) {
+        Seat& seat = seats_[(worker + i) % threads_];
+        for (std::int64_t task = 0; (task = seat.next.fetch_add(1, std::memory_order_relaxed)) < seat.end;) {
+          function_(closure_, task, worker);
+        }
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  /// Withdraws the invitation, or waits for the worker that took it.
+  static void dismiss(Seat& seat) {
+    int expected = invited;
+    if (seat.state.compare_exchange_strong(expected, idle)) return;
+    while (!spin_until([&] { return seat.state.load(std::memory_order_acquire) != working; })) {
+    }
+  }
+
+  std::array<Seat, max_threads> seats_;
+  std::atomic<bool> busy_{false};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
+  int started_ = 1;  // the caller has seat 0
+  int threads_ = 0;
+  TaskFunction function_ = nullptr;
+  const void* closure_ = nullptr;
+};
+
+}  // namespace
+
+void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
+  // Never destroyed: the host may run models from its own static destructors.
+  static auto* const pool = new ThreadPool();
+  if (pool->try_run(threads, tasks, function, closure)) return;
+  for (std::int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
+}
+
+}  // namespace detail
+
+int available_threads() {
+  static const int count = [] {
+    auto cpus = static_cast<int>(std::thread::hardware_concurrency());
+#ifdef __linux__
+    if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+#endif
+    return std::clamp(cpus, 1, max_threads);
+  }();
+  return count;
+}
+
+}  // namespace engine

@@ -1,0 +1,59 @@
+#include "engine/graph/control.hpp"
+
+#include "core/fail.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/tracer.hpp"
+
+namespace engine {
+
+using namespace detail;
+
+Function switch_layer(const Tensor& index, const std::vector<Function>& layers) {
+  check_index_type(index.type());
+  if (layers.empty() || layers.size() > max_layers) {
+    fail("switch_layer: expected 1 to {} functions, got {}", max_layers, layers.size());
+  }
+  if (Tracer* tracer = Tracer::current()) return tracer->choose(control_ops().switch_layer, index, layers);
+  return layers[chosen_block(index.item<std::int64_t>(), layers.size())];
+}
+
+Function switch_(const Tensor& condition, const Function& if_true, const Function& if_false) {
+  check_condition_type(condition.type());
+  if (Tracer* tracer = Tracer::current())
+    return tracer->choose(control_ops().switch_, condition, {if_true, if_false});
+  return condition.item<bool>() ? if_true : if_false;
+}
+
+Function partial_with(const Function& function, const Values& arguments) {
+  if (Tracer* tracer = Tracer::current()) return tracer->partial(function, arguments);
+  return Function::variadic([function, arguments](const Values& rest) {
+    Values all = arguments;
+    all.insert(all.end(), rest.begin(), rest.end());
+    return call_with(function, all);
+  });
+}
+
+Value call_with(const Function& function, const Values& arguments) {
+  if (Tracer* tracer = Tracer::current()) return tracer->call(function, arguments);
+  return host_code(function)(arguments);
+}
+
+Tensors while_loop(const Function& condition, const Function& body, Tensors state) {
+  if (Tracer* tracer = Tracer::current()) return tracer->while_loop(condition, body, state);
+  while (true) {
+    const Values arguments(state.begin(), state.end());
+    const Tensor proceed = call_with(condition, arguments);
+    check_condition_type(proceed.type());
+    if (!proceed.item<bool>()) return state;
+    const Tensors next = next_state(call_with(body, arguments), state.size());
+    for (std::size_t i = 0; i < state.size(); ++i) {
+      if (next[i].dtype() != state[i].dtype()) {
+        fail<TypeError>("while_loop: state {} changes from {} to {}; cast it", i, state[i].type(),
+                        next[i].type());
+      }
+    }
+    state = next;
+  }
+}
+
+}  // namespace engine

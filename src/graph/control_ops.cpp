@@ -1,0 +1,125 @@
+#include "graph/control_ops.hpp"
+
+#include "core/fail.hpp"
+#include "core/strides.hpp"
+
+namespace engine::detail {
+namespace {
+
+Op uninitialized_op() {
+  return {.name = "uninitialized",
+          .inputs = 0,
+          .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+          .dtypes = [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
+          .reference = [](KernelRequest&) { return Kernel{}; }};
+}
+
+Kernel assign_kernel(KernelRequest& request) {
+  const Operand& target = request.inputs[0];
+  for (std::size_t axis = 0; axis < target.sizes.size(); ++axis) {
+    if (target.sizes[axis] > 1 && target.strides[axis] == 0)
+      fail("cannot write to a broadcast view; clone() it first");
+  }
+  const StridedCopy copy(target.sizes, request.inputs[1].strides, target.strides, size_of(target.dtype));
+  return {[copy](const KernelArgs& args) { copy(args.inputs[1], args.inputs[0]); }};
+}
+
+Op assign_op() {
+  return {.name = "assign",
+          .inputs = 2,
+          .has_effect = true,
+          .dtypes = [](const OpCall&) { return DTypes(); },
+          .shapes =
+              [](const OpCall& call) {
+                const bool known = call.shape(0).is_static() && call.shape(1).is_static();
+                if (call.dtype(0) != call.dtype(1) || (known && call.shape(0) != call.shape(1))) {
+                  fail("the value must have the target's type");
+                }
+                return Shapes();
+              },
+          .reference = assign_kernel,
+          .reference_takes_strides = true};
+}
+
+/// The values whose types the outputs of a branch or loop were joined from.
+std::vector<const ValueIds*> sources(const Node& node) {
+  std::vector<const ValueIds*> all;
+  if (node.is(control_ops().while_loop)) all.push_back(&node.inputs);
+  if (node.is(control_ops().branch)) {
+    for (const Block& block : node.blocks) all.push_back(&block.results);
+  }
+  return all;
+}
+
+}  // namespace
+
+const ControlOps& control_ops() {
+  static const auto* const ops =
+      new ControlOps{{"switch_layer"}, {"switch"}, {"partial"},        {"call"},   {"while_loop"},
+                     {"branch"},       {"fused"},  uninitialized_op(), assign_op()};
+  return *ops;
+}
+
+bool is_control_name(std::string_view name) {
+  const ControlOps& ops = control_ops();
+  const auto all = {&ops.switch_layer, &ops.switch_, &ops.partial,       &ops.call,  &ops.while_loop,
+                    &ops.branch,       &ops.fused,   &ops.uninitialized, &ops.assign};
+  return name == "size_of" || std::ranges::count(all, name, &Op::name) > 0;
+}
+
+std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {
+  const std::vector<const ValueIds*> joined = sources(node);
+  std::vector<LateSize> sizes;
+  for (std::size_t output = 0; !joined.empty() && output < node.outputs.size(); ++output) {
+    const Shape& shape = ir.type(node.outputs[output]).shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const bool inherited = std::ranges::any_of(joined, [&](const ValueIds* values) {
+        const Shape& source = ir.type((*values)[output]).shape;
+        return axis < source.size() && source[axis] == shape[axis];
+      });
+      if (!inherited) sizes.push_back({std::string(shape[axis].symbol()), output, axis});
+    }
+  }
+  return sizes;
+}
+
+bool has_dynamic_shapes(const Ir& ir, const Node& node) {
+  for (const ValueIds* values : sources(node)) {
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const TensorType& type = ir.type(node.outputs[i]);
+      if (!type.shape.has_rank() || type != ir.type((*values)[i])) return true;
+    }
+  }
+  return std::ranges::any_of(node.blocks, [&](const Block& block) {
+    return std::ranges::any_of(block.nodes,
+                               [&](const Node& nested) { return has_dynamic_shapes(ir, nested); });
+  });
+}
+
+std::size_t chosen_block(std::int64_t index, std::size_t count) {
+  const auto layers = static_cast<std::int64_t>(count);
+  if (index < -layers || index >= layers) {
+    fail<IndexError>("switch_layer: the index {} is out of range [{}, {})", index, -layers, layers);
+  }
+  return static_cast<std::size_t>(index < 0 ? index + layers : index);
+}
+
+void check_index_type(const TensorType& type) {
+  if (type.dtype != DType::int32 || type.shape.size() > 1 ||
+      (type.shape.has_rank() && differ(type.shape.count(), 1))) {
+    fail("switch_layer: the index must be an int32 tensor of shape [] or [1], got {}", type);
+  }
+}
+
+void check_condition_type(const TensorType& type) {
+  if (type.shape.has_rank() && differ(type.shape.count(), 1)) {
+    fail("the condition of a switch or loop must have one element, got {}", type);
+  }
+}
+
+bool is_true(const void* data, DType dtype) {
+  return dispatch(dtype, [&]<class T>() { return convert<bool>(*static_cast<const T*>(data)); });
+}
+
+}  // namespace engine::detail

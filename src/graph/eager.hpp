@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/graph/op.hpp"
+
+namespace engine::detail {
+
+/// Runs a call now, even while tracing. Its attributes are complete. Results are row-major unless they are
+/// views, whichever backend computed them.
+Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes);
+
+}  // namespace engine::detail

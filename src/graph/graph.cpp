@@ -1,0 +1,100 @@
+#include "engine/graph/graph.hpp"
+
+#include "core/fail.hpp"
+#include "graph/ir_text.hpp"
+#include "graph/tracer.hpp"
+
+namespace engine {
+
+using namespace detail;
+
+namespace {
+
+std::vector<Port> ports(const Ir& ir, const Strings& names, const ValueIds& values) {
+  std::vector<Port> all;
+  for (std::size_t i = 0; i < names.size(); ++i) all.push_back({names[i], ir.type(values[i])});
+  return all;
+}
+
+bool is_defined_in_main(const Ir& ir, ValueId value) {
+  return ir.values[value].constant.defined() || std::ranges::count(ir.main.parameters, value) > 0 ||
+         std::ranges::any_of(ir.main.nodes,
+                             [&](const Node& node) { return std::ranges::count(node.outputs, value) > 0; });
+}
+
+}  // namespace
+
+std::vector<Port> Graph::inputs() const { return ports(*ir_, ir_->input_names, ir_->main.parameters); }
+std::vector<Port> Graph::outputs() const { return ports(*ir_, ir_->output_names, ir_->main.results); }
+
+NamedTensors Graph::weights() const {
+  NamedTensors weights;
+  for (const ValueInfo& value : ir_->values) {
+    if (value.constant.defined() && !value.name.empty()) weights[value.name] = value.constant;
+  }
+  return weights;
+}
+
+Graph Graph::with_outputs(const std::vector<std::string>& names) const {
+  if (names.empty()) return *this;
+  Ir ir = *ir_;
+  for (const std::string& name : names) {
+    if (std::ranges::count(ir.output_names, name) > 0) continue;
+    const auto found = ir.named_values.find(name);
+    if (found == ir.named_values.end()) fail("the graph has no value named '{}'", name);
+    if (!is_defined_in_main(ir, found->second)) {
+      fail("'{}' is inside a function, branch or loop, so a run has no single value for it; use tensordump",
+           name);
+    }
+    ir.main.results.push_back(found->second);
+    ir.output_names.push_back(name);
+  }
+  return GraphAccess::make(std::move(ir));
+}
+
+std::string to_string(const Graph& graph) { return to_text(GraphAccess::ir(graph)); }
+void verify(const Graph& graph) { verify(GraphAccess::ir(graph)); }
+
+GraphBuilder::GraphBuilder() : tracer_(std::make_unique<Tracer>()) {}
+GraphBuilder::~GraphBuilder() = default;
+
+Tracer& GraphBuilder::tracer() {
+  if (!tracer_) fail<RuntimeError>("this GraphBuilder has finished");
+  if (tracer_.get() != Recorder::current()) {
+    fail<RuntimeError>("a GraphBuilder works only on its own thread, and not while a later one is recording");
+  }
+  return *tracer_;
+}
+
+Tensor GraphBuilder::input(const std::string& name, DType dtype, const Shape& shape) {
+  return tracer().input(name, {dtype, shape});
+}
+
+Tensor GraphBuilder::name(const std::string& name, const Tensor& tensor) {
+  tracer().name(name, tensor);
+  return tensor;
+}
+
+void GraphBuilder::output(const std::string& name, const Tensor& tensor) { tracer().output(name, tensor); }
+
+Graph GraphBuilder::finish() {
+  tracer();
+  const std::unique_ptr<Tracer> finished = std::move(tracer_);
+  return GraphAccess::make(finished->finish());
+}
+
+Graph trace(const Function& function, const std::vector<Port>& inputs) {
+  GraphBuilder builder;
+  Values arguments;
+  for (const Port& input : inputs)
+    arguments.emplace_back(builder.input(input.name, input.type.dtype, input.type.shape));
+  const Values results = flatten_value(host_code(function)(arguments)).leaves;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i].is_function())
+      fail<TypeError>("a graph returns tensors, but result {} is a function; call it", i);
+    builder.output(results.size() == 1 ? "output" : fmt::format("output{}", i), results[i]);
+  }
+  return builder.finish();
+}
+
+}  // namespace engine

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "engine/graph/execution.hpp"
+#include "engine/graph/kernel.hpp"
+
+namespace engine::detail {
+
+inline constexpr std::string_view reference_backend = "reference";
+
+/// `options` with the thread count filled in. Throws if it is out of range or the backend is not linked.
+ExecutionOptions resolve(ExecutionOptions options);
+
+struct SelectedKernel {
+  Kernel kernel;
+  std::string_view backend;
+};
+
+/// Offers the request to each backend that `only` allows, and then to the reference kernel. The request is
+/// left with the layouts that the taker wants. Nothing means that it must be decomposed.
+std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only);
+
+}  // namespace engine::detail

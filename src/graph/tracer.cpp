@@ -1,0 +1,325 @@
+#include "graph/tracer.hpp"
+
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/scope_exit.hpp"
+#include "core/symbols.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/graph/control.hpp"
+#include "graph/control_ops.hpp"
+
+namespace engine::detail {
+namespace {
+
+std::string type_key(const Type& type) { return fmt::format("{}{}", type.tensor, type.closures); }
+
+Ints sorted_union(const Ints& a, const Ints& b) {
+  std::set<std::int64_t> all(a.begin(), a.end());
+  all.insert(b.begin(), b.end());
+  return {all.begin(), all.end()};
+}
+
+std::vector<Type> leaf_types(const Ir& ir, const ValueIds& values) {
+  std::vector<Type> types;
+  for (const ValueId value : values) types.push_back(ir.values[value].type);
+  return types;
+}
+
+/// Every symbol must be readable from some input's shape.
+void check_input_symbols(const Ir& ir) {
+  std::set<std::string> unbound;
+  for (const ValueId input : ir.main.parameters) {
+    for (const Dim& dim : ir.type(input).shape) dim.collect_symbols(unbound);
+  }
+  for (const ValueId input : ir.main.parameters) {
+    for (const Dim& dim : ir.type(input).shape) unbound.erase(std::string(dim.symbol()));
+  }
+  if (!unbound.empty()) fail("the symbol '{}' must be the whole size of some input's axis", *unbound.begin());
+}
+
+}  // namespace
+
+Tracer::Tracer() : Recorder(graph_), open_{{{}, 0}} {}
+
+Tracer* Tracer::current() { return dynamic_cast<Tracer*>(Recorder::current()); }
+
+Tensor Tracer::input(const std::string& input_name, TensorType type) {
+  if (open_.size() > 1) fail("the input '{}' is declared inside a function", input_name);
+  for (Dim& dim : type.shape) {
+    std::set<std::string> symbols;
+    dim.collect_symbols(symbols);
+    if (std::ranges::any_of(symbols, [](const std::string& symbol) { return symbol[0] == '_'; })) {
+      fail("input '{}': symbols that start with '_' are reserved, got {}", input_name, dim);
+    }
+    if (dim == -1) dim = fresh_symbol();
+  }
+  with_context([&] { validate(type); }, [&] { return fmt::format("input '{}'", input_name); });
+  const ValueId value = graph_.add_value({{type}});
+  name(input_name, tensor(value));
+  open_[0].block.parameters.push_back(value);
+  graph_.input_names.push_back(input_name);
+  return inputs_.emplace_back(tensor(value));
+}
+
+void Tracer::name(const std::string& value_name, const Tensor& named) {
+  alias(value_name, named);
+  std::string& shown = graph_.values[value_of(named)].name;
+  if (shown.empty()) shown = value_name;
+}
+
+void Tracer::alias(const std::string& value_name, const Tensor& named) {
+  const ValueId value = value_of(named);
+  if (value_name.empty()) fail("a name cannot be empty");
+  if (graph_.named_values.try_emplace(value_name, value).first->second != value) {
+    fail("the name '{}' is given to two values", value_name);
+  }
+}
+
+void Tracer::output(const std::string& output_name, const Tensor& result) {
+  if (open_.size() > 1) fail("the output '{}' is declared inside a function", output_name);
+  if (output_name.empty()) fail("a name cannot be empty");
+  if (std::ranges::count(graph_.output_names, output_name) > 0)
+    fail("two outputs are named '{}'", output_name);
+  open_[0].block.results.push_back(value_of(result));
+  graph_.output_names.push_back(output_name);
+}
+
+Ir Tracer::finish() {
+  if (open_.size() > 1) fail("a graph cannot be finished inside one of its functions");
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const ValueId original = open_[0].block.parameters[i];
+    if (value_of(inputs_[i]) != original)
+      record(control_ops().assign, Tensors{tensor(original), inputs_[i]}, {});
+  }
+  graph_.main = std::move(open_[0].block);
+  check_input_symbols(graph_);
+  return std::move(graph_);
+}
+
+Function Tracer::choose(const Op& op, const Tensor& selector, const std::vector<Function>& functions) {
+  Node node{&op, {value_of(selector)}};
+  std::set<std::int64_t> closures;
+  for (const Function& function : functions) {
+    const Ints& possible = graph_.values[node.inputs.emplace_back(leaf_value(function))].type.closures;
+    closures.insert(possible.begin(), possible.end());
+  }
+  const ValueId chosen = graph_.add_value({{{}, {closures.begin(), closures.end()}}});
+  node.outputs = {chosen};
+  append(std::move(node));
+  return leaf(chosen);
+}
+
+Function Tracer::partial(const Function& function, const Values& arguments) {
+  const Flattened flattened = flatten(arguments);
+  const ValueId callee = leaf_value(function);
+  Node node{&control_ops().partial, leaf_values(flattened.leaves)};
+  const std::vector<Type> types = leaf_types(graph_, node.inputs);
+  node.inputs.insert(node.inputs.begin(), callee);
+  for (const Value& bound : flattened.leaves) mark_aliased(bound);
+
+  Ints closures;
+  for (const std::int64_t id : graph_.values[callee].type.closures) {
+    Closure closure = graph_.closures[id];
+    closure.structure += flattened.structure;
+    closure.bound.insert(closure.bound.end(), types.begin(), types.end());
+    closures.push_back(intern(std::move(closure)));
+  }
+  const ValueId bound = graph_.add_value({{{}, sorted_union(closures, {})}});
+  node.outputs = {bound};
+  node.attributes.set("closures", closures);
+  append(std::move(node));
+  return leaf(bound);
+}
+
+Value Tracer::call(const Function& function, const Values& arguments) {
+  const Flattened flattened = flatten(arguments);
+  const ValueId callee = leaf_value(function);
+  Node node{&control_ops().call, leaf_values(flattened.leaves)};
+  const std::vector<Type> argument_types = leaf_types(graph_, node.inputs);
+  node.inputs.insert(node.inputs.begin(), callee);
+
+  Ints bodies;
+  std::vector<Type> result_types;
+  std::vector<bool> passed_through;
+  Flattened results;
+  for (const std::int64_t id : graph_.values[callee].type.closures) {
+    Closure closure = graph_.closures[id];
+    closure.bound.insert(closure.bound.end(), argument_types.begin(), argument_types.end());
+    TracedBlock traced = trace_block(closure.bound, closure.structure + flattened.structure,
+                                     host_code(functions_[closure.function]));
+    const std::vector<Type> types = leaf_types(graph_, traced.block.results);
+    if (bodies.empty()) {
+      result_types = types;
+      results = traced.results;
+    } else if (traced.results.structure != results.structure) {
+      fail<TypeError>(
+          "the branches of a switch must return the same structure, but one returns {} and another {}",
+          describe_structure(results.structure), describe_structure(traced.results.structure));
+    }
+    passed_through.resize(types.size());
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      if (traced.passes_through[i]) passed_through[i] = true;
+      result_types[i] =
+          join_types(result_types[i], types[i], fmt::format("result {} of a switch's branches", i));
+    }
+    bodies.push_back(std::ssize(graph_.bodies));
+    graph_.bodies.push_back({closure.function, std::move(traced.block)});
+  }
+
+  for (std::size_t i = 0; i < result_types.size(); ++i) {
+    results.leaves[i] = leaf(node.outputs.emplace_back(graph_.add_value({result_types[i]})));
+    if (passed_through[i]) mark_aliased(results.leaves[i]);
+  }
+  if (std::ranges::count(passed_through, true) > 0) {
+    for (const Value& argument : flattened.leaves) mark_aliased(argument);
+  }
+  node.attributes.set("bodies", bodies);
+  append(std::move(node));
+  return unflatten(results)[0];
+}
+
+Tensors Tracer::while_loop(const Function& condition, const Function& body, const Tensors& initial) {
+  Node node{&control_ops().while_loop, leaf_values({initial.begin(), initial.end()})};
+  const std::string structure(initial.size(), 't');
+  const std::vector<Type> initial_types = leaf_types(graph_, node.inputs);
+
+  // A size that a step changes becomes a symbol, and the body is traced again for that.
+  std::vector<Type> state = initial_types;
+  TracedBlock step;
+  for (bool widened = true; widened;) {
+    const std::size_t known_bodies = graph_.bodies.size();
+    step = trace_block(state, structure,
+                       [&](const Values& values) { return next_state(call(body, values), state.size()); });
+    widened = false;
+    for (std::size_t i = 0; i < state.size(); ++i) {
+      Shape& shape = state[i].tensor.shape;
+      const Type next = graph_.values[step.block.results[i]].type;
+      Shape joined = join_types(state[i], next, fmt::format("state {} of a while_loop and its next value", i))
+                         .tensor.shape;
+      for (std::size_t axis = 0; axis < joined.size(); ++axis) {
+        if (shape[axis] != initial_types[i].tensor.shape[axis]) joined[axis] = shape[axis];  // already wide
+      }
+      widened = widened || joined != shape;
+      shape = joined;
+    }
+    if (widened) graph_.bodies.resize(known_bodies);
+  }
+
+  TracedBlock test =
+      trace_block(state, structure, [&](const Values& values) { return call(condition, values).tensor(); });
+  check_condition_type(graph_.type(test.block.results[0]));
+  node.blocks.push_back(std::move(test.block));
+  node.blocks.push_back(std::move(step.block));
+  Tensors last;
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    last.push_back(tensor(node.outputs.emplace_back(graph_.add_value({state[i]}))));
+    TensorAccess::impl(last[i]).storage = TensorAccess::impl(initial[i]).storage;  // no step may run
+  }
+  append(std::move(node));
+  return last;
+}
+
+void Tracer::overwrite(const Tensor& target, const Tensor& value) {
+  if (!owns(target)) {
+    fail<RuntimeError>(
+        "a traced function can change in place only the graph's inputs and tensors that it computed itself, "
+        "and "
+        "only while they have no views; use the operator that returns a new tensor");
+  }
+  TensorImpl& impl = TensorAccess::impl(target);
+  impl.value = value_of(value);
+  impl.type = value.type();
+}
+
+bool Tracer::owns(const Tensor& candidate) {
+  return candidate.is_traced() && value_of(candidate) >= open_.back().first_value &&
+         TensorAccess::impl(candidate).storage.use_count() == 1;
+}
+
+void Tracer::mark_aliased(const Value& value) {
+  if (value.is_tensor()) aliases_.push_back(TensorAccess::impl(value.tensor()).storage);
+}
+
+ValueId Tracer::leaf_value(const Value& value) {
+  if (value.is_tensor()) return value_of(value.tensor());
+  const FunctionImpl& impl = FunctionAccess::impl(value.function());
+  if (!impl.body) {
+    require_own(impl.recording);
+    return impl.value;
+  }
+  if (const auto known = literals_.find(&impl); known != literals_.end()) return known->second;
+  const std::int64_t function = std::ssize(functions_);
+  functions_.push_back(value.function());
+  graph_.function_names.push_back(impl.name.empty() ? fmt::format("f{}", function) : impl.name);
+  return literals_[&impl] =
+             graph_.add_value({.type = {{}, {intern({function})}}, .is_function_literal = true});
+}
+
+ValueIds Tracer::leaf_values(const Values& leaves) {
+  ValueIds values;
+  for (const Value& item : leaves) values.push_back(leaf_value(item));
+  return values;
+}
+
+Value Tracer::leaf(ValueId value) const {
+  if (!graph_.values[value].type.is_function()) return tensor(value);
+  return FunctionAccess::make({.recording = id(), .value = value});
+}
+
+std::int64_t Tracer::intern(Closure closure) {
+  const std::string key =
+      fmt::format("{} {} {}", closure.function, closure.structure, join(closure.bound, type_key));
+  const auto [entry, added] = closure_ids_.try_emplace(key, std::ssize(graph_.closures));
+  if (added) graph_.closures.push_back(std::move(closure));
+  return entry->second;
+}
+
+Dim Tracer::fresh_symbol() { return make_symbol(fmt::format("_{}", ++symbols_)); }
+
+Type Tracer::join_types(const Type& a, const Type& b, std::string_view what) {
+  if (a.is_function()) return {{}, sorted_union(a.closures, b.closures)};
+  if (a.tensor.dtype != b.tensor.dtype) {
+    fail<TypeError>("{} must agree in dtype, got {} and {}; cast one of them", what, a.tensor, b.tensor);
+  }
+  const Shape& other = b.tensor.shape;
+  Shape shape = a.tensor.shape;
+  if (!other.has_rank() || shape.size() != other.size()) shape = Shape::unranked();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != other[axis]) shape[axis] = fresh_symbol();
+  }
+  return {{a.tensor.dtype, shape}};
+}
+
+Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, const std::string& structure,
+                                        const std::function<Value(const Values&)>& body) {
+  if (open_.size() > max_nesting) {
+    fail("calls nest deeper than {}; a function that calls itself must be written as a while_loop",
+         max_nesting);
+  }
+  if (graph_.bodies.size() >= max_values)
+    fail("the graph has more than {} calls, with every call inlined", max_values);
+  Flattened arguments{{}, structure};
+  ValueIds ids;
+  for (const Type& type : parameters)
+    arguments.leaves.push_back(leaf(ids.emplace_back(graph_.add_value({type}))));
+
+  open_.push_back({{ids}, static_cast<ValueId>(graph_.values.size())});
+  const ScopeExit close([this] { open_.pop_back(); });
+  const Flattened results = flatten_value(body(unflatten(arguments)));
+  open_.back().block.results = leaf_values(results.leaves);
+  std::vector<bool> passes_through;
+  for (const Value& result : results.leaves)
+    passes_through.push_back(result.is_tensor() && !owns(result.tensor()));
+  return {std::move(open_.back().block), results, passes_through};
+}
+
+Tensors next_state(const Value& returned, std::size_t count) {
+  Tensors state = returned.is_tensor() ? Tensors{returned.tensor()} : returned.as<Tensors>();
+  if (state.size() != count) {
+    fail<TypeError>("while_loop: the body returns {} tensors for a state of {}", state.size(), count);
+  }
+  return state;
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/file.hpp"
+#include "engine/io/model_files.hpp"
+
+namespace engine::detail {
+
+struct Safetensors {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata{};
+};
+
+/// Verifies the checksum if the file has ours.
+Safetensors read_safetensors(const std::filesystem::path& path);
+void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+
+NamedTensors read_npz(const std::filesystem::path& path);
+void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
+
+inline constexpr int graph_format_version = 1;
+
+/// A graph as JSON text, and the constants that the text names but does not hold.
+struct GraphDocument {
+  std::string text;
+  NamedTensors tensors{};
+};
+
+Graph read_graph_json(std::string_view text, const NamedTensors& tensors);
+GraphDocument write_graph_json(const Graph& graph, bool embed_weights);
+
+Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options);
+Tensor read_onnx_tensor(const std::filesystem::path& path);
+
+}  // namespace engine::detail

@@ -1,0 +1,116 @@
+#include "io/onnx/proto.hpp"
+
+#include "core/protobuf.hpp"
+
+namespace engine::detail::onnx {
+namespace {
+
+constexpr int max_graph_depth = 100;
+
+GraphProto parse_graph(std::string_view message, int depth);
+
+AttributeProto parse_attribute(std::string_view message, int depth) {
+  AttributeProto attribute;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.number()) {
+      case 1: attribute.name = fields.bytes(); break;
+      case 2: attribute.real = fields.real(); break;
+      case 3: attribute.integer = fields.integer(); break;
+      case 4: attribute.text = fields.bytes(); break;
+      case 5: attribute.tensor = fields.bytes(); break;
+      case 6: attribute.graphs.push_back(parse_graph(fields.bytes(), depth + 1)); break;
+      case 7: fields.append_to(attribute.reals); break;
+      case 8: fields.append_to(attribute.integers); break;
+      default: break;
+    }
+  }
+  return attribute;
+}
+
+NodeProto parse_node(std::string_view message, int depth) {
+  NodeProto node;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.number()) {
+      case 1: node.inputs.push_back(fields.bytes()); break;
+      case 2: node.outputs.push_back(fields.bytes()); break;
+      case 3: node.name = fields.bytes(); break;
+      case 4: node.op_type = fields.bytes(); break;
+      case 5: node.attributes.push_back(parse_attribute(fields.bytes(), depth)); break;
+      case 7: node.domain = fields.bytes(); break;
+      default: break;
+    }
+  }
+  return node;
+}
+
+std::vector<DimensionProto> parse_shape(std::string_view message) {
+  std::vector<DimensionProto> shape;
+  for (Fields dimensions(message); dimensions.next();) {
+    if (dimensions.number() != 1) continue;
+    DimensionProto& dimension = shape.emplace_back();
+    for (Fields fields(dimensions.bytes()); fields.next();) {
+      if (fields.number() == 1) dimension.size = fields.integer();
+      if (fields.number() == 2) dimension.symbol = fields.bytes();
+    }
+  }
+  return shape;
+}
+
+void parse_type(std::string_view message, ValueInfoProto& value) {
+  for (Fields kinds(message); kinds.next();) {
+    if (kinds.number() != 1) continue;
+    for (Fields fields(kinds.bytes()); fields.next();) {
+      if (fields.number() == 1) value.element_type = fields.integer();
+      if (fields.number() == 2) value.shape = parse_shape(fields.bytes());
+    }
+  }
+}
+
+ValueInfoProto parse_value_info(std::string_view message) {
+  ValueInfoProto value;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == 1) value.name = fields.bytes();
+    if (fields.number() == 2) parse_type(fields.bytes(), value);
+  }
+  return value;
+}
+
+GraphProto parse_graph(std::string_view message, int depth) {
+  if (depth > max_graph_depth) fail<FileError>("subgraphs nest deeper than {}", max_graph_depth);
+  GraphProto graph;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.number()) {
+      case 1: graph.nodes.push_back(parse_node(fields.bytes(), depth)); break;
+      case 5: graph.initializers.push_back(fields.bytes()); break;
+      case 11: graph.inputs.push_back(parse_value_info(fields.bytes())); break;
+      case 12: graph.outputs.push_back(parse_value_info(fields.bytes())); break;
+      case 15: graph.has_sparse_initializers = true; break;
+      default: break;
+    }
+  }
+  return graph;
+}
+
+void parse_opset(std::string_view message, ModelProto& model) {
+  std::string_view domain;
+  std::int64_t version = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == 1) domain = fields.bytes();
+    if (fields.number() == 2) version = fields.integer();
+  }
+  if (is_default_domain(domain)) model.opset = version;
+}
+
+}  // namespace
+
+ModelProto parse_model(std::string_view bytes) {
+  ModelProto model;
+  for (Fields fields(bytes); fields.next();) {
+    if (fields.number() == 7) model.graph = parse_graph(fields.bytes(), 0);
+    if (fields.number() == 8) parse_opset(fields.bytes(), model);
+  }
+  if (model.graph.outputs.empty()) fail<FileError>("this is not an ONNX model: it has no graph with outputs");
+  return model;
+}
+
+}  // namespace engine::detail::onnx

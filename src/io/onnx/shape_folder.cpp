@@ -1,0 +1,126 @@
+#include "io/onnx/shape_folder.hpp"
+
+#include <numeric>
+
+#include "core/strides.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/core/error.hpp"
+#include "graph/eager.hpp"
+
+namespace engine::detail::onnx {
+namespace {
+
+constexpr std::int64_t max_elements = 1024;
+
+bool is_small_integer(const TensorType& type) {
+  return !is_floating(type.dtype) && type.dtype != DType::uint64 && type.shape.is_static() &&
+         type.shape.count().value() <= max_elements;
+}
+
+Tensor to_tensor(const Ints& values, const TensorType& type) {
+  return TensorAccess::converted(Tensor::from(std::span<const std::int64_t>(values), type.shape), type.dtype);
+}
+
+Shape to_elements(const Tensor& tensor) { return Ints(tensor.to_vector<std::int64_t>()); }
+
+/// 1 or 0 if that holds whatever the symbols are.
+std::optional<Dim> is_less(const Dim& a, const Dim& b) {
+  if ((b - a - 1).is_nonnegative()) return 1;
+  return (a - b).is_nonnegative() ? std::optional<Dim>(0) : std::nullopt;
+}
+
+std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
+  if (node.is("add")) return x[0] + x[1];
+  if (node.is("sub")) return x[0] - x[1];
+  if (node.is("mul")) return x[0] * x[1];
+  if (node.is("neg")) return -x[0];
+  if (node.is("maximum")) return max(x[0], x[1]);
+  if (node.is("minimum")) return min(x[0], x[1]);
+  if (node.is("abs")) return max(x[0], -x[0]);
+  if (node.is("mod")) return x[0] - x[0] / x[1] * x[1];
+  if (node.is("trunc_div") && x[1].is_nonnegative()) return max(x[0], 0) / x[1] - max(-x[0], 0) / x[1];
+  if (node.is("cast") && size_of(result) >= 4 && !is_unsigned(result)) return x[0];
+  if (node.is("where") && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
+  if (node.is("equal") && (x[0] == x[1] || differ(x[0], x[1]))) return x[0] == x[1];
+  if (node.is("less")) return is_less(x[0], x[1]);
+  if (node.is("greater")) return is_less(x[1], x[0]);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void ShapeFolder::observe(const Node& node) {
+  if (node.outputs.size() != 1 || !node.op->dtypes || node.op->has_effect ||
+      !is_small_integer(tracer_.ir().type(node.outputs[0])))
+    return;
+  std::vector<Shape> inputs;
+  for (const ValueId input : node.inputs) {
+    std::optional<Shape> known = elements(input);
+    if (!known) return;
+    inputs.push_back(std::move(*known));
+  }
+  try {
+    if (std::optional<Shape> result = evaluate_node(node, inputs))
+      known_[node.outputs[0]] = std::move(*result);
+  } catch (const Error&) {
+    // The node stays, and reports the failure if it ever runs.
+  }
+}
+
+std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vector<Shape>& inputs) const {
+  if (node.is("sizes_as_tensor")) return node.attributes.get<Shape>("sizes");
+  const TensorTypes types = tracer_.ir().types(node.inputs);
+  const TensorType& result_type = tracer_.ir().type(node.outputs[0]);
+  Tensors tensors;
+  if (std::ranges::all_of(inputs, &Shape::is_static)) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) tensors.push_back(to_tensor(inputs[i].sizes(), types[i]));
+    return to_elements(evaluate(*node.op, tensors, node.attributes)[0]);
+  }
+
+  Shape result;
+  if (node.op->kind == OpKind::elementwise) {
+    const Ints sizes = result_type.shape.sizes();
+    for (std::int64_t at = 0; at < product(sizes); ++at) {
+      Shape operands;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const Ints own = types[i].shape.sizes();
+        operands.push_back(inputs[i][offset_at(
+            at, sizes, broadcast_strides(own, contiguous_strides(own), sizes.size()), sizes.size())]);
+      }
+      const std::optional<Dim> element = combine(node, result_type.dtype, operands);
+      if (!element) return std::nullopt;
+      result.push_back(*element);
+    }
+    return result;
+  }
+  if (node.is("prod") && result_type.shape.count() == 1) return Shape{inputs[0].count()};
+  if (!node.op->view && !node.is("concat") && !node.is("gather")) return std::nullopt;
+
+  // An operator that only moves elements is run on their positions.
+  Shape pool;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Ints values(inputs[i].size());
+    std::iota(values.begin(), values.end(), std::ssize(pool));
+    tensors.push_back(
+        to_tensor(node.is("gather") && i == 1 ? inputs[i].sizes() : values, {DType::int64, types[i].shape}));
+    for (const Dim& element : inputs[i]) pool.push_back(element);
+  }
+  for (const std::int64_t position :
+       evaluate(*node.op, tensors, node.attributes)[0].to_vector<std::int64_t>())
+    result.push_back(pool[position]);
+  return result;
+}
+
+std::optional<Shape> ShapeFolder::elements(ValueId value) const {
+  const ValueInfo& info = tracer_.ir().values[value];
+  if (info.constant.defined() && is_small_integer(info.type.tensor)) return to_elements(info.constant);
+  const auto known = known_.find(value);
+  return known == known_.end() ? std::nullopt : std::optional(known->second);
+}
+
+Tensor ShapeFolder::folded(const Tensor& tensor) {
+  const std::optional<Shape> known = tensor.is_traced() ? elements(tensor) : std::nullopt;
+  return known && known->is_static() ? to_tensor(known->sizes(), tensor.type()) : tensor;
+}
+
+}  // namespace engine::detail::onnx

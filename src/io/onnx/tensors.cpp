@@ -1,0 +1,158 @@
+#include <array>
+#include <bit>
+#include <charconv>
+
+#include "core/protobuf.hpp"
+#include "core/tensor_access.hpp"
+#include "io/formats.hpp"
+#include "io/onnx/proto.hpp"
+
+namespace engine::detail {
+namespace onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The elements of a tensor that has no raw bytes. Half floats are stored as the integers of their bits.
+struct TypedData {
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<std::int64_t> integers;
+
+  Tensor tensor(const TensorType& type) const {
+    const std::size_t count = type.dtype == DType::float32   ? floats.size()
+                              : type.dtype == DType::float64 ? doubles.size()
+                                                             : integers.size();
+    if (type.shape.count() != count)
+      fail<FileError>("{} needs {} values, but the file has {}", type, type.shape.count(), count);
+    if (type.dtype == DType::float32) return Tensor::from(floats, type.shape);
+    if (type.dtype == DType::float64) return Tensor::from(doubles, type.shape);
+    const bool is_half = is_floating(type.dtype);
+    const Tensor narrowed =
+        TensorAccess::converted(Tensor::from(integers, type.shape), is_half ? DType::uint16 : type.dtype);
+    TensorAccess::impl(narrowed).type.dtype = type.dtype;
+    return narrowed;
+  }
+};
+
+void parse_entry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
+  std::string_view key;
+  std::string_view value;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == 1) key = fields.bytes();
+    if (fields.number() == 2) value = fields.bytes();
+  }
+  entries[key] = value;
+}
+
+/// A symbolic link may also lead to where the model file's own link leads, as in a Hugging Face cache.
+fs::path locate_external_file(const fs::path& model, std::string_view location) {
+  const auto is_inside = [](const fs::path& relative) {
+    return !relative.empty() && relative.is_relative() && *relative.begin() != "..";
+  };
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (!is_inside(relative) || location.find('\0') != std::string_view::npos) {
+    fail<FileError>("the external data '{}' is not inside the model's folder", location);
+  }
+  std::error_code error;
+  const fs::path folder = fs::absolute(model, error).parent_path();
+  fs::path file = fs::canonical(folder / relative, error);
+  if (error)
+    fail<FileError>("cannot open the external data '{}' beside the model: {}", location, error.message());
+  if (!is_inside(file.lexically_relative(fs::canonical(folder, error))) &&
+      file.parent_path() != fs::canonical(model, error).parent_path()) {
+    fail<FileError>("the external data '{}' is a link that leads out of the model's folder", location);
+  }
+  return file;
+}
+
+}  // namespace
+
+DType dtype_from_code(std::int64_t code) {
+  switch (code) {
+    case 1: return DType::float32;
+    case 2: return DType::uint8;
+    case 3: return DType::int8;
+    case 4: return DType::uint16;
+    case 5: return DType::int16;
+    case 6: return DType::int32;
+    case 7: return DType::int64;
+    case 9: return DType::boolean;
+    case 10: return DType::float16;
+    case 11: return DType::float64;
+    case 12: return DType::uint32;
+    case 13: return DType::uint64;
+    case 16: return DType::bfloat16;
+    case 8: fail<UnsupportedError>("string tensors are not supported");
+    case 14:
+    case 15: fail<UnsupportedError>("complex tensors are not supported");
+    default:
+      if (code <= 0) fail<FileError>("a tensor has no element type");
+      fail<UnsupportedError>("float8 and sub-byte element types are not supported (ONNX type {})", code);
+  }
+}
+
+std::pair<std::string_view, Tensor> TensorDecoder::decode(std::string_view message) {
+  std::string_view name;
+  std::vector<std::int64_t> sizes;
+  std::int64_t code = 0;
+  std::optional<std::string_view> raw;
+  TypedData typed;
+  std::map<std::string_view, std::string_view> external;
+  bool is_external = false;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.number()) {
+      case 1: fields.append_to(sizes); break;
+      case 2: code = fields.integer(); break;
+      case 4: fields.append_to(typed.floats); break;
+      case 5:
+      case 7:
+      case 11: fields.append_to(typed.integers); break;
+      case 8: name = fields.bytes(); break;
+      case 9: raw = fields.bytes(); break;
+      case 10: fields.append_to(typed.doubles); break;
+      case 13: parse_entry(fields.bytes(), external); break;
+      case 14: is_external = fields.integer() == 1; break;
+      default: break;
+    }
+  }
+  const auto read = [&] {
+    const TensorType type{dtype_from_code(code), Ints(sizes)};
+    validate(type);
+    return is_external ? read_external(external, type) : raw ? file_.tensor(*raw, type) : typed.tensor(type);
+  };
+  return {name, with_context(read, [&] { return fmt::format("tensor '{}'", name); })};
+}
+
+Tensor TensorDecoder::read_external(const std::map<std::string_view, std::string_view>& entries,
+                                    const TensorType& type) {
+  if (byte_size(type) == 0) return Tensor::empty(type.shape, type.dtype);
+  const auto number = [&](std::string_view key, std::size_t otherwise) {
+    const auto entry = entries.find(key);
+    if (entry == entries.end()) return otherwise;
+    const std::string_view text = entry->second;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), otherwise);
+    if (error != std::errc() || end != text.data() + text.size())
+      fail<FileError>("the external data's {} '{}' is not a number", key, text);
+    return otherwise;
+  };
+  const std::string_view location = entries.contains("location") ? entries.at("location") : "";
+  SharedBytes& file = external_files_[location];
+  if (!file.owner) {
+    const fs::path found = locate_external_file(path_, location);
+    file = about_file(found, [&] { return map_file(found); });
+  }
+  const std::size_t offset = std::min(number("offset", 0), file.bytes.size());
+  return about_file(location, [&] {
+    return file.tensor(file.bytes.substr(offset, number("length", byte_size(type))), type);
+  });
+}
+
+}  // namespace onnx
+
+Tensor read_onnx_tensor(const std::filesystem::path& path) {
+  onnx::TensorDecoder decoder(path);
+  return parse_protobuf("an ONNX tensor", [&] { return decoder.decode(decoder.bytes()).second.clone(); });
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,75 @@
+#include "engine/ops/activation.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "ops/families.hpp"
+#include "ops/scalar_math.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+template <class T>
+T logistic(T x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+template <class T>
+T gelu_by_tanh(T x) {
+  // (1 + tanh(u)) / 2 is logistic(2u), which does not cancel for negative x.
+  const T twice_scale = 2 * std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
+  return x * logistic(twice_scale * (x + static_cast<T>(0.044715) * x * x * x));
+}
+
+Tensor apply_with_parameter(const Op& op, const Tensor& x, const TensorLike& parameter) {
+  const Tensor real = as_floating(x);
+  return apply_one(op, {real, parameter.as(real.dtype())});
+}
+
+}  // namespace
+
+Ops activation_ops() {
+  using enum Accepts;
+  return {
+      elementwise_op<1, numbers>("relu", "max(x, 0)", []<class T>(T x) { return larger(x, T{0}); }),
+      elementwise_op<1, numbers>("relu6", "x clamped to [0, 6]",
+                                 []<class T>(T x) { return smaller(larger(x, T{0}), T{6}); }),
+      elementwise_op<2, floats>("leaky_relu", "x, or slope * x below zero",
+                                [](auto x, auto slope) { return x < 0 ? slope * x : x; }),
+      elementwise_op<2, floats>("elu", "x, or alpha * (exp(x) - 1) below zero",
+                                [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x) : x; }),
+      elementwise_op<1, floats>("sigmoid", "1 / (1 + exp(-x))", [](auto x) { return logistic(x); }),
+      elementwise_op<1, floats>("tanh", "hyperbolic tangent", [](auto x) { return std::tanh(x); }),
+      elementwise_op<1, floats>("silu", "x * sigmoid(x)", [](auto x) { return x * logistic(x); }),
+      elementwise_op<1, floats>(
+          "softplus", "log(1 + exp(x))",
+          []<class T>(T x) { return larger(x, T{0}) + std::log1p(std::exp(-std::abs(x))); }),
+      elementwise_op<1, floats>(
+          "gelu", "x times the normal distribution function of x",
+          []<class T>(T x) { return x * (std::erfc(-x / std::numbers::sqrt2_v<T>) / 2); }),
+      elementwise_op<1, floats>("gelu_tanh", "gelu approximated by tanh",
+                                [](auto x) { return gelu_by_tanh(x); }),
+  };
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor relu(const Tensor& x) { return apply_one(builtin<"relu">(), {x}); }
+Tensor relu6(const Tensor& x) { return apply_one(builtin<"relu6">(), {x}); }
+Tensor leaky_relu(const Tensor& x, const TensorLike& slope) {
+  return apply_with_parameter(builtin<"leaky_relu">(), x, slope);
+}
+Tensor elu(const Tensor& x, const TensorLike& alpha) {
+  return apply_with_parameter(builtin<"elu">(), x, alpha);
+}
+Tensor sigmoid(const Tensor& x) { return apply_one(builtin<"sigmoid">(), {as_floating(x)}); }
+Tensor tanh(const Tensor& x) { return apply_one(builtin<"tanh">(), {as_floating(x)}); }
+Tensor silu(const Tensor& x) { return apply_one(builtin<"silu">(), {as_floating(x)}); }
+Tensor softplus(const Tensor& x) { return apply_one(builtin<"softplus">(), {as_floating(x)}); }
+Tensor gelu(const Tensor& x) { return apply_one(builtin<"gelu">(), {as_floating(x)}); }
+Tensor gelu_tanh(const Tensor& x) { return apply_one(builtin<"gelu_tanh">(), {as_floating(x)}); }
+
+}  // namespace engine

@@ -1,0 +1,175 @@
+#include <cmath>
+
+#include "engine/ops/elementwise.hpp"
+#include "ops/families.hpp"
+#include "ops/scalar_math.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+template <class T>
+T negated(T x) {
+  return static_cast<T>(-wrapping(x));
+}
+
+/// Whether an integer divisor is -1, for which the hardware's division can overflow.
+template <class T>
+bool is_minus_one(T divisor) {
+  if (divisor == 0) throw ValueError("an integer is divided by zero");
+  return std::is_signed_v<T> && divisor == static_cast<T>(-1);
+}
+
+template <class T>
+T truncated_quotient(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return is_minus_one(b) ? negated(a) : static_cast<T>(a / b);
+  } else {
+    return std::trunc(a / b);
+  }
+}
+
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return is_minus_one(b) ? T{0} : static_cast<T>(a % b);
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+template <class T>
+T floored_remainder(T a, T b) {
+  const T remainder = truncated_remainder(a, b);
+  return remainder != 0 && is_negative(remainder) != is_negative(b) ? static_cast<T>(remainder + b)
+                                                                    : remainder;
+}
+
+template <class T>
+T floored_quotient(T a, T b) {
+  const T remainder = truncated_remainder(a, b);
+  const bool rounded_up = remainder != 0 && is_negative(remainder) != is_negative(b);
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(truncated_quotient(a, b) - (rounded_up ? 1 : 0));
+  } else {
+    // Not floor(a / b), which can round up to the next whole number.
+    return b == 0 ? a / b : std::round((a - remainder) / b) - (rounded_up ? 1 : 0);
+  }
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if constexpr (std::is_integral_v<T>) {
+    const bool is_unit = base == 1 || (is_negative(base) && negated(base) == 1);
+    if (is_negative(exponent) && !is_unit) return 0;
+    std::uint64_t result = 1;
+    for (std::uint64_t factor = wrapping(base), bits = wrapping(exponent); bits != 0;
+         bits >>= 1, factor *= factor) {
+      if ((bits & 1) != 0) result *= factor;
+    }
+    return static_cast<T>(result);
+  } else {
+    return std::pow(base, exponent);
+  }
+}
+
+template <class T>
+T magnitude(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return is_negative(x) ? negated(x) : x;
+  } else {
+    return std::abs(x);
+  }
+}
+
+Tensor apply_rounding(const Op& op, const Tensor& x) {
+  return is_floating(x.dtype()) ? apply_one(op, {x}) : x;
+}
+
+}  // namespace
+
+Ops arithmetic_ops() {
+  using enum Accepts;
+  return {
+      elementwise_op<2, numbers>("add", "a + b", [](auto a, auto b) { return wrapping(a) + wrapping(b); }),
+      elementwise_op<2, numbers>("sub", "a - b", [](auto a, auto b) { return wrapping(a) - wrapping(b); }),
+      elementwise_op<2, numbers>("mul", "a * b", [](auto a, auto b) { return wrapping(a) * wrapping(b); }),
+      elementwise_op<2, floats>("div", "a / b", [](auto a, auto b) { return a / b; }),
+      elementwise_op<2, numbers>("trunc_div", "a / b rounded towards zero",
+                                 [](auto a, auto b) { return truncated_quotient(a, b); }),
+      elementwise_op<2, numbers>("floor_div", "a / b rounded down",
+                                 [](auto a, auto b) { return floored_quotient(a, b); }),
+      elementwise_op<2, numbers>("fmod", "remainder with the sign of a",
+                                 [](auto a, auto b) { return truncated_remainder(a, b); }),
+      elementwise_op<2, numbers>("mod", "remainder with the sign of b",
+                                 [](auto a, auto b) { return floored_remainder(a, b); }),
+      elementwise_op<2, numbers>("pow", "a to the power b", [](auto a, auto b) { return power(a, b); }),
+      elementwise_op<2, any>("maximum", "the larger, or NaN", [](auto a, auto b) { return larger(a, b); }),
+      elementwise_op<2, any>("minimum", "the smaller, or NaN", [](auto a, auto b) { return smaller(a, b); }),
+      elementwise_op<1, numbers>("neg", "-x", [](auto x) { return negated(x); }),
+      elementwise_op<1, numbers>("abs", "absolute value", [](auto x) { return magnitude(x); }),
+      elementwise_op<1, numbers>("sign", "-1, 0 or 1",
+                                 []<class T>(T x) {
+                                   return x > 0 ? T{1} : is_negative(x) ? static_cast<T>(-1) : x;
+                                 }),
+      elementwise_op<1, floats>("floor", "rounds down", [](auto x) { return std::floor(x); }),
+      elementwise_op<1, floats>("ceil", "rounds up", [](auto x) { return std::ceil(x); }),
+      elementwise_op<1, floats>("round", "rounds to nearest, halves to even",
+                                [](auto x) { return std::nearbyint(x); }),
+      elementwise_op<1, floats>("sqrt", "square root", [](auto x) { return std::sqrt(x); }),
+      elementwise_op<1, floats>("exp", "e to the power x", [](auto x) { return std::exp(x); }),
+      elementwise_op<1, floats>("log", "natural logarithm", [](auto x) { return std::log(x); }),
+      elementwise_op<1, floats>("sin", "sine", [](auto x) { return std::sin(x); }),
+      elementwise_op<1, floats>("cos", "cosine", [](auto x) { return std::cos(x); }),
+      elementwise_op<1, floats>("erf", "error function", [](auto x) { return std::erf(x); }),
+  };
+}
+
+}  // namespace detail
+
+using detail::apply_promoted;
+using detail::as_floating;
+using detail::builtin;
+
+Tensor add(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"add">(), a, b); }
+Tensor sub(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"sub">(), a, b); }
+Tensor mul(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"mul">(), a, b); }
+Tensor trunc_div(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"trunc_div">(), a, b);
+}
+Tensor floor_div(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"floor_div">(), a, b);
+}
+Tensor fmod(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"fmod">(), a, b); }
+Tensor mod(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"mod">(), a, b); }
+Tensor pow(const TensorLike& base, const TensorLike& exponent) {
+  return apply_promoted(builtin<"pow">(), base, exponent);
+}
+Tensor maximum(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"maximum">(), a, b);
+}
+Tensor minimum(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"minimum">(), a, b);
+}
+
+Tensor div(const TensorLike& a, const TensorLike& b) {
+  const DType promoted = detail::promoted_dtype(a, b);
+  const DType dtype = is_floating(promoted) ? promoted : DType::float32;
+  return apply_one(builtin<"div">(), {a.as(dtype), b.as(dtype)});
+}
+
+Tensor neg(const Tensor& x) { return apply_one(builtin<"neg">(), {x}); }
+Tensor abs(const Tensor& x) { return apply_one(builtin<"abs">(), {x}); }
+Tensor sign(const Tensor& x) { return apply_one(builtin<"sign">(), {x}); }
+Tensor square(const Tensor& x) { return x * x; }
+Tensor floor(const Tensor& x) { return detail::apply_rounding(builtin<"floor">(), x); }
+Tensor ceil(const Tensor& x) { return detail::apply_rounding(builtin<"ceil">(), x); }
+Tensor round(const Tensor& x) { return detail::apply_rounding(builtin<"round">(), x); }
+Tensor sqrt(const Tensor& x) { return apply_one(builtin<"sqrt">(), {as_floating(x)}); }
+Tensor exp(const Tensor& x) { return apply_one(builtin<"exp">(), {as_floating(x)}); }
+Tensor log(const Tensor& x) { return apply_one(builtin<"log">(), {as_floating(x)}); }
+Tensor sin(const Tensor& x) { return apply_one(builtin<"sin">(), {as_floating(x)}); }
+Tensor cos(const Tensor& x) { return apply_one(builtin<"cos">(), {as_floating(x)}); }
+Tensor erf(const Tensor& x) { return apply_one(builtin<"erf">(), {as_floating(x)}); }
+
+}  // namespace engine

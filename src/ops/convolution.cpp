@@ -1,0 +1,96 @@
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
+#include "ops/families.hpp"
+#include "ops/window.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+Shapes conv_shape(const OpCall& call) {
+  const Shape& input = call.shape(0);
+  const Shape& weight = call.shape(1);
+  const auto groups = call.attribute<std::int64_t>("groups");
+  if (input.size() < 3 || weight.size() != input.size()) {
+    fail(
+        "expected an input [batch, channels, spatial...] and a weight [out, channels / groups, kernel...] of "
+        "its rank");
+  }
+  if (groups < 1 || differ(weight[0] / groups * groups, weight[0])) {
+    fail("{} groups do not divide the {} output channels", groups, weight[0]);
+  }
+  if (differ(input[1], weight[1] * groups)) {
+    fail("the input has {} channels, but the weight expects {}", input[1], weight[1] * groups);
+  }
+  return {window_output(input, weight[0], {weight.begin() + 2, weight.end()}, call.attributes)};
+}
+
+struct DirectConvolution {
+  template <class T>
+  void run(const KernelArgs& args) const {
+    T* out = args.output<T>();
+    for (std::int64_t image = 0; image < images; ++image) {
+      for (std::int64_t filter = 0; filter < filters; ++filter) {
+        const std::int64_t group = filter / (filters / groups);
+        const T* input = args.input<T>(0) + (image * groups + group) * depth * window.inputs;
+        const T* weight = args.input<T>(1) + filter * depth * window.taps;
+        for (std::int64_t position = 0; position < window.positions; ++position) {
+          double total = 0;
+          window.for_each_tap(position, [&](std::int64_t tap, std::int64_t offset) {
+            for (std::int64_t c = 0; c < depth; ++c) {
+              total += convert<double>(input[c * window.inputs + offset]) *
+                       convert<double>(weight[c * window.taps + tap]);
+            }
+          });
+          *out++ = convert<T>(total);
+        }
+      }
+    }
+  }
+
+  Window window;
+  std::int64_t images, filters, groups, depth;
+};
+
+Kernel conv_kernel(KernelRequest& request) {
+  const Ints& weight = request.inputs[1].sizes;
+  const DirectConvolution direct{Window(request), request.inputs[0].sizes[0], weight[0],
+                                 request.attribute<std::int64_t>("groups"), weight[1]};
+  return {[direct, dtype = request.outputs[0].dtype](const KernelArgs& args) {
+    dispatch_floating(dtype, [&]<class T>() { direct.run<T>(args); });
+  }};
+}
+
+}  // namespace
+
+Ops convolution_ops() {
+  return {{.name = "conv",
+           .summary = "convolution of x with a weight",
+           .inputs = 2,
+           .attributes = window_attributes({{"groups", 1}}),
+           .kind = OpKind::contraction,
+           .dtypes = same_dtype<Accepts::floats>,
+           .shapes = conv_shape,
+           .reference = conv_kernel,
+           .flops_per_element = [](const OpCall& call) {
+             return 2 * Shape(call.shape(1).begin() + 1, call.shape(1).end()).count();
+           }}};
+}
+
+}  // namespace detail
+
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  Attributes attributes =
+      detail::window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
+  attributes.set("groups", options.groups);
+  Tensor y = apply_one(detail::builtin<"conv">(), {x, weight}, std::move(attributes));
+  if (!options.bias.defined()) return y;
+  if (options.bias.rank() != 1 || differ(options.bias.dim(0), weight.dim(0))) {
+    detail::fail("conv: the bias must have shape [{}], got {}", weight.dim(0), options.bias.type());
+  }
+  Shape per_channel(weight.rank() - 1, 1);
+  per_channel[0] = weight.dim(0);
+  return y + reshape(options.bias, per_channel);
+}
+
+}  // namespace engine

@@ -1,0 +1,127 @@
+#include <array>
+
+#include "core/integers.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/core/parallel.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "ops/families.hpp"
+#include "ops/layout.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+Shapes broadcast_rule(const OpCall& call) {
+  Shape shape = call.shape();
+  for (const TensorType& input : call.inputs.subspan(1)) {
+    if (input.shape != shape) shape = broadcast_shapes(shape, input.shape);
+  }
+  return {shape};
+}
+
+Kernel elementwise_kernel(KernelRequest& request) {
+  follow_input_layout(request);
+  const RowKernel row_kernel = request.op().row_kernel(request.inputs.back().dtype, request.outputs[0].dtype);
+  Ints element_sizes;
+  for (const Operand& input : request.inputs) element_sizes.push_back(size_of(input.dtype));
+  element_sizes.push_back(size_of(request.outputs[0].dtype));
+  const int threads = threads_for(request.outputs[0].count(), request.threads);
+
+  return {[=, walk = elementwise_walk(request)](const KernelArgs& args) {
+    const std::int64_t columns = walk.columns();
+    parallel_ranges(
+        threads, walk.planes() * walk.rows() * columns, [&](std::int64_t begin, std::int64_t end) {
+          SmallVector<void*> pointers(element_sizes.size());
+          Ints strides(element_sizes.size());
+          for (std::int64_t count = 0; begin < end; begin += count) {
+            count = std::min(columns - begin % columns, end - begin);
+            for (std::size_t i = 0; i < pointers.size(); ++i) {
+              auto* base =
+                  static_cast<std::byte*>(i + 1 < pointers.size() ? args.inputs[i] : args.outputs[0]);
+              pointers[i] =
+                  base + offset_at(begin, walk.sizes, walk.strides[i], walk.sizes.size()) * element_sizes[i];
+              strides[i] = walk.column_stride(i);
+            }
+            row_kernel(pointers.data(), strides.data(), count);
+          }
+        });
+  }};
+}
+
+int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+}  // namespace
+
+Op elementwise_record(std::string name, std::string summary, std::size_t inputs,
+                      DTypes (*dtypes)(const OpCall&), RowKernel (*row_kernel)(DType, DType)) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .inputs = inputs,
+          .kind = OpKind::elementwise,
+          .dtypes = dtypes,
+          .shapes = broadcast_rule,
+          .reference = elementwise_kernel,
+          .reference_takes_strides = true,
+          .row_kernel = row_kernel};
+}
+
+DType promoted_dtype(const TensorLike& a, const TensorLike& b) {
+  if (!a.is_number() && !b.is_number()) return promote(a.tensor().dtype(), b.tensor().dtype());
+  const auto default_dtype = [](int kind) {
+    return std::array{DType::boolean, DType::int64, DType::float32}[kind];
+  };
+  const int highest = std::max(category(a.tensor().dtype()), category(b.tensor().dtype()));
+  const TensorLike& other = a.is_number() ? b : a;
+  return !other.is_number() && category(other.tensor().dtype()) == highest ? other.tensor().dtype()
+                                                                           : default_dtype(highest);
+}
+
+Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b) {
+  const DType dtype = promoted_dtype(a, b);
+  return apply_one(op, {a.as(dtype), b.as(dtype)});
+}
+
+Tensor as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : cast(x, DType::float32); }
+
+Tensor widened(const Tensor& x) { return cast(x, promote(x.dtype(), DType::float32)); }
+
+void require_broadcasts_to(const Shape& shape, const Shape& target, std::string_view what) {
+  if (!shape.has_rank() || !target.has_rank()) return;
+  bool fits = shape.size() <= target.size();
+  for (std::size_t i = 1; fits && i <= shape.size(); ++i) {
+    const Dim& size = shape[shape.size() - i];
+    fits = !differ(size, 1) || !differ(size, target[target.size() - i]);
+  }
+  if (!fits) fail("{} of shape {} does not broadcast to {}", what, shape, target);
+}
+
+}  // namespace detail
+
+DType common_dtype(std::span<const TensorType> inputs, Accepts accepted) {
+  const DType dtype = inputs[0].dtype;
+  for (const TensorType& input : inputs) {
+    if (input.dtype != dtype)
+      detail::fail<TypeError>("{} and {} differ; cast one of them", dtype, input.dtype);
+  }
+  if (!accepts(accepted, dtype)) {
+    detail::fail<TypeError>("expected {}, got {}; cast it",
+                            accepted == Accepts::floats    ? "a floating dtype"
+                            : accepted == Accepts::numbers ? "a numeric dtype"
+                                                           : "bool",
+                            dtype);
+  }
+  return dtype;
+}
+
+Shapes same_shape(const OpCall& call) { return {call.shape()}; }
+
+Tensor TensorLike::as(DType dtype) const {
+  if (!is_number_) return cast(tensor_, dtype);
+  Tensor number = detail::TensorAccess::converted(tensor_, dtype);
+  if (is_integer(tensor_.dtype()) && is_integer(dtype) && number.item<double>() != tensor_.item<double>()) {
+    detail::fail("the number {} does not fit in {}", tensor_.item<double>(), dtype);
+  }
+  return number;
+}
+
+}  // namespace engine

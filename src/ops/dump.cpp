@@ -1,0 +1,91 @@
+// tensordump and ensure: effects that look at a tensor and return nothing.
+#include <atomic>
+
+#include "core/npy.hpp"
+#include "engine/ops/debug.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "ops/families.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+std::atomic<std::int64_t> next_dump_id{0};
+std::atomic<std::int64_t> dump_step{0};
+
+std::string replaced(std::string text, std::string_view pattern, std::string_view replacement) {
+  for (std::size_t at = 0; (at = text.find(pattern, at)) != std::string::npos; at += replacement.size()) {
+    text.replace(at, pattern.size(), replacement);
+  }
+  return text;
+}
+
+DTypes check_dump(const OpCall& call) {
+  const auto& name = call.attribute<std::string>("file_name");
+  const auto& mode = call.attribute<std::string>("mode");
+  if (name.empty()) fail("the file name cannot be empty");
+  if (name.find('\0') != std::string::npos) fail("the file name cannot contain a null character");
+  if (mode == "all") fail("the mode 'all' is no longer supported; dump once with 'in' and once with 'out'");
+  if (mode == "in") fail("the mode 'in' needs a sharded graph; a single process has only 'out'");
+  if (mode != "out") fail("the mode must be 'in' or 'out', got '{}'", mode);
+  return {};
+}
+
+Kernel dump_kernel(KernelRequest& request) {
+  std::string stem = replaced(request.attribute<std::string>("file_name"), "{rank}", "rank0");
+  if (stem.ends_with(".npy")) stem.resize(stem.size() - 4);
+  return {[stem, input = request.inputs[0]](const KernelArgs& args) {
+    const std::string path =
+        fmt::format("{}_{}_{}.npy", replaced(stem, "{step}", fmt::format("step{}", dump_step.load())),
+                    input.dtype, next_dump_id++);
+    about_file(path, [&] { write_npy(path, Tensor::wrap(args.inputs[0], input.dtype, input.sizes)); });
+  }};
+}
+
+Kernel ensure_kernel(KernelRequest& request) {
+  return {[count = request.inputs[0].count(),
+           message = request.attribute<std::string>("message")](const KernelArgs& args) {
+    if (std::count(args.input<bool>(0), args.input<bool>(0) + count, false) > 0) throw RuntimeError(message);
+  }};
+}
+
+}  // namespace
+
+Ops dump_ops() {
+  const auto no_shapes = [](const OpCall&) { return Shapes(); };
+  return {
+      {.name = "tensordump",
+       .summary = "writes x to a numbered .npy file",
+       .attributes = {required<std::string>("file_name"), {"mode", std::string("out")}},
+       .has_effect = true,
+       .dtypes = check_dump,
+       .shapes = no_shapes,
+       .reference = dump_kernel},
+      {.name = "ensure",
+       .summary = "fails the run unless every element is true",
+       .attributes = {required<std::string>("message")},
+       .has_effect = true,
+       .dtypes =
+           [](const OpCall& call) {
+             common_dtype(call.inputs, Accepts::booleans);
+             return DTypes();
+           },
+       .shapes = no_shapes,
+       .reference = ensure_kernel},
+  };
+}
+
+}  // namespace detail
+
+void tensordump(const std::string& file_name, const Tensor& tensor, const std::string& mode) {
+  engine::apply(detail::builtin<"tensordump">(), {&tensor, 1}, {{"file_name", file_name}, {"mode", mode}});
+}
+
+void set_dump_step(std::int64_t step) { detail::dump_step = step; }
+
+void ensure(const Tensor& condition, const std::string& message) {
+  engine::apply(detail::builtin<"ensure">(), Tensors{cast(condition, DType::boolean)},
+                {{"message", message}});
+}
+
+}  // namespace engine

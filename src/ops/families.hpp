@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "core/fail.hpp"
+#include "engine/ops/define.hpp"
+#include "engine/ops/registry.hpp"
+#include "engine/ops/tensor_like.hpp"
+
+namespace engine::detail {
+
+using Ops = std::vector<Op>;
+
+// One per source file. The registry calls them when it is first used.
+Ops activation_ops();
+Ops arithmetic_ops();
+Ops attention_ops();
+Ops clip_ops();
+Ops convolution_ops();
+Ops creation_ops();
+Ops dump_ops();
+Ops indexing_ops();
+Ops logic_ops();
+Ops matmul_ops();
+Ops movement_ops();
+Ops normalization_ops();
+Ops pooling_ops();
+Ops print_ops();
+Ops reduction_ops();
+Ops softmax_ops();
+Ops view_ops();
+
+template <std::size_t N>
+struct OpName {
+  constexpr OpName(const char (&name)[N]) { std::copy_n(name, N, text); }
+  char text[N]{};
+};
+
+/// A built-in operator, looked up once.
+template <OpName Name>
+const Op& builtin() {
+  static const Op& op = find_op(Name.text);
+  return op;
+}
+
+/// The dtype in which two operands meet.
+DType promoted_dtype(const TensorLike& a, const TensorLike& b);
+Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b);
+/// `x` if it is floating, else as float32.
+Tensor as_floating(const Tensor& x);
+/// Half floats as float32, for formulas that need the range or the precision.
+Tensor widened(const Tensor& x);
+
+/// Throws unless `shape` broadcasts to `target` without growing it.
+void require_broadcasts_to(const Shape& shape, const Shape& target, std::string_view what);
+
+}  // namespace engine::detail

@@ -1,0 +1,48 @@
+// How kernels, reference ones and a backend's alike, read the layout of their operands.
+#pragma once
+
+#include <vector>
+
+#include "core/strides.hpp"
+#include "engine/graph/kernel.hpp"
+
+namespace engine::detail {
+
+/// Lays the output out like the first input that has its rank and is not broadcast, so that a layout survives
+/// the operators that do not care.
+void follow_input_layout(KernelRequest& request);
+
+/// The inputs broadcast to the output, and then the output.
+Walk elementwise_walk(const KernelRequest& request);
+
+/// An order of `rank` axes with these last, for `Operand::require_order`.
+Ints order_with_last(std::size_t rank, const Ints& last);
+
+/// The positions of `axes` in rising order; none means all. Throws if one is out of range or repeated.
+Ints sorted_axes(const Shape& shape, const Ints& axes);
+
+/// Asks for the first input and the output with the attribute "axis" fastest, and returns that axis's size.
+std::int64_t require_axis_last(KernelRequest& request);
+
+/// A matmul as a batch of [rows, depth] x [depth, columns], with vectors made matrices. Strides are in
+/// elements.
+struct MatmulLayout {
+  explicit MatmulLayout(const KernelRequest& request);
+
+  struct Matrix {
+    Ints batch_strides;
+    std::int64_t row_stride;
+    std::int64_t column_stride;
+  };
+
+  std::int64_t batches() const { return product(batch_sizes); }
+  std::int64_t offset(const Matrix& matrix, std::int64_t batch) const {
+    return offset_at(batch, batch_sizes, matrix.batch_strides, batch_sizes.size());
+  }
+
+  Ints batch_sizes;
+  std::int64_t rows, depth, columns;
+  Matrix a, b;
+};
+
+}  // namespace engine::detail

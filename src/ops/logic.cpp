@@ -1,0 +1,119 @@
+// Comparisons, logic, selection and casts.
+#include <cmath>
+
+#include "engine/ops/elementwise.hpp"
+#include "ops/families.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+template <class T>
+void where_row(void* const* operands, const std::int64_t* strides, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const int side = static_cast<const bool*>(operands[0])[i * strides[0]] ? 1 : 2;
+    static_cast<T*>(operands[3])[i * strides[3]] = static_cast<const T*>(operands[side])[i * strides[side]];
+  }
+}
+
+Op where_op() {
+  return elementwise_record(
+      "where", "picks from b or c by the bool a", 3,
+      [](const OpCall& call) -> DTypes {
+        common_dtype(call.inputs.first(1), Accepts::booleans);
+        return {common_dtype(call.inputs.subspan(1), Accepts::any)};
+      },
+      [](DType input, DType) {
+        return dispatch(input, []<class T>() -> RowKernel { return where_row<T>; });
+      });
+}
+
+template <class From, class To>
+void cast_row(void* const* operands, const std::int64_t* strides, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    static_cast<To*>(operands[1])[i * strides[1]] =
+        convert<To>(static_cast<const From*>(operands[0])[i * strides[0]]);
+  }
+}
+
+Op cast_op() {
+  Op op = elementwise_record(
+      "cast", "a copy with another dtype", 1,
+      [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
+      [](DType from, DType to) {
+        return dispatch(from, [&]<class From>() {
+          return dispatch(to, []<class To>() -> RowKernel { return cast_row<From, To>; });
+        });
+      });
+  op.attributes = {required<DType>("dtype")};
+  return op;
+}
+
+Tensor apply_logical(const Op& op, const TensorLike& a, const TensorLike& b) {
+  return apply_one(op, {a.as(DType::boolean), b.as(DType::boolean)});
+}
+
+}  // namespace
+
+Ops logic_ops() {
+  using enum Accepts;
+  return {
+      elementwise_op<2, any>("equal", "a == b", [](auto a, auto b) { return a == b; }),
+      elementwise_op<2, any>("not_equal", "a != b", [](auto a, auto b) { return a != b; }),
+      elementwise_op<2, any>("less", "a < b", [](auto a, auto b) { return a < b; }),
+      elementwise_op<2, any>("less_equal", "a <= b", [](auto a, auto b) { return a <= b; }),
+      elementwise_op<2, any>("greater", "a > b", [](auto a, auto b) { return a > b; }),
+      elementwise_op<2, any>("greater_equal", "a >= b", [](auto a, auto b) { return a >= b; }),
+      elementwise_op<1, floats>("is_nan", "whether x is NaN", [](auto x) { return std::isnan(x); }),
+      elementwise_op<1, floats>("is_finite", "whether x is neither infinite nor NaN",
+                                [](auto x) { return std::isfinite(x); }),
+      elementwise_op<2, booleans>("logical_and", "a and b", [](bool a, bool b) { return a && b; }),
+      elementwise_op<2, booleans>("logical_or", "a or b", [](bool a, bool b) { return a || b; }),
+      elementwise_op<1, booleans>("logical_not", "not x", [](bool x) { return !x; }),
+      where_op(),
+      cast_op(),
+  };
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor equal(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"equal">(), a, b); }
+Tensor not_equal(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"not_equal">(), a, b);
+}
+Tensor less(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"less">(), a, b); }
+Tensor less_equal(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"less_equal">(), a, b);
+}
+Tensor greater(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"greater">(), a, b);
+}
+Tensor greater_equal(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"greater_equal">(), a, b);
+}
+Tensor is_nan(const Tensor& x) { return apply_one(builtin<"is_nan">(), {as_floating(x)}); }
+Tensor is_finite(const Tensor& x) { return apply_one(builtin<"is_finite">(), {as_floating(x)}); }
+
+Tensor logical_and(const TensorLike& a, const TensorLike& b) {
+  return apply_logical(builtin<"logical_and">(), a, b);
+}
+Tensor logical_or(const TensorLike& a, const TensorLike& b) {
+  return apply_logical(builtin<"logical_or">(), a, b);
+}
+Tensor logical_xor(const TensorLike& a, const TensorLike& b) {
+  return apply_logical(builtin<"not_equal">(), a, b);
+}
+Tensor logical_not(const Tensor& x) { return apply_one(builtin<"logical_not">(), {cast(x, DType::boolean)}); }
+
+Tensor where(const Tensor& condition, const TensorLike& if_true, const TensorLike& if_false) {
+  const DType dtype = promoted_dtype(if_true, if_false);
+  return apply_one(builtin<"where">(), {condition, if_true.as(dtype), if_false.as(dtype)});
+}
+
+Tensor cast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : apply_one(builtin<"cast">(), {x}, {{"dtype", dtype}});
+}
+
+}  // namespace engine

@@ -1,0 +1,150 @@
+#include "engine/ops/movement.hpp"
+
+#include "engine/ops/elementwise.hpp"
+#include "ops/families.hpp"
+#include "ops/layout.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+/// Copies of the inputs into parts of the output.
+class Assembly {
+ public:
+  explicit Assembly(const KernelRequest& request) : output_(request.outputs[0]), threads_(request.threads) {}
+
+  void place(std::size_t input, const Ints& sizes, const Ints& strides, std::int64_t offset) {
+    if (product(sizes) == 0) return;
+    const std::int64_t size = size_of(output_.dtype);
+    parts_.push_back({input, offset * size, StridedCopy(sizes, strides, output_.strides, size)});
+  }
+
+  void operator()(const KernelArgs& args) const {
+    for (const Part& part : parts_)
+      part.copy(args.inputs[part.input], args.output<std::byte>() + part.byte_offset, threads_);
+  }
+
+ private:
+  struct Part {
+    std::size_t input;
+    std::int64_t byte_offset;
+    StridedCopy copy;
+  };
+
+  Operand output_;
+  int threads_;
+  std::vector<Part> parts_;
+};
+
+Shapes concat_shape(const OpCall& call) {
+  Shape shape = call.shape();
+  const std::size_t axis = shape.axis(call.attribute<std::int64_t>("axis"));
+  for (const TensorType& part : call.inputs.subspan(1)) {
+    if (part.shape.size() != shape.size()) fail("the parts must have one rank");
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      if (i != axis && differ(shape[i], part.shape[i]))
+        fail("the parts differ on axis {}, which is not the joined one", i);
+    }
+    shape[axis] = shape[axis] + part.shape[axis];
+  }
+  return {shape};
+}
+
+Kernel concat_kernel(KernelRequest& request) {
+  follow_input_layout(request);
+  const Operand& output = request.outputs[0];
+  const std::size_t axis = Shape(output.sizes).axis(request.attribute<std::int64_t>("axis"));
+  Assembly assembly(request);
+  std::int64_t position = 0;
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    const Operand& part = request.inputs[i];
+    assembly.place(i, part.sizes, part.strides, position * output.strides[axis]);
+    position += part.sizes[axis];
+  }
+  return {assembly};
+}
+
+Shapes pad_shape(const OpCall& call) {
+  Shape shape = call.shape();
+  if (differ(call.shape(1).count(), 1)) fail("the value must have one element");
+  for (const char* side : {"before", "after"}) {
+    const auto& amounts = call.attribute<Shape>(side);
+    if (amounts.size() != shape.size()) fail("'{}' needs one amount per axis, got {}", side, amounts);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (amounts[axis].is_static() && amounts[axis].value() < 0)
+        fail("'{}' cannot be negative, got {}; slice to crop", side, amounts);
+      shape[axis] = shape[axis] + amounts[axis];
+    }
+  }
+  return {shape};
+}
+
+Kernel pad_kernel(KernelRequest& request) {
+  follow_input_layout(request);
+  const Operand& input = request.inputs[0];
+  const Operand& output = request.outputs[0];
+  const Ints before = request.attribute<Shape>("before").sizes();
+  const Ints repeated(before.size(), 0);
+  // Axis by axis, both borders are filled and the box shrinks, until the input fits it.
+  Assembly assembly(request);
+  Ints box = output.sizes;
+  std::int64_t offset = 0;
+  for (std::size_t axis = 0; axis < box.size(); ++axis) {
+    const std::int64_t end = before[axis] + input.sizes[axis];
+    box[axis] = before[axis];
+    assembly.place(1, box, repeated, offset);
+    box[axis] = output.sizes[axis] - end;
+    assembly.place(1, box, repeated, offset + end * output.strides[axis]);
+    box[axis] = input.sizes[axis];
+    offset += before[axis] * output.strides[axis];
+  }
+  assembly.place(0, box, input.strides, offset);
+  return {assembly};
+}
+
+}  // namespace
+
+Ops movement_ops() {
+  return {
+      {.name = "concat",
+       .summary = "joins tensors along an axis",
+       .inputs = {1, Arity::any},
+       .attributes = {{"axis", 0}},
+       .dtypes = same_dtype<Accepts::any>,
+       .shapes = concat_shape,
+       .reference = concat_kernel,
+       .reference_takes_strides = true},
+      {.name = "pad",
+       .summary = "surrounds x with copies of a value",
+       .inputs = 2,
+       .attributes = {required<Shape>("before"), required<Shape>("after")},
+       .dtypes = same_dtype<Accepts::any>,
+       .shapes = pad_shape,
+       .reference = pad_kernel,
+       .reference_takes_strides = true},
+  };
+}
+
+}  // namespace detail
+
+Tensor concat(const Tensors& parts, std::int64_t axis) {
+  if (parts.empty()) detail::fail("concat: there is nothing to join");
+  DType dtype = parts[0].dtype();
+  for (const Tensor& part : parts) dtype = promote(dtype, part.dtype());
+  Tensors promoted;
+  for (const Tensor& part : parts) promoted.push_back(cast(part, dtype));
+  return engine::apply(detail::builtin<"concat">(), promoted, {{"axis", axis}})[0];
+}
+
+Tensor stack(const Tensors& parts, std::int64_t axis) {
+  Tensors expanded;
+  for (const Tensor& part : parts) expanded.push_back(unsqueeze(part, {axis}));
+  return concat(expanded, axis);
+}
+
+Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const TensorLike& value) {
+  return apply_one(detail::builtin<"pad">(), {x, value.as(x.dtype())},
+                   {{"before", before}, {"after", after}});
+}
+
+}  // namespace engine

@@ -1,0 +1,68 @@
+#include <cmath>
+
+#include "engine/ops/activation.hpp"
+#include "ops/families.hpp"
+#include "ops/layout.hpp"
+#include "ops/scalar_math.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+template <class T>
+void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
+  double peak = lowest_value<double>;
+  for (std::int64_t i = 0; i < length; ++i) peak = larger(peak, convert<double>(in[i]));
+  double total = 0;
+  for (std::int64_t i = 0; i < length; ++i) total += std::exp(convert<double>(in[i]) - peak);
+  const double log_total = std::log(total);
+  for (std::int64_t i = 0; i < length; ++i) {
+    const double shifted = convert<double>(in[i]) - peak;
+    out[i] = convert<T>(logarithm ? shifted - log_total : std::exp(shifted) / total);
+  }
+}
+
+Op softmax_op(std::string name, std::string summary, bool logarithm) {
+  const auto shapes = [](const OpCall& call) {
+    call.shape().axis(call.attribute<std::int64_t>("axis"));
+    return same_shape(call);
+  };
+  const auto reference = [logarithm](KernelRequest& request) {
+    const std::int64_t length = require_axis_last(request);
+    const std::int64_t count = request.inputs[0].count();
+    return dispatch_floating(request.inputs[0].dtype, [&]<class T>() {
+      return Kernel{[=](const KernelArgs& args) {
+        for (std::int64_t at = 0; at < count; at += length) {
+          softmax_row(args.input<T>(0) + at, args.output<T>() + at, length, logarithm);
+        }
+      }};
+    });
+  };
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .attributes = {{"axis", -1}},
+          .dtypes = same_dtype<Accepts::floats>,
+          .shapes = shapes,
+          .reference = reference};
+}
+
+}  // namespace
+
+Ops softmax_ops() {
+  return {softmax_op("softmax", "exp(x) divided by its sum along an axis", false),
+          softmax_op("log_softmax", "the logarithm of softmax", true)};
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor softmax(const Tensor& x, std::int64_t axis) {
+  return apply_one(builtin<"softmax">(), {as_floating(x)}, {{"axis", axis}});
+}
+
+Tensor log_softmax(const Tensor& x, std::int64_t axis) {
+  return apply_one(builtin<"log_softmax">(), {as_floating(x)}, {{"axis", axis}});
+}
+
+}  // namespace engine

@@ -1,0 +1,219 @@
+#include <limits>
+
+#include "engine/ops/movement.hpp"
+#include "ops/families.hpp"
+#include "ops/layout.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+using Layout = std::optional<ViewLayout>;
+
+Op view_op(std::string name, std::string summary, std::vector<AttributeSpec> attributes,
+           Shapes (*shapes)(const OpCall&), Layout (*view)(const Operand&, const Ints&, const Attributes&)) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .attributes = std::move(attributes),
+          .kind = OpKind::view,
+          .dtypes = same_dtype<Accepts::any>,
+          .shapes = shapes,
+          .view = view};
+}
+
+Shapes reshape_shape(const OpCall& call) {
+  const auto& wanted = call.attribute<Shape>("shape");
+  const Dim count = call.shape().count();
+  Shape shape = wanted;
+  if (auto* inferred = std::ranges::find(shape, Dim(-1)); inferred != shape.end()) {
+    *inferred = 1;
+    if (std::ranges::count(shape, Dim(-1)) > 0 || shape.count() == 0)
+      fail("the -1 in {} is ambiguous", wanted);
+    *inferred = count / shape.count();
+  }
+  if (differ(shape.count(), count)) fail("{} elements cannot have the shape {}", count, wanted);
+  return {shape};
+}
+
+Layout reshape_view(const Operand& input, const Ints& sizes, const Attributes& /*attributes*/) {
+  const std::optional<Ints> strides = reshaped_strides(input.sizes, input.strides, sizes);
+  return strides ? Layout(ViewLayout{*strides}) : std::nullopt;
+}
+
+/// `items` in the attribute "order".
+template <class List>
+List permuted(const List& items, const Shape& shape, const Attributes& attributes) {
+  const Ints& order = attributes.get<Ints>("order");
+  if (sorted_axes(shape, order).size() != shape.rank()) fail("the order {} must name each axis once", order);
+  List result;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    result.push_back(items[order.empty() ? items.size() - 1 - i : shape.axis(order[i])]);
+  }
+  return result;
+}
+
+Shapes transpose_shape(const OpCall& call) { return {permuted(call.shape(), call.shape(), call.attributes)}; }
+
+Layout transpose_view(const Operand& input, const Ints& /*sizes*/, const Attributes& attributes) {
+  return ViewLayout{permuted(input.strides, input.sizes, attributes)};
+}
+
+// No axis is this long, so larger bounds and steps mean the same and can be cut to it before any arithmetic.
+constexpr std::int64_t beyond_any_axis = std::int64_t{1} << 60;
+
+/// Where a Python slice bound falls on an axis: within [0, size] going forward, [-1, size - 1] going back.
+Dim slice_position(const Dim& bound, const Dim& size, bool backward) {
+  const Dim low = backward ? -1 : 0;
+  const Dim high = size + low;
+  if (bound.is_static() && bound.value() >= beyond_any_axis) return high;
+  if (bound.is_static() && bound.value() <= -beyond_any_axis) return low;
+  if (bound.is_nonnegative()) return min(bound, high);
+  const Dim is_negative = min(max(-bound, 0), 1);
+  return is_negative == 1 ? max(bound + size, low) : max(min(bound + size * is_negative, high), low);
+}
+
+struct Slice {
+  Slice(const Shape& shape, const Attributes& attributes)
+      : axis(shape.axis(attributes.get<std::int64_t>("axis"))),
+        step(std::clamp(attributes.get<std::int64_t>("step"), -beyond_any_axis, beyond_any_axis)) {
+    if (step == 0) fail("the step cannot be 0");
+    start = slice_position(attributes.get<Dim>("start"), shape[axis], step < 0);
+    const Dim stop = slice_position(attributes.get<Dim>("stop"), shape[axis], step < 0);
+    const Dim distance = max(step < 0 ? start - stop : stop - start, 0);
+    length = (distance + (std::abs(step) - 1)) / std::abs(step);
+  }
+
+  std::size_t axis;
+  std::int64_t step;
+  Dim start;
+  Dim length;
+};
+
+Shapes slice_shape(const OpCall& call) {
+  Shape shape = call.shape();
+  const Slice slice(shape, call.attributes);
+  shape[slice.axis] = slice.length;
+  return {shape};
+}
+
+Layout slice_view(const Operand& input, const Ints& sizes, const Attributes& attributes) {
+  const Slice slice(input.sizes, attributes);
+  ViewLayout layout{input.strides, slice.start.value() * input.strides[slice.axis]};
+  if (sizes[slice.axis] > 1) layout.strides[slice.axis] *= slice.step;
+  return layout;
+}
+
+Shapes broadcast_shape(const OpCall& call) {
+  require_broadcasts_to(call.shape(), call.attribute<Shape>("shape"), "the input");
+  return {call.attribute<Shape>("shape")};
+}
+
+Layout broadcast_view(const Operand& input, const Ints& sizes, const Attributes& /*attributes*/) {
+  return ViewLayout{broadcast_strides(input.sizes, input.strides, sizes.size())};
+}
+
+}  // namespace
+
+Ops view_ops() {
+  return {
+      view_op("reshape", "the same elements in another shape", {required<Shape>("shape")}, reshape_shape,
+              reshape_view),
+      view_op("transpose", "reorders the axes", {{"order", Ints()}}, transpose_shape, transpose_view),
+      view_op("slice", "x[start:stop:step] on one axis",
+              {{"axis", 0},
+               {"start", Dim(0)},
+               {"stop", Dim(std::numeric_limits<std::int64_t>::max())},
+               {"step", 1}},
+              slice_shape, slice_view),
+      view_op("broadcast_to", "repeats axes of size 1", {required<Shape>("shape")}, broadcast_shape,
+              broadcast_view),
+  };
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  return apply_one(builtin<"reshape">(), {x}, {{"shape", shape}});
+}
+
+Tensor flatten(const Tensor& x, std::int64_t first) {
+  if (!x.shape().has_rank() || x.rank() == 0) {
+    if (first == 0) return reshape(x, {-1});
+  }
+  const Dim* merged = x.shape().begin() + x.shape().axis(first);
+  Shape shape(x.shape().begin(), merged);
+  shape.push_back(Shape(merged, x.shape().end()).count());
+  return reshape(x, shape);
+}
+
+Tensor squeeze(const Tensor& x, const Ints& axes) {
+  Shape shape = x.shape();
+  const Ints sorted = sorted_axes(shape, axes);
+  for (std::size_t i = sorted.size(); i-- > 0;) {
+    const Dim& size = shape[sorted[i]];
+    if (axes.empty() && !size.is_static())
+      fail("squeeze: name the axes, since {} has symbolic sizes", x.type());
+    if (!axes.empty() && differ(size, 1))
+      fail("squeeze: axis {} of {} does not have size 1", sorted[i], x.type());
+    if (!differ(size, 1)) shape.erase(sorted[i]);
+  }
+  return reshape(x, shape);
+}
+
+Tensor unsqueeze(const Tensor& x, const Ints& axes) {
+  if (axes.empty()) return x;
+  Shape shape = x.shape();
+  for (const std::int64_t axis : sorted_axes(Shape(x.rank() + axes.size(), 1), axes)) shape.insert(axis, 1);
+  return reshape(x, shape);
+}
+
+Tensor transpose(const Tensor& x, const Ints& order) {
+  return apply_one(builtin<"transpose">(), {x}, {{"order", order}});
+}
+
+Tensor swap_axes(const Tensor& x, std::int64_t a, std::int64_t b) {
+  Ints order = order_with_last(x.rank(), {});
+  std::swap(order[x.shape().axis(a)], order[x.shape().axis(b)]);
+  return transpose(x, order);
+}
+
+Tensor slice(const Tensor& x, std::int64_t axis, const std::optional<Dim>& start,
+             const std::optional<Dim>& stop, std::int64_t step) {
+  using Limits = std::numeric_limits<std::int64_t>;
+  return apply_one(builtin<"slice">(), {x},
+                   {{"axis", axis},
+                    {"start", start.value_or(step < 0 ? Limits::max() : 0)},
+                    {"stop", stop.value_or(step < 0 ? Limits::min() : Limits::max())},
+                    {"step", step}});
+}
+
+Tensor select(const Tensor& x, std::int64_t axis, const Dim& index) {
+  const Dim position = index + x.dim(axis) * min(max(-index, 0), 1);
+  if ((-1 - position).is_nonnegative() || (position - x.dim(axis)).is_nonnegative()) {
+    fail<IndexError>("index {} is out of range for axis {} of {}", index, axis, x.type());
+  }
+  Shape shape = x.shape();
+  shape.erase(shape.axis(axis));
+  return reshape(slice(x, axis, position, position + 1), shape);
+}
+
+Tensors split(const Tensor& x, std::int64_t axis, const Shape& sizes) {
+  Tensors pieces;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    if (size.is_static() && size.value() < 0) fail("split: the sizes {} cannot be negative", sizes);
+    pieces.push_back(slice(x, axis, start, start + size));
+    start = start + size;
+  }
+  if (differ(start, x.dim(axis)))
+    fail("split: the sizes {} do not add up to axis {} of {}", sizes, axis, x.type());
+  return pieces;
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  return apply_one(builtin<"broadcast_to">(), {x}, {{"shape", shape}});
+}
+
+}  // namespace engine

@@ -1,0 +1,109 @@
+#include "ops/window.hpp"
+
+#include <array>
+
+#include "core/fail.hpp"
+#include "core/integers.hpp"
+
+namespace engine::detail {
+namespace {
+
+constexpr std::array<std::string_view, 3> pad_mode_names{"pad", "same", "same_lower"};
+constexpr std::int64_t max_window_parameter = std::int64_t{1} << 30;
+
+/// Entry `i` of a list that has one entry for all axes, one per axis or, for pads, two per axis.
+std::int64_t parameter(const Attributes& attributes, std::string_view name, std::size_t axes, std::size_t i) {
+  const Ints& list = attributes.get<Ints>(name);
+  const bool is_pads = name == "pads";
+  if (list.size() != 1 && list.size() != axes && !(is_pads && list.size() == 2 * axes)) {
+    fail("{} {} do not fit {} spatial axes", name, list, axes);
+  }
+  const std::int64_t value = list[i % list.size()];
+  if (value < (is_pads ? 0 : 1) || value > max_window_parameter) fail("{} {} are out of range", name, list);
+  return value;
+}
+
+struct SymbolicAxis {
+  SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes, std::size_t axes,
+               std::size_t axis)
+      : stride(parameter(attributes, "strides", axes, axis)),
+        dilation(parameter(attributes, "dilations", axes, axis)),
+        before(parameter(attributes, "pads", axes, axis)),
+        after(parameter(attributes, "pads", axes, axes + axis)) {
+    if ((-kernel).is_nonnegative()) fail("the kernel must have at least one tap per axis");
+    const Dim extent = (kernel - 1) * dilation + 1;
+    const auto& mode = attributes.get<std::string>("pad_mode");
+    if (std::ranges::count(pad_mode_names, mode) == 0)
+      fail("pad_mode must be one of {}, got '{}'", join(pad_mode_names), mode);
+    if (mode != "pad") {
+      if (before != 0 || after != 0) fail("pads must be 0 when pad_mode is '{}'", mode);
+      output = (input + (stride - 1)) / stride;
+      const Dim total = max((output - 1) * stride + extent - input, 0);
+      before = (mode == "same" ? total : total + 1) / 2;
+      after = total - before;
+      return;
+    }
+    const bool rounds_up = attributes.find("ceil_mode") != nullptr && attributes.get<bool>("ceil_mode");
+    const Dim travel = input + before + after - extent + (rounds_up ? stride - 1 : 0);
+    if ((-1 - travel).is_nonnegative())
+      fail("a window of {} does not fit the padded size {}", extent, input + before + after);
+    output = travel / stride + 1;
+    // A window must start inside the input or its leading padding.
+    if (rounds_up) output = min(output, (input + before + (stride - 1)) / stride);
+  }
+
+  std::int64_t stride;
+  std::int64_t dilation;
+  Dim before;
+  Dim after;
+  Dim output;
+};
+
+}  // namespace
+
+std::vector<AttributeSpec> window_attributes(std::vector<AttributeSpec> own) {
+  own.insert(
+      own.end(),
+      {{"strides", Ints{1}}, {"pads", Ints{0}}, {"dilations", Ints{1}}, {"pad_mode", std::string("pad")}});
+  return own;
+}
+
+Attributes window_attributes(const Ints& strides, const Ints& pads, const Ints& dilations, PadMode pad_mode) {
+  return {{"strides", strides},
+          {"pads", pads},
+          {"dilations", dilations},
+          {"pad_mode", std::string(pad_mode_names.at(static_cast<std::size_t>(pad_mode)))}};
+}
+
+Shape window_output(const Shape& input, const Dim& channels, const Shape& kernel,
+                    const Attributes& attributes) {
+  if (input.size() < 3) fail("the input must be [batch, channels, spatial...]");
+  const std::size_t axes = input.size() - 2;
+  if (kernel.size() != 1 && kernel.size() != axes)
+    fail("the kernel {} does not fit {} spatial axes", kernel, axes);
+  Shape shape{input[0], channels};
+  for (std::size_t axis = 0; axis < axes; ++axis) {
+    shape.push_back(
+        SymbolicAxis(input[axis + 2], kernel[axis % kernel.size()], attributes, axes, axis).output);
+  }
+  return shape;
+}
+
+Window::Window(const KernelRequest& request) {
+  const Attributes& attributes = request.steps[0].attributes;
+  const Ints& input = request.inputs[0].sizes;
+  const Ints kernel = attributes.find("kernel")
+                          ? attributes.get<Ints>("kernel")
+                          : Ints(request.inputs[1].sizes.begin() + 2, request.inputs[1].sizes.end());
+  for (std::size_t i = 0; i + 2 < input.size(); ++i) {
+    const std::int64_t size = kernel[i % kernel.size()];
+    const SymbolicAxis axis(input[i + 2], size, attributes, input.size() - 2, i);
+    axes.push_back({input[i + 2], axis.output.value(), size, axis.stride, axis.dilation, axis.before.value(),
+                    axis.after.value()});
+    inputs *= input[i + 2];
+    positions *= axis.output.value();
+    taps = checked_multiply(taps, size);
+  }
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "graph/ir.hpp"
+
+namespace engine::detail {
+
+/// The graph without function values and without dead code: each function value becomes a selector plus the
+/// tensors it captured, each call through one a branch over its possible callees, and each callee is inlined.
+/// Everything else in this folder, and the runtime, sees only operators, branches and loops.
+Ir remove_function_values(const Ir& ir);
+
+/// Removes nodes whose results nothing needs and that have no effect, and releases unused constants.
+void eliminate_dead_code(Ir& ir);
+
+/// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
+void simplify(Ir& ir);
+
+/// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
+void fuse(Ir& ir);
+
+using PassObserver = std::function<void(std::string_view pass, const Ir& ir)>;
+
+/// The whole pipeline. The tests verify the graph in `after_each`.
+Ir run_passes(const Ir& ir, bool optimize, const PassObserver& after_each = {});
+
+}  // namespace engine::detail

@@ -1,0 +1,103 @@
+#include "passes/rewriter.hpp"
+
+#include "passes/passes.hpp"
+
+namespace engine::detail {
+
+bool rewrite(Ir& ir, const std::vector<Rule>& rules) {
+  Rewriter rewriter(ir, rules);
+  const RecorderScope scope(&rewriter);
+  rewriter.rewrite_block(ir.main);
+  eliminate_dead_code(ir);
+  return rewriter.changed_;
+}
+
+Rewriter::Rewriter(Ir& graph, const std::vector<Rule>& rules)
+    : Recorder(graph), rules_(rules), facts_(graph.values.size()) {
+  for (const Node& node : graph.main.nodes) for_each_use(node, [&](ValueId value) { ++facts_[value].uses; });
+  for (const ValueId result : graph.main.results) ++facts_[result].uses;
+}
+
+const Node* Rewriter::producer(ValueId value, std::string_view op) const {
+  const Node* node = producer(value);
+  return node != nullptr && node->is(op) ? node : nullptr;
+}
+
+bool Rewriter::is_in_open_block(ValueId value) const {
+  return is_visible(value) && facts_[value].depth == open_.size();
+}
+
+const Tensor* Rewriter::constant(ValueId value) const {
+  const Tensor& tensor = ir().values[value].constant;
+  return tensor.defined() ? &tensor : nullptr;
+}
+
+bool Rewriter::is_number(ValueId value, double number) const {
+  const Tensor* tensor = constant(value);
+  return tensor != nullptr && tensor->count() == 1 && tensor->item<double>() == number;
+}
+
+bool Rewriter::replace(const Node& node, const ValueIds& values) {
+  if (ir().types(values) != ir().types(node.outputs)) return false;
+  facts_.resize(ir().values.size());
+  ValueIds resolved = values;
+  resolve(resolved);
+  for (std::size_t i = 0; i < resolved.size(); ++i) {
+    facts_[node.outputs[i]].replacement = resolved[i];
+    facts_[resolved[i]].uses += facts_[node.outputs[i]].uses;
+    std::string& name = ir().values[resolved[i]].name;
+    if (name.empty()) name = ir().values[node.outputs[i]].name;  // for error messages
+  }
+  return changed_ = true;
+}
+
+void Rewriter::splice(Block& block) {
+  for (Node& node : block.nodes) visit(std::move(node));
+}
+
+Node Rewriter::take_producer(ValueId value) {
+  Node node = std::exchange(*facts_[value].producer, {});
+  for (const ValueId output : node.outputs) facts_[output].producer = nullptr;
+  return node;
+}
+
+void Rewriter::append(Node node) {
+  facts_.resize(ir().values.size());
+  resolve(node.inputs);
+  for (const ValueId input : node.inputs) ++facts_[input].uses;
+  visit(std::move(node));
+}
+
+void Rewriter::visit(Node node) {
+  resolve(node.inputs);
+  for (Block& block : node.blocks) rewrite_block(block);
+  for (const Rule& rule : rules_) {
+    if (rule(*this, node)) return;
+  }
+  facts_.resize(ir().values.size());
+  Node& kept = open_.back().emplace_back(std::move(node));
+  for (const ValueId output : kept.outputs) {
+    facts_[output].producer = &kept;
+    facts_[output].depth = open_.size();
+  }
+}
+
+void Rewriter::rewrite_block(Block& block) {
+  open_.emplace_back();
+  splice(block);
+  resolve(block.results);
+  block.nodes.clear();
+  for (Node& node : open_.back()) {
+    for (const ValueId output : node.outputs) facts_[output].producer = nullptr;
+    if (node.op != nullptr) block.nodes.push_back(std::move(node));
+  }
+  open_.pop_back();
+}
+
+void Rewriter::resolve(ValueIds& values) const {
+  for (ValueId& value : values) {
+    while (const std::optional<ValueId> replacement = facts_[value].replacement) value = *replacement;
+  }
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "graph/recorder.hpp"
+
+namespace engine::detail {
+
+class Rewriter;
+
+/// Looks at one node, whose inputs and blocks are already rewritten. To replace it, a rule calls ordinary
+/// operators, whose nodes land in front of it and meet the rules in turn, and returns `replace(...)`.
+/// False leaves the node, which the rule may have changed, to the next rule.
+using Rule = std::function<bool(Rewriter&, Node&)>;
+
+/// Offers each node to the rules once, in program order, and then removes dead code.
+/// Returns whether a node was replaced.
+bool rewrite(Ir& ir, const std::vector<Rule>& rules);
+
+class Rewriter final : public Recorder {
+ public:
+  /// The node that computes `value`, if there is one.
+  const Node* producer(ValueId value) const { return facts_[value].producer; }
+  const Node* producer(ValueId value, std::string_view op) const;
+  bool is_in_open_block(ValueId value) const;
+  /// Whether the node being looked at may use this result of an earlier node.
+  bool is_visible(ValueId value) const { return producer(value) != nullptr; }
+  /// May count uses by nodes that this sweep has replaced, but never misses one.
+  std::size_t uses(ValueId value) const { return facts_[value].uses; }
+
+  /// The value's tensor if it is a constant.
+  const Tensor* constant(ValueId value) const;
+  /// Whether the value is a constant whose only element is `number`.
+  bool is_number(ValueId value, double number) const;
+
+  /// Redirects all uses of the node's outputs. Does nothing, and returns false, if the types differ.
+  bool replace(const Node& node, const ValueIds& values);
+  bool replace(const Node& node, const Tensor& tensor) { return replace(node, {value_of(tensor)}); }
+  /// Moves the nodes of a block without parameters in front of the node being looked at.
+  void splice(Block& block);
+  /// Moves the producer of `value` out of the open block.
+  Node take_producer(ValueId value);
+
+ private:
+  friend bool rewrite(Ir& ir, const std::vector<Rule>& rules);
+
+  struct Facts {
+    Node* producer = nullptr;
+    std::size_t depth = 0;
+    std::size_t uses = 0;
+    std::optional<ValueId> replacement;
+  };
+
+  Rewriter(Ir& ir, const std::vector<Rule>& rules);
+  void append(Node node) override;
+  void visit(Node node);
+  void rewrite_block(Block& block);
+  void resolve(ValueIds& values) const;
+
+  const std::vector<Rule>& rules_;
+  std::vector<Facts> facts_;
+  std::deque<std::deque<Node>> open_;  // deques, so that producers stay where they are
+  bool changed_ = false;
+};
+
+}  // namespace engine::detail

@@ -1,0 +1,175 @@
+#include <unordered_map>
+
+#include "core/file.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/registry.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/eager.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewriter.hpp"
+
+namespace engine::detail {
+namespace {
+
+bool is_pure_operator(const Node& node) {
+  return !node.op->has_effect && node.blocks.empty() && !node.is(control_ops().uninitialized);
+}
+
+bool fold_constants(Rewriter& rewriter, Node& node) {
+  if (!is_pure_operator(node)) return false;
+  Tensors inputs;
+  std::int64_t growth = 0;
+  for (const ValueId input : node.inputs) {
+    if (rewriter.constant(input) == nullptr) return false;
+    const Tensor& tensor = inputs.emplace_back(*rewriter.constant(input));
+    const Extent extent(tensor.type(), tensor.strides());
+    growth -= (extent.high - extent.low) / size_of(tensor.dtype());
+  }
+  std::set<std::string> symbols;
+  node.attributes.collect_symbols(symbols);
+  if (!symbols.empty()) return false;
+
+  // A result much larger than its inputs is cheaper to compute than to keep.
+  constexpr std::int64_t max_growth = 1 << 16;
+  for (const ValueId output : node.outputs) growth += rewriter.ir().type(output).shape.count().value();
+  if (growth > max_growth && !node.op->view) return false;
+
+  ValueIds results;
+  try {
+    for (const Tensor& result : evaluate(*node.op, inputs, node.attributes))
+      results.push_back(rewriter.value_of(result));
+  } catch (const Error&) {
+    return false;  // it may be in a branch that is never taken; otherwise the run reports it
+  }
+  return rewriter.replace(node, results);
+}
+
+bool take_constant_branch(Rewriter& rewriter, Node& node) {
+  const Tensor* selector = node.is(control_ops().branch) ? rewriter.constant(node.inputs[0]) : nullptr;
+  if (selector == nullptr) return false;
+  const auto index = selector->item<std::int64_t>();
+  if (index < -std::ssize(node.blocks) || index >= std::ssize(node.blocks)) return false;
+  Block& arm = node.blocks[chosen_block(index, node.blocks.size())];
+  if (rewriter.ir().types(arm.results) != rewriter.ir().types(node.outputs)) return false;
+  rewriter.splice(arm);
+  return rewriter.replace(node, arm.results);
+}
+
+/// `replace` checks the types, so these hold only where the other operand broadcasts nothing.
+bool drop_identities(Rewriter& rewriter, Node& node) {
+  if (node.inputs.empty() || node.outputs.empty() || !rewriter.ir().type(node.outputs[0]).shape.has_rank())
+    return false;
+  const auto replace_by = [&](std::size_t input) { return rewriter.replace(node, {node.inputs[input]}); };
+  if (node.is("reshape") || node.is("broadcast_to") || node.is("cast")) return replace_by(0);
+  if (node.is("concat") && node.inputs.size() == 1) return replace_by(0);
+  if ((node.is("mul") || node.is("div")) && rewriter.is_number(node.inputs[1], 1)) return replace_by(0);
+  if (node.is("mul") && rewriter.is_number(node.inputs[0], 1)) return replace_by(1);
+  return false;
+}
+
+bool merge_reshapes(Rewriter& rewriter, Node& node) {
+  const Node* earlier = node.is("reshape") ? rewriter.producer(node.inputs[0], "reshape") : nullptr;
+  if (earlier == nullptr) return false;
+  return rewriter.replace(node,
+                          reshape(rewriter.tensor(earlier->inputs[0]), node.attributes.get<Shape>("shape")));
+}
+
+bool square_by_multiplying(Rewriter& rewriter, Node& node) {
+  return node.is("pow") && rewriter.is_number(node.inputs[1], 2) &&
+         rewriter.replace(node, square(rewriter.tensor(node.inputs[0])));
+}
+
+/// The convolution that computes `value` for no other user, if its weight is constant.
+const Node* private_convolution(const Rewriter& rewriter, ValueId value) {
+  const Node* node = rewriter.producer(value, "conv");
+  const bool qualifies = node != nullptr && rewriter.is_in_open_block(value) && rewriter.uses(value) == 1 &&
+                         rewriter.constant(node->inputs[1]);
+  return qualifies ? node : nullptr;
+}
+
+/// batch_norm(conv(x, w) + b) is conv(x, w * s) + ((b - mean) * s + beta), with s = gamma / deviation.
+bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
+  const auto is_constant = [&](ValueId value) { return rewriter.constant(value) != nullptr; };
+  if (!node.is("batch_norm") || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
+    return false;
+  const Node* bias_add = rewriter.producer(node.inputs[0], "add");
+  if (bias_add != nullptr && (rewriter.uses(node.inputs[0]) != 1 || !is_constant(bias_add->inputs[1])))
+    return false;
+  const Node* convolution = private_convolution(rewriter, bias_add ? bias_add->inputs[0] : node.inputs[0]);
+  if (convolution == nullptr) return false;
+  const Tensor weight = rewriter.tensor(convolution->inputs[1]);
+  const auto parameter = [&](std::size_t input) {
+    return cast(rewriter.tensor(node.inputs[input]), weight.dtype());
+  };
+  // Scaled half floats could overflow, and a bias may have broadcast a single filter to many channels.
+  if (size_of(weight.dtype()) < 4 ||
+      rewriter.ir().type(convolution->outputs[0]) != rewriter.ir().type(node.outputs[0]))
+    return false;
+
+  Shape per_filter(weight.rank(), 1);
+  per_filter[0] = weight.dim(0);
+  const Shape per_channel(per_filter.begin(), per_filter.end() - 1);
+  Tensor scaled_weight;
+  Tensor shift;
+  {
+    const RecorderScope eager(nullptr);
+    const Tensor scale = parameter(1) / sqrt(parameter(4) + node.attributes.get<double>("epsilon"));
+    const Tensor mean = reshape(parameter(3), per_channel);
+    const Tensor centred_bias = bias_add ? rewriter.tensor(bias_add->inputs[1]) - mean : -mean;
+    shift = centred_bias * reshape(scale, per_channel) + reshape(parameter(2), per_channel);
+    scaled_weight = weight * reshape(scale, per_filter);
+  }
+  const Tensor x = rewriter.tensor(convolution->inputs[0]);
+  return rewriter.replace(node,
+                          apply_one(*convolution->op, {x, scaled_weight}, convolution->attributes) + shift);
+}
+
+/// Any other batch_norm becomes elementwise operators, which fold and fuse.
+bool expand_batch_norm(Rewriter& rewriter, Node& node) {
+  if (!node.is("batch_norm") || !rewriter.ir().type(node.outputs[0]).shape.has_rank()) return false;
+  Tensors inputs;
+  for (const ValueId input : node.inputs) inputs.push_back(rewriter.tensor(input));
+  return rewriter.replace(node, node.op->decompose(inputs, node.attributes)[0]);
+}
+
+/// Remembers each node that it lets through, so it must be the last rule.
+class CommonSubexpressions {
+ public:
+  bool operator()(Rewriter& rewriter, const Node& node) {
+    if (!is_pure_operator(node) || node.outputs.empty()) return false;
+    std::string key = fmt::format("{} {}", node.op->name, to_string(node.attributes));
+    for (const ValueId input : node.inputs) {
+      // Each mention of a number in the source is a constant of its own.
+      const Tensor* number = rewriter.constant(input);
+      key += number != nullptr && number->count() == 1
+                 ? fmt::format(" {}={}", number->type(), bytes_of(*number))
+                 : fmt::format(" %{}", input);
+    }
+    ValueIds& earlier = seen_[key];
+    if (!earlier.empty() && earlier != node.outputs && rewriter.is_visible(earlier[0]))
+      return rewriter.replace(node, earlier);
+    earlier = node.outputs;
+    return false;
+  }
+
+ private:
+  std::unordered_map<std::string, ValueIds> seen_;
+};
+
+}  // namespace
+
+void simplify(Ir& ir) {
+  // One sweep does nearly everything; another finds what the removal of dead users allows.
+  constexpr int max_sweeps = 3;
+  for (int sweep = 0; sweep < max_sweeps; ++sweep) {
+    if (!rewrite(
+            ir, {fold_constants, take_constant_branch, drop_identities, merge_reshapes, square_by_multiplying,
+                 fold_batch_norm_into_conv, expand_batch_norm, CommonSubexpressions()})) {
+      break;
+    }
+  }
+}
+
+}  // namespace engine::detail

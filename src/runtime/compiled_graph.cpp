@@ -1,0 +1,85 @@
+#include "engine/runtime/compiled_graph.hpp"
+
+#include "core/fail.hpp"
+#include "graph/ir_text.hpp"
+#include "runtime/executable.hpp"
+
+namespace engine {
+
+using namespace detail;
+
+struct CompiledGraph::Shared {
+  std::shared_ptr<const Executable> executable;
+  std::mutex mutex;
+  std::vector<Session> idle;  // lets `run` keep its memory warm without the caller holding a session
+};
+
+CompiledGraph compile(const Graph& graph, const CompileOptions& options) {
+  auto shared = std::make_shared<CompiledGraph::Shared>();
+  shared->executable = std::make_shared<const Executable>(graph, options);
+  return CompiledGraph(std::move(shared));
+}
+
+const std::vector<Port>& CompiledGraph::inputs() const { return shared_->executable->inputs; }
+const std::vector<Port>& CompiledGraph::outputs() const { return shared_->executable->outputs; }
+
+Tensors CompiledGraph::run(const Tensors& tensors) const {
+  std::unique_lock lock(shared_->mutex);
+  if (shared_->idle.empty()) shared_->idle.emplace_back(*this);
+  Session session = std::move(shared_->idle.back());
+  shared_->idle.pop_back();
+  lock.unlock();
+
+  Tensors results(outputs().size());
+  session.run(tensors, results);
+  lock.lock();
+  shared_->idle.push_back(std::move(session));
+  return results;
+}
+
+NamedTensors CompiledGraph::run_named(const NamedTensors& tensors) const {
+  const Tensors results = run(order_inputs(tensors));
+  NamedTensors named;
+  for (std::size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
+  return named;
+}
+
+Tensors CompiledGraph::order_inputs(const NamedTensors& tensors) const {
+  const auto expected = [&] {
+    return inputs().empty() ? "no inputs" : join(inputs(), [](const Port& port) {
+      return fmt::format("'{}' {}", port.name, port.type);
+    });
+  };
+  for (const auto& [name, tensor] : tensors) {
+    if (std::ranges::count(inputs(), name, &Port::name) == 0)
+      fail("there is no input named '{}'; expected {}", name, expected());
+  }
+  Tensors ordered;
+  for (const Port& port : inputs()) {
+    const auto found = tensors.find(port.name);
+    if (found == tensors.end()) {
+      fail("the input '{}' is missing; expected {}, got {}", port.name, expected(),
+           tensors.empty() ? "none" : join(tensors, [](const auto& entry) {
+             return fmt::format("'{}'", entry.first);
+           }));
+    }
+    ordered.push_back(found->second);
+  }
+  return ordered;
+}
+
+PlanReport CompiledGraph::plan(const Tensors& tensors) const {
+  return RunState(shared_->executable).report(tensors);
+}
+
+std::string CompiledGraph::optimized_text() const { return to_text(shared_->executable->ir); }
+
+Session::Session(const CompiledGraph& graph)
+    : state_(std::make_unique<RunState>(graph.shared_->executable)) {}
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { state_->run(inputs, outputs); }
+
+}  // namespace engine

@@ -1,0 +1,120 @@
+#include "runtime/executable.hpp"
+
+#include <unordered_set>
+
+#include "core/fail.hpp"
+#include "graph/selection.hpp"
+#include "passes/passes.hpp"
+
+namespace engine::detail {
+
+PlanCache::PlanCache(Segment segment) : segment_(std::move(segment)) {
+  const auto collect = [&](const Node& node) { node.attributes.collect_symbols(symbols_); };
+  for (const Node& node : segment_.nodes) {
+    collect(node);
+    for (const Block& block : node.blocks) for_each_node(block, collect);
+  }
+}
+
+std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::span<const Tensor> inputs,
+                                           const Bindings& sizes) {
+  Bindings relevant = sizes;
+  std::erase_if(relevant, [&](const auto& binding) { return !symbols_.contains(binding.first); });
+  const auto find = [&] {
+    const auto found = std::ranges::find_if(
+        entries_, [&](const Entry& entry) { return entry.plan->fits(inputs) && entry.sizes == relevant; });
+    if (found == entries_.end()) return false;
+    entries_.splice(entries_.begin(), entries_, found);
+    return true;
+  };
+
+  std::unique_lock lock(mutex_);
+  if (find()) return entries_.front().plan;
+  lock.unlock();  // other shapes keep running meanwhile
+  const EagerScope folding({executable.options.threads, executable.options.backend});
+  auto plan = std::make_shared<const Plan>(
+      make_plan(executable.ir, segment_, inputs, relevant, executable.options, executable.weights));
+  lock.lock();
+  if (!find()) entries_.push_front({std::move(relevant), std::move(plan)});
+  if (entries_.size() > executable.options.max_plans) {
+    entries_.pop_back();
+    executable.weights.release_unused();
+  }
+  return entries_.front().plan;
+}
+
+Executable::Executable(const Graph& graph, CompileOptions compile_options)
+    : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
+  if (options.max_plans == 0) fail("max_plans must be at least 1");
+  options.threads = resolve({options.threads, options.backend}).threads;
+  const EagerScope folding({options.threads, options.backend});
+  ir = run_passes(GraphAccess::ir(graph), options.optimize);
+  if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
+    main = cut_into_stages(ir.main);
+  } else {
+    segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results});
+    main = {Stage{}};
+  }
+}
+
+Stages Executable::cut_into_stages(const Block& block) {
+  // From the end, so that each segment knows which of its values later stages need.
+  std::unordered_set<ValueId> needed(block.results.begin(), block.results.end());
+  const auto is_dynamic = [&](const Node& node) { return has_dynamic_shapes(ir, node); };
+  Stages stages;
+  for (auto last = block.nodes.rbegin(); last != block.nodes.rend();) {
+    const auto stop = is_dynamic(*last) ? last + 1 : std::find_if(last, block.nodes.rend(), is_dynamic);
+    Segment segment{{stop.base(), last.base()}, {}, {}};
+    segment.inputs = free_values(ir, segment.nodes);
+    if (is_dynamic(*last)) {
+      Stage& stage = stages.emplace_back(Stage{.control = &*last, .late_sizes = late_sizes(ir, *last)});
+      for (const Block& nested : last->blocks) stage.blocks.push_back(cut_into_stages(nested));
+    } else {
+      for (const Node& node : segment.nodes) {
+        std::ranges::copy_if(node.outputs, std::back_inserter(segment.outputs),
+                             [&](ValueId value) { return needed.contains(value); });
+      }
+      stages.push_back({segments.size()});
+      segments.emplace_back(segment);
+    }
+    needed.insert(segment.inputs.begin(), segment.inputs.end());
+    last = stop;
+  }
+  std::ranges::reverse(stages);
+  return stages;
+}
+
+Bindings Executable::bind_inputs(std::span<const Tensor> tensors) const {
+  if (tensors.size() != inputs.size()) {
+    fail<TypeError>("expected {} inputs ({}), got {}", inputs.size(), join(inputs, std::mem_fn(&Port::name)),
+                    tensors.size());
+  }
+  Bindings sizes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, expected] = inputs[i];
+    if (!tensors[i].defined()) fail("input '{}': expected {}, got an undefined tensor", name, expected);
+    const TensorType& given = tensors[i].type();
+    if (given.dtype != expected.dtype)
+      fail<TypeError>("input '{}': expected {}, got {}; the dtype differs", name, expected, given);
+    if (!expected.shape.has_rank()) continue;
+    if (given.shape.size() != expected.shape.size())
+      fail("input '{}': expected {}, got {}; the rank differs", name, expected, given);
+    for (std::size_t axis = 0; axis < given.shape.size(); ++axis) {
+      if (!expected.shape[axis].symbol().empty())
+        sizes.emplace(expected.shape[axis].symbol(), given.shape[axis]);
+    }
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, expected] = inputs[i];
+    for (std::size_t axis = 0; axis < expected.shape.size(); ++axis) {
+      const Dim size = expected.shape[axis].substitute(sizes);
+      if (size == tensors[i].shape()[axis]) continue;
+      fail("input '{}': expected {}, got {}; axis {} must have size {}{}", name, expected, tensors[i].type(),
+           axis, size,
+           expected.shape[axis].is_static() ? "" : ", to agree with the other axes that share its symbol");
+    }
+  }
+  return sizes;
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,92 @@
+// A graph whose shapes all follow from its inputs' is one segment, and a run is one plan. Where a branch or
+// loop finds sizes from data, the graph is cut there: that node is interpreted, and each segment around and
+// inside it has plans of its own.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "graph/control_ops.hpp"
+#include "runtime/planner.hpp"
+
+namespace engine::detail {
+
+struct Executable;
+
+/// The plans of one segment, the most recently used first.
+class PlanCache {
+ public:
+  explicit PlanCache(Segment segment);
+
+  const Segment& segment() const { return segment_; }
+  std::shared_ptr<const Plan> get(const Executable& executable, std::span<const Tensor> inputs,
+                                  const Bindings& sizes);
+
+ private:
+  struct Entry {
+    Bindings sizes;
+    std::shared_ptr<const Plan> plan;
+  };
+
+  Segment segment_;
+  std::set<std::string> symbols_;  // those that its attributes mention
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+struct Stage;
+using Stages = std::vector<Stage>;
+
+/// A segment, or a branch or loop with the stages of each of its blocks.
+struct Stage {
+  std::size_t segment = 0;
+  const Node* control = nullptr;
+  std::vector<Stages> blocks{};
+  std::vector<LateSize> late_sizes{};
+};
+
+struct Executable {
+  Executable(const Graph& graph, CompileOptions compile_options);
+
+  bool is_one_segment() const { return main.size() == 1 && main[0].control == nullptr; }
+  /// Checks the inputs against the signature, and reads the symbols' values from their shapes.
+  Bindings bind_inputs(std::span<const Tensor> tensors) const;
+
+  CompileOptions options;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Ir ir;
+  Stages main;
+  mutable std::deque<PlanCache> segments;
+  mutable WeightCache weights;
+
+ private:
+  Stages cut_into_stages(const Block& block);
+};
+
+/// What one caller needs to run an executable.
+class RunState {
+ public:
+  explicit RunState(std::shared_ptr<const Executable> executable);
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  /// The plan of the first segment.
+  PlanReport report(std::span<const Tensor> inputs);
+
+ private:
+  void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  void run_segment(std::size_t segment);
+  void run_control(const Stage& stage);
+  Tensors run_block(const Stages& stages, const Block& block, const Tensors& arguments);
+  Tensors tensors(const ValueIds& values) const;
+  void define(const ValueIds& values, std::span<const Tensor> tensors);
+  void prepare_output(std::size_t index, const TensorType& type, Tensor& output) const;
+
+  std::shared_ptr<const Executable> executable_;
+  std::vector<Frame> frames_;  // one per segment
+  Bindings sizes_;
+  std::unordered_map<ValueId, Tensor> values_;  // between stages
+};
+
+}  // namespace engine::detail

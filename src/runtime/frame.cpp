@@ -1,0 +1,66 @@
+#include "engine/core/error.hpp"
+#include "graph/control_ops.hpp"
+#include "runtime/plan.hpp"
+
+namespace engine::detail {
+
+void Frame::bind(std::shared_ptr<const Plan> plan) {
+  if (plan == plan_) return;
+  plan_.reset();  // stays unbound if an allocation fails
+  if (plan->arena_bytes > arena_bytes_) {
+    arena_.reset();
+    arena_bytes_ = 0;
+    arena_ = allocate(plan->arena_bytes);
+    arena_bytes_ = plan->arena_bytes;
+  }
+  pointers_.resize(plan->operands.size());
+  patches_.clear();
+  for (std::size_t i = 0; i < pointers_.size(); ++i) {
+    const Address& address = plan->operands[i];
+    if (address.space == Address::Space::input || address.space == Address::Space::output) {
+      patches_.push_back({i, address});
+    } else {
+      void* base =
+          address.space == Address::Space::arena ? arena_.get() : plan->constants[address.index].data();
+      pointers_[i] = static_cast<std::byte*>(base) + address.offset;
+    }
+  }
+  plan_ = std::move(plan);
+}
+
+void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  void** pointers = pointers_.data();
+  for (const auto& [operand, address] : patches_) {
+    const Tensor& tensor = (address.space == Address::Space::input ? inputs : outputs)[address.index];
+    pointers[operand] = static_cast<std::byte*>(tensor.data()) + address.offset;
+  }
+
+  const Instruction* first = plan_->instructions.data();
+  const Instruction* end = first + plan_->instructions.size();
+  const Instruction* next = first;
+  try {
+    while (next != end) {
+      const Instruction& instruction = *next;
+      void* const* operands = pointers + instruction.first_operand;
+      if (instruction.kind == Instruction::Kind::kernel) {
+        instruction.run({operands, pointers + instruction.first_output, pointers[instruction.scratch]});
+        ++next;
+      } else if (instruction.kind == Instruction::Kind::branch) {
+        const std::size_t arm =
+            instruction.dtype == DType::boolean
+                ? std::size_t{*static_cast<const bool*>(*operands)}
+                : chosen_block(*static_cast<const std::int32_t*>(*operands), instruction.targets.size());
+        next = first + instruction.targets[arm];
+      } else {
+        const bool jumps =
+            instruction.kind == Instruction::Kind::jump || !is_true(*operands, instruction.dtype);
+        next = jumps ? first + instruction.targets[0] : next + 1;
+      }
+    }
+  } catch (Error& error) {
+    error.add_context(plan_->steps[next - first].description);
+    throw;
+  }
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,146 @@
+#include "runtime/plan_builder.hpp"
+
+#include "core/fail.hpp"
+#include "core/strides.hpp"
+#include "graph/selection.hpp"
+#include "runtime/arena.hpp"
+
+namespace engine::detail {
+
+using Space = Address::Space;
+
+Placed PlanBuilder::input(const Slot& slot) {
+  plan_.inputs.push_back(slot);
+  return {slot.type, slot.strides, add_buffer({Space::input, plan_.inputs.size() - 1}, 0)};
+}
+
+Placed PlanBuilder::constant(const Tensor& tensor) {
+  plan_.constants.push_back(tensor);
+  return {tensor.type(), tensor.strides(), add_buffer({Space::constant, plan_.constants.size() - 1}, 0), 0,
+          tensor};
+}
+
+Placed PlanBuilder::temporary(const TensorType& type, const Ints& strides) {
+  return {type, strides.empty() ? contiguous_strides(type.shape.sizes()) : strides,
+          add_buffer({}, byte_size(type))};
+}
+
+Placed PlanBuilder::outer_temporary(const TensorType& type, const Ints& strides) {
+  Placed placed = temporary(type, strides);
+  buffers_[placed.buffer].region = regions_[region_].parent;
+  return placed;
+}
+
+void PlanBuilder::output(const Placed& value) {
+  const Slot& slot = plan_.outputs.emplace_back(value.type, contiguous_strides(value.type.shape.sizes()));
+  deliver(value, {slot.type, slot.strides,
+                  add_buffer({Space::output, plan_.outputs.size() - 1}, byte_size(slot.type))});
+}
+
+void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs,
+                         std::string_view backend, std::string description) {
+  if (!kernel.run) return;
+  Instruction instruction{.run = std::move(kernel.run)};
+  instruction.first_operand = static_cast<std::uint32_t>(uses_.size());
+  for (const Placed& input : inputs) use(input.buffer, input.byte_offset);
+  instruction.first_output = static_cast<std::uint32_t>(uses_.size());
+  for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
+  instruction.scratch = use(add_buffer({}, kernel.scratch_bytes), 0);
+  add(std::move(instruction), backend, std::move(description));
+}
+
+void PlanBuilder::copy(const Placed& from, const Placed& to) {
+  if (byte_size(from.type) == 0) return;
+  const StridedCopy strided(from.type.shape.sizes(), from.strides, to.strides, size_of(from.type.dtype));
+  kernel({[strided, threads = threads_](const KernelArgs& args) {
+           strided(args.inputs[0], args.outputs[0], threads);
+         }},
+         {from}, {to}, reference_backend,
+         fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides));
+}
+
+void PlanBuilder::deliver(const Placed& result, const Placed& to) {
+  Buffer& buffer = buffers_[result.buffer];
+  const bool is_whole_temporary =
+      buffer.address.space == Space::arena && buffer.bytes == byte_size(to.type) && result.byte_offset == 0;
+  if (is_whole_temporary && buffer.region == region_ && !buffer.merged_into &&
+      same_layout(to.type.shape.sizes(), result.strides, to.strides)) {
+    buffer.merged_into = to.buffer;
+  } else {
+    copy(result, to);
+  }
+}
+
+std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand, std::string description) {
+  Instruction instruction{kind};
+  if (operand != nullptr) {
+    instruction.dtype = operand->type.dtype;
+    instruction.first_operand = use(operand->buffer, operand->byte_offset);
+  }
+  add(std::move(instruction), {}, std::move(description));
+  return position() - 1;
+}
+
+void PlanBuilder::roll_back(std::uint32_t to) {
+  plan_.instructions.resize(to);
+  plan_.steps.resize(to);
+  while (!uses_.empty() && uses_.back().instruction >= to) uses_.pop_back();
+}
+
+PlanBuilder::Nested::Nested(PlanBuilder& builder, bool repeats) : builder_(builder) {
+  builder.regions_.push_back(
+      {builder.region_, builder.regions_[builder.region_].depth + 1, repeats, builder.position()});
+  builder.region_ = builder.regions_.size() - 1;
+}
+
+PlanBuilder::Nested::~Nested() {
+  Region& region = builder_.regions_[builder_.region_];
+  region.end = builder_.position();
+  builder_.region_ = region.parent;
+}
+
+Plan PlanBuilder::finish() {
+  std::vector<Lifetime> lifetimes(buffers_.size());
+  for (const Use& operand : uses_) {
+    const std::size_t buffer = resolve(operand.buffer);
+    if (buffers_[buffer].address.space != Space::arena) continue;
+    Lifetime& lifetime = lifetimes[buffer];
+    if (lifetime.bytes == 0) lifetime = {buffers_[buffer].bytes, operand.instruction, operand.instruction};
+    lifetime.last = std::max(lifetime.last, operand.instruction);
+    // What a loop reads from before it must survive all its steps.
+    for (std::size_t at = operand.region; at != 0 && regions_[at].first > lifetime.first;
+         at = regions_[at].parent) {
+      if (regions_[at].repeats) lifetime.last = std::max(lifetime.last, regions_[at].end - 1);
+    }
+  }
+  const ArenaLayout arena = lay_out_arena(lifetimes);
+  plan_.arena_bytes = arena.bytes;
+  for (const Use& operand : uses_) {
+    const std::size_t buffer = resolve(operand.buffer);
+    plan_.operands.emplace_back(buffers_[buffer].address).offset =
+        arena.offsets[buffer] + operand.byte_offset;
+  }
+  return std::move(plan_);
+}
+
+std::size_t PlanBuilder::add_buffer(Address address, std::int64_t bytes) {
+  buffers_.push_back({address, bytes, region_});
+  return buffers_.size() - 1;
+}
+
+std::size_t PlanBuilder::resolve(std::size_t buffer) const {
+  while (const std::optional<std::size_t> target = buffers_[buffer].merged_into) buffer = *target;
+  return buffer;
+}
+
+std::uint32_t PlanBuilder::use(std::size_t buffer, std::int64_t byte_offset) {
+  uses_.push_back({buffer, byte_offset, position(), region_});
+  return static_cast<std::uint32_t>(uses_.size() - 1);
+}
+
+void PlanBuilder::add(Instruction instruction, std::string_view backend, std::string description) {
+  plan_.instructions.push_back(std::move(instruction));
+  plan_.steps.push_back({regions_[region_].depth, std::string(backend), std::move(description)});
+}
+
+}  // namespace engine::detail

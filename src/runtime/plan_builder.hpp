@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/plan.hpp"
+
+namespace engine::detail {
+
+/// A tensor in the memory of a plan.
+struct Placed {
+  TensorType type;
+  Ints strides;
+  std::size_t buffer = 0;
+  std::int64_t byte_offset = 0;
+  Tensor constant{};  // the value, if it never changes
+
+  Operand operand() const { return {type.dtype, type.shape.sizes(), strides, constant}; }
+};
+
+using PlacedValues = std::vector<Placed>;
+
+/// Assembles a plan's instructions and buffers, and finally gives each buffer its place in the arena.
+class PlanBuilder {
+ public:
+  explicit PlanBuilder(int threads) : threads_(threads) {}
+
+  Placed input(const Slot& slot);
+  Placed constant(const Tensor& tensor);
+  /// Gap-free memory in the arena; no strides means row-major.
+  Placed temporary(const TensorType& type, const Ints& strides = {});
+  /// The same for a result of the open branch, which belongs to the block around it.
+  Placed outer_temporary(const TensorType& type, const Ints& strides);
+  void output(const Placed& value);
+
+  void kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs,
+              std::string_view backend, std::string description);
+  void copy(const Placed& from, const Placed& to);
+  /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
+  void deliver(const Placed& result, const Placed& to);
+
+  /// The number that the next instruction gets.
+  std::uint32_t position() const { return static_cast<std::uint32_t>(plan_.instructions.size()); }
+  /// Adds a jump or branch, whose targets are added later.
+  std::uint32_t control(Instruction::Kind kind, const Placed* operand, std::string description);
+  void add_target(std::uint32_t instruction, std::uint32_t target) {
+    plan_.instructions[instruction].targets.push_back(target);
+  }
+  /// Forgets the instructions from `position` on.
+  void roll_back(std::uint32_t position);
+
+  /// While it lives, instructions belong to an arm of a branch or to a loop.
+  class Nested {
+   public:
+    Nested(PlanBuilder& builder, bool repeats);
+    Nested(const Nested&) = delete;
+    Nested& operator=(const Nested&) = delete;
+    ~Nested();
+
+   private:
+    PlanBuilder& builder_;
+  };
+
+  Plan finish();
+
+ private:
+  struct Buffer {
+    Address address;
+    std::int64_t bytes = 0;
+    std::size_t region = 0;
+    std::optional<std::size_t> merged_into{};
+  };
+  struct Region {
+    std::size_t parent = 0;
+    std::size_t depth = 0;
+    bool repeats = false;
+    std::size_t first = 0;
+    std::size_t end = 0;
+  };
+  struct Use {
+    std::size_t buffer;
+    std::int64_t byte_offset;
+    std::size_t instruction;
+    std::size_t region;
+  };
+
+  std::size_t add_buffer(Address address, std::int64_t bytes);
+  std::size_t resolve(std::size_t buffer) const;
+  std::uint32_t use(std::size_t buffer, std::int64_t byte_offset);
+  void add(Instruction instruction, std::string_view backend, std::string description);
+
+  int threads_;
+  Plan plan_;
+  std::vector<Buffer> buffers_;
+  std::vector<Use> uses_;  // one per operand
+  std::vector<Region> regions_{1};
+  std::size_t region_ = 0;
+};
+
+}  // namespace engine::detail

@@ -1,0 +1,258 @@
+#include "runtime/planner.hpp"
+
+#include <unordered_map>
+
+#include "core/fail.hpp"
+#include "core/strides.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/selection.hpp"
+#include "passes/passes.hpp"
+#include "runtime/plan_builder.hpp"
+
+namespace engine::detail {
+namespace {
+
+class Planner {
+ public:
+  Planner(const Ir& ir, const Bindings& sizes, const CompileOptions& options, WeightCache& weights,
+          PlanBuilder& builder)
+      : ir_(ir), sizes_(sizes), options_(options), weights_(weights), builder_(builder) {}
+
+  PlacedValues plan(const Segment& segment, const PlacedValues& inputs) {
+    define(segment.inputs, inputs);
+    return plan_nodes(segment.nodes, segment.outputs);
+  }
+
+ private:
+  void define(const ValueIds& values, const PlacedValues& places) {
+    for (std::size_t i = 0; i < values.size(); ++i) places_[values[i]] = places[i];
+  }
+
+  const Placed& place(ValueId value) {
+    const auto [entry, added] = places_.try_emplace(value);
+    if (added) entry->second = builder_.constant(ir_.values[value].constant);
+    return entry->second;
+  }
+
+  PlacedValues places(const ValueIds& values) {
+    PlacedValues all;
+    for (const ValueId value : values) all.push_back(place(value));
+    return all;
+  }
+
+  PlacedValues plan_nodes(std::span<const Node> nodes, const ValueIds& results) {
+    for (const Node& node : nodes) define(node.outputs, plan_node(node));
+    return places(results);
+  }
+
+  PlacedValues plan_node(const Node& node) {
+    if (node.is(control_ops().branch)) return plan_branch(node);
+    if (node.is(control_ops().while_loop)) return plan_loop(node);
+    const std::string label = node_label(ir_, node);
+    if (node.is(control_ops().fused)) {
+      const Block& group = node.blocks[0];
+      std::optional<PlacedValues> whole = plan_kernel(group.nodes, label);
+      return whole ? std::move(*whole) : plan_nodes(group.nodes, group.results);
+    }
+    if (node.op->view) return {plan_view(node, label)};
+    std::optional<PlacedValues> whole = plan_kernel({&node, 1}, label);
+    return whole ? std::move(*whole) : plan_decomposition(node);
+  }
+
+  static TensorTypes infer(const Op& op, const TensorTypes& inputs, const Attributes& attributes,
+                           const std::string& label) {
+    const auto concrete_types = [&] {
+      TensorTypes types = infer_types(op, inputs, attributes);
+      for (const TensorType& type : types) type.shape.sizes();  // rejects a symbol that nothing has bound
+      return types;
+    };
+    return label.empty() ? concrete_types() : with_context(concrete_types, [&] { return label; });
+  }
+
+  // ---- Operators
+
+  Placed relayout(const Placed& value, const Ints& strides) {
+    if (same_layout(value.type.shape.sizes(), value.strides, strides)) return value;
+    if (value.constant.defined()) {
+      return builder_.constant(weights_.get(value.constant, to_string(Shape(strides)), [&] {
+        return with_strides(value.constant, strides, options_.threads);
+      }));
+    }
+    Placed copy = builder_.temporary(value.type, strides);
+    builder_.copy(value, copy);
+    return copy;
+  }
+
+  Placed plan_view(const Node& node, const std::string& label) {
+    Placed view = place(node.inputs[0]);
+    const Attributes attributes = node.attributes.substitute(sizes_);
+    const TensorType type = infer(*node.op, {view.type}, attributes, label)[0];
+    std::optional<ViewLayout> layout;
+    while (!(layout = view_layout(*node.op, view.operand(), type.shape, attributes))) {
+      view = relayout(view, contiguous_strides(view.type.shape.sizes()));
+    }
+    if (view.constant.defined())
+      view.constant = view_of(view.constant, type.shape, layout->strides, layout->offset);
+    return {type, layout->strides, view.buffer, view.byte_offset + layout->offset * size_of(type.dtype),
+            view.constant};
+  }
+
+  /// One kernel for a node or a fused group, or nothing if no one takes it.
+  std::optional<PlacedValues> plan_kernel(std::span<const Node> nodes, const std::string& label) {
+    const auto step_of = [&](ValueId value) {
+      return static_cast<std::size_t>(std::ranges::find(nodes, ValueIds{value}, &Node::outputs) -
+                                      nodes.begin());
+    };
+    PlacedValues inputs;
+    for (const Node& node : nodes) {
+      for (const ValueId input : node.inputs) {
+        if (step_of(input) == nodes.size()) inputs.push_back(place(input));
+      }
+    }
+
+    KernelRequest request{{}, {}, {}, options_.threads, &weights_};
+    std::vector<TensorTypes> results;
+    std::string description = label.empty() ? "" : label + ": ";
+    for (const Node& node : nodes) {
+      Step step{node.op, node.attributes.substitute(sizes_)};
+      TensorTypes types;
+      for (const ValueId input : node.inputs) {
+        const bool is_inner = step_of(input) < nodes.size();
+        step.inputs.push_back(is_inner ? inputs.size() + step_of(input) : request.inputs.size());
+        types.push_back(is_inner ? results[step_of(input)][0] : inputs[request.inputs.size()].type);
+        if (!is_inner) request.inputs.push_back(inputs[request.inputs.size()].operand());
+      }
+      description += results.empty() ? describe_call(*node.op, types) : ", " + node.op->name;
+      if (!results.emplace_back(infer(*node.op, types, step.attributes, label)).empty())
+        step.dtype = results.back()[0].dtype;
+      request.steps.push_back(std::move(step));
+    }
+    for (const TensorType& type : results.back()) {
+      request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
+    }
+
+    std::optional<SelectedKernel> selected =
+        with_context([&] { return select_kernel(request, options_.backend); }, [&] { return description; });
+    if (!selected) return std::nullopt;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      inputs[i] = relayout(inputs[i], request.inputs[i].strides);
+    PlacedValues outputs;
+    for (std::size_t i = 0; i < request.outputs.size(); ++i) {
+      outputs.push_back(builder_.temporary(results.back()[i], request.outputs[i].strides));
+    }
+    builder_.kernel(std::move(selected->kernel), inputs, outputs, selected->backend, std::move(description));
+    return outputs;
+  }
+
+  PlacedValues plan_decomposition(const Node& node) {
+    const PlacedValues inputs = places(node.inputs);
+    std::vector<Port> ports;
+    for (const Placed& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type});
+    const Function parts = Function::variadic([&](const Values& arguments) {
+      return node.op->decompose(Value(arguments).as<Tensors>(), node.attributes.substitute(sizes_));
+    });
+    const Ir ir = run_passes(GraphAccess::ir(trace(parts, ports)), options_.optimize);
+    return Planner(ir, sizes_, options_, weights_, builder_)
+        .plan({ir.main.nodes, ir.main.parameters, ir.main.results}, inputs);
+  }
+
+  // ---- Control flow
+
+  PlacedValues plan_branch(const Node& node) {
+    const Placed selector = place(node.inputs[0]);
+    (selector.type.dtype == DType::boolean ? check_condition_type : check_index_type)(selector.type);
+    const std::string label = node_label(ir_, node);
+    const std::uint32_t branch = builder_.control(
+        Instruction::Kind::branch, &selector,
+        fmt::format("{}branch with {} arms", label.empty() ? "" : label + ": ", node.blocks.size()));
+    std::optional<PlacedValues> outputs;
+    std::vector<std::uint32_t> exits;
+    std::string failure;
+    for (const Block& arm : node.blocks) {
+      const std::uint32_t start = builder_.position();
+      builder_.add_target(branch, start);
+      try {
+        plan_arm(arm, outputs);
+      } catch (const ValueError& error) {
+        // The branch may be there to avoid just these shapes, so this fails only the runs that take the arm.
+        builder_.roll_back(start);
+        failure = error.what();
+        builder_.kernel({[failure](const KernelArgs&) { throw ValueError(failure); }}, {}, {},
+                        reference_backend, "an arm that does not fit these shapes");
+      }
+      if (&arm != &node.blocks.back())
+        exits.push_back(builder_.control(Instruction::Kind::jump, nullptr, "or"));
+    }
+    if (!outputs) throw ValueError(failure);
+    for (const std::uint32_t exit : exits) builder_.add_target(exit, builder_.position());
+    return *outputs;
+  }
+
+  /// The first arm decides the layout of the branch's outputs.
+  void plan_arm(const Block& arm, std::optional<PlacedValues>& outputs) {
+    const PlanBuilder::Nested nested(builder_, false);
+    const PlacedValues results = plan_nodes(arm.nodes, arm.results);
+    if (!outputs) {
+      outputs.emplace();
+      for (const Placed& result : results) {
+        const bool keeps_layout = is_dense(result.type.shape.sizes(), result.strides);
+        outputs->push_back(builder_.outer_temporary(result.type, keeps_layout ? result.strides : Ints()));
+      }
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) builder_.deliver(results[i], (*outputs)[i]);
+  }
+
+  PlacedValues plan_loop(const Node& node) {
+    PlacedValues state;
+    for (const Placed& initial : places(node.inputs))
+      builder_.copy(initial, state.emplace_back(builder_.temporary(initial.type)));
+    const auto plan_block = [&](const Block& block) {
+      define(block.parameters, state);
+      return plan_nodes(block.nodes, block.results);
+    };
+
+    const PlanBuilder::Nested nested(builder_, true);
+    const std::uint32_t start = builder_.position();
+    const Placed proceed = plan_block(node.blocks[0])[0];
+    check_condition_type(proceed.type);
+    const std::uint32_t test = builder_.control(Instruction::Kind::jump_unless, &proceed, "while");
+
+    PlacedValues next = plan_block(node.blocks[1]);
+    const auto is_unchanged = [&](std::size_t i) {
+      return node.blocks[1].results[i] == node.blocks[1].parameters[i];
+    };
+    for (std::size_t i = 0; i < next.size(); ++i) {
+      // A view of the old state is saved before any of the state is overwritten.
+      if (is_unchanged(i) || std::ranges::count(state, next[i].buffer, &Placed::buffer) == 0) continue;
+      const Placed old = std::exchange(next[i], builder_.temporary(next[i].type));
+      builder_.copy(old, next[i]);
+    }
+    for (std::size_t i = 0; i < next.size(); ++i) {
+      if (!is_unchanged(i)) builder_.copy(next[i], state[i]);
+    }
+    builder_.add_target(builder_.control(Instruction::Kind::jump, nullptr, "repeat"), start);
+    builder_.add_target(test, builder_.position());
+    return state;
+  }
+
+  const Ir& ir_;
+  const Bindings& sizes_;
+  const CompileOptions& options_;
+  WeightCache& weights_;
+  PlanBuilder& builder_;
+  std::unordered_map<ValueId, Placed> places_;
+};
+
+}  // namespace
+
+Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
+               const CompileOptions& options, WeightCache& weights) {
+  PlanBuilder builder(options.threads);
+  PlacedValues places;
+  for (const Tensor& input : inputs) places.push_back(builder.input({input.type(), input.strides()}));
+  for (const Placed& result : Planner(ir, sizes, options, weights, builder).plan(segment, places))
+    builder.output(result);
+  return builder.finish();
+}
+
+}  // namespace engine::detail

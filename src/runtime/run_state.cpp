@@ -1,0 +1,133 @@
+#include "core/fail.hpp"
+#include "core/scope_exit.hpp"
+#include "runtime/executable.hpp"
+
+namespace engine::detail {
+
+RunState::RunState(std::shared_ptr<const Executable> executable)
+    : executable_(std::move(executable)), frames_(executable_->segments.size()) {}
+
+void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const Executable& executable = *executable_;
+  if (outputs.size() != executable.outputs.size()) {
+    fail<TypeError>("expected room for {} outputs, got {}", executable.outputs.size(), outputs.size());
+  }
+  if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);
+
+  Frame& frame = frames_[0];
+  if (frame.plan() == nullptr || !frame.plan()->fits(inputs)) {
+    frame.bind(executable.segments[0].get(executable, inputs, executable.bind_inputs(inputs)));
+  }
+  const Plan& plan = *frame.plan();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined() || !plan.outputs[i].fits(outputs[i]))
+      prepare_output(i, plan.outputs[i].type, outputs[i]);
+    const auto require_apart = [&](const Slot& slot, const Tensor& other) {
+      if (plan.outputs[i].extent.overlaps(outputs[i].data(), slot.extent, other.data())) {
+        fail("output '{}' shares memory with an input or another output", executable.outputs[i].name);
+      }
+    };
+    for (std::size_t other = 0; other < inputs.size(); ++other)
+      require_apart(plan.inputs[other], inputs[other]);
+    for (std::size_t other = 0; other < i; ++other) require_apart(plan.outputs[other], outputs[other]);
+  }
+  frame.run(inputs, outputs);
+}
+
+void RunState::prepare_output(std::size_t index, const TensorType& type, Tensor& output) const {
+  if (!output.defined()) output = Tensor::empty(type.shape, type.dtype);
+  if (output.type() != type || !output.is_contiguous()) {
+    fail("output '{}': expected a contiguous {}, or an undefined tensor to allocate, got {}{}",
+         executable_->outputs[index].name, type, output.is_contiguous() ? "" : "a strided ", output.type());
+  }
+}
+
+void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const ScopeExit release([this] { values_.clear(); });
+  sizes_ = executable_->bind_inputs(inputs);
+  const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    prepare_output(i, results[i].type(), outputs[i]);
+    outputs[i].copy_from(results[i]);  // a result may be an input or a constant
+  }
+}
+
+Tensors RunState::run_block(const Stages& stages, const Block& block, const Tensors& arguments) {
+  define(block.parameters, arguments);
+  for (const Stage& stage : stages) {
+    if (stage.control != nullptr) {
+      run_control(stage);
+    } else {
+      run_segment(stage.segment);
+    }
+  }
+  return tensors(block.results);
+}
+
+void RunState::run_segment(std::size_t segment) {
+  PlanCache& plans = executable_->segments[segment];
+  const Tensors inputs = tensors(plans.segment().inputs);
+  Frame& frame = frames_[segment];
+  frame.bind(plans.get(*executable_, inputs, sizes_));
+  Tensors outputs;
+  for (const Slot& slot : frame.plan()->outputs)
+    outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype));
+  frame.run(inputs, outputs);
+  define(plans.segment().outputs, outputs);
+}
+
+void RunState::run_control(const Stage& stage) {
+  const Node& node = *stage.control;
+  const auto run_nested = [&](std::size_t block, const Tensors& arguments) {
+    return run_block(stage.blocks[block], node.blocks[block], arguments);
+  };
+  Tensors results;
+  const auto adopt = [&](Tensors values) {
+    results = std::move(values);
+    for (const LateSize& size : stage.late_sizes)
+      sizes_[size.symbol] = results[size.output].shape()[size.axis];
+  };
+
+  if (node.is(control_ops().branch)) {
+    const Tensor selector = tensors(node.inputs)[0];
+    (selector.dtype() == DType::boolean ? check_condition_type : check_index_type)(selector.type());
+    adopt(run_nested(chosen_block(selector.item<std::int64_t>(), node.blocks.size()), {}));
+  } else {
+    for (adopt(tensors(node.inputs));; adopt(run_nested(1, results))) {
+      const Tensor proceed = run_nested(0, results)[0];
+      check_condition_type(proceed.type());
+      if (!proceed.item<bool>()) break;
+    }
+  }
+  define(node.outputs, results);
+}
+
+Tensors RunState::tensors(const ValueIds& values) const {
+  Tensors all;
+  for (const ValueId value : values) {
+    const Tensor& constant = executable_->ir.values[value].constant;
+    all.push_back(constant.defined() ? constant : values_.at(value));
+  }
+  return all;
+}
+
+void RunState::define(const ValueIds& values, std::span<const Tensor> tensors) {
+  for (std::size_t i = 0; i < values.size(); ++i) values_[values[i]] = tensors[i];
+}
+
+PlanReport RunState::report(std::span<const Tensor> inputs) {
+  const Executable& executable = *executable_;
+  const Bindings sizes = executable.bind_inputs(inputs);
+  define(executable.ir.main.parameters, inputs);
+  PlanReport report;
+  if (executable.main[0].control == nullptr) {
+    PlanCache& plans = executable.segments[executable.main[0].segment];
+    const std::shared_ptr<const Plan> plan = plans.get(executable, tensors(plans.segment().inputs), sizes);
+    report = {plan->steps, plan->arena_bytes};
+  }
+  if (!executable.is_one_segment())
+    report.steps.push_back({0, "", "from here on shapes depend on data, and are planned as they appear"});
+  return report;
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,38 @@
+// Each command returns the exit status, prints results to standard output and throws on failure.
+#pragma once
+
+#include <engine/engine.hpp>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace enginectl {
+
+/// Exits with status 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// What every command that executes a model takes.
+struct ModelArguments {
+  std::filesystem::path model;
+  std::vector<std::string> inputs;  // NAME=FILE, a file of named tensors, or the file of the only input
+  std::vector<std::string> sizes;   // SYMBOL=N, for inputs that are made up
+  engine::CompileOptions compile;
+};
+
+int run(const ModelArguments& arguments, const std::filesystem::path& folder,
+        const std::vector<std::string>& fetch);
+int bench(const ModelArguments& arguments, double seconds, bool json);
+int check(const std::vector<std::filesystem::path>& folders, const engine::CompileOptions& options,
+          bool json);
+
+enum class View : std::uint8_t { summary, plan, dot, text };
+int inspect(const ModelArguments& arguments, View view);
+
+int convert(const std::filesystem::path& from, const std::filesystem::path& to);
+int list_backends();
+int list_ops();
+
+}  // namespace enginectl

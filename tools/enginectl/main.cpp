@@ -1,0 +1,161 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <engine/core/parallel.hpp>
+#include <engine/graph/backend.hpp>
+
+#include "inputs.hpp"
+
+namespace enginectl {
+namespace {
+
+constexpr int failure = 1;
+constexpr int bad_usage = 2;
+
+/// Everything that the command line can set.
+struct Settings {
+  ModelArguments model;
+  std::filesystem::path output;
+  std::vector<std::string> fetch;
+  std::vector<std::filesystem::path> folders;
+  double seconds = 2;
+  bool json = false;
+  View view = View::summary;
+};
+
+void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
+  std::vector<std::string> backends;
+  for (const engine::Backend& backend : engine::linked_backends()) backends.push_back(backend.name);
+  backends.emplace_back("reference");
+  command.add_option("--threads", options.threads, "Threads to use (default: every available CPU)")
+      ->check(CLI::Range(1, engine::max_threads))
+      ->option_text("N");
+  command
+      .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
+      ->transform(CLI::IsMember(backends, CLI::ignore_case));
+  command.add_flag_callback(
+      "--no-optimize", [&] { options.optimize = false; },
+      "Run each node as it stands, without folding or fusion");
+}
+
+void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
+  command.add_option("MODEL", arguments.model, "An .onnx, .safetensors or .json model")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("-i,--input", arguments.inputs,
+                  "An input as a .npy file; or one .npz file with an array per input")
+      ->option_text("NAME=FILE ...");
+  if (makes_up_inputs) {
+    command
+        .add_option("--size", arguments.sizes, "A symbolic size of the inputs that are made up (default: 1)")
+        ->option_text("SYMBOL=N ...");
+  }
+  add_execution_options(command, arguments.compile);
+}
+
+/// The chosen command runs during parsing, and leaves its exit status in `status`.
+void add_commands(CLI::App& app, Settings& s, int& status) {
+  const auto add = [&](const char* name, const char* description, const char* example,
+                       const std::function<int()>& action) -> CLI::App& {
+    return *app.add_subcommand(name, description)
+                ->footer(fmt::format("Example: enginectl {} {}", name, example))
+                ->callback([&status, action] { status = action(); });
+  };
+
+  CLI::App& run_command =
+      add("run", "Run a model and write each output as DIR/<name>.npy", "model.onnx -i image=cat.npy -o out",
+          [&] { return run(s.model, s.output, s.fetch); });
+  add_model_options(run_command, s.model, false);
+  run_command.add_option("-o,--output", s.output, "The folder for the results; it is created")
+      ->required()
+      ->option_text("DIR REQUIRED");
+  run_command.add_option("--fetch", s.fetch, "Also write this inner value")->option_text("NAME ...");
+
+  CLI::App& bench_command =
+      add("bench", "Time a model; inputs that are not given are made up",
+          "model.onnx --size batch=8 --threads 2 --json", [&] { return bench(s.model, s.seconds, s.json); });
+  add_model_options(bench_command, s.model, true);
+  bench_command.add_option("--seconds", s.seconds, "How long to measure (default: 2)")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->option_text("S");
+  bench_command.add_flag("--json", s.json,
+                         "Print median_ms, p99_ms, first_result_ms and peak_rss_mb as JSON");
+
+  CLI::App& check_command =
+      add("check", "Run ONNX test-case folders; fails only on a wrong result", "data/node/test_conv* --json",
+          [&] { return check(s.folders, s.model.compile, s.json); });
+  check_command
+      .add_option("DIR", s.folders, "A folder with model.onnx and test_data_set_*, or a folder of those")
+      ->required()
+      ->type_name("");
+  check_command.add_flag("--json", s.json, "Print the names that passed, failed and are unsupported as JSON");
+  add_execution_options(check_command, s.model.compile);
+
+  CLI::App& inspect_command =
+      add("inspect", "Show a model's signature, operators, weights and FLOPs, or all that is unsupported",
+          "model.onnx --dot | dot -Tsvg > model.svg", [&] { return inspect(s.model, s.view); });
+  add_model_options(inspect_command, s.model, true);
+  CLI::Option* plan = inspect_command.add_flag_callback(
+      "--plan", [&] { s.view = View::plan; }, "Show the kernels and the backend of each");
+  CLI::Option* dot = inspect_command
+                         .add_flag_callback(
+                             "--dot", [&] { s.view = View::dot; }, "Print a Graphviz drawing")
+                         ->excludes(plan);
+  inspect_command
+      .add_flag_callback(
+          "--text", [&] { s.view = View::text; }, "Print every node")
+      ->excludes(plan)
+      ->excludes(dot);
+
+  CLI::App& convert_command =
+      add("convert", "Convert between model formats, or between tensor formats, by extension",
+          "model.onnx model.safetensors", [&] { return convert(s.model.model, s.output); });
+  convert_command
+      .add_option("IN", s.model.model, "A model (.onnx, .safetensors, .json) or tensors (.npz, .safetensors)")
+      ->required()
+      ->type_name("");
+  convert_command
+      .add_option("OUT", s.output, "A model (.safetensors, .json) or tensors (.npz, .safetensors)")
+      ->required()
+      ->type_name("");
+
+  add("backends", "List the linked backends, the preferred one first", "", list_backends);
+  add("ops", "List the operators with their attributes", "", list_ops);
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app("Runs, times, checks and converts models.", "enginectl");
+  app.set_version_flag("--version", ENGINE_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(
+      "Exit status: 0 on success, 1 on a failed run or comparison, 2 on bad usage.\n'enginectl COMMAND "
+      "--help' describes a command.");
+  Settings settings;
+  int status = 0;
+  add_commands(app, settings, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_usage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return bad_usage;
+  }
+  if (std::fflush(stdout) != 0) throw engine::FileError("cannot write to standard output");
+  return status;
+}
+
+}  // namespace
+}  // namespace enginectl
+
+int main(int argc, char** argv) {
+  try {
+    return enginectl::parse_and_run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "enginectl: %s\n", enginectl::printable(error.what()).c_str());
+    return dynamic_cast<const enginectl::UsageError*>(&error) != nullptr ? enginectl::bad_usage
+                                                                         : enginectl::failure;
+  }
+}

@@ -1,0 +1,102 @@
+"""Runs every linter. clang-tidy's verdicts are cached by the content of each file and all that it includes."""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+CLANG_FORMAT = "clang-format-16"
+CLANG_TIDY = "clang-tidy-16"
+
+# A folder may include those of a lower rank.
+LAYERS = {"core": 0, "graph": 1, "ops": 2, "passes": 3, "runtime": 4, "io": 5}
+BACKEND_RANK = LAYERS["ops"] + 1
+
+
+def tracked(*patterns: str) -> list[str]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns]
+    return [name for name in subprocess.check_output(command, text=True).splitlines() if Path(name).exists()]
+
+
+def succeeds(*command: str) -> bool:
+    return subprocess.run(command, check=False).returncode == 0
+
+
+def includes_follow_layers(sources: list[str]) -> bool:
+    violations = []
+    for source in sources:
+        place = re.match(r"(src|include/engine|backends)/(\w+)/", source)
+        if place is None:
+            continue
+        rank = BACKEND_RANK if place[1] == "backends" else LAYERS[place[2]]
+        for folder in re.findall(r'#include ["<](?:engine/)?(\w+)/', Path(source).read_text()):
+            if folder != place[2] and LAYERS.get(folder, -1) >= rank:
+                violations.append(f"{source}: includes {folder}/, which is not below it")
+    print(*violations, sep="\n", end="\n" if violations else "")
+    return not violations
+
+
+@cache
+def digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def tidy(entry: dict[str, str], verdicts: Path, version: bytes) -> bool:
+    folder = Path(entry["directory"])
+    words = [word for word in shlex.split(entry["command"]) if not word.endswith("ccache")]
+    compiler, *flags = [word for word in words[: words.index("-MD")] if word != "-Werror"]
+    rule = subprocess.check_output([compiler, *flags, "-M", entry["file"]], cwd=folder, text=True)
+    inputs = [(folder / name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
+    settings = [parent / ".clang-tidy" for parent in inputs[0].parents if (parent / ".clang-tidy").exists()]
+    verdict = verdicts / hashlib.sha256(version + b"".join(map(digest, settings + inputs))).hexdigest()
+    if verdict.exists():
+        return True
+    command = [CLANG_TIDY, "--quiet", entry["file"], "--", *flags]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    verdict.touch()
+    return True
+
+
+def tidy_all(build: Path, verdicts: Path) -> bool:
+    entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
+    ours = [entry for name, entry in entries.items() if "subprojects/" not in name]
+    verdicts.mkdir(parents=True, exist_ok=True)
+    check = partial(tidy, verdicts=verdicts, version=subprocess.check_output([CLANG_TIDY, "--version"]))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return all(list(pool.map(check, ours)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/dev lint", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--fix", action="store_true", help="reformat the code first")
+    arguments = parser.parse_args()
+    cpp, python = tracked("*.cpp", "*.hpp"), tracked("*.py")
+    if arguments.fix:
+        succeeds(CLANG_FORMAT, "-i", *cpp)
+        succeeds("ruff", "format", *python)
+
+    outcomes = {
+        "clang-format": succeeds(CLANG_FORMAT, "--dry-run", "--Werror", *cpp),
+        "layers": includes_follow_layers(cpp),
+        "ruff": succeeds("ruff", "check", *python) & succeeds("ruff", "format", "--check", *python),
+        "mypy": succeeds("mypy", *python),
+        "clang-tidy": tidy_all(arguments.build, arguments.cache),
+    }
+    if failed := [name for name, passed in outcomes.items() if not passed]:
+        raise SystemExit(f"lint failed: {', '.join(failed)}")
+    print("lint passed")
+
+
+if __name__ == "__main__":
+    main()

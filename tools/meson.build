@@ -1,0 +1,15 @@
+enginectl_sources = files(
+  'enginectl/bench.cpp',
+  'enginectl/check.cpp',
+  'enginectl/inputs.cpp',
+  'enginectl/inspect.cpp',
+  'enginectl/main.cpp',
+  'enginectl/run.cpp',
+)
+
+if get_option('onnxruntime_headers') != ''
+  executable('compare', 'bench/compare.cpp',
+    cpp_args: ['-isystem', get_option('onnxruntime_headers')],
+    dependencies: cpu_deps + [fmt_dep, cpp.find_library('dl', required: false)],
+    build_by_default: false)
+endif
