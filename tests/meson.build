@@ -1,0 +1,55 @@
+test_options = ['werror=false'] + (get_option('optimization') == '3' ? ['optimization=1'] : [])
+
+# One object file, linked against each set of backends in both ways, with the options that drop unused code.
+probe = static_library('probe', 'backends/link_probe.cpp',
+  include_directories: public_includes, override_options: test_options, build_by_default: false)
+probes = []
+foreach kind : ['static', 'shared']
+  foreach names : [[], ['simd'], ['eigen'], ['eigen', 'simd']]
+    dependencies = [library_deps[kind]]
+    foreach name : names
+      dependencies += backend_deps[name + '-' + kind]
+    endforeach
+    probes += executable('-'.join(['probe', kind] + names),
+      objects: probe.extract_all_objects(recursive: false),
+      dependencies: dependencies,
+      link_args: ['-Wl,--as-needed', '-Wl,--gc-sections'],
+      build_by_default: false)
+  endforeach
+endforeach
+
+tests = executable('engine_tests',
+  'backends/linking_test.cpp',
+  'backends/operator_table_test.cpp',
+  'core/dim_test.cpp',
+  'core/parallel_test.cpp',
+  'core/tensor_test.cpp',
+  'graph/control_test.cpp',
+  'graph/graph_test.cpp',
+  'io/graph_files_test.cpp',
+  'io/onnx_test.cpp',
+  'io/tensor_files_test.cpp',
+  'ops/clip_test.cpp',
+  'ops/debug_test.cpp',
+  'ops/operator_table.cpp',
+  'ops/values_test.cpp',
+  'passes/passes_test.cpp',
+  'passes/random_graph_test.cpp',
+  'runtime/runtime_test.cpp',
+  'support/allocations.cpp',
+  'support/main.cpp',
+  'support/testing.cpp',
+  'tools/enginectl_test.cpp',
+  cpp_args: [
+    '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
+    '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
+    '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+  ],
+  include_directories: private_includes,
+  dependencies: cpu_deps + [fmt_dep, json_dep, protozero_dep, dependency('doctest', include_type: 'system'),
+                            dependency('libhwy'), dependency('libzip'), dependency('threads')],
+  override_options: test_options,
+  build_by_default: false)
+
+test('engine', tests, depends: probes + [enginectl], timeout: 300)
+alias_target('test-programs', tests, enginectl, probes)

@@ -1,4 +1,4 @@
-"""Runs every linter. clang-tidy's verdicts are cached by the content of each file and all that it includes."""
+"""Runs every linter. clang-tidy's verdicts are cached by the content of a file and what it includes."""
 
 import argparse
 import hashlib

@@ -8,7 +8,7 @@ enginectl_sources = files(
 )
 
 if get_option('onnxruntime_headers') != ''
-  executable('compare', 'bench/compare.cpp',
+  executable('side_by_side', 'bench/side_by_side.cpp',
     cpp_args: ['-isystem', get_option('onnxruntime_headers')],
     dependencies: cpu_deps + [fmt_dep, cpp.find_library('dl', required: false)],
     build_by_default: false)

@@ -97,6 +97,15 @@ const Atom* lone_atom(const Dim& dim, AtomKind kind) {
   return DimAlgebra::constant(dim) == 0 ? shifted_atom(dim, kind) : nullptr;
 }
 
+/// Whether `a <= b` whatever the symbols are.
+bool at_most(const Dim& a, const Dim& b) {
+  if (a.is_static() && b.is_static()) return a.value() <= b.value();
+  if (a.is_static() && a.value() <= 0 && b.is_nonnegative()) return true;
+  const Atom* least = lone_atom(a, AtomKind::min);
+  if (least != nullptr && std::ranges::count(least->operands, b) > 0) return true;
+  return (b - a).is_nonnegative();
+}
+
 /// min, max and broadcast are associative, commutative and idempotent, so their operands form a set.
 Dim set_atom(AtomKind kind, std::string_view name, const Dim& a, const Dim& b) {
   std::map<std::string, Dim> members;
@@ -106,7 +115,15 @@ Dim set_atom(AtomKind kind, std::string_view name, const Dim& a, const Dim& b) {
       members[to_string(member)] = member;
   }
   Atom atom{kind, {}, {}, true};
-  for (const auto& [text, member] : members) atom.operands.push_back(member);
+  for (const auto& entry : members) {
+    const auto makes_it_redundant = [&](const auto& other) {
+      if (kind == AtomKind::broadcast || other.first == entry.first) return false;
+      return kind == AtomKind::min ? at_most(other.second, entry.second)
+                                   : at_most(entry.second, other.second);
+    };
+    if (std::ranges::none_of(members, makes_it_redundant)) atom.operands.push_back(entry.second);
+  }
+  if (atom.operands.size() == 1) return atom.operands[0];
   atom.text = fmt::format("{}({})", name, join(atom.operands));
   if (kind == AtomKind::min) atom.nonnegative = a.is_nonnegative() && b.is_nonnegative();
   if (kind == AtomKind::max) atom.nonnegative = a.is_nonnegative() || b.is_nonnegative();
@@ -131,7 +148,7 @@ Dim divide_by_constant(const Dim& dividend, std::int64_t divisor) {
     whole[factors] = floor_div(coefficient, divisor);
     rest[factors] = coefficient % divisor + (coefficient % divisor < 0 ? divisor : 0);
   }
-  const Dim quotient = DimAlgebra::normalize(std::move(whole));
+  Dim quotient = DimAlgebra::normalize(std::move(whole));
   const Dim remainder = DimAlgebra::normalize(std::move(rest));
   if (remainder.is_static()) return quotient;
 
@@ -167,15 +184,6 @@ std::optional<Dim> divide_exactly(Dim dividend, const Dim& divisor) {
     dividend = dividend - term * divisor;
   }
   return dividend == 0 ? std::optional(quotient) : std::nullopt;
-}
-
-/// Whether `a <= b` whatever the symbols are.
-bool at_most(const Dim& a, const Dim& b) {
-  if (a.is_static() && b.is_static()) return a.value() <= b.value();
-  if (a.is_static() && a.value() <= 0 && b.is_nonnegative()) return true;
-  const Atom* least = lone_atom(a, AtomKind::min);
-  if (least != nullptr && std::ranges::count(least->operands, b) > 0) return true;
-  return (b - a).is_nonnegative();
 }
 
 /// Whether `a` is min(b, n) for n > 1, as when a table of positions is cut to a sequence's length.

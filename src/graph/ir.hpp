@@ -49,9 +49,9 @@ struct ValueInfo {
 struct Node;
 
 struct Block {
-  ValueIds parameters{};
-  std::vector<Node> nodes{};
-  ValueIds results{};
+  ValueIds parameters;
+  std::vector<Node> nodes;
+  ValueIds results;
 };
 
 struct Node {

@@ -304,7 +304,7 @@ Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, con
   for (const Type& type : parameters)
     arguments.leaves.push_back(leaf(ids.emplace_back(graph_.add_value({type}))));
 
-  open_.push_back({{ids}, static_cast<ValueId>(graph_.values.size())});
+  open_.push_back({{ids, {}, {}}, static_cast<ValueId>(graph_.values.size())});
   const ScopeExit close([this] { open_.pop_back(); });
   const Flattened results = flatten_value(body(unflatten(arguments)));
   open_.back().block.results = leaf_values(results.leaves);

@@ -1,11 +1,36 @@
 #include "io/json.hpp"
 
 #include <cmath>
+#include <set>
 
 namespace engine::detail {
 
+namespace {
+
+/// The parser would silently keep only the last of two equal keys.
+struct UniqueKeys : nlohmann::detail::json_sax_acceptor<Json> {
+  bool start_object(std::size_t /*size*/) {
+    open.emplace_back();
+    return true;
+  }
+  bool key(const std::string& name) {
+    if (!open.back().insert(name).second) fail<FileError>("the key \"{}\" appears twice in one object", name);
+    return true;
+  }
+  bool end_object() {
+    open.pop_back();
+    return true;
+  }
+
+  std::vector<std::set<std::string>> open;
+};
+
+}  // namespace
+
 Json parse_json(std::string_view text) {
   try {
+    UniqueKeys keys;
+    Json::sax_parse(text, &keys, Json::input_format_t::json, true, true);
     return Json::parse(text, nullptr, true, true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();

@@ -63,8 +63,8 @@ constexpr std::int64_t beyond_any_axis = std::int64_t{1} << 60;
 
 /// Where a Python slice bound falls on an axis: within [0, size] going forward, [-1, size - 1] going back.
 Dim slice_position(const Dim& bound, const Dim& size, bool backward) {
-  const Dim low = backward ? -1 : 0;
-  const Dim high = size + low;
+  Dim low = backward ? -1 : 0;
+  Dim high = size + low;
   if (bound.is_static() && bound.value() >= beyond_any_axis) return high;
   if (bound.is_static() && bound.value() <= -beyond_any_axis) return low;
   if (bound.is_nonnegative()) return min(bound, high);

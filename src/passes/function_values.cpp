@@ -345,7 +345,7 @@ class Lowering {
 
   /// A function held by another is not retagged, so its selector must leave the arm too.
   Lowered export_held(const Lowered& value, std::size_t outer, Exports& exports) {
-    const Lowered exported = export_value(value, outer, exports);
+    Lowered exported = export_value(value, outer, exports);
     if (!exported.function) return exported;
     const std::optional<ValueId>& selector = exported.function->selector;
     if (!selector || scope_of_[*selector] != current_) return exported;

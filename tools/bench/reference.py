@@ -77,7 +77,7 @@ def relative_error(enginectl: Path, model: Path, inputs: Arrays) -> float:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         result = np.load(f"{scratch}/{session.get_outputs()[0].name}.npy")
     if result.shape != expected.shape:
-        return np.inf
+        return float("inf")
     return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
 
 

@@ -45,9 +45,8 @@ class CompiledFunction {
 };
 
 template <Callable F>
-CompiledFunction<typename detail::SignatureOf<F>::Result> compile(F function,
-                                                                  const CompileOptions& options = {}) {
-  return {std::move(function), options};
+auto compile(F function, const CompileOptions& options = {}) {
+  return CompiledFunction<typename detail::SignatureOf<F>::Result>(std::move(function), options);
 }
 
 inline CompiledFunction<Value> compile(const Function& function, const CompileOptions& options = {}) {

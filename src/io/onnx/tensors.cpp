@@ -28,7 +28,7 @@ struct TypedData {
     if (type.dtype == DType::float32) return Tensor::from(floats, type.shape);
     if (type.dtype == DType::float64) return Tensor::from(doubles, type.shape);
     const bool is_half = is_floating(type.dtype);
-    const Tensor narrowed =
+    Tensor narrowed =
         TensorAccess::converted(Tensor::from(integers, type.shape), is_half ? DType::uint16 : type.dtype);
     TensorAccess::impl(narrowed).type.dtype = type.dtype;
     return narrowed;

@@ -1,4 +1,4 @@
-// compare LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS
+// side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS
 // Checks that the engine and ONNX Runtime agree, then times them in alternating rounds and prints JSON.
 // Both write into buffers that exist already. The peer's library is named at run time, so that the one from
 // its makers' Python wheel can be measured.
@@ -109,11 +109,12 @@ void compare(const std::string& library, const std::string& path, const std::str
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 6) throw ValueError("usage: compare LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS");
+    if (argc != 6)
+      throw ValueError("usage: side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS");
     compare(argv[1], argv[2], argv[3], std::stoi(argv[4]), std::stoi(argv[5]));
     return 0;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "compare: %s\n", error.what());
+    std::fprintf(stderr, "side_by_side: %s\n", error.what());
     return 1;
   }
 }

@@ -1,0 +1,164 @@
+// Runs the operator table on every backend against the reference kernels, which the ONNX conformance cases
+// and the value tests check in turn.
+#include "ops/operator_table.hpp"
+
+#include <hwy/targets.h>
+
+#include <engine/ops/registry.hpp>
+#include <set>
+
+namespace {
+
+Tensors make_inputs(const OperatorCase& test, DType dtype) {
+  Generator random(11);
+  Tensors inputs;
+  for (const Input& input : test.inputs)
+    inputs.push_back(random.uniform(input.shape, input.low, input.high, input.dtype.value_or(dtype)));
+  return inputs;
+}
+
+Tensors reference_results(const Function& function, const Tensors& inputs) {
+  const EagerScope scope({.backend = "reference"});
+  return call_eagerly(function, inputs);
+}
+
+/// Runs into buffers with guard bytes on both sides, and checks those.
+Tensors run_guarded(const CompiledGraph& model, const Tensors& inputs) {
+  constexpr std::int64_t guard = 64;
+  Tensors buffers;
+  Tensors outputs;
+  for (const Port& port : model.outputs()) {
+    const std::int64_t bytes = port.type.shape.count().value() * size_of(port.type.dtype);
+    auto* memory =
+        static_cast<std::byte*>(buffers.emplace_back(full({bytes + 2 * guard}, 0x5a, DType::uint8)).data());
+    outputs.push_back(Tensor::wrap(memory + guard, port.type.dtype, port.type.shape));
+  }
+  Session(model).run(inputs, outputs);
+  for (const Tensor& buffer : buffers)
+    CHECK(all(concat({slice(buffer, 0, 0, guard), slice(buffer, 0, -guard)}) == 0x5a).item<bool>());
+  for (Tensor& output : outputs) output = output.clone();
+  return outputs;
+}
+
+void check_backend(const OperatorCase& test, const Tensors& inputs, const Tensors& expected,
+                   const std::string& backend, double tolerance) {
+  CAPTURE(backend);
+  const EagerScope scope({.threads = 2, .backend = backend});
+  CHECK_CLOSE(call_eagerly(test.function, inputs), expected, tolerance);
+
+  const CompiledGraph model =
+      compile(trace(test.function, ports_for(inputs)), {.threads = 3, .backend = backend});
+  CHECK_CLOSE(run_guarded(model, inputs), expected, tolerance);
+  if (contains(test.taken_by, backend) && inputs[0].dtype() == DType::float32) {
+    CHECK(std::ranges::count(model.plan(inputs).steps, backend, &PlanStep::backend) > 0);
+  }
+
+  // Constant operands are packed ahead, which is other code.
+  const auto with_constants = [&](const Tensor& first) {
+    Tensors all = inputs;
+    all[0] = first;
+    return call_eagerly(test.function, all);
+  };
+  const Graph frozen = trace(with_constants, ports_for({inputs[0]}));
+  CHECK_CLOSE(run_guarded(compile(frozen, {.threads = 1, .backend = backend}), {inputs[0]}), expected,
+              tolerance);
+}
+
+void check_table(DType dtype, double tolerance) {
+  for (const OperatorCase& test : operator_cases()) {
+    CAPTURE(test.name);
+    const Tensors inputs = make_inputs(test, dtype);
+    const Tensors expected = reference_results(test.function, inputs);
+    for (const std::string& backend : backend_names())
+      check_backend(test, inputs, expected, backend, tolerance);
+  }
+}
+
+/// Calls `check` once for each instruction set that this CPU has and the simd backend was built for.
+template <class Check>
+void for_each_target(const Check& check) {
+  for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
+    hwy::SetSupportedTargetsForTest(targets);
+    INFO("at most ", std::string(hwy::TargetName(targets & -targets)));
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace
+
+// Each tolerance allows a few roundings of the dtype, and for float32 also sums of a thousand terms.
+TEST_CASE("the operator table in float32") { check_table(DType::float32, 1e-5); }
+TEST_CASE("the operator table in float64") { check_table(DType::float64, 1e-12); }
+TEST_CASE("the operator table in float16") { check_table(DType::float16, 4e-3); }
+TEST_CASE("the operator table in bfloat16") { check_table(DType::bfloat16, 3e-2); }
+
+TEST_CASE("the operator table on each instruction set") {
+  for (const OperatorCase& test : operator_cases()) {
+    CAPTURE(test.name);
+    const Tensors inputs = make_inputs(test, DType::float32);
+    const Tensors expected = reference_results(test.function, inputs);
+    for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
+  }
+}
+
+TEST_CASE("NaN and infinity pass through each backend as through the reference") {
+  const std::vector<double> specials{not_a_number, inf, -inf, 0, -0.0, 1e-30, 100, -100, 3e38, -3e38};
+  for (const OperatorCase& test : operator_cases()) {
+    Tensors inputs = make_inputs(test, DType::float32);
+    // In a sum of products it is the order of the terms that decides between infinity and NaN.
+    const bool sums_products = contains(test.taken_by, "eigen") || contains(test.name, "norm") ||
+                               contains(test.name, "pool") || test.name == "sum" || test.name == "mean";
+    if (inputs[0].dtype() != DType::float32 || inputs[0].count() < std::ssize(specials)) continue;
+    CAPTURE(test.name);
+    const std::span<float> elements = TensorOf<float>(inputs[0]).span();
+    for (std::size_t i = 0; i < (sums_products ? 1 : specials.size()); ++i)
+      elements[i * elements.size() / specials.size()] = static_cast<float>(specials[i]);
+    const Tensors expected = reference_results(test.function, inputs);
+    check_backend(test, inputs, expected, "eigen", 1e-5);
+    for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
+  }
+}
+
+TEST_CASE("every operator without an effect has a row in the table") {
+  std::set<std::string> used;
+  for (const OperatorCase& test : operator_cases()) {
+    for (const auto& [name, count] :
+         summarize(trace(test.function, ports_for(make_inputs(test, DType::float32)))).operators)
+      used.insert(name);
+  }
+  for (const Op* op : registered_ops()) {
+    CAPTURE(op->name);
+    CHECK((op->has_effect || op->name.starts_with("test.") || used.contains(op->name)));
+  }
+}
+
+TEST_CASE("seeded random products and convolutions match the reference") {
+  Generator random(5);
+  const auto between = [&](int low, int high) {
+    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::int64_t groups = between(1, 3);
+    const std::int64_t depth = between(1, 9);
+    const std::int64_t filters = groups * between(1, 40);
+    const ConvOptions options{.strides = {between(1, 3), between(1, 2)},
+                              .pads = {between(0, 2), between(0, 2), between(0, 1), between(0, 1)},
+                              .dilations = {between(1, 2)},
+                              .groups = groups};
+    const std::int64_t rows = between(1, 40);
+    const std::int64_t inner = between(1, 140);
+    const std::int64_t columns = between(1, 150);
+    for (const OperatorCase& test : std::vector<OperatorCase>{
+             {"conv",
+              {{between(1, 2), groups * depth, between(5, 11), between(5, 11)},
+               {{filters, depth, between(1, 3), between(1, 3)}, -0.2, 0.2}},
+              [&](const Tensor& x, const Tensor& w) { return relu(conv(x, w, options)); }},
+             {"linear", {{rows, inner}, {{columns, inner}, -0.2, 0.2}, {columns}}, linear}}) {
+      INFO(test.name, " ", trial);
+      const Tensors inputs = make_inputs(test, DType::float32);
+      for (const char* backend : {"simd", "eigen"})
+        check_backend(test, inputs, reference_results(test.function, inputs), backend, 1e-5);
+    }
+  }
+}

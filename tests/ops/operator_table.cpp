@@ -1,0 +1,343 @@
+// One row per behaviour of an operator. Sizes are chosen to leave partial vectors, tiles and panels.
+#include "ops/operator_table.hpp"
+
+namespace {
+
+using T = const Tensor&;
+using Cases = std::vector<OperatorCase>;
+
+const std::string both = "simd eigen";
+
+Input positive(const Shape& shape) { return {shape, 0.25, 3}; }
+Input small(const Shape& shape) { return {shape, -0.2, 0.2}; }
+Input mask(const Shape& shape) { return {shape, 0, 2, DType::boolean}; }
+Input indices(const Shape& shape, int size) { return {shape, -1.0 * size, 1.0 * size, DType::int64}; }
+Input scalar(double low, double high) { return {Shape(), low, high}; }
+
+void add_elementwise(Cases& cases) {
+  using Unary = Tensor (*)(T);
+  for (const auto& [name, function] :
+       std::initializer_list<std::pair<const char*, Unary>>{{"neg", neg},
+                                                            {"abs", abs},
+                                                            {"sign", sign},
+                                                            {"floor", floor},
+                                                            {"ceil", ceil},
+                                                            {"round", round},
+                                                            {"exp", exp},
+                                                            {"sin", sin},
+                                                            {"cos", cos},
+                                                            {"erf", erf},
+                                                            {"relu", relu},
+                                                            {"relu6", relu6},
+                                                            {"sigmoid", sigmoid},
+                                                            {"tanh", tanh},
+                                                            {"silu", silu},
+                                                            {"softplus", softplus},
+                                                            {"gelu", gelu},
+                                                            {"gelu_tanh", gelu_tanh},
+                                                            {"is_nan", is_nan},
+                                                            {"is_finite", is_finite},
+                                                            {"logical_not", logical_not}}) {
+    cases.push_back({name, {{{7, 131}, -9, 9}}, function, "simd"});
+  }
+  using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+  for (const auto& [name, function] :
+       std::initializer_list<std::pair<const char*, Binary>>{{"add", add},
+                                                             {"sub", sub},
+                                                             {"mul", mul},
+                                                             {"div", div},
+                                                             {"trunc_div", trunc_div},
+                                                             {"floor_div", floor_div},
+                                                             {"mod", mod},
+                                                             {"fmod", fmod},
+                                                             {"maximum", maximum},
+                                                             {"minimum", minimum},
+                                                             {"equal", equal},
+                                                             {"not_equal", not_equal},
+                                                             {"less", less},
+                                                             {"less_equal", less_equal},
+                                                             {"greater", greater},
+                                                             {"greater_equal", greater_equal}}) {
+    cases.push_back({name, {{3, 1, 19}, positive({5, 1})}, function, "simd"});
+  }
+  cases.insert(
+      cases.end(),
+      {
+          {"sqrt and log", {positive({37})}, [](T x) { return std::pair(sqrt(x), log(x)); }, "simd"},
+          {"pow", {positive({4, 9}), {9}}, [](T a, T b) { return pow(a, b); }, "simd"},
+          {"leaky_relu and elu",
+           {{2, 5, 7}, {5, 1}},
+           [](T x, T slope) { return std::pair(leaky_relu(x, slope), elu(x, slope)); },
+           "simd"},
+          {"logic",
+           {mask({5, 33}), mask({33})},
+           [](T a, T b) { return logical_xor(logical_and(a, b), logical_or(a, b)); },
+           "simd"},
+          {"where", {mask({6, 1}), {6, 21}, {21}}, [](T c, T a, T b) { return where(c, a, b); }, "simd"},
+          {"cast",
+           {{3, 17}},
+           [](T x) {
+             return std::tuple(cast(x, DType::int16), cast(cast(floor(x), DType::boolean), x.dtype()));
+           }},
+          {"clamp",
+           {{3, 41}, scalar(-1, 0), {41}},
+           [](T x, T low, T high) { return clamp(x, low, high); },
+           "simd"},
+          {"scalars", {scalar(-2, 2), scalar(1, 2)}, [](T a, T b) { return relu(a * b - a); }},
+          {"empty", {{0, 5}, {5}}, [](T a, T b) { return tanh(a + b); }},
+          {"transposed operands",
+           {{9, 4, 35}, {35, 4, 9}},
+           [](T a, T b) { return transpose(a) * b + slice(b, 0, {}, {}, -1); },
+           both},
+          {"long chain over many tasks",
+           {{3, 20011}, {20011}},
+           [](T a, T b) {
+             const Tensor t = tanh(a * b);
+             return where(t > 0, t * t, sigmoid(a) - t) + 0.5;
+           },
+           both},
+          {"many short rows", {{4001, 3}, {3}}, [](T a, T b) { return relu(a + b) * b; }, both},
+      });
+}
+
+void add_reductions(Cases& cases) {
+  using Reduce = Tensor (*)(T, const Ints&, bool);
+  for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Reduce>>{
+           {"sum", sum}, {"mean", mean}, {"amax", amax}, {"amin", amin}}) {
+    const auto along_each = [reduce = function](T x) {
+      return Tensors{reduce(x, {}, false),
+                     reduce(x, {-1}, true),
+                     reduce(x, {1}, false),
+                     reduce(x, {0, 2}, true),
+                     reduce(x, {0, 1}, false),
+                     reduce(transpose(x, {1, 2, 0}), {0}, false),
+                     reduce(slice(x, 2, 0, 1), {2}, false)};
+    };
+    cases.push_back({name, {small({3, 70, 261})}, along_each, "simd"});
+  }
+  cases.insert(
+      cases.end(),
+      {
+          {"prod", {{3, 4, 2}}, [](T x) { return prod(x, {1}); }},
+          {"any and all", {mask({4, 3})}, [](T x) { return std::pair(any(x, {1}), all(x, {0})); }},
+          {"argmax and argmin", {{5, 7}}, [](T x) { return std::pair(argmax(x), argmin(x, 0, true)); }},
+          {"reductions of nothing",
+           {{2, 0}},
+           [](T x) { return std::tuple(sum(x, {1}), amax(x, {1}), mean(x, {0})); }},
+          {"softmax",
+           {{{3, 5, 37}, -30, 30}},
+           [](T x) { return std::tuple(softmax(x), softmax(x, 1), log_softmax(x), log_softmax(x, 0)); },
+           "simd"},
+          {"softmax of long rows", {{9, 5003}}, [](T x) { return softmax(x); }, "simd"},
+          {"layer_norm",
+           {{3, 5, 37}, {37}, {37}},
+           [](T x, T gamma, T beta) { return layer_norm(x, gamma, beta); },
+           "simd"},
+          {"layer_norm over two axes",
+           {{3, 5, 7}, {5, 7}, {7}},
+           [](T x, T gamma, T beta) { return layer_norm(x, gamma, beta, 1, 1e-3); }},
+          {"batch_norm",
+           {{2, 5, 3, 7}, {5}, {5}, {5}, positive({5})},
+           [](T x, T g, T b, T m, T v) { return batch_norm(x, g, b, m, v); },
+           both},
+      });
+}
+
+void add_movement(Cases& cases) {
+  cases.insert(
+      cases.end(),
+      {
+          {"reshape of a view",
+           {{4, 6, 5}},
+           [](T x) {
+             return std::pair(reshape(transpose(x, {1, 0, 2}), {2, 3, -1}),
+                              reshape(slice(x, 1, 0, 6, 2), {12, 5}));
+           }},
+          {"large transpose",
+           {{3, 67, 129}},
+           [](T x) {
+             return std::pair(transpose(x), transpose(x, {1, 2, 0}));
+           }},
+          {"broadcast_to",
+           {{3, 1}},
+           [](T x) {
+             return broadcast_to(x, {2, 3, 9});
+           }},
+          {"concat",
+           {{2, 3, 4}, {2, 0, 4}, {4, 5, 2}},
+           [](T a, T b, T c) {
+             return concat({a, b, transpose(c)}, 1);
+           }},
+          {"stack and split",
+           {{3, 7}},
+           [](T x) {
+             return split(stack({x, x * x}, -1), 1, {2, 0, 5});
+           }},
+          {"pad",
+           {{2, 3, 4}, scalar(1, 2)},
+           [](T x, T value) {
+             return pad(x, {0, 2, 1}, {1, 0, 3}, value);
+           }},
+          {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }},
+          {"gather_elements",
+           {{3, 7}, indices({2, 9}, 7)},
+           [](T x, T i) { return gather_elements(x, i, -1); }},
+          {"gather_nd", {{2, 4, 4, 3}, indices({2, 5, 2}, 4)}, [](T x, T i) { return gather_nd(x, i, 1); }},
+          {"arange and sizes",
+           {{2, 5}},
+           [](T x) { return std::pair(x + arange(x.dim(1), x.dtype()), sizes_as_tensor(x.shape())); }},
+      });
+}
+
+void add_products(Cases& cases) {
+  const auto product = [](T a, T b) { return matmul(a, b); };
+  const auto dense = [](T x, T w, T b) { return linear(x, w, b); };
+  cases.insert(
+      cases.end(),
+      {
+          {"matmul", {{13, 37}, small({37, 83})}, product, both},
+          {"matmul, deep", {small({7, 1301}), small({1301, 70})}, product, both},
+          {"matmul, tall", {{797, 19}, small({19, 33})}, product, both},
+          {"matmul, depth 1", {{5, 1}, {1, 17}}, product, both},
+          {"matmul, broadcast batches", {{2, 1, 5, 9}, {3, 9, 7}}, product, both},
+          {"matmul, one B for the batch", {{3, 11, 9}, {9, 65}}, product, both},
+          {"matmul, one A for the batch", {{4, 9}, {3, 9, 6}}, product, both},
+          {"vector times matrix", {{301}, small({301, 131})}, product, both},
+          {"matrix times vector", {small({531, 301}), {301}}, product, both},
+          {"batch times vector", {{2, 5, 9}, {9}}, product, both},
+          {"dot product", {{45}, small({45})}, product, both},
+          {"matmul, transposed",
+           {{2, 21, 10}, small({2, 35, 21})},
+           [](T a, T b) {
+             return matmul(a, b, {true, true});
+           },
+           both},
+          {"matmul of strided views",
+           {{3, 8, 12}, {12, 20}},
+           [](T a, T b) { return matmul(slice(a, 1, 6, 1, -2), slice(b, 1, 1, {}, 2)); },
+           both},
+          {"linear, one row", {{1, 67}, small({129, 67}), {129}}, dense, both},
+          {"linear, one column", {{23, 67}, small({1, 67}), {1}}, dense, both},
+          {"linear, residual and relu",
+           {{2, 9, 64}, small({64, 64}), {64}},
+           [](T x, T w, T b) { return relu(x + linear(x, w, b)); },
+           both},
+          {"linear and gelu",
+           {{50, 600}, small({70, 600}), {70}},
+           [](T x, T w, T b) { return gelu(linear(x * 0.25, w, b)); },
+           both},
+          {"matmul, scaled and masked",
+           {{2, 3, 7, 5}, {2, 3, 5, 7}, {2, 1, 1, 7}},
+           [](T a, T b, T m) { return matmul(a, b) * 0.25 + m; },
+           both},
+          {"matmul, addend per row",
+           {{7, 5}, {5, 19}, {7, 1}},
+           [](T a, T b, T c) { return clamp(matmul(a, b) + c, -1, 2); },
+           both},
+          {"matmul used twice by its epilogue",
+           {{7, 5}, {5, 19}},
+           [](T a, T b) {
+             const Tensor y = matmul(a, b);
+             return relu(y) - y;
+           },
+           both},
+          {"attention",
+           {{2, 3, 7, 9}, {2, 3, 11, 9}, {2, 3, 11, 5}},
+           [](T q, T k, T v) { return attention(q, k, v); },
+           both},
+          {"attention, causal with shared keys",
+           {{2, 135, 8}, {135, 8}, {1, 135, 70}},
+           [](T q, T k, T v) { return attention(q, k, v, {.scale = 0.3, .causal = true}); },
+           both},
+          {"attention, bool mask",
+           {{2, 9, 4}, {2, 3, 4}, {2, 3, 4}, mask({9, 3})},
+           [](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m}); },
+           both},
+          {"attention over split heads",
+           {{2, 6, 24}, {2, 1, 1, 6}},
+           [](T x, T m) {
+             const Tensor heads = transpose(reshape(x, {2, 6, 3, 8}), {0, 2, 1, 3});
+             return reshape(transpose(attention(heads, heads, heads, {.mask = m}), {0, 2, 1, 3}), {2, 6, 24});
+           },
+           both},
+      });
+}
+
+void add_windows(Cases& cases) {
+  const auto with = [](const ConvOptions& options) {
+    return [options](T x, T w) { return conv(x, w, options); };
+  };
+  const auto pools = [](const Ints& kernel, const PoolOptions& options) {
+    return [=](T x) {
+      return std::tuple(max_pool(x, kernel, options), avg_pool(x, kernel, options),
+                        avg_pool(x, kernel, options, true));
+    };
+  };
+  cases.insert(
+      cases.end(),
+      {
+          {"conv, pointwise", {{2, 19, 5, 7}, small({70, 19, 1, 1})}, with({}), both},
+          {"conv, pointwise with a stride",
+           {{1, 8, 9, 7}, small({5, 8, 1, 1})},
+           with({.strides = {2}}),
+           both},
+          {"conv, 3x3", {{2, 5, 11, 9}, small({21, 5, 3, 3})}, with({.pads = {1}}), both},
+          {"conv, deep", {small({1, 190, 4, 5}), small({9, 190, 3, 3})}, with({.pads = {1}}), both},
+          {"conv, 7x7 stem",
+           {{1, 3, 33, 29}, small({17, 3, 7, 7})},
+           with({.strides = {2}, .pads = {3}}),
+           both},
+          {"conv, uneven everything",
+           {{2, 6, 12, 13}, small({10, 3, 2, 3})},
+           with({.strides = {2, 1}, .pads = {0, 3, 2, 1}, .dilations = {3, 2}, .groups = 2}),
+           both},
+          {"conv, same",
+           {{1, 4, 7, 8}, small({3, 4, 2, 4})},
+           with({.strides = {2, 3}, .pad_mode = PadMode::same_lower}),
+           both},
+          {"conv, depthwise", {{2, 115, 7, 6}, {115, 1, 3, 3}}, with({.pads = {1}, .groups = 115}), both},
+          {"conv, depthwise, strided and dilated",
+           {{1, 9, 13, 11}, small({9, 1, 5, 3})},
+           with({.strides = {2}, .pads = {5}, .dilations = {2}, .groups = 9}),
+           both},
+          {"conv, two filters per channel", {{1, 3, 5, 5}, {6, 1, 3, 3}}, with({.groups = 3}), both},
+          {"conv, 1-D", {{2, 5, 31}, small({7, 5, 4})}, with({.strides = {3}, .pads = {2, 1}}), both},
+          {"conv, 3-D", {{1, 3, 4, 5, 6}, small({4, 3, 2, 3, 2})}, with({.pads = {1}}), "eigen"},
+          {"conv of no images", {{0, 3, 5, 5}, {2, 3, 3, 3}}, with({})},
+          {"conv, bias, residual and relu6",
+           {{2, 18, 6, 5}, small({18, 9, 3, 3}), {18}},
+           [](T x, T w, T b) { return relu6(conv(x, w, {.bias = b, .pads = {1}, .groups = 2}) + x); },
+           both},
+          {"conv, gated per image",
+           {{3, 6, 4, 5}, small({7, 6, 1, 1}), {3, 7, 1, 1}},
+           [](T x, T w, T gate) { return silu(conv(x, w)) * gate; },
+           both},
+          {"a stack that stays channels-last",
+           {{1, 3, 40, 37}, small({20, 3, 3, 3}), small({20, 1, 3, 3}), {20}},
+           [](T x, T w, T depthwise, T b) {
+             const Tensor h = max_pool(relu(conv(x, w)), {2});
+             return mean(concat({h, silu(conv(h, depthwise, {.bias = b, .pads = {1}, .groups = 20}) + h)}, 1),
+                         {2, 3});
+           },
+           both},
+          {"pooling", {{2, 83, 9, 10}}, pools({3}, {.strides = {2}, .pads = {1}}), "simd"},
+          {"pooling, ceil and dilated",
+           {{1, 5, 10, 9}},
+           pools({3, 2}, {.strides = {2, 3}, .pads = {1, 0}, .dilations = {1, 2}, .ceil_mode = true}),
+           "simd"},
+          {"pooling, 1-D same",
+           {{2, 3, 11}},
+           pools({4}, {.strides = {3}, .pad_mode = PadMode::same}),
+           "simd"},
+          {"pooling, 3-D", {{1, 2, 4, 5, 4}}, pools({2}, {})},
+      });
+}
+
+}  // namespace
+
+std::vector<OperatorCase> operator_cases() {
+  Cases cases;
+  for (const auto add_family : {add_elementwise, add_reductions, add_movement, add_products, add_windows})
+    add_family(cases);
+  return cases;
+}

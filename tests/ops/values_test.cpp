@@ -1,0 +1,133 @@
+// Results worked out from the definitions, above all where other engines have gone wrong.
+#include <cmath>
+#include <engine/ops/define.hpp>
+#include <engine/ops/registry.hpp>
+
+#include "support/testing.hpp"
+
+using T = const Tensor&;
+
+TEST_CASE("integer arithmetic is defined for every input") {
+  const auto ints = [](const std::vector<double>& elements) { return values(elements, DType::int32); };
+  const auto divisions = [](T a, T b) {
+    return std::tuple(trunc_div(a, b), fmod(a, b), floor_div(a, b), mod(a, b));
+  };
+  check_every_way(
+      divisions, {ints({7, -7, 7, INT32_MIN}), ints({2, 2, -2, -1})},
+      {ints({3, -3, -3, INT32_MIN}), ints({1, -1, 1, 0}), ints({3, -4, -4, INT32_MIN}), ints({1, 1, -1, 0})});
+  CHECK_SAME(ints({INT32_MAX}) + 1, ints({INT32_MIN}));
+  CHECK_SAME(pow(ints({3, -1, 2, -2}), ints({4, -3, -1, 3})), ints({81, -1, 0, -8}));
+  CHECK_FAILS(ValueError, "divided by zero", mod(ints({1}), 0));
+  CHECK_SAME(floor_div(values({1, -1}), 0.1F), values({9, -10}));
+}
+
+TEST_CASE("activations have their textbook values") {
+  const Tensor x = values({-2, 0, 1, 7});
+  check_every_way(relu6, {x}, {values({0, 0, 1, 6})});
+  check_every_way(gelu, {x}, {values({-0.04550026, 0, 0.84134475, 7})});
+  check_every_way(gelu_tanh, {x}, {values({-0.04540231, 0, 0.84119199, 7})});
+  check_every_way(silu, {x}, {values({-0.23840584, 0, 0.73105858, 6.99362264})});
+  check_every_way(softplus, {values({-200, 0, 200})}, {values({0, 0.69314718, 200})});
+  check_every_way([](T a) { return softmax(a); }, {values({1000, 1000, -inf, 0})},
+                  {values({0.5, 0.5, 0, 0})});
+}
+
+TEST_CASE("vector functions keep their relative accuracy near zero and in the tails") {
+  const Tensor x =
+      concat({exp(arange(300, DType::float32) * 0.1 - 27), arange(320, DType::float32) * 0.5 - 80.25});
+  for (const auto function : {engine::exp, engine::tanh, engine::erf, engine::sigmoid}) {
+    CHECK_CLOSE(function(x) / function(cast(x, DType::float64)), ones(x.shape(), DType::float64), 5e-7);
+  }
+}
+
+TEST_CASE("a long float32 sum does not drift") {
+  const Tensor tenths = full({1 << 20, 2}, 0.1);
+  CHECK_CLOSE(mean(tenths), number(0.1), 1e-6);
+  CHECK_CLOSE(mean(tenths, {0}), values({0.1, 0.1}), 1e-5);
+}
+
+TEST_CASE("slices follow Python") {
+  const Tensor x = values({1, 2, 3});
+  check_every_way([](T a) { return slice(a, 0, -1, INT64_MIN, -1); }, {x}, {values({3, 2, 1})});
+  CHECK_SAME(slice(x, 0, -100, 100, 2), values({1, 3}));
+  CHECK_SAME(slice(x, 0, 2, 1), values({}));
+  CHECK_SAME(slice(x, 0, {}, {}, INT64_MIN), values({3}));
+  CHECK_SAME(select(x, 0, -1), number(3));
+  CHECK_FAILS(IndexError, "out of range", select(x, 0, 3));
+  CHECK_FAILS(ValueError, "step", slice(x, 0, 0, 1, 0));
+}
+
+TEST_CASE("gather counts from the end and checks its indices") {
+  const auto take = [](T x, T i) { return gather(x, i); };
+  check_every_way(take, {values({2, 3, 4}), values({-1}, DType::int64)}, {values({4})});
+  CHECK_FAILS(IndexError, "3 is out of range", compile(take)(values({2, 3, 4}), index_of(3)));
+  CHECK_FAILS(TypeError, "int32 or int64", take(ones({2}), ones({1})));
+}
+
+TEST_CASE("matmul of empty operands") {
+  const auto product = [](T a, T b) { return matmul(a, b); };
+  check_every_way(product, {ones({1, 0, 1030}), ones({1030, 768})}, {zeros({1, 0, 768})});
+  check_every_way(product, {ones({0, 2}), ones({2})}, {zeros({0})});
+  check_every_way(product, {ones({16, 0}), ones({0, 16})}, {zeros({16, 16})});
+  check_every_way([](T a, T b) { return relu(matmul(a, b) + 1); }, {ones({2, 0}), ones({0, 3})},
+                  {ones({2, 3})});
+  CHECK_FAILS(ValueError, "inner sizes 3 and 2", product(ones({2, 3}), ones({2, 3})));
+}
+
+TEST_CASE("convolution with 'same' padding keeps the size, dilated too") {
+  check_every_way([](T x, T w) { return conv(x, w, {.pad_mode = PadMode::same}); },
+                  {ones({1, 1, 3, 3}), ones({1, 1, 3, 3})},
+                  {values({4, 6, 4, 6, 9, 6, 4, 6, 4}, {1, 1, 3, 3})});
+  CHECK(
+      conv(ones({1, 1, 22, 27}), ones({1, 1, 3, 3}), {.dilations = {2}, .pad_mode = PadMode::same}).shape() ==
+      Shape{1, 1, 22, 27});
+  CHECK_FAILS(ValueError, "has 3 channels, but the weight expects 2",
+              conv(ones({1, 3, 4, 4}), ones({1, 2, 1, 1})));
+  CHECK_FAILS(ValueError, "does not fit", conv(ones({1, 1, 2, 2}), ones({1, 1, 3, 3})));
+  CHECK_FAILS(ValueError, "strides", conv(ones({1, 1, 4, 4}), ones({1, 1, 3, 3}), {.strides = {0}}));
+}
+
+TEST_CASE("attention gives zeros for a query that sees no key") {
+  // Equal keys make each result the mean of the values that it sees.
+  const Tensor value = values({1, 10, 3, 30}, {2, 2});
+  const Tensor mask = values({1, 1, 0, 0, 0, 1}, {3, 2}, DType::boolean);
+  check_every_way([](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m}); },
+                  {ones({3, 4}), ones({2, 4}), value, mask}, {values({2, 20, 0, 0, 3, 30}, {3, 2})});
+  check_every_way([](T q, T k, T v) { return attention(q, k, v, {.causal = true}); },
+                  {ones({2, 4}), ones({2, 4}), value}, {values({1, 10, 2, 20}, {2, 2})});
+  // Scores 0 and 4 / sqrt(4) weigh the values as 1 to e^2.
+  check_every_way([](T q, T k, T v) { return attention(q, k, v); },
+                  {ones({1, 4}), values({0, 0, 0, 0, 1, 1, 1, 1}, {2, 4}), value},
+                  {values({2.76159416, 27.6159416}, {1, 2})});
+}
+
+TEST_CASE("a host program adds operators through the same records") {
+  static const Op& hypotenuse = register_op(elementwise_op<2, Accepts::floats>(
+      "test.hypot", "sqrt(a^2 + b^2)", [](auto a, auto b) { return std::hypot(a, b); }));
+  static const Op& halves = register_op({
+      .name = "test.halves",
+      .attributes = {{"gain", 1.0}},
+      .dtypes =
+          [](const OpCall& call) {
+            return DTypes{call.dtype(), call.dtype()};
+          },
+      .shapes = [](const OpCall& call) { return Shapes(2, {call.shape()[0] / 2}); },
+      .decompose =
+          [](const Tensors& x, const Attributes& attributes) {
+            return split(x[0] * attributes.get<double>("gain"), 0, Shape(2, x[0].dim(0) / 2));
+          },
+  });
+  const auto function = [](T x) {
+    const Tensors parts = engine::apply(halves, Tensors{x}, {{"gain", 2}});
+    return apply_one(hypotenuse, {parts[0], parts[1]}) + 1;
+  };
+  check_every_way(function, {values({3, 5, 4, 12})}, {values({11, 27})});
+
+  const TemporaryFolder folder;
+  save(trace(function, {{"x", {DType::float32, {"n"}}}}), folder / "custom.json");
+  CHECK_CLOSE(compile(load(folder / "custom.json")).run({values({3, 4})})[0], values({11}));
+  CHECK_FAILS(ValueError, "already", register_op(hypotenuse));
+  CHECK_FAILS(TypeError, "no attribute 'gian'; it has gain",
+              engine::apply(halves, Tensors{ones({2})}, {{"gian", 2.0}}));
+  CHECK_FAILS(TypeError, "expected 2 inputs, got 1", apply_one(hypotenuse, {ones({2})}));
+}

@@ -1,0 +1,143 @@
+#include "support/testing.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <engine/graph/backend.hpp>
+#include <fstream>
+
+#include "core/tensor_access.hpp"
+#include "graph/function_access.hpp"
+#include "passes/passes.hpp"
+
+std::string difference(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (actual.type() != expected.type())
+    return fmt::format("got {}, expected {}", to_string(actual.type()), to_string(expected.type()));
+  if (!is_floating(actual.dtype())) {
+    if (actual.to_vector<std::int64_t>() == expected.to_vector<std::int64_t>()) return {};
+    return fmt::format("got {}, expected {}", to_string(actual), to_string(expected));
+  }
+  const auto a = actual.to_vector<double>();
+  const auto b = expected.to_vector<double>();
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const bool close = std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * (1 + std::abs(b[i]));
+    if (!close && a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
+      return fmt::format("element {} of {} is {}, expected {}", i, to_string(actual.type()), a[i], b[i]);
+    }
+  }
+  return {};
+}
+
+std::string difference(const Tensors& actual, const Tensors& expected, double tolerance) {
+  if (actual.size() != expected.size())
+    return fmt::format("got {} tensors, expected {}", actual.size(), expected.size());
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const std::string found = difference(actual[i], expected[i], tolerance);
+    if (!found.empty()) return fmt::format("result {}: {}", i, found);
+  }
+  return {};
+}
+
+Tensor values(const std::vector<double>& elements, const Shape& shape, DType dtype) {
+  return detail::TensorAccess::converted(Tensor::from(elements, shape), dtype);
+}
+
+Tensor values(const std::vector<double>& elements, DType dtype) {
+  return values(elements, {elements.size()}, dtype);
+}
+
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names{"reference"};
+  for (const Backend& backend : linked_backends()) names.push_back(backend.name);
+  return names;
+}
+
+std::vector<Port> ports_for(const Tensors& inputs) {
+  std::vector<Port> ports;
+  for (const Tensor& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type()});
+  return ports;
+}
+
+Tensors call_eagerly(const Function& function, const Tensors& inputs) {
+  return Value(detail::flatten_value(call_with(function, {inputs.begin(), inputs.end()})).leaves)
+      .as<Tensors>();
+}
+
+void verify_each_pass(const Graph& graph) {
+  CHECK_NOTHROW(verify(graph));
+  detail::run_passes(detail::GraphAccess::ir(graph), true, [](std::string_view pass, const detail::Ir& ir) {
+    INFO("after ", std::string(pass));
+    CHECK_NOTHROW(detail::verify(ir));
+  });
+}
+
+void check_every_way(const Function& function, const Tensors& inputs, const Tensors& expected,
+                     double tolerance) {
+  const Graph graph = trace(function, ports_for(inputs));
+  verify_each_pass(graph);
+  for (const std::string& backend : backend_names()) {
+    CAPTURE(backend);
+    const EagerScope scope({.backend = backend});
+    CHECK_CLOSE(call_eagerly(function, inputs), expected, tolerance);
+    CHECK_CLOSE(compile(graph, {.backend = backend, .optimize = false}).run(inputs), expected, tolerance);
+    CHECK_CLOSE(compile(graph, {.backend = backend}).run(inputs), expected, tolerance);
+  }
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+std::size_t occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = 0; (at = text.find(part, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "engine-test-XXXXXX";
+  REQUIRE(mkdtemp(pattern.data()) != nullptr);
+  path_ = pattern;
+}
+
+std::string TemporaryFolder::write(const std::string& name, std::string_view bytes) const {
+  std::filesystem::create_directories((path_ / name).parent_path());
+  std::filesystem::remove(path_ / name);  // a tensor may still map the old file
+  std::ofstream(path_ / name, std::ios::binary) << bytes;
+  return path_ / name;
+}
+
+std::vector<std::string> TemporaryFolder::files() const {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
+    if (!entry.is_directory()) names.push_back(entry.path().lexically_relative(path_));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+Finished run_program(const std::vector<std::string>& command) {
+  const TemporaryFolder folder;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, 1, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&actions, 2, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  std::vector<char*> arguments;
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  pid_t child = 0;
+  REQUIRE(posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ) == 0);
+  posix_spawn_file_actions_destroy(&actions);
+  int status = 0;
+  waitpid(child, &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
+}
