@@ -1,7 +1,5 @@
 #include "simd/gemm.hpp"
 
-#include <cstdlib>
-
 #include "core/integers.hpp"
 #include "simd/epilogue.hpp"
 
@@ -11,8 +9,8 @@ using namespace detail;
 
 namespace {
 
-const Index slab_floats = getenv("SLAB") ? atoi(getenv("SLAB")) : 32 * 1024;
-const Index pf = getenv("PF") ? atoi(getenv("PF")) : 16;
+// 128 KB at the widest panel, so that this slab and the next fit any second-level cache.
+constexpr Index slab_depth = 512;
 constexpr Index line_floats = 16;
 
 class RowCursor {
@@ -53,8 +51,8 @@ Gemm::Gemm(GemmShape shape)
       shape_(std::move(shape)),
       panel_width_(kernels_->tile_vectors * kernels_->lanes),
       panels_(ceil_div(shape_.columns, panel_width_)),
-      last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)) {
-  const Index slab_depth = std::min<Index>(slab_floats / panel_width_, 512);
+      last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
+      packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)) {
   const Index segments = std::ssize(shape_.segments);
   const Index depth = shape_.segment_depth;
   // Short segments share a slab; long ones are cut into equal parts.
@@ -72,16 +70,18 @@ Gemm::Gemm(GemmShape shape)
   }
 }
 
-Index Gemm::packed_floats() const { return shape_.depth() * round_up(shape_.columns, kernels_->lanes); }
+Index Gemm::packed_offset(Index panel, const Slab& slab) const {
+  return panel * panel_width_ * shape_.depth() + slab.start * vectors_of(panel) * kernels_->lanes;
+}
+
+void Gemm::pack_slab(const float* b, Index panel, const Slab& slab, float* into) const {
+  kernels_->pack(b + slab.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
+                 shape_.b_depth_stride, shape_.b_column_stride, slab.segments * slab.segment_depth,
+                 columns_of(panel), vectors_of(panel) * kernels_->lanes, into);
+}
 
 void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
-  const Index column = panel * panel_width_;
-  const Index width = vectors_of(panel) * kernels_->lanes;
-  for (const Slab& slab : slabs_) {
-    kernels_->pack(b + slab.start * shape_.b_depth_stride + column * shape_.b_column_stride,
-                   shape_.b_depth_stride, shape_.b_column_stride, slab.segments * slab.segment_depth,
-                   columns_of(panel), width, packed + column * shape_.depth() + slab.start * width);
-  }
+  for (const Slab& slab : slabs_) pack_slab(b, panel, slab, packed + packed_offset(panel, slab));
 }
 
 void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
@@ -101,20 +101,14 @@ void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index 
     tile.segments = slab.segments;
     tile.depth = slab.segment_depth;
     tile.accumulates = slab.start > 0;
-    if (operands.scratch != nullptr) {
-      kernels_->pack(operands.b + slab.start * shape_.b_depth_stride + column * shape_.b_column_stride,
-                     shape_.b_depth_stride, shape_.b_column_stride, depth, tile.columns, width,
-                     operands.scratch);
-    }
-    tile.b = operands.scratch != nullptr ? operands.scratch
-                                         : operands.b + column * shape_.depth() + slab.start * width;
+    if (operands.scratch != nullptr) pack_slab(operands.b, panel, slab, operands.scratch);
+    tile.b = operands.scratch != nullptr ? operands.scratch : operands.b + packed_offset(panel, slab);
 
     // Packed weights usually come from far away, so the tiles fetch the next slab while they use this one.
     const float* next_slab = tile.b + depth * width;
-    const float* prefetch_end = operands.scratch != nullptr
-                                    ? next_slab
-                                    : std::min(next_slab + depth * width, operands.b + packed_floats());
-    tile.prefetch = next_slab;
+    const Index ahead =
+        operands.scratch != nullptr ? 0 : std::min(depth * width, operands.b + packed_floats_ - next_slab);
+    Index fetched = 0;
 
     RowCursor cursor(shape_.a, begin);
     for (Index row = begin, rows = 0; row < end; row += rows) {
@@ -123,10 +117,10 @@ void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index 
       for (Index i = 0; i < rows; ++i) tile.a[i] = operands.a + cursor.next();
       tile.c = operands.c + row * shape_.c_stride + column;
       tile.finish = &slab == &slabs_.back() ? advanced(operands.finish, row, column) : Finish();
-      tile.prefetch_step = tile.prefetch < prefetch_end ? pf : 0;
-      if (tile.prefetch_step == 0) tile.prefetch = tile.b, prefetch_end = tile.b;
+      tile.prefetch = fetched < ahead ? next_slab + fetched : tile.b;
+      tile.prefetch_step = fetched < ahead ? line_floats : 0;
+      fetched += depth * line_floats;
       kernels_->tiles[rows - 1][vectors - 1](tile);
-      tile.prefetch += depth * tile.prefetch_step;
     }
   }
 }

@@ -46,7 +46,7 @@ class Gemm {
   const GemmShape& shape() const { return shape_; }
   Index panel_width() const { return panel_width_; }
   Index panels() const { return panels_; }
-  Index packed_floats() const;
+  Index packed_floats() const { return packed_floats_; }
   Index scratch_floats() const { return scratch_floats_; }
 
   void pack_panel(const float* b, Index panel, float* packed) const;
@@ -67,11 +67,15 @@ class Gemm {
   }
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? kernels_->tile_vectors : last_vectors_; }
 
+  Index packed_offset(Index panel, const Slab& slab) const;
+  void pack_slab(const float* b, Index panel, const Slab& slab, float* into) const;
+
   const Microkernels* kernels_;
   GemmShape shape_;
   Index panel_width_;
   Index panels_;
   Index last_vectors_;
+  Index packed_floats_;
   Index scratch_floats_ = 0;
   std::vector<Slab> slabs_;
   std::vector<Index> offsets_;

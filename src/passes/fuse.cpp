@@ -50,11 +50,13 @@ class Group {
 
   bool can_absorb(ValueId value) const {
     const Ir& ir = rewriter_.ir();
-    if (!rewriter_.is_in_open_block(value) || ir.type(value).shape != ir.type(nodes_.back().outputs[0]).shape)
-      return false;
+    const TensorType& result = ir.type(nodes_.back().outputs[0]);
+    if (!rewriter_.is_in_open_block(value) || ir.type(value).shape != result.shape) return false;
     const Node& producer = *rewriter_.producer(value);
     const std::span<const Node> incoming = members(producer);
-    const bool fits = is_contraction(incoming[0]) ? std::ranges::none_of(nodes_, is_contraction)
+    // A contraction's sums are finished in the output's memory, so they must have its dtype.
+    const bool fits = is_contraction(incoming[0]) ? std::ranges::none_of(nodes_, is_contraction) &&
+                                                        ir.type(incoming[0].outputs[0]) == result
                                                   : is_chain_link(ir, incoming[0]);
     if (!fits || producer.outputs.size() != 1 || nodes_.size() + incoming.size() > max_group_size)
       return false;

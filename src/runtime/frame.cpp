@@ -14,26 +14,18 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     arena_bytes_ = plan->arena_bytes;
   }
   pointers_.resize(plan->operands.size());
-  patches_.clear();
+
   for (std::size_t i = 0; i < pointers_.size(); ++i) {
     const Address& address = plan->operands[i];
-    if (address.space == Address::Space::input || address.space == Address::Space::output) {
-      patches_.push_back({i, address});
-    } else {
-      void* base =
-          address.space == Address::Space::arena ? arena_.get() : plan->constants[address.index].data();
-      pointers_[i] = static_cast<std::byte*>(base) + address.offset;
-    }
+    void* base =
+        address.space == Address::Space::constant ? plan->constants[address.index].data() : arena_.get();
+    if (!address.is_external()) pointers_[i] = static_cast<std::byte*>(base) + address.offset;
   }
   plan_ = std::move(plan);
 }
 
 void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   void** pointers = pointers_.data();
-  for (const auto& [operand, address] : patches_) {
-    const Tensor& tensor = (address.space == Address::Space::input ? inputs : outputs)[address.index];
-    pointers[operand] = static_cast<std::byte*>(tensor.data()) + address.offset;
-  }
 
   const Instruction* first = plan_->instructions.data();
   const Instruction* end = first + plan_->instructions.size();
@@ -41,6 +33,11 @@ void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs)
   try {
     while (next != end) {
       const Instruction& instruction = *next;
+      for (const std::uint32_t operand : instruction.external_operands) {
+        const Address& address = plan_->operands[operand];
+        const Tensor& tensor = (address.space == Address::Space::input ? inputs : outputs)[address.index];
+        pointers[operand] = static_cast<std::byte*>(tensor.data()) + address.offset;
+      }
       void* const* operands = pointers + instruction.first_operand;
       if (instruction.kind == Instruction::Kind::kernel) {
         instruction.run({operands, pointers + instruction.first_output, pointers[instruction.scratch]});

@@ -27,6 +27,8 @@ struct Slot {
 struct Address {
   enum class Space : std::uint8_t { arena, constant, input, output };
 
+  bool is_external() const { return space == Space::input || space == Space::output; }
+
   Space space = Space::arena;
   std::size_t index = 0;  // of the constant, input or output
   std::int64_t offset = 0;
@@ -45,6 +47,8 @@ struct Instruction {
   std::uint32_t first_operand = 0;
   std::uint32_t first_output = 0;
   std::uint32_t scratch = 0;  // the last operand
+  /// The operands in the caller's tensors. Their addresses are looked up only if the instruction runs.
+  SmallVector<std::uint32_t, 2> external_operands{};
   std::function<void(const KernelArgs&)> run{};
   std::vector<std::uint32_t> targets{};
 };
@@ -75,17 +79,10 @@ class Frame {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
  private:
-  /// An operand in the caller's tensors, whose address may change from run to run.
-  struct Patch {
-    std::size_t operand;
-    Address address;
-  };
-
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<void> arena_;
   std::int64_t arena_bytes_ = 0;
   std::vector<void*> pointers_;  // one per operand
-  std::vector<Patch> patches_;
 };
 
 }  // namespace engine::detail

@@ -117,8 +117,12 @@ Plan PlanBuilder::finish() {
   plan_.arena_bytes = arena.bytes;
   for (const Use& operand : uses_) {
     const std::size_t buffer = resolve(operand.buffer);
-    plan_.operands.emplace_back(buffers_[buffer].address).offset =
-        arena.offsets[buffer] + operand.byte_offset;
+    Address address = buffers_[buffer].address;
+    address.offset = arena.offsets[buffer] + operand.byte_offset;
+    if (address.is_external())
+      plan_.instructions[operand.instruction].external_operands.push_back(
+          static_cast<std::uint32_t>(plan_.operands.size()));
+    plan_.operands.push_back(address);
   }
   return std::move(plan_);
 }

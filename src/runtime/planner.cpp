@@ -49,14 +49,17 @@ class Planner {
     if (node.is(control_ops().branch)) return plan_branch(node);
     if (node.is(control_ops().while_loop)) return plan_loop(node);
     const std::string label = node_label(ir_, node);
-    if (node.is(control_ops().fused)) {
-      const Block& group = node.blocks[0];
-      std::optional<PlacedValues> whole = plan_kernel(group.nodes, label);
-      return whole ? std::move(*whole) : plan_nodes(group.nodes, group.results);
-    }
     if (node.op->view) return {plan_view(node, label)};
-    std::optional<PlacedValues> whole = plan_kernel({&node, 1}, label);
-    return whole ? std::move(*whole) : plan_decomposition(node);
+    return plan_group(node.is(control_ops().fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1),
+                      label);
+  }
+
+  /// A group that no backend takes sheds its first node, and the rest is offered again.
+  PlacedValues plan_group(std::span<const Node> nodes, const std::string& label) {
+    if (std::optional<PlacedValues> whole = plan_kernel(nodes, label)) return std::move(*whole);
+    if (nodes.size() == 1) return plan_decomposition(nodes[0]);
+    define(nodes[0].outputs, plan_node(nodes[0]));
+    return plan_group(nodes.subspan(1), label);
   }
 
   static TensorTypes infer(const Op& op, const TensorTypes& inputs, const Attributes& attributes,
@@ -127,6 +130,10 @@ class Planner {
         step.dtype = results.back()[0].dtype;
       request.steps.push_back(std::move(step));
     }
+    const auto has_other_shape = [&](const TensorTypes& step) {
+      return step[0].shape != results.back()[0].shape;
+    };
+    if (nodes.size() > 1 && std::ranges::any_of(results, has_other_shape)) return std::nullopt;
     for (const TensorType& type : results.back()) {
       request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
     }
