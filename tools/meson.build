@@ -11,5 +11,6 @@ if get_option('onnxruntime_headers') != ''
   executable('side_by_side', 'bench/side_by_side.cpp',
     cpp_args: ['-isystem', get_option('onnxruntime_headers')],
     dependencies: cpu_deps + [fmt_dep, cpp.find_library('dl', required: false)],
+    override_options: light_optimization,
     build_by_default: false)
 endif

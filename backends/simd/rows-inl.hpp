@@ -37,8 +37,9 @@ HWY_INLINE float peak_of(const float* in, Index count, float sign) {
     peak = hn::Max(peak, access.or_else(value, peak));
     any_nan = hn::Or(any_nan, hn::IsNaN(value));
   });
-  return hn::AllFalse(d, any_nan) ? hn::GetLane(hn::MaxOfLanes(d, peak))
-                                  : std::numeric_limits<float>::quiet_NaN();
+  if (!hn::AllFalse(d, any_nan)) return std::numeric_limits<float>::quiet_NaN();
+  // On emulated vectors MaxOfLanes never gives less than the lowest finite float.
+  return hn::AllTrue(d, hn::Eq(peak, splat(-infinity))) ? -infinity : hn::GetLane(hn::MaxOfLanes(d, peak));
 }
 
 inline void softmax(const float* in, float* out, Index count, bool zero_if_masked) {

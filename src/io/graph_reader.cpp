@@ -78,7 +78,8 @@ class GraphReader {
 
   /// The registry's spelling of a node's operator.
   std::string operator_name(const Json& node) const {
-    const std::string& name = as_string(member(node, "op"), "\"op\"");
+    std::string name = as_string(member(node, "op"), "\"op\"");
+    std::erase(name, ' ');
     return known_operators_.contains(name) || !known_operators_.contains(lower_case(name)) ? name
                                                                                            : lower_case(name);
   }

@@ -34,7 +34,9 @@ Json parse_json(std::string_view text) {
     return Json::parse(text, nullptr, true, true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    fail<FileError>("this is not valid JSON in UTF-8: {:.400}", message.substr(message.find("] ") + 2));
+    const bool at_non_finite = message.ends_with("N'") || message.ends_with("I'");  // as Python writes them
+    fail<FileError>("this is not valid JSON in UTF-8: {:.400}{}", message.substr(message.find("] ") + 2),
+                    at_non_finite ? R"(; write NaN and Infinity as "nan" and "inf")" : "");
   }
 }
 

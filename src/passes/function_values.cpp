@@ -35,9 +35,25 @@ struct Alternative {
 struct Choice {
   std::optional<ValueId> selector;  // indexes the alternatives as a branch does; absent if there is one
   std::vector<Alternative> alternatives;
+  std::size_t depth = 0;  // of the functions that it holds, which are walked recursively
 };
 
-Lowered function_value(Choice choice) { return {0, std::make_shared<const Choice>(std::move(choice))}; }
+void check_holding_depth(std::size_t depth) {
+  constexpr std::size_t limit = 1024;
+  if (depth > limit) fail("functions capture or bind one another more than {} deep", limit);
+}
+
+Lowered function_value(Choice choice) {
+  const auto note_depth = [&](const Lowered& held) {
+    if (held.function) choice.depth = std::max(choice.depth, held.function->depth + 1);
+  };
+  for (const Alternative& alternative : choice.alternatives) {
+    std::ranges::for_each(alternative.bound, note_depth);
+    for (const auto& [old, held] : alternative.captured) note_depth(held);
+  }
+  check_holding_depth(choice.depth);
+  return {0, std::make_shared<const Choice>(std::move(choice))};
+}
 
 /// Which values of the blocks around it each function reads, itself or through the functions it names.
 class Captures {
@@ -52,7 +68,9 @@ class Captures {
     captures.emplace();  // ends the recursion if the function names itself
     std::set<ValueId> used;
     std::set<ValueId> defined;
+    check_holding_depth(++depth_);
     for (const Block* body : bodies_[function]) scan(*body, used, defined);
+    --depth_;
     std::ranges::set_difference(used, defined, std::back_inserter(*captures));
     return *captures;
   }
@@ -78,6 +96,7 @@ class Captures {
   const Ir& ir_;
   std::vector<std::vector<const Block*>> bodies_;
   std::vector<std::optional<ValueIds>> known_;
+  std::size_t depth_ = 0;
 };
 
 class Lowering {

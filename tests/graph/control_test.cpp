@@ -242,5 +242,9 @@ TEST_CASE("mistakes in traced control flow are named") {
 
   std::function<Tensor(T)> recursive = [&](T x) -> Tensor { return call(recursive, x); };
   CHECK_FAILS(ValueError, "while_loop", traced([&](T, T x) { return recursive(x); }));
+  CHECK_FAILS(ValueError, "more than 1024 deep", traced([](T, T) {
+                Function f = relu;
+                for (int i = 0; i < 2000; ++i) f = partial(relu, f);
+              }));
   CHECK_SAME(relu(number(1)), number(1));  // a failed trace leaves the thread eager
 }

@@ -57,6 +57,7 @@ TEST_CASE("a mistake in a JSON graph is named with its place") {
     load_text(edited(written_by_hand, from, to));
   };
   CHECK_FAILS(FileError, "line 4, column", with("[[1, 2], [3, 4]]", "[[1, 2], [3, 4],]"));
+  CHECK_FAILS(FileError, R"(as "nan" and "inf")", with("[3, 4]", "[3, -Infinity]"));
   CHECK_FAILS(FileError, "constant 'w': the rows", with("[3, 4]", "[3]"));
   CHECK_FAILS(FileError, "nodes[0]: 'ww' is not an input", with(R"(["x", "w"])", R"(["x", "ww"])"));
   CHECK_FAILS(FileError, "no key \"attribute\"", with("attributes", "attribute"));

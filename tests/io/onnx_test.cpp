@@ -83,6 +83,8 @@ TEST_CASE("ONNX corner cases that other engines got wrong") {
                       {text_attribute("auto_pad", "SAME_UPPER"), ints_attribute("dilations", {2, 2})}),
                  ones({1, 1, 22, 27}), {tensor("w", ones({1, 1, 3, 3}))})
             .shape() == Shape{1, 1, 22, 27});
+  CHECK_SAME(run_node(node("Pad", {"x", "p"}, {"y"}), values({1, 2, 3}), {int64s("p", {-4, 2})}),
+             values({0}));
   // A float16 zero stored as the integer of its bits.
   const std::string zero = tensor_header("low", {DType::float16, {}}) + integer(5, 0);
   CHECK_SAME(run_node(node("Clip", {"x", "low"}, {"y"}), values({-1, 0.5, 1}, DType::float16), {zero}),

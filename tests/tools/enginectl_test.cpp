@@ -51,6 +51,12 @@ TEST_CASE("enginectl run writes each output and fetched value under a safe name"
   }
 }
 
+TEST_CASE("enginectl takes MODEL after a list of inputs too") {
+  const Workspace space;
+  CHECK(enginectl({"run", "-i", space.x, space.which, space.model, "-o", space / "out"}).status == 0);
+  CHECK(enginectl({"run", "-i", space.x, space.which, "-o", space / "out"}).status == 2);
+}
+
 TEST_CASE("enginectl explains wrong inputs and writes nothing") {
   const Workspace space;
   save_tensor(ones({1, 2}, DType::float64), space / "double.npy");

@@ -23,6 +23,17 @@ struct Settings {
   View view = View::summary;
 };
 
+/// An option that takes a list also swallows a MODEL that follows it.
+const ModelArguments& with_model_found(Settings& s) {
+  for (std::vector<std::string>* list : {&s.model.inputs, &s.model.sizes, &s.fetch}) {
+    if (!s.model.model.empty() || list->size() < 2 || !std::filesystem::exists(list->back())) continue;
+    s.model.model = list->back();
+    list->pop_back();
+  }
+  if (s.model.model.empty()) throw UsageError("MODEL is required; see --help");
+  return s.model;
+}
+
 void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
   std::vector<std::string> backends;
   for (const engine::Backend& backend : engine::linked_backends()) backends.push_back(backend.name);
@@ -32,7 +43,8 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
       ->option_text("N");
   command
       .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
-      ->transform(CLI::IsMember(backends, CLI::ignore_case));
+      ->transform(CLI::IsMember(backends, CLI::ignore_case))
+      ->type_name("NAME");
   command.add_flag_callback(
       "--no-optimize", [&] { options.optimize = false; },
       "Run each node as it stands, without folding or fusion");
@@ -40,8 +52,7 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
 
 void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
   command.add_option("MODEL", arguments.model, "An .onnx, .safetensors or .json model")
-      ->required()
-      ->type_name("");
+      ->option_text("REQUIRED");
   command
       .add_option("-i,--input", arguments.inputs,
                   "An input as a .npy file; or one .npz file with an array per input")
@@ -65,16 +76,16 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 
   CLI::App& run_command =
       add("run", "Run a model and write each output as DIR/<name>.npy", "model.onnx -i image=cat.npy -o out",
-          [&] { return run(s.model, s.output, s.fetch); });
+          [&] { return run(with_model_found(s), s.output, s.fetch); });
   add_model_options(run_command, s.model, false);
   run_command.add_option("-o,--output", s.output, "The folder for the results; it is created")
       ->required()
       ->option_text("DIR REQUIRED");
   run_command.add_option("--fetch", s.fetch, "Also write this inner value")->option_text("NAME ...");
 
-  CLI::App& bench_command =
-      add("bench", "Time a model; inputs that are not given are made up",
-          "model.onnx --size batch=8 --threads 2 --json", [&] { return bench(s.model, s.seconds, s.json); });
+  CLI::App& bench_command = add("bench", "Time a model; inputs that are not given are made up",
+                                "model.onnx --size batch=8 --threads 2 --json",
+                                [&] { return bench(with_model_found(s), s.seconds, s.json); });
   add_model_options(bench_command, s.model, true);
   bench_command.add_option("--seconds", s.seconds, "How long to measure (default: 2)")
       ->check(CLI::Range(0.0, 86400.0))
@@ -94,7 +105,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 
   CLI::App& inspect_command =
       add("inspect", "Show a model's signature, operators, weights and FLOPs, or all that is unsupported",
-          "model.onnx --dot | dot -Tsvg > model.svg", [&] { return inspect(s.model, s.view); });
+          "model.onnx --dot | dot -Tsvg > model.svg", [&] { return inspect(with_model_found(s), s.view); });
   add_model_options(inspect_command, s.model, true);
   CLI::Option* plan = inspect_command.add_flag_callback(
       "--plan", [&] { s.view = View::plan; }, "Show the kernels and the backend of each");

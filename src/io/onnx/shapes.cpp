@@ -92,17 +92,21 @@ Tensor convert_pad(Call& call) {
   const Ints axes = call.has_input(3) ? call.integers(3) : Ints();
   if (pads.size() != 2 * (call.has_input(3) ? axes.size() : x.rank()))
     fail("expected two pads per axis, got {}", pads);
+  const auto axis_of = [&](std::size_t i) { return axes.empty() ? i : x.shape().axis(axes[i]); };
   Shape before(x.rank());
   Shape after(x.rank());
   for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t axis = axes.empty() ? i : x.shape().axis(axes[i]);
-    before[axis] = max(pads[i], 0);
-    after[axis] = max(pads[count + i], 0);
-    if (before[axis] == pads[i] && after[axis] == pads[count + i]) continue;
-    x = slice(x, static_cast<std::int64_t>(axis), before[axis] - pads[i],
-              x.shape()[axis] + pads[count + i] - after[axis]);
+    before[axis_of(i)] = max(pads[i], 0);
+    after[axis_of(i)] = max(pads[count + i], 0);
   }
-  return pad(x, before, after, call.has_input(2) ? TensorLike(call[2]) : TensorLike(call.real("value", 0)));
+  x = pad(x, before, after, call.has_input(2) ? TensorLike(call[2]) : TensorLike(call.real("value", 0)));
+  // Negative pads crop, possibly into the padding at the other end.
+  for (std::size_t i = 0; i < count; ++i) {
+    if (pads[i].is_nonnegative() && pads[count + i].is_nonnegative()) continue;
+    const auto axis = static_cast<std::int64_t>(axis_of(i));
+    x = slice(x, axis, max(-pads[i], 0), max(x.dim(axis) + min(pads[count + i], 0), 0));
+  }
+  return x;
 }
 
 }  // namespace
