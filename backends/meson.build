@@ -15,6 +15,7 @@ backends = {
       'simd/microkernels.cpp',
       'simd/rows.cpp',
       'simd/window.cpp',
+      'simd/winograd.cpp',
     ),
   },
   'eigen': {

@@ -11,6 +11,7 @@ std::optional<Kernel> prepare_chain(KernelRequest& request);
 std::optional<Kernel> prepare_matmul(KernelRequest& request);
 std::optional<Kernel> prepare_conv(KernelRequest& request);
 std::optional<Kernel> prepare_depthwise(KernelRequest& request);
+std::optional<Kernel> prepare_winograd(KernelRequest& request);
 std::optional<Kernel> prepare_pool(KernelRequest& request);
 std::optional<Kernel> prepare_softmax(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request);

@@ -13,6 +13,7 @@
 #include "simd/rows-inl.hpp"
 #include "simd/tile-inl.hpp"
 #include "simd/window-inl.hpp"
+#include "simd/winograd-inl.hpp"
 
 namespace engine::simd::HWY_NAMESPACE {
 
@@ -24,6 +25,8 @@ const Microkernels* table() {
       .tiles = all_tiles(std::make_integer_sequence<Index, max_tile_rows * tile_vectors>()),
       .pack = pack,
       .dot_rows = dot_rows,
+      .winograd2 = winograd_transforms<2>(),
+      .winograd4 = winograd_transforms<4>(),
       .elementwise = find_elementwise,
       .depthwise = slide_window<WindowKind::depthwise>,
       .max_pool = slide_window<WindowKind::max>,

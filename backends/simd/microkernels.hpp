@@ -70,6 +70,17 @@ struct WindowRow {
 };
 using WindowFunction = void (*)(const WindowRow&);
 
+/// The transforms of Winograd's F(m x m, 3 x 3), which works on n x n points with n = m + 2.
+struct WinogradTransforms {
+  /// From [depth][9][width] to [n * n][depth][width].
+  void (*weights)(const float* in, Index depth, Index width, float* out);
+  /// From the channels of n x n pixels to n * n rows.
+  void (*input)(const float* const* pixels, Index channels, float* out, Index out_stride);
+  /// From n * n rows to `height` x `width` pixels, of an image whose lines have `line` pixels.
+  void (*output)(const float* in, Index in_stride, Index channels, Index height, Index width, Index line,
+                 const Finish& finish, float* out, Index pixel_stride);
+};
+
 struct Microkernels {
   const char* target;
   Index lanes;
@@ -83,6 +94,9 @@ struct Microkernels {
   /// out[i] = matrix[i] . vector, finished as one row.
   void (*dot_rows)(const float* matrix, Index stride, Index rows, const float* vector, Index depth,
                    float* out, const Finish& finish);
+
+  WinogradTransforms winograd2;
+  WinogradTransforms winograd4;
 
   /// Null if the operator has no vector form.
   BlockFunction (*elementwise)(std::string_view op);

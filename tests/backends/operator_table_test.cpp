@@ -60,8 +60,10 @@ void check_backend(const OperatorCase& test, const Tensors& inputs, const Tensor
     return call_eagerly(test.function, all);
   };
   const Graph frozen = trace(with_constants, ports_for({inputs[0]}));
-  CHECK_CLOSE(run_guarded(compile(frozen, {.threads = 1, .backend = backend}), {inputs[0]}), expected,
-              tolerance);
+  for (const int threads : {1, 3}) {
+    CHECK_CLOSE(run_guarded(compile(frozen, {.threads = threads, .backend = backend}), {inputs[0]}), expected,
+                tolerance);
+  }
 }
 
 void check_table(DType dtype, double tolerance) {
@@ -110,6 +112,7 @@ TEST_CASE("NaN and infinity pass through each backend as through the reference")
     const bool sums_products = contains(test.taken_by, "eigen") || contains(test.name, "norm") ||
                                contains(test.name, "pool") || test.name == "sum" || test.name == "mean";
     if (inputs[0].dtype() != DType::float32 || inputs[0].count() < std::ssize(specials)) continue;
+    if (test.name.starts_with("Winograd")) continue;  // see the next test
     CAPTURE(test.name);
     const std::span<float> elements = TensorOf<float>(inputs[0]).span();
     for (std::size_t i = 0; i < (sums_products ? 1 : specials.size()); ++i)
@@ -118,6 +121,17 @@ TEST_CASE("NaN and infinity pass through each backend as through the reference")
     check_backend(test, inputs, expected, "eigen", 1e-5);
     for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
   }
+}
+
+TEST_CASE("Winograd spreads a NaN to the patches that read it, and no further") {
+  const Tensor weight = ones({64, 64, 3, 3});
+  const TensorOf<float> image = zeros({1, 64, 24, 24});
+  image(0, 0, 9, 9) = static_cast<float>(not_a_number);
+  const Tensor poisoned =
+      is_nan(compile([&](const Tensor& x) { return conv(x, weight, {.pads = {1}}); })(image));
+  const auto square_from_8 = [&](int size) { return slice(slice(poisoned, 2, 8, 8 + size), 3, 8, 8 + size); };
+  CHECK(all(square_from_8(4)).item<bool>());  // the direct sum would reach three of these four rows
+  CHECK(sum(poisoned).item<int>() == 64 * 4 * 4);
 }
 
 TEST_CASE("every operator without an effect has a row in the table") {
