@@ -10,11 +10,9 @@ cpp = meson.get_compiler('cpp')
 eigen_dep = dependency('eigen3', version: '>= 3.4', include_type: 'system')
 json_dep = dependency('nlohmann_json', version: '>= 3.11', include_type: 'system')
 fmt_dep = dependency('fmt', version: '>= 9', include_type: 'system')
-if cpp.has_header('protozero/pbf_reader.hpp')  # it installs no pkg-config file
-  protozero_dep = declare_dependency()
-else
-  protozero_dep = dependency('protozero', include_type: 'system')
-endif
+# Debian's protozero and doctest have no pkg-config file.
+protozero_dep = (cpp.has_header('protozero/pbf_reader.hpp') ? declare_dependency()
+                 : dependency('protozero', include_type: 'system'))
 
 # The vector kernels are in the backends. Elsewhere -O3 would only cost build time and size.
 light_optimization = get_option('optimization') == '3' ? ['optimization=2'] : []

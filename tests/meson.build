@@ -1,5 +1,8 @@
 test_options = ['werror=false'] + (get_option('optimization') == '3' ? ['optimization=1'] : [])
 
+doctest_dep = (cpp.has_header('doctest/doctest.h') ? declare_dependency()
+               : dependency('doctest', include_type: 'system'))
+
 # One object file, linked against each set of backends in both ways, with the options that drop unused code.
 probe = static_library('probe', 'backends/link_probe.cpp',
   include_directories: public_includes, override_options: test_options, build_by_default: false)
@@ -46,7 +49,7 @@ tests = executable('engine_tests',
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
   ],
   include_directories: private_includes,
-  dependencies: cpu_deps + [fmt_dep, json_dep, protozero_dep, dependency('doctest', include_type: 'system'),
+  dependencies: cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
                             dependency('libhwy'), dependency('libzip'), dependency('threads')],
   override_options: test_options,
   build_by_default: false)
