@@ -13,19 +13,7 @@ namespace engine::simd::HWY_NAMESPACE {
 
 enum class WindowKind : std::uint8_t { depthwise, max, average };
 
-/// The taps of one output position that fall inside the input.
-struct Taps {
-  HWY_INLINE Taps(const detail::WindowAxis& axis, Index position) : end(axis.kernel) {
-    while (end > 0 && axis.source(position, end - 1) >= axis.input + axis.pad_after) --end;
-    padded = end;
-    while (end > 0 && axis.source(position, end - 1) >= axis.input) --end;
-    while (begin < end && axis.source(position, begin) < 0) ++begin;
-  }
-
-  Index begin = 0;
-  Index end;
-  Index padded;  // how many fall inside the input or its padding
-};
+using detail::Taps;
 
 template <WindowKind Kind, Index Vectors, class Access>
 HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps& xs, Index position,

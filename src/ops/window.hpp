@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/integers.hpp"
 #include "engine/graph/op.hpp"
 #include "engine/ops/convolution.hpp"
 
@@ -31,6 +32,25 @@ struct WindowAxis {
   }
 };
 
+/// The taps of one output position that fall inside the input.
+struct Taps {
+  Taps(const WindowAxis& axis, std::int64_t position) {
+    const std::int64_t first = axis.source(position, 0);
+    const auto taps_before = [&](std::int64_t limit) {
+      if (first >= limit) return std::int64_t{0};
+      if (axis.source(position, axis.kernel - 1) < limit) return axis.kernel;
+      return axis.dilation == 1 ? limit - first : ceil_div(limit - first, axis.dilation);
+    };
+    begin = taps_before(0);
+    end = taps_before(axis.input);
+    padded = taps_before(axis.input + axis.pad_after);
+  }
+
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t padded;  // how many fall inside the input or its padding
+};
+
 /// The spatial axes of the convolution or pooling that a request starts with.
 struct Window {
   explicit Window(const KernelRequest& request);
@@ -39,7 +59,11 @@ struct Window {
   /// positions and offsets count in row-major order. Returns how many fall inside the input or its padding.
   template <class Visit>
   std::int64_t for_each_tap(std::int64_t position, const Visit& visit) const {
-    return visit_axis(axes.size(), position, 0, 1, 0, 1, visit);
+    visit_axis(axes.size(), position, 0, 1, 0, 1, visit);
+    std::int64_t padded = 1;
+    for (std::size_t i = axes.size(); i-- > 0; position /= axes[i].output)
+      padded *= Taps(axes[i], position % axes[i].output).padded;
+    return padded;
   }
 
   SmallVector<WindowAxis, 3> axes;
@@ -49,24 +73,16 @@ struct Window {
 
  private:
   template <class Visit>
-  std::int64_t visit_axis(std::size_t remaining, std::int64_t position, std::int64_t tap,
-                          std::int64_t tap_stride, std::int64_t offset, std::int64_t stride,
-                          const Visit& visit) const {
-    if (remaining == 0) {
-      if (offset >= 0) visit(tap, offset);
-      return 1;
-    }
+  void visit_axis(std::size_t remaining, std::int64_t position, std::int64_t tap, std::int64_t tap_stride,
+                  std::int64_t offset, std::int64_t stride, const Visit& visit) const {
+    if (remaining == 0) return visit(tap, offset);
     const WindowAxis& axis = axes[remaining - 1];
-    std::int64_t covered = 0;
-    for (std::int64_t k = 0; k < axis.kernel; ++k) {
-      const std::int64_t source = axis.source(position % axis.output, k);
-      if (source >= axis.input + axis.pad_after) break;
-      const bool inside = offset >= 0 && source >= 0 && source < axis.input;
-      covered +=
-          visit_axis(remaining - 1, position / axis.output, tap + k * tap_stride, tap_stride * axis.kernel,
-                     inside ? offset + source * stride : -1, stride * axis.input, visit);
+    const std::int64_t here = position % axis.output;
+    const Taps inside(axis, here);
+    for (std::int64_t k = inside.begin; k < inside.end; ++k) {
+      visit_axis(remaining - 1, position / axis.output, tap + k * tap_stride, tap_stride * axis.kernel,
+                 offset + axis.source(here, k) * stride, stride * axis.input, visit);
     }
-    return covered;
   }
 };
 

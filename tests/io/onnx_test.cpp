@@ -101,7 +101,7 @@ TEST_CASE("a shape that is an input is asked for, and then enforced") {
   const std::string reshaper = graph({input("x", DType::float32, {"4"}), input("s", DType::int64, {"2"})}, {},
                                      {node("Reshape", {"x", "s"}, {"y"})}, {"y"});
   CHECK_FAILS(UnsupportedError, "the value of the input 's' is needed", load_graph(reshaper));
-  const Tensor square_shape = values({2, 2}, DType::int64);
+  Tensor square_shape = values({2, 2}, DType::int64);
   const CompiledGraph compiled =
       compile(load_graph(reshaper, {[&](const std::string&, std::size_t) { return square_shape; }}));
   CHECK_SAME(compiled.run({ones({4}), square_shape})[0], ones({2, 2}));

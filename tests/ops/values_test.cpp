@@ -87,6 +87,11 @@ TEST_CASE("convolution with 'same' padding keeps the size, dilated too") {
   CHECK_FAILS(ValueError, "strides", conv(ones({1, 1, 4, 4}), ones({1, 1, 3, 3}), {.strides = {0}}));
 }
 
+TEST_CASE("a window that is nearly all padding costs only what it covers") {
+  const auto pool = [](T x) { return avg_pool(x, {1 << 30}, {.strides = {1}, .pad_mode = PadMode::same}); };
+  check_every_way(pool, {values({1, 2, 3, 6}, {1, 1, 2, 2})}, {full({1, 1, 2, 2}, 3)});
+}
+
 TEST_CASE("attention gives zeros for a query that sees no key") {
   // Equal keys make each result the mean of the values that it sees.
   const Tensor value = values({1, 10, 3, 30}, {2, 2});

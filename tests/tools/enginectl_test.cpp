@@ -151,12 +151,7 @@ TEST_CASE("no ONNX conformance case gives a wrong result" *
           doctest::skip(!std::filesystem::exists(ONNX_TESTDATA))) {
   for (const Words& options :
        {Words{}, Words{"--backend", "reference", "--no-optimize"}, Words{"--backend", "eigen"}}) {
-    Words words{"check",
-                "--json",
-                ONNX_TESTDATA "/node",
-                ONNX_TESTDATA "/simple",
-                ONNX_TESTDATA "/pytorch-converted",
-                ONNX_TESTDATA "/pytorch-operator"};
+    Words words{"check", "--json", ONNX_TESTDATA};
     words.insert(words.end(), options.begin(), options.end());
     const auto outcomes = nlohmann::json::parse(enginectl(words).out);
     CHECK(outcomes.at("failed").dump() == "[]");

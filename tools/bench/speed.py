@@ -44,7 +44,13 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for name, paths in files.items():
         for threads in arguments.threads:
-            command = [arguments.build / "tools/side_by_side", peer_library(), *paths, threads, arguments.rounds]
+            command = [
+                arguments.build / "tools/side_by_side",
+                peer_library(),
+                *paths,
+                threads,
+                arguments.rounds,
+            ]
             result = json.loads(subprocess.check_output([str(part) for part in command]))
             ratios = [peer / ours for peer, ours in zip(result["peer_ms"], result["ours_ms"], strict=True)]
             print(
