@@ -2,6 +2,7 @@ sources = files(
   'core/dim.cpp',
   'core/dim_parser.cpp',
   'core/dtype.cpp',
+  'core/error.cpp',
   'core/file.cpp',
   'core/npy.cpp',
   'core/random.cpp',

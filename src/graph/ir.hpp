@@ -18,7 +18,8 @@ namespace engine::detail {
 using ValueId = std::uint32_t;
 using ValueIds = std::vector<ValueId>;
 
-inline constexpr std::size_t max_values = 2'000'000;
+inline constexpr std::size_t max_values = 1'000'000;
+inline constexpr std::size_t max_traced_calls = 100'000;
 
 /// A tensor's type or, for a function value, the closures that it can be.
 struct Type {

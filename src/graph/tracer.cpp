@@ -79,8 +79,7 @@ void Tracer::alias(const std::string& value_name, const Tensor& named) {
 void Tracer::output(const std::string& output_name, const Tensor& result) {
   if (open_.size() > 1) fail("the output '{}' is declared inside a function", output_name);
   if (output_name.empty()) fail("a name cannot be empty");
-  if (std::ranges::count(graph_.output_names, output_name) > 0)
-    fail("two outputs are named '{}'", output_name);
+  if (!output_names_.insert(output_name).second) fail("two outputs are named '{}'", output_name);
   open_[0].block.results.push_back(value_of(result));
   graph_.output_names.push_back(output_name);
 }
@@ -297,8 +296,8 @@ Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, con
     fail("calls nest deeper than {}; a function that calls itself must be written as a while_loop",
          max_nesting);
   }
-  if (graph_.bodies.size() >= max_values)
-    fail("the graph has more than {} calls, with every call inlined", max_values);
+  if (graph_.bodies.size() >= max_traced_calls)
+    fail("the graph has more than {} calls, with every call inlined", max_traced_calls);
   Flattened arguments{{}, structure};
   ValueIds ids;
   for (const Type& type : parameters)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 
 #include "graph/function_access.hpp"
 #include "graph/recorder.hpp"
@@ -66,6 +66,7 @@ class Tracer final : public Recorder {
   Ir graph_;
   std::deque<OpenBlock> open_;
   Tensors inputs_;
+  std::set<std::string> output_names_;
   std::vector<Function> functions_;  // by the index that closures use
   std::map<const FunctionImpl*, ValueId> literals_;
   std::map<std::string, std::int64_t> closure_ids_;

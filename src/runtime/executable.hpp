@@ -75,6 +75,14 @@ class RunState {
   PlanReport report(std::span<const Tensor> inputs);
 
  private:
+  struct Range {
+    std::intptr_t begin = 0;
+    std::intptr_t end = INTPTR_MIN;
+    const Port* output = nullptr;  // null for an input
+  };
+
+  void require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
+                             std::span<const Tensor> outputs);
   void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   void run_segment(std::size_t segment);
   void run_control(const Stage& stage);
@@ -85,6 +93,7 @@ class RunState {
 
   std::shared_ptr<const Executable> executable_;
   std::vector<Frame> frames_;  // one per segment
+  std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages
 };

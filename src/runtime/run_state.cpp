@@ -22,15 +22,8 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined() || !plan.outputs[i].fits(outputs[i]))
       prepare_output(i, plan.outputs[i].type, outputs[i]);
-    const auto require_apart = [&](const Slot& slot, const Tensor& other) {
-      if (plan.outputs[i].extent.overlaps(outputs[i].data(), slot.extent, other.data())) {
-        fail("output '{}' shares memory with an input or another output", executable.outputs[i].name);
-      }
-    };
-    for (std::size_t other = 0; other < inputs.size(); ++other)
-      require_apart(plan.inputs[other], inputs[other]);
-    for (std::size_t other = 0; other < i; ++other) require_apart(plan.outputs[other], outputs[other]);
   }
+  require_outputs_apart(plan, inputs, outputs);
   frame.run(inputs, outputs);
 }
 
@@ -39,6 +32,27 @@ void RunState::prepare_output(std::size_t index, const TensorType& type, Tensor&
   if (output.type() != type || !output.is_contiguous()) {
     fail("output '{}': expected a contiguous {}, or an undefined tensor to allocate, got {}{}",
          executable_->outputs[index].name, type, output.is_contiguous() ? "" : "a strided ", output.type());
+  }
+}
+
+void RunState::require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
+                                     std::span<const Tensor> outputs) {
+  ranges_.clear();
+  const auto add = [&](const Slot& slot, const Tensor& tensor, const Port* output) {
+    const auto first = reinterpret_cast<std::intptr_t>(tensor.data());
+    if (slot.extent.low < slot.extent.high)
+      ranges_.push_back({first + slot.extent.low, first + slot.extent.high, output});
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) add(plan.inputs[i], inputs[i], nullptr);
+  for (std::size_t i = 0; i < outputs.size(); ++i) add(plan.outputs[i], outputs[i], &executable_->outputs[i]);
+  std::ranges::sort(ranges_, {}, &Range::begin);
+
+  Range furthest;
+  for (const Range& range : ranges_) {
+    const Port* output = range.output != nullptr ? range.output : furthest.output;
+    if (range.begin < furthest.end && output != nullptr)
+      fail("output '{}' shares memory with an input or another output", output->name);
+    if (range.end > furthest.end) furthest = range;
   }
 }
 

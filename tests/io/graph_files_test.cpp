@@ -73,6 +73,13 @@ TEST_CASE("a mistake in a JSON graph is named with its place") {
   CHECK_THROWS_AS(load_text(std::string(200000, '[') + std::string(200000, ']')), FileError);
 }
 
+TEST_CASE("a JSON function that calls itself is refused in a few lines") {
+  const std::string endless = R"({"version": 1, "outputs": [], "nodes": {"op": "call", "inputs": "f"},
+                                  "functions": {"f": {"nodes": {"op": "call", "inputs": "f"}}}})";
+  CHECK_FAILS(ValueError, "graph.json: ...: nodes[0]: function 'f': ", load_text(endless));
+  CHECK_FAILS(ValueError, "calls nest deeper than 256", load_text(endless));
+}
+
 TEST_CASE("saving keeps the signature, the names and every bit of the weights") {
   const Tensor odd =
       Tensor::from({7.038531e-26F, -0.0F, 1e-45F, 3.4028235e38F, INFINITY, NAN, 0.1F, 1.0F, 2.0F});

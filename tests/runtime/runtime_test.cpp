@@ -146,6 +146,12 @@ TEST_CASE("a wrong input is met with what was expected and what was given") {
   Session session(model);
   Tensors outputs{a};
   CHECK_FAILS(ValueError, "shares memory", session.run(Tensors{a, b}, outputs));
+  const Tensor block = ones({12});
+  outputs = {reshape(slice(block, 0, 0, 6), {3, 2})};
+  CHECK_FAILS(ValueError, "shares memory",
+              session.run(Tensors{a, reshape(slice(block, 0, 5, 8), {3, 1})}, outputs));
+  CHECK_NOTHROW(session.run(
+      Tensors{reshape(slice(block, 0, 6), {3, 2}), reshape(slice(block, 0, 6, 9), {3, 1})}, outputs));
   outputs = {ones({2, 3})};
   CHECK_FAILS(ValueError, "expected a contiguous float32[3, 2]", session.run(Tensors{a, b}, outputs));
 }

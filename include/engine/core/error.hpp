@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <exception>
 #include <string>
 #include <string_view>
@@ -14,10 +15,13 @@ class Error : public std::exception {
   const char* what() const noexcept override { return message_.c_str(); }
 
   /// Prefixes the message with where the failure happened, for a handler that then rethrows.
-  void add_context(std::string_view context) { message_.insert(0, std::string(context).append(": ")); }
+  /// Of a deep stack of places, only the innermost ones and the outermost are kept.
+  void add_context(std::string_view context);
 
  private:
   std::string message_;
+  std::size_t contexts_ = 0;
+  std::size_t outermost_length_ = 0;
 };
 
 /// A wrong shape, attribute or other value.

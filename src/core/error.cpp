@@ -1,0 +1,14 @@
+#include "engine/core/error.hpp"
+
+namespace engine {
+
+void Error::add_context(std::string_view context) {
+  constexpr std::size_t max_contexts = 8;
+  if (++contexts_ > max_contexts)
+    message_.replace(0, outermost_length_, contexts_ == max_contexts + 1 ? "...: " : "");
+  const std::string prefix = std::string(context).append(": ");
+  message_.insert(0, prefix);
+  outermost_length_ = prefix.size();
+}
+
+}  // namespace engine
