@@ -63,7 +63,7 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
   Operand& weight = request.inputs[1];
   const auto groups = request.attribute<Index>("groups");
   if (groups == channels && weight.sizes[0] == channels && groups > 1) return prepare_depthwise(request);
-  if (std::optional<Kernel> kernel = prepare_winograd(request)) return kernel;
+  if (std::optional<Kernel> kernel = prepare_winograd(request, *window)) return kernel;
 
   const Index filters = weight.sizes[0] / groups;
   const Index rows = images * y.output * x.output;

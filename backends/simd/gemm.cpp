@@ -49,7 +49,7 @@ class RowCursor {
 Gemm::Gemm(GemmShape shape)
     : kernels_(&microkernels()),
       shape_(std::move(shape)),
-      panel_width_(kernels_->tile_vectors * kernels_->lanes),
+      panel_width_(kernels_->panel_width()),
       panels_(ceil_div(shape_.columns, panel_width_)),
       last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
       packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)) {

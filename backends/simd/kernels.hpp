@@ -6,12 +6,14 @@
 
 namespace engine::simd {
 
+struct PlanarWindow;
+
 // Each takes a request that starts with its operator and holds only float32 and bool, and may decline it.
 std::optional<Kernel> prepare_chain(KernelRequest& request);
 std::optional<Kernel> prepare_matmul(KernelRequest& request);
 std::optional<Kernel> prepare_conv(KernelRequest& request);
 std::optional<Kernel> prepare_depthwise(KernelRequest& request);
-std::optional<Kernel> prepare_winograd(KernelRequest& request);
+std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindow& window);
 std::optional<Kernel> prepare_pool(KernelRequest& request);
 std::optional<Kernel> prepare_softmax(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request);

@@ -82,6 +82,8 @@ struct WinogradTransforms {
 };
 
 struct Microkernels {
+  Index panel_width() const { return tile_vectors * lanes; }
+
   const char* target;
   Index lanes;
   Index tile_vectors;

@@ -15,8 +15,6 @@ using namespace detail;
 
 namespace {
 
-Index panel_width() { return microkernels().tile_vectors * microkernels().lanes; }
-
 Index patch_count(const PlanarWindow& window, Index m) {
   return window.images * ceil_div(window.y.output, m) * ceil_div(window.x.output, m);
 }
@@ -41,9 +39,9 @@ Index choose_patch_size(const PlanarWindow& window, Index filters) {
     const Index points = (m + 2) * (m + 2);
     const Index vectors =
         patch_count(window, m) * points * (ceil_div(window.channels, lanes) + ceil_div(filters, lanes));
-    const double cycles =
-        products(patch_count(window, m), points * window.channels, round_up(filters, panel_width())) +
-        static_cast<double>(vectors) * per_vector_transformed;
+    const double cycles = products(patch_count(window, m), points * window.channels,
+                                   round_up(filters, microkernels().panel_width())) +
+                          static_cast<double>(vectors) * per_vector_transformed;
     if (cycles < least) std::tie(best, least) = std::pair(m, cycles);
   }
   return best;
@@ -58,19 +56,20 @@ class WinogradConvolution {
         m_(m),
         points_((m + 2) * (m + 2)),
         filters_(request.inputs[1].sizes[0]),
-        panels_(ceil_div(filters_, panel_width())),
+        panels_(ceil_div(filters_, microkernels().panel_width())),
         patches_(patch_count(window_, m)),
         threads_(threads_for(request.outputs[0].count() * 4, request.threads)),
         // Each point is one panel of this product, with its own rows of A.
-        gemm_({.columns = points_ * panel_width(),
+        gemm_({.columns = points_ * microkernels().panel_width(),
                .segment_depth = window_.channels,
                .a = {.stride = window_.channels},
-               .c_stride = points_ * panel_width()}),
+               .c_stride = points_ * microkernels().panel_width()}),
         zeros_(window_.channels) {
     schedule();
-    weights_ = request.weights->get(
-        request.inputs[1].constant, fmt::format("winograd {} in panels of {}", m, panel_width()),
-        [&] { return transform_weights(request.inputs[1].constant, request.threads); });
+    weights_ =
+        request.weights->get(request.inputs[1].constant,
+                             fmt::format("winograd {} in panels of {}", m, microkernels().panel_width()),
+                             [&] { return transform_weights(request.inputs[1].constant, request.threads); });
   }
 
   Index scratch_bytes() const { return threads_ * worker_floats() * Index{sizeof(float)}; }
@@ -192,25 +191,24 @@ class WinogradConvolution {
 
 }  // namespace
 
-std::optional<Kernel> prepare_winograd(KernelRequest& request) {
-  const std::optional<PlanarWindow> window = PlanarWindow::of(request);
+std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindow& window) {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   const Operand& weight = request.inputs[1];
-  if (!window || !is_plain(window->y) || !is_plain(window->x) || request.attribute<Index>("groups") != 1 ||
+  if (!is_plain(window.y) || !is_plain(window.x) || request.attribute<Index>("groups") != 1 ||
       !weight.constant.defined()) {
     return std::nullopt;
   }
-  const Index m = choose_patch_size(*window, weight.sizes[0]);
+  const Index m = choose_patch_size(window, weight.sizes[0]);
   if (m == 0) return std::nullopt;
 
-  request.outputs[0].require_order(window->channels_last);
+  request.outputs[0].require_order(window.channels_last);
   std::optional<Epilogue> epilogue =
-      Epilogue::make(request, window->channels_last, {}, patch_count(*window, 1), weight.sizes[0]);
+      Epilogue::make(request, window.channels_last, {}, patch_count(window, 1), weight.sizes[0]);
   if (!epilogue) return std::nullopt;
-  request.inputs[0].require_order(window->channels_last);
-  const WinogradConvolution convolution(request, *window, std::move(*epilogue), m);
+  request.inputs[0].require_order(window.channels_last);
+  const WinogradConvolution convolution(request, window, std::move(*epilogue), m);
   return Kernel{convolution, convolution.scratch_bytes()};
 }
 

@@ -45,11 +45,11 @@ Kernel avg_pool_kernel(KernelRequest& request) {
         request, [count_padding](const Window& window, const T* plane, std::int64_t position) {
           double total = 0;
           std::int64_t inside = 0;
-          const std::int64_t covered = window.for_each_tap(position, [&](std::int64_t, std::int64_t offset) {
+          window.for_each_tap(position, [&](std::int64_t, std::int64_t offset) {
             total += convert<double>(plane[offset]);
             ++inside;
           });
-          return total / static_cast<double>(count_padding ? covered : inside);
+          return total / static_cast<double>(count_padding ? window.padded_taps(position) : inside);
         });
   });
 }

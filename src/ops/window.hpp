@@ -56,13 +56,18 @@ struct Window {
   explicit Window(const KernelRequest& request);
 
   /// Calls `visit(tap, offset)` for the taps of an output position that fall inside the input. Taps,
-  /// positions and offsets count in row-major order. Returns how many fall inside the input or its padding.
+  /// positions and offsets count in row-major order.
   template <class Visit>
-  std::int64_t for_each_tap(std::int64_t position, const Visit& visit) const {
+  void for_each_tap(std::int64_t position, const Visit& visit) const {
     visit_axis(axes.size(), position, 0, 1, 0, 1, visit);
+  }
+
+  /// How many taps of an output position fall inside the input or its padding.
+  std::int64_t padded_taps(std::int64_t position) const {
     std::int64_t padded = 1;
-    for (std::size_t i = axes.size(); i-- > 0; position /= axes[i].output)
+    for (std::size_t i = axes.size(); i-- > 0; position /= axes[i].output) {
       padded *= Taps(axes[i], position % axes[i].output).padded;
+    }
     return padded;
   }
 
