@@ -1,1 +1,3 @@
-routed_network = executable('routed_network', 'routed_network.cpp', dependencies: cpu_deps)
+foreach name : ['fashion_experts', 'fashion_cnn', 'finetune_minilm']
+  executable(name, name + '.cpp', dependencies: cpu_deps, override_options: light_optimization)
+endforeach

@@ -1,10 +1,14 @@
 enginectl_sources = files(
   'enginectl/bench.cpp',
   'enginectl/check.cpp',
+  'enginectl/curves.cpp',
   'enginectl/inputs.cpp',
   'enginectl/inspect.cpp',
   'enginectl/main.cpp',
   'enginectl/run.cpp',
+  'enginectl/train.cpp',
+  'enginectl/train_data.cpp',
+  'enginectl/train_report.cpp',
 )
 
 if get_option('onnxruntime_headers') != ''
@@ -14,3 +18,10 @@ if get_option('onnxruntime_headers') != ''
     override_options: light_optimization,
     build_by_default: false)
 endif
+
+foreach name : ['train_steps', 'training_rules']
+  executable(name, 'bench' / name + '.cpp',
+    dependencies: cpu_deps + [fmt_dep],
+    override_options: light_optimization,
+    build_by_default: false)
+endforeach

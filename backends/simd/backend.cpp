@@ -15,15 +15,27 @@ std::optional<Kernel> prepare(KernelRequest& request) {
     return std::nullopt;
   }
   if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
-  if (request.outputs.size() != 1 || request.outputs[0].dtype != DType::float32) return std::nullopt;
+  if (request.outputs.empty() || request.outputs[0].dtype != DType::float32) return std::nullopt;
 
   static constexpr std::pair<std::string_view, std::optional<Kernel> (*)(KernelRequest&)> table[] = {
-      {"matmul", prepare_matmul},         {"conv", prepare_conv},
-      {"max_pool", prepare_pool},         {"avg_pool", prepare_pool},
-      {"softmax", prepare_softmax},       {"log_softmax", prepare_softmax},
-      {"sum", prepare_reduction},         {"mean", prepare_reduction},
-      {"amax", prepare_reduction},        {"amin", prepare_reduction},
-      {"layer_norm", prepare_layer_norm}, {"attention", prepare_attention},
+      {"matmul", prepare_matmul},
+      {"conv", prepare_conv},
+      {"max_pool", prepare_pool},
+      {"avg_pool", prepare_pool},
+      {"softmax", prepare_softmax},
+      {"log_softmax", prepare_softmax},
+      {"sum", prepare_reduction},
+      {"mean", prepare_reduction},
+      {"amax", prepare_reduction},
+      {"amin", prepare_reduction},
+      {"layer_norm", prepare_layer_norm},
+      {"attention", prepare_attention},
+      {"conv_weight_gradient", prepare_conv_weight_gradient},
+      {"max_pool_gradient", prepare_pool_gradient},
+      {"avg_pool_gradient", prepare_pool_gradient},
+      {"layer_norm_gradient", prepare_layer_norm_gradient},
+      {"channel_moments", prepare_channel_moments},
+      {"channel_sums", prepare_channel_sums},
   };
   for (const auto& [name, prepare_op] : table) {
     if (name == request.op().name) return prepare_op(request);

@@ -205,6 +205,12 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   if (request.steps.size() == 1 && count < 4) return std::nullopt;
 
   follow_input_layout(request);
+  // A large operand in another order is better transposed tile by tile than gathered across its rows.
+  const Ints order = memory_order(request.outputs[0].strides);
+  for (Operand& input : request.inputs) {
+    const bool is_whole = input.sizes == request.outputs[0].sizes && is_dense(input.sizes, input.strides);
+    if (is_whole && count > 4096) input.require_order(order);
+  }
   const Walk walk = elementwise_walk(request);
   std::optional<Chain> chain = Chain::compile(request, 0, walk);
   if (!chain) return std::nullopt;
@@ -214,7 +220,8 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   const Index columns = walk.columns();
   if (count == rows * columns && count <= task_floats) {
     return Kernel{[chain = std::move(*chain), whole = Region{0, 0, rows, 0, columns}](
-                      const KernelArgs& args) { chain.run(args, whole); }};
+                      const KernelArgs& args) { chain.run(args, whole); },
+                  0, true};
   }
   const Index width = std::min(columns, task_floats);
   const Index height = std::min(rows, task_floats / width);
@@ -223,15 +230,16 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   const Index tasks = walk.planes() * down * across;
   const int threads = threads_for(count * std::ssize(request.steps), request.threads);
   return Kernel{[=, chain = std::move(*chain)](const KernelArgs& args) {
-    parallel_ranges(threads, tasks, [&](Index begin, Index end) {
-      for (Index task = begin; task < end; ++task) {
-        const Index row = task / across % down * height;
-        const Index column = task % across * width;
-        chain.run(args, {task / (across * down), row, std::min(height, rows - row), column,
-                         std::min(width, columns - column)});
-      }
-    });
-  }};
+                  parallel_ranges(threads, tasks, [&](Index begin, Index end) {
+                    for (Index task = begin; task < end; ++task) {
+                      const Index row = task / across % down * height;
+                      const Index column = task % across * width;
+                      chain.run(args, {task / (across * down), row, std::min(height, rows - row), column,
+                                       std::min(width, columns - column)});
+                    }
+                  });
+                },
+                0, true};
 }
 
 }  // namespace engine::simd

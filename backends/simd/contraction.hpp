@@ -15,24 +15,29 @@ class Contraction {
     Ints b_strides;
   };
 
-  /// `constant_b` gives B's memory if it is a constant, laid out as `shape` and `batch` say.
-  Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
-              const std::function<Tensor()>& constant_b);
+  /// Packs one panel of one matrix of B.
+  using PanelPacker = std::function<void(const Gemm& gemm, const float* b, Index panel, float* packed)>;
 
-  Index scratch_bytes() const {
-    return packed_.defined() ? 0 : threads_ * gemm_.scratch_floats() * Index{sizeof(float)};
-  }
+  /// Without a packer, B is the strided matrix that `shape` describes, and one that is not constant is packed
+  /// on the way. With one, it is packed at the start of each run.
+  Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
+              PanelPacker packer = {});
+
+  Index scratch_bytes() const;
   void run(const KernelArgs& args, const float* a) const;
 
  private:
   void schedule(int threads);
-  void pack(const KernelRequest& request, const std::function<Tensor()>& constant_b);
-  void run_block(const KernelArgs& args, const float* a, Index batch, Index block, Index panel,
-                 int worker) const;
+  void pack(const float* b, float* packed, int threads) const;
+  void run_block(const KernelArgs& args, const float* a, const float* packed, Index batch, Index block,
+                 Index panel, int worker) const;
 
   Gemm gemm_;
   Batch batch_;
   Epilogue epilogue_;
+  PanelPacker packer_;  // null if B is packed on the way
+  Ints matrices_;       // the batch's sizes, with 1 where entries share a matrix of B
+  Ints packed_strides_;
   Tensor packed_;
   const float* packed_data_ = nullptr;
   Index batches_;

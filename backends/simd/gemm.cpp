@@ -62,7 +62,8 @@ Gemm::Gemm(GemmShape shape)
     for (Index k = 0; k < depth; k += part) {
       const Slab slab{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
                       first * depth + k};
-      for (Index i = 0; i < slab.segments; ++i) offsets_.push_back(shape_.segments[first + i] + k);
+      for (Index i = 0; i < slab.segments; ++i)
+        offsets_.push_back(shape_.segments[first + i] + k * shape_.a_step);
       slabs_.push_back(slab);
       scratch_floats_ =
           std::max(scratch_floats_, round_up(slab.segments * slab.segment_depth * panel_width_, line_floats));
@@ -84,7 +85,7 @@ void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
   for (const Slab& slab : slabs_) pack_slab(b, panel, slab, packed + packed_offset(panel, slab));
 }
 
-void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
+void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const {
   const Index column = panel * panel_width_;
   const Index vectors = vectors_of(panel);
   const Index width = vectors * kernels_->lanes;
@@ -95,12 +96,18 @@ void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index 
   Tile tile;
   tile.c_stride = shape_.c_stride;
   tile.columns = columns_of(panel);
-  for (const Slab& slab : slabs_) {
+  tile.step = shape_.a_step;
+  std::span<const Slab> slabs = slabs_;
+  if (operands.shares > 1) {
+    const auto bound = [&](Index share) { return slabs_.begin() + max_shares() * share / operands.shares; };
+    slabs = {bound(operands.share), bound(operands.share + 1)};
+  }
+  for (const Slab& slab : slabs) {
     const Index depth = slab.segments * slab.segment_depth;
     tile.segment_offsets = &offsets_[slab.first_offset];
     tile.segments = slab.segments;
     tile.depth = slab.segment_depth;
-    tile.accumulates = slab.start > 0;
+    tile.accumulates = &slab != slabs.data();
     if (operands.scratch != nullptr) pack_slab(operands.b, panel, slab, operands.scratch);
     tile.b = operands.scratch != nullptr ? operands.scratch : operands.b + packed_offset(panel, slab);
 
@@ -115,8 +122,8 @@ void Gemm::multiply(const GemmOperands& operands, Index begin, Index end, Index 
       rows = std::min(row < first_short_row ? max_tile_rows : max_tile_rows - 1, end - row);
       if (end - row <= max_tile_rows) rows = end - row;
       for (Index i = 0; i < rows; ++i) tile.a[i] = operands.a + cursor.next();
-      tile.c = operands.c + row * shape_.c_stride + column;
-      tile.finish = &slab == &slabs_.back() ? advanced(operands.finish, row, column) : Finish();
+      tile.c = operands.c + (row - begin) * shape_.c_stride;
+      tile.finish = &slab == &slabs.back() ? advanced(operands.finish, row, column) : Finish();
       tile.prefetch = fetched < ahead ? next_slab + fetched : tile.b;
       tile.prefetch_step = fetched < ahead ? line_floats : 0;
       fetched += depth * line_floats;

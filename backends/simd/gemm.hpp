@@ -19,10 +19,11 @@ struct RowMap {
 struct GemmShape {
   Index rows = 0;
   Index columns = 0;
-  /// Each row of A is `segment_depth` consecutive values at each of these offsets.
+  /// Each row of A is `segment_depth` values, `a_step` apart, at each of these offsets.
   std::vector<Index> segments{0};
   Index segment_depth = 0;
   RowMap a{};
+  Index a_step = 1;
   Index b_depth_stride = 0;
   Index b_column_stride = 0;
   Index c_stride = 0;
@@ -37,6 +38,9 @@ struct GemmOperands {
   float* scratch = nullptr;
   float* c = nullptr;
   Finish finish{};
+  /// The depth is cut into `shares`, and only this one is summed.
+  Index share = 0;
+  Index shares = 1;
 };
 
 class Gemm {
@@ -46,12 +50,23 @@ class Gemm {
   const GemmShape& shape() const { return shape_; }
   Index panel_width() const { return panel_width_; }
   Index panels() const { return panels_; }
+  /// The columns of a panel, and how many it has when packed.
+  Index columns_of(Index panel) const {
+    return std::min(panel_width_, shape_.columns - panel * panel_width_);
+  }
+  Index packed_width(Index panel) const { return vectors_of(panel) * kernels_->lanes; }
+  Index max_shares() const { return std::ssize(slabs_); }
   Index packed_floats() const { return packed_floats_; }
   Index scratch_floats() const { return scratch_floats_; }
 
   void pack_panel(const float* b, Index panel, float* packed) const;
   /// Computes the rows [begin, end) of one panel of C.
-  void multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const;
+  void multiply(GemmOperands operands, Index begin, Index end, Index panel) const {
+    operands.c += begin * shape_.c_stride + panel * panel_width_;
+    multiply_into(operands, begin, end, panel);
+  }
+  /// The same, where `c` is that block and not all of C.
+  void multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const;
 
  private:
   /// A stretch of the depth whose part of a panel stays in the cache while the rows pass over it.
@@ -62,9 +77,6 @@ class Gemm {
     Index start;
   };
 
-  Index columns_of(Index panel) const {
-    return std::min(panel_width_, shape_.columns - panel * panel_width_);
-  }
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? kernels_->tile_vectors : last_vectors_; }
 
   Index packed_offset(Index panel, const Slab& slab) const;

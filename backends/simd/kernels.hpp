@@ -20,4 +20,11 @@ std::optional<Kernel> prepare_layer_norm(KernelRequest& request);
 std::optional<Kernel> prepare_reduction(KernelRequest& request);
 std::optional<Kernel> prepare_attention(KernelRequest& request);
 
+std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request);
+std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, const PlanarWindow& window);
+std::optional<Kernel> prepare_pool_gradient(KernelRequest& request);
+std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request);
+std::optional<Kernel> prepare_channel_moments(KernelRequest& request);
+std::optional<Kernel> prepare_channel_sums(KernelRequest& request);
+
 }  // namespace engine::simd

@@ -34,12 +34,16 @@ std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulL
 std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   Operand& a = request.inputs[0];
   const Operand& b = request.inputs[1];
-  if (a.strides.back() != 1 && a.sizes.back() > 1) a.require_contiguous();
+  // A transposed A, as in a weight's gradient, is read in place: a tile's rows then share cache lines.
+  const bool a_runs_along_depth = a.strides.back() == 1 || a.sizes.back() == 1;
+  const bool a_is_transposed =
+      !a_runs_along_depth && a.sizes.size() > 1 && a.strides[a.sizes.size() - 2] == 1;
+  if (!a_runs_along_depth && !a_is_transposed) a.require_contiguous();
   MatmulLayout layout(request);
   const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
 
   const bool b_runs_along_depth = layout.b.row_stride == 1 || layout.depth == 1;
-  if (layout.batches() == 1 && b_runs_along_depth &&
+  if (layout.batches() == 1 && b_runs_along_depth && !a_is_transposed &&
       (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
     if (std::optional<Kernel> kernel = prepare_dot_products(request, layout, order)) return kernel;
   }
@@ -64,12 +68,13 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
                         .columns = layout.columns,
                         .segment_depth = layout.depth,
                         .a = {.stride = layout.a.row_stride},
+                        .a_step = layout.a.column_stride,
                         .b_depth_stride = layout.b.row_stride,
                         .b_column_stride = layout.b.column_stride,
                         .c_stride = epilogue->output_stride()};
   Contraction contraction(request, shape,
                           {layout.batch_sizes, layout.a.batch_strides, layout.b.batch_strides},
-                          std::move(*epilogue), [&] { return b.constant; });
+                          std::move(*epilogue));
   const Index scratch_bytes = contraction.scratch_bytes();
   return Kernel{[contraction = std::move(contraction)](const KernelArgs& args) {
                   contraction.run(args, args.input<float>(0));

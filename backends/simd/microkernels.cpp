@@ -24,6 +24,7 @@ const Microkernels* table() {
       .tile_vectors = tile_vectors,
       .tiles = all_tiles(std::make_integer_sequence<Index, max_tile_rows * tile_vectors>()),
       .pack = pack,
+      .transpose = transpose,
       .dot_rows = dot_rows,
       .winograd2 = winograd_transforms<2>(),
       .winograd4 = winograd_transforms<4>(),
@@ -31,9 +32,14 @@ const Microkernels* table() {
       .depthwise = slide_window<WindowKind::depthwise>,
       .max_pool = slide_window<WindowKind::max>,
       .avg_pool = slide_window<WindowKind::average>,
+      .depthwise_weight_gradient = spread_window<WindowKind::depthwise>,
+      .max_pool_gradient = spread_window<WindowKind::max>,
+      .avg_pool_gradient = spread_window<WindowKind::average>,
       .softmax = softmax,
       .log_softmax = log_softmax,
       .layer_norm = layer_norm,
+      .layer_norm_gradient = layer_norm_gradient,
+      .centred_sums = centred_sums,
       .reduce = reduce,
   };
   return &kernels;

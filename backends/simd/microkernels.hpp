@@ -15,6 +15,7 @@ using Index = std::int64_t;
 
 inline constexpr Index max_tile_rows = 6;
 inline constexpr Index max_tile_vectors = 4;
+inline constexpr Index max_panel_width = 64;
 
 /// What happens to sums before they leave the registers: bias and residual are added, then they are clamped.
 struct Finish {
@@ -33,6 +34,7 @@ struct Tile {
   const Index* segment_offsets;
   Index segments;
   Index depth;
+  Index step;      // between the values of a run
   const float* b;  // [segments * depth][vectors * lanes], aligned
   float* c;
   Index c_stride;
@@ -70,10 +72,24 @@ struct WindowRow {
 };
 using WindowFunction = void (*)(const WindowRow&);
 
+/// Adds what one output row contributes to a gradient: that of the image or, for a depthwise convolution,
+/// that of the weights.
+struct WindowGradientRow {
+  const float* image;
+  const detail::WindowAxis* y;
+  const detail::WindowAxis* x;
+  Index row;
+  Index channels;
+  bool counts_padding;
+  const float* dy;
+  float* gradient;
+};
+using WindowGradientFunction = void (*)(const WindowGradientRow&);
+
 /// The transforms of Winograd's F(m x m, 3 x 3), which works on n x n points with n = m + 2.
 struct WinogradTransforms {
-  /// From [depth][9][width] to [n * n][depth][width].
-  void (*weights)(const float* in, Index depth, Index width, float* out);
+  /// From [9][width] to n * n rows.
+  void (*weights)(const float* in, Index width, float* out, Index out_stride);
   /// From the channels of n x n pixels to n * n rows.
   void (*input)(const float* const* pixels, Index channels, float* out, Index out_stride);
   /// From n * n rows to `height` x `width` pixels, of an image whose lines have `line` pixels.
@@ -93,6 +109,9 @@ struct Microkernels {
   /// Copies [depth][columns] of a strided matrix to rows of `width`, filled up with zeros.
   void (*pack)(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
                Index width, float* panel);
+  /// Makes the `rows` of a matrix, each `columns` consecutive values, the columns of another.
+  void (*transpose)(const float* from, Index from_stride, Index rows, Index columns, float* to,
+                    Index to_stride);
   /// out[i] = matrix[i] . vector, finished as one row.
   void (*dot_rows)(const float* matrix, Index stride, Index rows, const float* vector, Index depth,
                    float* out, const Finish& finish);
@@ -106,12 +125,21 @@ struct Microkernels {
   WindowFunction depthwise;
   WindowFunction max_pool;
   WindowFunction avg_pool;
+  WindowGradientFunction depthwise_weight_gradient;
+  WindowGradientFunction max_pool_gradient;
+  WindowGradientFunction avg_pool_gradient;
 
   /// These three may work in place. With `zero_if_masked`, a row of -infinity gives zeros instead of NaN.
   void (*softmax)(const float* in, float* out, Index count, bool zero_if_masked);
   void (*log_softmax)(const float* in, float* out, Index count);
   void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
                      float epsilon);
+  /// Writes dx for one row, and adds to the gradients of gamma and beta.
+  void (*layer_norm_gradient)(const float* x, const float* gamma, const float* dy, Index count, float epsilon,
+                              float* dx, float* d_gamma, float* d_beta);
+  /// Per column, the sum of a and then the sum of a * (x - centre). Without `a`, it is x - centre too.
+  void (*centred_sums)(const float* a, const float* x, const float* centre, Index rows, Index columns,
+                       float* sums);
   /// Combines the `rows` of a matrix, into one value per column, divided by `divisor`.
   void (*reduce)(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
                  float* out);

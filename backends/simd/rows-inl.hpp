@@ -66,21 +66,72 @@ inline void log_softmax(const float* in, float* out, Index count) {
       count, [&](Index i, auto access) { access.store(access.load(in + i) - peak - log_total, out + i); });
 }
 
+template <class Term>
+HWY_INLINE Vector mean_over(Index count, const Term& term) {
+  return splat(static_cast<float>(sum_over(count, term) / static_cast<double>(count)));
+}
+
+/// Gives a row mean 0 and variance 1.
+struct Standardizer {
+  HWY_INLINE Standardizer(const float* in, Index count, float epsilon)
+      : mean(mean_over(count, [&](Index i, auto access) { return access.load(in + i); })) {
+    const Vector variance = mean_over(count, [&](Index i, auto access) {
+      const Vector centred = access.load(in + i) - mean;
+      return centred * centred;
+    });
+    scale = splat(1 / std::sqrt(hn::GetLane(variance) + epsilon));
+  }
+
+  HWY_INLINE Vector operator()(Vector x) const { return (x - mean) * scale; }
+
+  Vector mean;
+  Vector scale;
+};
+
 inline void layer_norm(const float* in, const float* gamma, const float* beta, float* out, Index count,
                        float epsilon) {
-  const double share = 1 / static_cast<double>(count);
-  const Vector mean = splat(
-      static_cast<float>(share * sum_over(count, [&](Index i, auto access) { return access.load(in + i); })));
-  const double squares = sum_over(count, [&](Index i, auto access) {
-    const Vector centred = access.load(in + i) - mean;
-    return centred * centred;
-  });
-  const Vector scale = splat(1 / std::sqrt(static_cast<float>(share * squares) + epsilon));
+  const Standardizer standard(in, count, epsilon);
   for_each_vector(count, [&](Index i, auto access) {
-    access.store(
-        hn::MulAdd((access.load(in + i) - mean) * scale, access.load(gamma + i), access.load(beta + i)),
-        out + i);
+    access.store(hn::MulAdd(standard(access.load(in + i)), access.load(gamma + i), access.load(beta + i)),
+                 out + i);
   });
+}
+
+inline void layer_norm_gradient(const float* x, const float* gamma, const float* dy, Index count,
+                                float epsilon, float* dx, float* d_gamma, float* d_beta) {
+  const Standardizer standard(x, count, epsilon);
+  const auto scaled = [&](Index i, auto access) { return access.load(dy + i) * access.load(gamma + i); };
+  const Vector offset = mean_over(count, scaled);
+  const Vector slope = mean_over(
+      count, [&](Index i, auto access) { return scaled(i, access) * standard(access.load(x + i)); });
+  for_each_vector(count, [&](Index i, auto access) {
+    const Vector value = standard(access.load(x + i));
+    access.store(hn::NegMulAdd(value, slope, scaled(i, access) - offset) * standard.scale, dx + i);
+    access.store(hn::MulAdd(access.load(dy + i), value, access.load(d_gamma + i)), d_gamma + i);
+    access.store(access.load(dy + i) + access.load(d_beta + i), d_beta + i);
+  });
+}
+
+inline void centred_sums(const float* a, const float* x, const float* centre, Index rows, Index columns,
+                         float* sums) {
+  std::fill_n(sums, 2 * columns, 0.0F);
+  // A few rows at a time, so that memory is read nearly in order and the sums mostly stay in registers.
+  for (Index first = 0; first < rows; first += 8) {
+    const Index end = std::min(first + 8, rows) * columns;
+    for_each_vector(columns, [&](Index i, auto access) {
+      const Vector middle = access.load(centre + i);
+      Vector plain = hn::Zero(d);
+      Vector products = hn::Zero(d);
+      for (Index at = first * columns + i; at < end; at += columns) {
+        const Vector centred = access.load(x + at) - middle;
+        const Vector factor = a != nullptr ? access.load(a + at) : centred;
+        plain = plain + factor;
+        products = hn::MulAdd(factor, centred, products);
+      }
+      access.store(access.load(sums + i) + plain, sums + i);
+      access.store(access.load(sums + columns + i) + products, sums + columns + i);
+    });
+  }
 }
 
 template <Vector (*Merge)(Vector, Vector)>

@@ -15,6 +15,7 @@ namespace engine::simd::HWY_NAMESPACE {
 
 /// Six rows of this many vectors, their operands and one broadcast value fill the register file.
 inline constexpr Index tile_vectors = lanes >= 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+static_assert(tile_vectors * lanes <= max_panel_width);
 
 template <class Access>
 HWY_INLINE void store_sums(const Tile& tile, Vector sum, Index row, Index column, Access access) {
@@ -89,17 +90,18 @@ void multiply_tile(const Tile& tile) {
 
   const float* b = tile.b;
   const float* prefetch = tile.prefetch;
+  const Index step = tile.step;
   for (Index segment = 0; segment < tile.segments; ++segment) {
     Index k = tile.segment_offsets[segment];
-    const Index end = k + tile.depth;
-    for (; k + sets <= end; k += sets, b += sets * width, prefetch += tile.prefetch_step) {
+    const float* end = b + tile.depth * width;
+    for (; end - b >= sets * width; k += sets * step, b += sets * width, prefetch += tile.prefetch_step) {
 #pragma GCC unroll 32
       for (Index set = 0; set < sets; ++set)
-        multiply_step<Rows, Vectors>(tile, k + set, b + set * width, sums + set * size);
+        multiply_step<Rows, Vectors>(tile, k + set * step, b + set * width, sums + set * size);
       if constexpr (sets == 1) __builtin_prefetch(prefetch, 0, 2);
     }
     if constexpr (sets > 1) {
-      for (; k < end; ++k, b += width) multiply_step<Rows, Vectors>(tile, k, b, sums);
+      for (; b != end; k += step, b += width) multiply_step<Rows, Vectors>(tile, k, b, sums);
     }
   }
 #pragma GCC unroll 32
@@ -143,6 +145,15 @@ inline std::pair<Index, Index> transpose_blocks([[maybe_unused]] const float* fr
 #endif
 }
 
+inline void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
+                      Index to_stride) {
+  const auto [rows_done, columns_done] = transpose_blocks(from, from_stride, rows, columns, to, to_stride);
+  for (Index k = rows_done == rows ? columns_done : 0; k < columns; ++k) {
+    for (Index i = k < columns_done ? rows_done : 0; i < rows; ++i)
+      to[k * to_stride + i] = from[i * from_stride + k];
+  }
+}
+
 inline void pack(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
                  Index width, float* panel) {
   if (column_stride == 1) {
@@ -156,12 +167,9 @@ inline void pack(const float* b, Index depth_stride, Index column_stride, Index 
   if (columns < width) {
     for (Index k = 1; k <= depth; ++k) hn::Store(hn::Zero(d), d, panel + k * width - lanes);
   }
-  const auto [columns_done, depth_done] =
-      depth_stride == 1 ? transpose_blocks(b, column_stride, columns, depth, panel, width)
-                        : std::pair<Index, Index>();
+  if (depth_stride == 1) return transpose(b, column_stride, columns, depth, panel, width);
   for (Index k = 0; k < depth; ++k) {
-    for (Index i = k < depth_done ? columns_done : 0; i < columns; ++i)
-      panel[k * width + i] = b[k * depth_stride + i * column_stride];
+    for (Index i = 0; i < columns; ++i) panel[k * width + i] = b[k * depth_stride + i * column_stride];
   }
 }
 

@@ -73,6 +73,58 @@ void slide_window(const WindowRow& given) {
   }
 }
 
+/// Adds dy at the first largest element of each channel's window, or at its first NaN.
+template <class ForEachTap, class Access>
+HWY_INLINE void add_at_largest(const WindowGradientRow& row, const ForEachTap& for_each_tap, Index channel,
+                               Vector dy, Access access) {
+  Vector largest = splat(-infinity);
+  for_each_tap(
+      [&](Index pixel, Index) { largest = larger(largest, access.load(row.image + pixel + channel)); });
+  for_each_tap([&](Index pixel, Index) {
+    const Vector value = access.load(row.image + pixel + channel);
+    const auto wins = hn::Or(hn::Eq(value, largest), hn::IsNaN(value));
+    float* sum = row.gradient + pixel + channel;
+    access.store(access.load(sum) + hn::IfThenElseZero(wins, dy), sum);
+    dy = hn::IfThenZeroElse(wins, dy);
+  });
+}
+
+template <WindowKind Kind>
+void spread_window(const WindowGradientRow& given) {
+  const detail::WindowAxis y = *given.y;
+  const detail::WindowAxis x = *given.x;
+  const WindowGradientRow row = given;
+  const Taps ys(y, row.row);
+  for (Index position = 0; position < x.output; ++position) {
+    const Taps xs(x, position);
+    const auto for_each_tap = [&](const auto& visit) {
+      for (Index ky = ys.begin; ky < ys.end; ++ky) {
+        for (Index kx = xs.begin; kx < xs.end; ++kx)
+          visit((y.source(row.row, ky) * x.input + x.source(position, kx)) * row.channels,
+                (ky * x.kernel + kx) * row.channels);
+      }
+    };
+    const Index count =
+        row.counts_padding ? ys.padded * xs.padded : (ys.end - ys.begin) * (xs.end - xs.begin);
+    for_each_vector(row.channels, [&](Index channel, auto access) {
+      const Vector dy = access.load(row.dy + position * row.channels + channel);
+      if constexpr (Kind == WindowKind::max) {
+        add_at_largest(row, for_each_tap, channel, dy, access);
+      } else if constexpr (Kind == WindowKind::average) {
+        const Vector share = dy / splat(static_cast<float>(count));
+        for_each_tap([&](Index pixel, Index) {
+          access.store(access.load(row.gradient + pixel + channel) + share, row.gradient + pixel + channel);
+        });
+      } else {
+        for_each_tap([&](Index pixel, Index tap) {
+          float* sum = row.gradient + tap + channel;
+          access.store(hn::MulAdd(access.load(row.image + pixel + channel), dy, access.load(sum)), sum);
+        });
+      }
+    });
+  }
+}
+
 }  // namespace engine::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -52,4 +52,60 @@ std::optional<Kernel> prepare_pool(KernelRequest& request) {
   return prepare_rows(request, microkernels().avg_pool, request.attribute<bool>("count_padding"));
 }
 
+std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
+  const std::optional<PlanarWindow> window = PlanarWindow::of(request);
+  if (!window) return std::nullopt;
+  for (Operand& input : request.inputs) input.require_order(window->channels_last);
+  request.outputs[0].require_order(window->channels_last);
+  const bool is_max = request.inputs.size() == 2;
+  const WindowGradientFunction function =
+      is_max ? microkernels().max_pool_gradient : microkernels().avg_pool_gradient;
+  const bool counts_padding = !is_max && request.attribute<bool>("count_padding");
+  const int threads = threads_for(request.outputs[0].count(), request.threads);
+  return Kernel{[=, window = *window](const KernelArgs& args) {
+    const Index line = window.x.input * window.channels;
+    parallel_for(threads, window.images, [&](Index image, int) {
+      float* dx = args.output<float>() + image * window.y.input * line;
+      // Lines are cleared just before a window first reaches them, so they are still in the cache.
+      Index cleared = 0;
+      const auto clear_to = [&](Index end) {
+        end = std::clamp(end, cleared, window.y.input);
+        std::fill(dx + std::exchange(cleared, end) * line, dx + end * line, 0.0F);
+      };
+      for (Index row = 0; row < window.y.output; ++row) {
+        clear_to(window.y.source(row, window.y.kernel - 1) + 1);
+        const float* dy = args.input<float>(is_max ? 1 : 0) +
+                          (image * window.y.output + row) * window.x.output * window.channels;
+        function({is_max ? args.input<float>(0) + image * window.y.input * line : nullptr, &window.y,
+                  &window.x, row, window.channels, counts_padding, dy, dx});
+      }
+      clear_to(window.y.input);
+    });
+  }};
+}
+
+std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, const PlanarWindow& window) {
+  for (Operand& input : request.inputs) input.require_order(window.channels_last);
+  request.outputs[0].require_order(detail::order_with_last(request.outputs[0].sizes.size(), {0}));
+  const Index weights = request.outputs[0].count();
+  const Index lines = window.images * window.y.output;
+  const Index shares = std::min<Index>(lines, 16);
+  const int threads = threads_for(request.inputs[1].count() * 4, request.threads);
+  const auto run = [=, kernels = &microkernels()](const KernelArgs& args) {
+    auto* partial = static_cast<float*>(args.scratch);
+    parallel_for(threads, shares, [&](Index share, int) {
+      std::fill_n(partial + share * weights, weights, 0.0F);
+      for (Index line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
+        const float* image =
+            args.input<float>(0) + line / window.y.output * window.y.input * window.x.input * window.channels;
+        const float* dy = args.input<float>(1) + line * window.x.output * window.channels;
+        kernels->depthwise_weight_gradient({image, &window.y, &window.x, line % window.y.output,
+                                            window.channels, false, dy, partial + share * weights});
+      }
+    });
+    kernels->reduce(Combine::sum, partial, shares, weights, weights, 1, args.output<float>());
+  };
+  return Kernel{run, shares * weights * Index{sizeof(float)}};
+}
+
 }  // namespace engine::simd

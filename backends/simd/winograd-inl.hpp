@@ -92,15 +92,11 @@ HWY_INLINE void transform_square(const Load& load, const Store& store) {
 }
 
 template <Index M, Index N = M + 2>
-void transform_weights(const float* in, Index depth, Index width, float* out) {
-  for (Index k = 0; k < depth; ++k) {
-    for (Index i = 0; i < width; i += lanes) {
-      transform_square<3, N, Winograd<M>::weights>(
-          [&](Index y, Index x) { return hn::Load(d, in + (k * 9 + y * 3 + x) * width + i); },
-          [&](Index y, Index x, Vector value) {
-            hn::Store(value, d, out + ((y * N + x) * depth + k) * width + i);
-          });
-    }
+void transform_weights(const float* in, Index width, float* out, Index out_stride) {
+  for (Index i = 0; i < width; i += lanes) {
+    transform_square<3, N, Winograd<M>::weights>(
+        [&](Index y, Index x) { return hn::Load(d, in + (y * 3 + x) * width + i); },
+        [&](Index y, Index x, Vector value) { hn::Store(value, d, out + (y * N + x) * out_stride + i); });
   }
 }
 

@@ -5,6 +5,7 @@
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 #include "simd/epilogue.hpp"
+#include "simd/filters.hpp"
 #include "simd/gemm.hpp"
 #include "simd/kernels.hpp"
 #include "simd/planar.hpp"
@@ -21,15 +22,18 @@ Index patch_count(const PlanarWindow& window, Index m) {
 
 /// The patch size that is estimated to be fastest, or 0 for a direct convolution. Larger patches save more
 /// arithmetic but have larger weights, which small images cannot amortise.
-Index choose_patch_size(const PlanarWindow& window, Index filters) {
+Index choose_patch_size(const PlanarWindow& window, Index filters, bool has_constant_weights) {
   // In cycles of a core that does two vector products in each.
   constexpr double per_product = 0.5;
   constexpr double per_weight_loaded = 0.8;
   constexpr double per_vector_transformed = 5;
+  const double per_weight_prepared = has_constant_weights ? 0 : 0.7;
   const Index lanes = microkernels().lanes;
   const auto products = [&](Index rows, Index depth, Index columns) {
     return static_cast<double>(depth * columns) *
-           std::max(static_cast<double>(rows) * per_product / static_cast<double>(lanes), per_weight_loaded);
+           (std::max(static_cast<double>(rows) * per_product / static_cast<double>(lanes),
+                     per_weight_loaded) +
+            per_weight_prepared);
   };
 
   Index best = 0;
@@ -52,6 +56,7 @@ class WinogradConvolution {
   WinogradConvolution(const KernelRequest& request, PlanarWindow window, Epilogue epilogue, Index m)
       : window_(std::move(window)),
         epilogue_(std::move(epilogue)),
+        source_(request.inputs[1]),
         transforms_(m == 2 ? microkernels().winograd2 : microkernels().winograd4),
         m_(m),
         points_((m + 2) * (m + 2)),
@@ -66,15 +71,26 @@ class WinogradConvolution {
                .c_stride = points_ * microkernels().panel_width()}),
         zeros_(window_.channels) {
     schedule();
-    weights_ =
-        request.weights->get(request.inputs[1].constant,
-                             fmt::format("winograd {} in panels of {}", m, microkernels().panel_width()),
-                             [&] { return transform_weights(request.inputs[1].constant, request.threads); });
+    const Tensor& constant = request.inputs[1].constant;
+    if (!constant.defined()) return;
+    weights_ = request.weights->get(
+        constant, fmt::format("winograd {} in panels of {}", m, gemm_.panel_width()), [&] {
+          Tensor transformed = Tensor::empty({panels_, gemm_.packed_floats()});
+          transform_weights(static_cast<const float*>(constant.data()),
+                            static_cast<float*>(transformed.data()), request.threads);
+          return transformed;
+        });
   }
 
-  Index scratch_bytes() const { return threads_ * worker_floats() * Index{sizeof(float)}; }
+  Index scratch_bytes() const {
+    return (threads_ * worker_floats() + (weights_.defined() ? 0 : panels_ * gemm_.packed_floats())) *
+           Index{sizeof(float)};
+  }
 
   void operator()(const KernelArgs& args) const {
+    float* weights = weights_.defined() ? static_cast<float*>(weights_.data())
+                                        : static_cast<float*>(args.scratch) + threads_ * worker_floats();
+    if (!weights_.defined()) transform_weights(args.input<float>(1), weights, threads_);
     parallel_for(threads_, blocks_ * shares_, [&](Index task, int worker) {
       const Index block = task % blocks_;
       const Index share = task / blocks_;
@@ -83,7 +99,7 @@ class WinogradConvolution {
       float* inputs = static_cast<float*>(args.scratch) + worker * worker_floats();
       for (Index i = 0; i < count; ++i) transform_patch(args, first + i, inputs + i * window_.channels);
       for (Index panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_; ++panel)
-        finish_panel(args, first, count, panel, inputs);
+        finish_panel(args, first, count, panel, inputs, weights + panel * gemm_.packed_floats());
     });
   }
 
@@ -115,21 +131,19 @@ class WinogradConvolution {
     return {patch / (across * down), patch / across % down * m_, patch % across * m_};
   }
 
-  Tensor transform_weights(const Tensor& weight, int threads) const {
-    const Tensor dense = weight.contiguous();
+  void transform_weights(const float* weights, float* into, int threads) const {
     const Index width = gemm_.panel_width();
-    const Index depth = 9 * window_.channels;
-    Tensor transformed = Tensor::empty({panels_, gemm_.packed_floats()});
-    parallel_for(threads, panels_, [&](Index panel, int) {
-      const Tensor buffer = Tensor::empty({depth, width});
-      auto* packed = static_cast<float*>(buffer.data());
-      std::fill_n(packed, depth * width, 0.0F);
-      microkernels().pack(static_cast<const float*>(dense.data()) + panel * width * depth, 1, depth, depth,
-                          std::min(width, filters_ - panel * width), width, packed);
-      transforms_.weights(packed, window_.channels, width,
-                          static_cast<float*>(transformed.data()) + panel * gemm_.packed_floats());
+    const Index channels = window_.channels;
+    parallel_ranges(threads, panels_ * channels, [&](Index begin, Index end) {
+      alignas(64) std::array<float, 9 * max_panel_width> taps;
+      for (Index at = begin; at < end; ++at) {
+        const Index panel = at / channels;
+        source_.gather(weights, panel * width, std::min(width, filters_ - panel * width), at % channels,
+                       taps.data(), width, width);
+        transforms_.weights(taps.data(), width, into + panel * gemm_.packed_floats() + at % channels * width,
+                            channels * width);
+      }
     });
-    return transformed;
   }
 
   void transform_patch(const KernelArgs& args, Index patch, float* into) const {
@@ -150,9 +164,10 @@ class WinogradConvolution {
     transforms_.input(pixels.data(), window_.channels, into, point_stride());
   }
 
-  void finish_panel(const KernelArgs& args, Index first, Index count, Index panel, float* inputs) const {
+  void finish_panel(const KernelArgs& args, Index first, Index count, Index panel, float* inputs,
+                    const float* weights) const {
     float* products = inputs + points_ * point_stride();
-    const float* weights = static_cast<const float*>(weights_.data()) + panel * gemm_.packed_floats();
+
     for (Index point = 0; point < points_; ++point)
       gemm_.multiply({inputs + point * point_stride(), weights, nullptr, products}, 0, count, point);
 
@@ -174,6 +189,7 @@ class WinogradConvolution {
 
   PlanarWindow window_;
   Epilogue epilogue_;
+  Filters source_;
   WinogradTransforms transforms_;
   Index m_;
   Index points_;
@@ -196,11 +212,10 @@ std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindo
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   const Operand& weight = request.inputs[1];
-  if (!is_plain(window.y) || !is_plain(window.x) || request.attribute<Index>("groups") != 1 ||
-      !weight.constant.defined()) {
+  if (!is_plain(window.y) || !is_plain(window.x) || request.attribute<Index>("groups") != 1) {
     return std::nullopt;
   }
-  const Index m = choose_patch_size(window, weight.sizes[0]);
+  const Index m = choose_patch_size(window, weight.sizes[0], weight.constant.defined());
   if (m == 0) return std::nullopt;
 
   request.outputs[0].require_order(window.channels_last);

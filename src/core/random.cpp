@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <random>
 
 #include "core/fail.hpp"
 #include "engine/core/generator.hpp"
@@ -12,19 +13,31 @@ namespace {
 
 constexpr std::uint64_t golden_gamma = 0x9e3779b97f4a7c15;
 
-/// Uniform in [0, 1).
-double next_unit(std::uint64_t& state) {
+std::uint64_t next_bits(std::uint64_t& state) {
   std::uint64_t bits = state += golden_gamma;
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return static_cast<double>((bits ^ (bits >> 31)) >> 11) * 0x1p-53;
+  return bits ^ (bits >> 31);
 }
+
+/// Uniform in [0, 1).
+double next_unit(std::uint64_t& state) { return static_cast<double>(next_bits(state) >> 11) * 0x1p-53; }
 
 }  // namespace
 
 std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count) {
   return state + 2 * static_cast<std::uint64_t>(count) * golden_gamma;
 }
+
+std::atomic<std::uint64_t>& random_state() {
+  static std::atomic<std::uint64_t> state = [] {
+    std::random_device entropy;
+    return std::uint64_t{entropy()} << 32 | entropy();
+  }();
+  return state;
+}
+
+std::uint64_t derive_seed(std::uint64_t state) { return next_bits(state); }
 
 void fill_uniform(void* data, DType dtype, std::int64_t count, std::uint64_t state, double low, double high) {
   if (!(low < high)) fail("a uniform range needs low < high, got {} and {}", low, high);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "engine/core/dtype.hpp"
@@ -10,6 +11,11 @@ namespace engine::detail {
 // with one addition. Each fill writes `count` elements and uses the states up to `skip_ahead(state, count)`.
 
 std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count);
+/// The process's one stream, from which the random operators and initialisers draw.
+std::atomic<std::uint64_t>& random_state();
+/// A seed for another generator, drawn from a state. It uses the states up to `skip_ahead(state, 1)`.
+std::uint64_t derive_seed(std::uint64_t state);
+
 void fill_uniform(void* data, DType dtype, std::int64_t count, std::uint64_t state, double low, double high);
 void fill_normal(void* data, DType dtype, std::int64_t count, std::uint64_t state, double mean,
                  double deviation);

@@ -37,6 +37,14 @@ inline std::int64_t offset_at(std::int64_t index, const Ints& sizes, const Ints&
   return offset;
 }
 
+/// The coordinates of the `index`-th position, counted in row-major order.
+inline Ints digits(std::int64_t index, const Ints& sizes) {
+  Ints coordinates(sizes.size());
+  for (std::size_t axis = sizes.size(); axis-- > 0; index /= sizes[axis])
+    coordinates[axis] = index % sizes[axis];
+  return coordinates;
+}
+
 /// A walk over several operands of one shape, as planes of rows and columns.
 struct Walk {
   Walk() = default;

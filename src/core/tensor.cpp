@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -13,6 +14,23 @@
 
 namespace engine {
 namespace detail {
+
+namespace {
+
+std::atomic<std::uint64_t> relocation_count{0};
+std::atomic<std::uint64_t> edit_count{0};
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  StridedCopy(to.shape().sizes(), from.strides(), to.strides(), size_of(to.dtype()))(from.data(), to.data());
+}
+
+void adopt_memory(TensorImpl& impl, const Tensor& memory) {
+  impl.storage = TensorAccess::impl(memory).storage;
+  impl.strides = memory.strides();
+  impl.data = static_cast<std::byte*>(memory.data());
+}
+
+}  // namespace
 
 std::shared_ptr<void> allocate(std::int64_t bytes) {
   // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
@@ -63,7 +81,31 @@ Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads) {
 
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {
   auto* data = static_cast<std::byte*>(base.data()) + offset * size_of(base.dtype());
-  return TensorAccess::make({{base.dtype(), shape}, strides, data, TensorAccess::impl(base).storage});
+  return TensorAccess::make(
+      {{base.dtype(), shape}, strides, data, TensorAccess::impl(base).storage, 0, 0, true});
+}
+
+void relocate(const Tensor& variable, const Tensor& memory) {
+  copy_elements(variable, memory);
+  adopt_memory(TensorAccess::impl(variable), memory);
+  ++relocation_count;
+}
+
+std::uint64_t relocations() { return relocation_count.load(std::memory_order_relaxed); }
+
+std::uint64_t edits() { return edit_count.load(std::memory_order_relaxed); }
+void note_edit() { ++edit_count; }
+
+const CopyObserver*& copy_observer() {
+  thread_local const CopyObserver* observer = nullptr;
+  return observer;
+}
+
+Tensor unobserved_clone(const Tensor& tensor) {
+  tensor.data();  // rejects a traced tensor
+  Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype());
+  copy_elements(tensor, copy);
+  return copy;
 }
 
 Extent::Extent(const TensorType& type, const Ints& strides) {
@@ -136,6 +178,15 @@ const TensorImpl& Tensor::throw_no_data() const {
       type());
 }
 
+const TensorImpl& Tensor::materialize() const {
+  if (is_traced()) throw_no_data();
+  if (impl_->variable && impl_->variable->initialize) {
+    adopt_memory(*impl_, impl_->variable->initialize());
+    impl_->variable->initialize = nullptr;
+  }
+  return *impl_;
+}
+
 bool Tensor::is_contiguous() const {
   const TensorImpl& self = concrete();
   bool contiguous = true;
@@ -151,8 +202,8 @@ bool Tensor::is_contiguous() const {
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
 Tensor Tensor::clone() const {
-  Tensor copy = empty(concrete().type.shape, dtype());
-  copy.copy_from(*this);
+  Tensor copy = unobserved_clone(*this);
+  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, copy);
   return copy;
 }
 
@@ -164,12 +215,12 @@ void Tensor::copy_from(const Tensor& source) const {
   }
   const bool overlaps =
       Extent(type(), strides()).overlaps(data(), Extent(type(), source.strides()), source.data());
-  const Tensor safe = overlaps ? source.clone() : source;
-  StridedCopy(sizes, safe.strides(), strides(), size_of(dtype()))(safe.data(), data());
+  if (const CopyObserver* observer = copy_observer()) observer->overwriting(*this, source);
+  copy_elements(overlaps ? unobserved_clone(source) : source, *this);
 }
 
 Tensor Tensor::converted(DType to) const {
-  Tensor source = contiguous();
+  Tensor source = is_contiguous() ? *this : unobserved_clone(*this);
   if (to == dtype()) return source;
   Tensor result = empty(shape(), to);
   const auto convert_all = dispatch(dtype(), [&]<class From>() {

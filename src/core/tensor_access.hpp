@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "engine/core/tensor.hpp"
@@ -35,6 +36,34 @@ struct Extent {
   std::int64_t high = 0;
 };
 
+/// What makes a tensor a Parameter: graphs read its memory in each run, and may write to it.
+struct Variable {
+  std::string name;
+  bool requires_grad = true;
+  /// Gives the first value, if the tensor has no memory yet.
+  std::function<Tensor()> initialize{};
+};
+
+/// Moves a variable's elements into `memory`, which has its type. Compiled graphs follow it.
+void relocate(const Tensor& variable, const Tensor& memory);
+/// Counts those moves.
+std::uint64_t relocations();
+
+/// Counts the changes to parameters and cells that can make a traced graph out of date.
+std::uint64_t edits();
+void note_edit();
+
+/// Lets this thread's gradient tapes follow the copies that no operator makes.
+struct CopyObserver {
+  void (*cloned)(const Tensor& source, const Tensor& clone);
+  /// Called first. `source` is undefined if a compiled graph does the writing.
+  void (*overwriting)(const Tensor& target, const Tensor& source);
+};
+const CopyObserver*& copy_observer();
+
+/// A row-major copy of which no observer hears.
+Tensor unobserved_clone(const Tensor& tensor);
+
 struct TensorAccess {
   static Tensor make(TensorImpl impl) {
     Tensor tensor;
@@ -49,5 +78,7 @@ struct TensorAccess {
   /// A row-major tensor of `dtype`, computed at once even while tracing.
   static Tensor converted(const Tensor& tensor, DType dtype) { return tensor.converted(dtype); }
 };
+
+inline bool is_variable(const Tensor& tensor) { return TensorAccess::impl(tensor).variable != nullptr; }
 
 }  // namespace engine::detail

@@ -35,25 +35,19 @@ Function partial_with(const Function& function, const Values& arguments) {
 
 Value call_with(const Function& function, const Values& arguments) {
   if (Tracer* tracer = Tracer::current()) return tracer->call(function, arguments);
-  return host_code(function)(arguments);
+  return in_scope_precision(host_code(function)(arguments));
+}
+
+Value Function::invoke(const Values& arguments) const {
+  return impl_->body ? impl_->body(arguments) : call_with(*this, arguments);
 }
 
 Tensors while_loop(const Function& condition, const Function& body, Tensors state) {
   if (Tracer* tracer = Tracer::current()) return tracer->while_loop(condition, body, state);
-  while (true) {
-    const Values arguments(state.begin(), state.end());
-    const Tensor proceed = call_with(condition, arguments);
-    check_condition_type(proceed.type());
-    if (!proceed.item<bool>()) return state;
-    const Tensors next = next_state(call_with(body, arguments), state.size());
-    for (std::size_t i = 0; i < state.size(); ++i) {
-      if (next[i].dtype() != state[i].dtype()) {
-        fail<TypeError>("while_loop: state {} changes from {} to {}; cast it", i, state[i].type(),
-                        next[i].type());
-      }
-    }
-    state = next;
-  }
+  const auto values = [](const Tensors& tensors) { return Values(tensors.begin(), tensors.end()); };
+  return loop([&](const Tensors& now) { return call_with(condition, values(now)).tensor(); },
+              [&](const Tensors& now) { return next_state(call_with(body, values(now)), now.size()); },
+              std::move(state));
 }
 
 }  // namespace engine

@@ -1,7 +1,8 @@
 #include "graph/control_ops.hpp"
 
 #include "core/fail.hpp"
-#include "core/strides.hpp"
+#include "graph/stash.hpp"
+#include "graph/variables.hpp"
 
 namespace engine::detail {
 namespace {
@@ -10,36 +11,10 @@ Op uninitialized_op() {
   return {.name = "uninitialized",
           .inputs = 0,
           .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+          .is_pinned = true,
           .dtypes = [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
           .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
           .reference = [](KernelRequest&) { return Kernel{}; }};
-}
-
-Kernel assign_kernel(KernelRequest& request) {
-  const Operand& target = request.inputs[0];
-  for (std::size_t axis = 0; axis < target.sizes.size(); ++axis) {
-    if (target.sizes[axis] > 1 && target.strides[axis] == 0)
-      fail("cannot write to a broadcast view; clone() it first");
-  }
-  const StridedCopy copy(target.sizes, request.inputs[1].strides, target.strides, size_of(target.dtype));
-  return {[copy](const KernelArgs& args) { copy(args.inputs[1], args.inputs[0]); }};
-}
-
-Op assign_op() {
-  return {.name = "assign",
-          .inputs = 2,
-          .has_effect = true,
-          .dtypes = [](const OpCall&) { return DTypes(); },
-          .shapes =
-              [](const OpCall& call) {
-                const bool known = call.shape(0).is_static() && call.shape(1).is_static();
-                if (call.dtype(0) != call.dtype(1) || (known && call.shape(0) != call.shape(1))) {
-                  fail("the value must have the target's type");
-                }
-                return Shapes();
-              },
-          .reference = assign_kernel,
-          .reference_takes_strides = true};
 }
 
 /// The values whose types the outputs of a branch or loop were joined from.
@@ -55,16 +30,19 @@ std::vector<const ValueIds*> sources(const Node& node) {
 }  // namespace
 
 const ControlOps& control_ops() {
-  static const auto* const ops =
-      new ControlOps{{"switch_layer"}, {"switch"}, {"partial"},        {"call"},   {"while_loop"},
-                     {"branch"},       {"fused"},  uninitialized_op(), assign_op()};
+  static const auto* const ops = new ControlOps{
+      {"switch_layer"}, {"switch"},         {"partial"}, {"call"},    {"while_loop"}, {"branch"},
+      {"fused"},        uninitialized_op(), read_op(),   assign_op(), barrier_op(),   {"enter"},
+      {"leave"},        {"gradient"},       {"vmap"},    push_op(),   pop_op(),       merge_op()};
   return *ops;
 }
 
 bool is_control_name(std::string_view name) {
   const ControlOps& ops = control_ops();
-  const auto all = {&ops.switch_layer, &ops.switch_, &ops.partial,       &ops.call,  &ops.while_loop,
-                    &ops.branch,       &ops.fused,   &ops.uninitialized, &ops.assign};
+  const auto all = {&ops.switch_layer, &ops.switch_, &ops.partial,       &ops.call,     &ops.while_loop,
+                    &ops.branch,       &ops.fused,   &ops.uninitialized, &ops.read,     &ops.assign,
+                    &ops.barrier,      &ops.enter,   &ops.leave,         &ops.gradient, &ops.vmap,
+                    &ops.push,         &ops.pop,     &ops.merge};
   return name == "size_of" || std::ranges::count(all, name, &Op::name) > 0;
 }
 
@@ -95,6 +73,22 @@ bool has_dynamic_shapes(const Ir& ir, const Node& node) {
     return std::ranges::any_of(block.nodes,
                                [&](const Node& nested) { return has_dynamic_shapes(ir, nested); });
   });
+}
+
+TensorType declarable(TensorType type) {
+  for (Dim& dim : type.shape) {
+    std::set<std::string> symbols;
+    dim.collect_symbols(symbols);
+    if (std::ranges::any_of(symbols, [](const std::string& symbol) { return symbol[0] == '_'; })) dim = -1;
+  }
+  return type;
+}
+
+Attributes placeholder_attributes(const TensorType& type) {
+  // A size that the other arm discovers has no value here.
+  Shape shape = type.shape.has_rank() ? declarable(type).shape : Shape{0};
+  std::ranges::replace(shape, Dim(-1), Dim(0));
+  return {{"dtype", type.dtype}, {"shape", shape}};
 }
 
 std::size_t chosen_block(std::int64_t index, std::size_t count) {

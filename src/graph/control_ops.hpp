@@ -19,8 +19,24 @@ struct ControlOps {
   Op fused;          // one block without parameters, offered to the backends as one kernel
   Op uninitialized;  // () -> a tensor that nothing reads
 
-  /// (target, value) writes into an input of the graph. It is the last use of that input.
+  // State; see variables.hpp.
+  Op read;  // (variable) -> the value that it has now
+  /// (target, value) writes into a variable, or into an input of the graph as the last use of that input.
   Op assign;
+  Op barrier;  // (x) -> x, through which no pass looks
+
+  // Transforms, which are expanded right after function values are removed; see region.hpp.
+  Op enter;  // (inputs...) -> (token, inputs...)
+  Op leave;  // (token, outputs...) -> outputs; a block gives the inputs' gradients
+  /// (token, outputs..., their gradients..., variables...) -> the gradients of the region's inputs and of the
+  /// variables and then, with `reports_use`, whether each variable was used
+  Op gradient;
+  Op vmap;  // (batched inputs...) maps its block over their first axis
+
+  // What a loop saves for its gradient; see stash.hpp.
+  Op push;   // (stack, value) -> stack
+  Op pop;    // (stack) -> (stack, value)
+  Op merge;  // (stack, stack) -> the stack of their sums
 };
 
 const ControlOps& control_ops();
@@ -40,6 +56,13 @@ std::vector<LateSize> late_sizes(const Ir& ir, const Node& node);
 
 /// Whether a shape in or of this node depends on data, so that it cannot be planned ahead.
 bool has_dynamic_shapes(const Ir& ir, const Node& node);
+
+/// The type with -1 for each size that a trace invented a symbol for.
+TensorType declarable(TensorType type);
+
+/// What an arm yields for a result that only another arm has, and that nothing reads after this one.
+
+Attributes placeholder_attributes(const TensorType& type);
 
 /// The block that a branch's index selects. Throws IndexError if there is none.
 std::size_t chosen_block(std::int64_t index, std::size_t count);

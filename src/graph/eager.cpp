@@ -19,7 +19,7 @@ Operand operand_of(const Tensor& tensor) {
 
 Tensor evaluate_view(const Op& op, const Tensor& input, const Shape& shape, const Attributes& attributes) {
   const std::optional<ViewLayout> layout = view_layout(op, operand_of(input), shape, attributes);
-  if (!layout) return evaluate_view(op, input.clone(), shape, attributes);
+  if (!layout) return evaluate_view(op, unobserved_clone(input), shape, attributes);
   return view_of(input, shape, layout->strides, layout->offset);
 }
 
@@ -67,7 +67,9 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
     return op.decompose({inputs.begin(), inputs.end()}, attributes);
   };
   Tensors outputs = with_context(compute, [&] { return describe_call(op, input_types); });
-  for (Tensor& output : outputs) output = output.contiguous();
+  for (Tensor& output : outputs) {
+    if (!output.is_contiguous()) output = unobserved_clone(output);
+  }
   return outputs;
 }
 
@@ -77,18 +79,5 @@ EagerScope::EagerScope(const ExecutionOptions& options)
     : options_(detail::resolve(options)), outer_(std::exchange(detail::eager_options, &options_)) {}
 
 EagerScope::~EagerScope() { detail::eager_options = outer_; }
-
-Tensors apply(const Op& op, std::span<const Tensor> inputs, Attributes attributes) {
-  attributes = detail::complete_attributes(op, std::move(attributes));
-  detail::Recorder* recorder = detail::Recorder::current();
-  return recorder ? recorder->record(op, inputs, std::move(attributes))
-                  : detail::evaluate(op, inputs, attributes);
-}
-
-Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes) {
-  Tensors results = engine::apply(op, {inputs.begin(), inputs.size()}, std::move(attributes));
-  if (results.size() != 1) detail::fail<TypeError>("{} has {} results; use apply", op.name, results.size());
-  return std::move(results[0]);
-}
 
 }  // namespace engine

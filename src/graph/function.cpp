@@ -57,6 +57,20 @@ Values unflatten(const Flattened& flattened) {
   return open[0];
 }
 
+Tensors tensors_in(const Value& value) { return Value(flatten_value(value).leaves).as<Tensors>(); }
+
+Value with_tensors(const Value& like, std::span<const Tensor> tensors) {
+  return unflatten({{tensors.begin(), tensors.end()}, flatten_value(like).structure})[0];
+}
+
+Value map_tensors(const Value& value, const std::function<Tensor(const Tensor&)>& change) {
+  Flattened flattened = flatten_value(value);
+  for (Value& leaf : flattened.leaves) {
+    if (leaf.is_tensor() && leaf.tensor().defined()) leaf = change(leaf);
+  }
+  return unflatten(flattened)[0];
+}
+
 std::string describe_structure(std::string_view structure) {
   std::string text;
   for (const char token : structure) {

@@ -34,6 +34,13 @@ struct Flattened {
 Flattened flatten(const Values& values);
 inline Flattened flatten_value(const Value& value) { return flatten(Values(1, value)); }
 Values unflatten(const Flattened& flattened);
+/// The tensors in a value, in order. A function among them is a TypeError.
+Tensors tensors_in(const Value& value);
+/// `like` with its leaves replaced.
+Value with_tensors(const Value& like, std::span<const Tensor> tensors);
+/// `value` with `change` applied to each tensor that is defined.
+Value map_tensors(const Value& value, const std::function<Tensor(const Tensor&)>& change);
+
 /// "tensor, (tensor, function)"
 std::string describe_structure(std::string_view structure);
 

@@ -1,6 +1,8 @@
 #include "engine/graph/graph.hpp"
 
 #include "core/fail.hpp"
+#include "core/tensor_access.hpp"
+#include "graph/control_ops.hpp"
 #include "graph/ir_text.hpp"
 #include "graph/tracer.hpp"
 
@@ -14,6 +16,13 @@ std::vector<Port> ports(const Ir& ir, const Strings& names, const ValueIds& valu
   std::vector<Port> all;
   for (std::size_t i = 0; i < names.size(); ++i) all.push_back({names[i], ir.type(values[i])});
   return all;
+}
+
+ValueId weight_named(const Ir& ir, const std::string& name) {
+  const auto found = ir.named_values.find(name);
+  if (found == ir.named_values.end() || !ir.values[found->second].constant.defined())
+    fail("the graph has no weight named '{}'", name);
+  return found->second;
 }
 
 bool is_defined_in_main(const Ir& ir, ValueId value) {
@@ -46,9 +55,37 @@ Graph Graph::with_outputs(const std::vector<std::string>& names) const {
       fail("'{}' is inside a function, branch or loop, so a run has no single value for it; use tensordump",
            name);
     }
-    ir.main.results.push_back(found->second);
+    ValueId value = found->second;
+    if (const Tensor& constant = ir.values[value].constant; constant.defined() && is_variable(constant)) {
+      value = ir.add_value({{constant.type()}});
+      ir.main.nodes.push_back({&control_ops().read, {found->second}, {value}});
+    }
+    ir.main.results.push_back(value);
     ir.output_names.push_back(name);
   }
+  return GraphAccess::make(std::move(ir));
+}
+
+Graph Graph::with_weights(const NamedTensors& replacements) const {
+  Ir ir = *ir_;
+  for (ValueInfo& value : ir.values) {
+    const auto found = value.constant.defined() ? replacements.find(value.name) : replacements.end();
+    if (found == replacements.end()) continue;
+    if (found->second.type() != value.type.tensor)
+      fail("the weight '{}' is {}, but its replacement is {}", value.name, value.type.tensor,
+           found->second.type());
+    value.constant = unobserved_clone(found->second);
+  }
+  return GraphAccess::make(std::move(ir));
+}
+
+bool Graph::is_trainable(const std::string& weight) const {
+  return !ir_->values[weight_named(*ir_, weight)].is_frozen;
+}
+
+Graph Graph::with_trainable(const std::vector<std::string>& weights, bool trainable) const {
+  Ir ir = *ir_;
+  for (const std::string& name : weights) ir.values[weight_named(ir, name)].is_frozen = !trainable;
   return GraphAccess::make(std::move(ir));
 }
 

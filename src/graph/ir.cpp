@@ -36,6 +36,19 @@ ValueIds free_values(const Ir& ir, std::span<const Node> nodes) {
   return free;
 }
 
+void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& replacements) {
+  const auto replace = [&](ValueIds& values) {
+    for (ValueId& value : values) {
+      if (const auto found = replacements.find(value); found != replacements.end()) value = found->second;
+    }
+  };
+  for (Node& node : block.nodes) {
+    replace(node.inputs);
+    for (Block& nested : node.blocks) replace_uses(nested, replacements);
+  }
+  replace(block.results);
+}
+
 bool has_effect(const Node& node) {
   return node.op->has_effect || std::ranges::any_of(node.blocks, [](const Block& block) {
            return std::ranges::any_of(block.nodes, [](const Node& nested) { return has_effect(nested); });

@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/graph/graph.hpp"
@@ -40,8 +41,9 @@ struct Closure {
 struct ValueInfo {
   Type type;
   std::string name{};
-  Tensor constant{};
+  Tensor constant{};  // or a variable, which only `read`, `assign` and `gradient` take
   bool is_function_literal = false;
+  bool is_frozen = false;  // a weight that training leaves alone
 
   /// Whether the value exists everywhere, with no node or parameter to define it.
   bool is_literal() const { return constant.defined() || is_function_literal; }
@@ -80,6 +82,8 @@ struct Ir {
   Strings output_names;
   std::map<std::string, ValueId, std::less<>> named_values;
 
+  int fresh_symbols = 0;
+
   // Empty once function values are removed.
   Strings function_names;
   std::vector<Closure> closures;
@@ -116,6 +120,9 @@ void for_each_use(const Node& node, const Visit& visit) {
 
 /// The values that the nodes use and do not define, literals aside, in the order of their first use.
 ValueIds free_values(const Ir& ir, std::span<const Node> nodes);
+
+/// Makes the block, and those nested in it, use other values.
+void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& replacements);
 
 bool has_effect(const Node& node);
 

@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
-#include "core/symbols.hpp"
+
 #include "core/tensor_access.hpp"
 #include "engine/graph/control.hpp"
 #include "graph/control_ops.hpp"
@@ -64,12 +64,12 @@ Tensor Tracer::input(const std::string& input_name, TensorType type) {
 
 void Tracer::name(const std::string& value_name, const Tensor& named) {
   alias(value_name, named);
-  std::string& shown = graph_.values[value_of(named)].name;
+  std::string& shown = graph_.values[id_of(named)].name;
   if (shown.empty()) shown = value_name;
 }
 
 void Tracer::alias(const std::string& value_name, const Tensor& named) {
-  const ValueId value = value_of(named);
+  const ValueId value = id_of(named);
   if (value_name.empty()) fail("a name cannot be empty");
   if (graph_.named_values.try_emplace(value_name, value).first->second != value) {
     fail("the name '{}' is given to two values", value_name);
@@ -179,43 +179,17 @@ Value Tracer::call(const Function& function, const Values& arguments) {
 }
 
 Tensors Tracer::while_loop(const Function& condition, const Function& body, const Tensors& initial) {
-  Node node{&control_ops().while_loop, leaf_values({initial.begin(), initial.end()})};
-  const std::string structure(initial.size(), 't');
-  const std::vector<Type> initial_types = leaf_types(graph_, node.inputs);
-
-  // A size that a step changes becomes a symbol, and the body is traced again for that.
-  std::vector<Type> state = initial_types;
-  TracedBlock step;
-  for (bool widened = true; widened;) {
-    const std::size_t known_bodies = graph_.bodies.size();
-    step = trace_block(state, structure,
-                       [&](const Values& values) { return next_state(call(body, values), state.size()); });
-    widened = false;
-    for (std::size_t i = 0; i < state.size(); ++i) {
-      Shape& shape = state[i].tensor.shape;
-      const Type next = graph_.values[step.block.results[i]].type;
-      Shape joined = join_types(state[i], next, fmt::format("state {} of a while_loop and its next value", i))
-                         .tensor.shape;
-      for (std::size_t axis = 0; axis < joined.size(); ++axis) {
-        if (shape[axis] != initial_types[i].tensor.shape[axis]) joined[axis] = shape[axis];  // already wide
-      }
-      widened = widened || joined != shape;
-      shape = joined;
-    }
-    if (widened) graph_.bodies.resize(known_bodies);
-  }
-
-  TracedBlock test =
-      trace_block(state, structure, [&](const Values& values) { return call(condition, values).tensor(); });
-  check_condition_type(graph_.type(test.block.results[0]));
-  node.blocks.push_back(std::move(test.block));
-  node.blocks.push_back(std::move(step.block));
-  Tensors last;
-  for (std::size_t i = 0; i < state.size(); ++i) {
-    last.push_back(tensor(node.outputs.emplace_back(graph_.add_value({state[i]}))));
+  const auto step = [&, known_bodies = graph_.bodies.size()](const Tensors& state) {
+    graph_.bodies.resize(known_bodies);  // drops those traced for sizes that have widened since
+    return next_state(call(body, {state.begin(), state.end()}), state.size());
+  };
+  Tensors last = loop(
+      [&](const Tensors& state) {
+        return call(condition, {state.begin(), state.end()}).tensor();
+      },
+      step, initial);
+  for (std::size_t i = 0; i < last.size(); ++i)
     TensorAccess::impl(last[i]).storage = TensorAccess::impl(initial[i]).storage;  // no step may run
-  }
-  append(std::move(node));
   return last;
 }
 
@@ -226,6 +200,13 @@ void Tracer::overwrite(const Tensor& target, const Tensor& value) {
         "and "
         "only while they have no views; use the operator that returns a new tensor");
   }
+  rebind(target, value);
+}
+
+void Tracer::rebind(const Tensor& target, const Tensor& value) {
+  const OpenBlock& open = open_.back();
+  if (value_of(target) + open.block.parameters.size() < open.first_value)
+    fail<RuntimeError>("a function cannot change in place a tensor that it captured; pass it as an argument");
   TensorImpl& impl = TensorAccess::impl(target);
   impl.value = value_of(value);
   impl.type = value.type();
@@ -274,28 +255,21 @@ std::int64_t Tracer::intern(Closure closure) {
   return entry->second;
 }
 
-Dim Tracer::fresh_symbol() { return make_symbol(fmt::format("_{}", ++symbols_)); }
-
-Type Tracer::join_types(const Type& a, const Type& b, std::string_view what) {
-  if (a.is_function()) return {{}, sorted_union(a.closures, b.closures)};
-  if (a.tensor.dtype != b.tensor.dtype) {
-    fail<TypeError>("{} must agree in dtype, got {} and {}; cast one of them", what, a.tensor, b.tensor);
-  }
-  const Shape& other = b.tensor.shape;
-  Shape shape = a.tensor.shape;
-  if (!other.has_rank() || shape.size() != other.size()) shape = Shape::unranked();
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != other[axis]) shape[axis] = fresh_symbol();
-  }
-  return {{a.tensor.dtype, shape}};
-}
-
-Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, const std::string& structure,
-                                        const std::function<Value(const Values&)>& body) {
+void Tracer::open_block(const ValueIds& parameters) {
   if (open_.size() > max_nesting) {
     fail("calls nest deeper than {}; a function that calls itself must be written as a while_loop",
          max_nesting);
   }
+  open_.push_back({{parameters, {}, {}}, static_cast<ValueId>(graph_.values.size())});
+}
+
+Block Tracer::close_block() {
+  const ScopeExit close([this] { open_.pop_back(); });
+  return std::move(open_.back().block);
+}
+
+Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, const std::string& structure,
+                                        const std::function<Value(const Values&)>& body) {
   if (graph_.bodies.size() >= max_traced_calls)
     fail("the graph has more than {} calls, with every call inlined", max_traced_calls);
   Flattened arguments{{}, structure};
@@ -303,9 +277,9 @@ Tracer::TracedBlock Tracer::trace_block(const std::vector<Type>& parameters, con
   for (const Type& type : parameters)
     arguments.leaves.push_back(leaf(ids.emplace_back(graph_.add_value({type}))));
 
-  open_.push_back({{ids, {}, {}}, static_cast<ValueId>(graph_.values.size())});
+  open_block(ids);
   const ScopeExit close([this] { open_.pop_back(); });
-  const Flattened results = flatten_value(body(unflatten(arguments)));
+  const Flattened results = flatten_value(in_scope_precision(body(unflatten(arguments))));
   open_.back().block.results = leaf_values(results.leaves);
   std::vector<bool> passes_through;
   for (const Value& result : results.leaves)

@@ -35,6 +35,9 @@ class Tracer final : public Recorder {
   /// Makes every handle of `target` stand for `value` from now on.
   void overwrite(const Tensor& target, const Tensor& value);
 
+  /// The same for a value with the same elements, so that aliases do not matter.
+  void rebind(const Tensor& target, const Tensor& value);
+
   /// The nodes recorded so far in the innermost open block.
   const std::vector<Node>& open_nodes() const { return open_.back().block.nodes; }
 
@@ -51,6 +54,9 @@ class Tracer final : public Recorder {
 
   void append(Node node) override { open_.back().block.nodes.push_back(std::move(node)); }
 
+  void open_block(const ValueIds& parameters) override;
+  Block close_block() override;
+
   ValueId leaf_value(const Value& leaf);
   ValueIds leaf_values(const Values& leaves);
   Value leaf(ValueId value) const;
@@ -58,8 +64,7 @@ class Tracer final : public Recorder {
   bool owns(const Tensor& candidate);
   void mark_aliased(const Value& value);
   std::int64_t intern(Closure closure);
-  Dim fresh_symbol();
-  Type join_types(const Type& a, const Type& b, std::string_view what);
+
   TracedBlock trace_block(const std::vector<Type>& parameters, const std::string& structure,
                           const std::function<Value(const Values&)>& body);
 
@@ -71,7 +76,7 @@ class Tracer final : public Recorder {
   std::map<const FunctionImpl*, ValueId> literals_;
   std::map<std::string, std::int64_t> closure_ids_;
   std::vector<std::shared_ptr<void>> aliases_;
-  int symbols_ = 0;
+
   RecorderScope scope_{this};
 };
 

@@ -106,6 +106,15 @@ class Verifier {
         require(block.parameters.empty(), "this block takes no parameters");
         require_flow(block.results, node.outputs);
       }
+    } else if (node.is(ops.enter)) {
+      require(!node.outputs.empty(), "expected a token");
+      require_flow(node.inputs, {node.outputs.begin() + 1, node.outputs.end()});
+    } else if (node.is(ops.leave)) {
+      require(!node.inputs.empty(), "expected a token");
+      require_flow({node.inputs.begin() + 1, node.inputs.end()}, node.outputs);
+    } else if (node.is(ops.gradient) || node.is(ops.vmap)) {
+      require(!node.inputs.empty() && node.blocks.size() == (node.is(ops.vmap) ? 1 : 0),
+              "wrong inputs or blocks");
     } else {
       verify_operator(node);
     }

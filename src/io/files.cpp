@@ -35,11 +35,9 @@ auto by_extension(const Path& path, std::string_view what, std::initializer_list
 }
 
 Graph read_native(const Path& path, const LoadOptions& /*options*/) {
-  const Safetensors content = read_safetensors(path);
-  const auto graph = content.metadata.find(graph_key);
-  if (graph == content.metadata.end())
-    fail<FileError>("this file holds tensors but no graph, so it is not a model");
-  return read_graph_json(graph->second, content.tensors);
+  const std::optional<Graph> graph = graph_in(read_safetensors(path));
+  if (!graph) fail<FileError>("this file holds tensors but no graph, so it is not a model");
+  return *graph;
 }
 
 /// Reading the text back ensures that no file is written which would not open.
@@ -50,10 +48,7 @@ GraphDocument checked_document(const Graph& graph, bool embed_weights) {
   return document;
 }
 
-void write_native(const Path& path, const Graph& graph) {
-  const GraphDocument document = checked_document(graph, false);
-  write_safetensors(path, {document.tensors, {{graph_key, document.text}}});
-}
+void write_native(const Path& path, const Graph& graph) { write_safetensors(path, native_content(graph)); }
 
 void write_json(const Path& path, const Graph& graph) {
   const GraphDocument document = checked_document(graph, true);
@@ -63,6 +58,17 @@ void write_json(const Path& path, const Graph& graph) {
 }
 
 }  // namespace
+
+Safetensors detail::native_content(const Graph& graph) {
+  const GraphDocument document = checked_document(graph, false);
+  return {document.tensors, {{graph_key, document.text}}};
+}
+
+std::optional<Graph> detail::graph_in(const Safetensors& content) {
+  const auto text = content.metadata.find(graph_key);
+  if (text == content.metadata.end()) return std::nullopt;
+  return read_graph_json(text->second, content.tensors);
+}
 
 Tensor load_tensor(const Path& path) {
   return by_extension<Tensor(const Path&)>(

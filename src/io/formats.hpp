@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "core/file.hpp"
@@ -30,6 +31,11 @@ struct GraphDocument {
 
 Graph read_graph_json(std::string_view text, const NamedTensors& tensors);
 GraphDocument write_graph_json(const Graph& graph, bool embed_weights);
+
+/// The tensors and metadata of a native model.
+Safetensors native_content(const Graph& graph);
+/// Nothing if it holds only tensors.
+std::optional<Graph> graph_in(const Safetensors& content);
 
 Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options);
 Tensor read_onnx_tensor(const std::filesystem::path& path);

@@ -33,7 +33,7 @@ class GraphReader {
     find_missing_operators(document, missing, 0);
     if (!missing.empty()) fail<UnsupportedError>("unsupported operators: {}", join(missing));
 
-    for (const auto& [name, tensor] : tensors) define(main, name, tensor);
+    tensors_ = &tensors;
     for (const auto& entry : entries(document, "constants")) {
       with_context([&] { define(main, entry.first, read_tensor(entry.second)); },
                    [&] { return fmt::format("constant '{}'", entry.first); });
@@ -46,6 +46,9 @@ class GraphReader {
       const Json& name = output.is_object() ? member(output, "name") : output;
       tracer_.output(as_string(name, "an output's name"),
                      lookup(main, output.contains("value") ? member(output, "value") : name));
+    });
+    for_each_item(document, "frozen", [&](const Json& name) {
+      tracer_.ir().values[tracer_.id_of(lookup(main, name))].is_frozen = true;
     });
     return GraphAccess::make(tracer_.finish());
   }
@@ -73,7 +76,8 @@ class GraphReader {
       fail<UnsupportedError>("the graph has format version {}, and this release reads version {}", version,
                              graph_format_version);
     }
-    allow_keys(document, "a graph", {"version", "inputs", "constants", "functions", "nodes", "outputs"});
+    allow_keys(document, "a graph",
+               {"version", "inputs", "constants", "frozen", "functions", "nodes", "outputs"});
   }
 
   /// The registry's spelling of a node's operator.
@@ -112,6 +116,11 @@ class GraphReader {
       if (const auto found = functions.find(name); found != functions.end()) {
         return scope->values[name] = make_function(*scope, name, found->second);
       }
+    }
+    // Only the tensors that the graph names are its weights; the others may be a checkpoint's.
+    if (const auto stored = tensors_->find(name); stored != tensors_->end()) {
+      define(scopes_[0], name, stored->second);
+      return stored->second;
     }
     fail<FileError>("'{}' is not an input, a constant, a function or the output of an earlier node", name);
   }
@@ -237,6 +246,7 @@ class GraphReader {
 
   const std::set<std::string> known_operators_ = all_operator_names();
   std::deque<Scope> scopes_;  // all stay, since a returned function may still read one
+  const NamedTensors* tensors_ = nullptr;
   Tracer tracer_;
 };
 

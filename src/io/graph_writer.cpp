@@ -4,9 +4,10 @@
 #include <unordered_map>
 
 #include "graph/control_ops.hpp"
+#include "graph/ir_text.hpp"
 #include "io/formats.hpp"
 #include "io/json_values.hpp"
-#include "passes/passes.hpp"
+#include "runtime/pipeline.hpp"
 
 namespace engine::detail {
 namespace {
@@ -30,7 +31,7 @@ std::string node_text(std::string_view op, const Strings& inputs, const Strings&
 class GraphWriter {
  public:
   GraphWriter(const Graph& graph, bool embed_weights)
-      : ir_(remove_function_values(GraphAccess::ir(graph))), embed_weights_(embed_weights) {
+      : ir_(as_stored(GraphAccess::ir(graph))), embed_weights_(embed_weights) {
     for_each_node(ir_.main, [&](const Node& node) { node.attributes.collect_symbols(used_symbols_); });
   }
 
@@ -56,7 +57,7 @@ class GraphWriter {
     }
     document_.text =
         lines({fmt::format("\"version\": {}", graph_format_version), "\"inputs\": " + lines(inputs, "[]", 2),
-               "\"constants\": " + lines(constants_, "{}", 2),
+               "\"constants\": " + lines(constants_, "{}", 2), "\"frozen\": " + lines(frozen_, "[]", 2),
                "\"functions\": " + lines(main.functions, "{}", 2), "\"nodes\": " + lines(main.nodes, "[]", 2),
                "\"outputs\": " + lines(outputs, "[]", 2)},
               "{}", 0) +
@@ -91,9 +92,10 @@ class GraphWriter {
   const std::string& name(ValueId value) {
     std::string& text = names_[value];
     const ValueInfo& info = ir_.values[value];
-    if (text.empty())
-      text = info.constant.defined() ? add_constant(info.name, info.constant)
-                                     : json_string(unused_name(info.name));
+    if (!text.empty()) return text;
+    text = info.constant.defined() ? add_constant(info.name, info.constant)
+                                   : json_string(unused_name(info.name));
+    if (info.is_frozen && !text.starts_with("\"%")) frozen_.push_back(text);
     return text;
   }
 
@@ -129,9 +131,18 @@ class GraphWriter {
   void write_nodes(Body& body, const Block& block) {
     const ControlOps& ops = control_ops();
     for (const Node& node : block.nodes) {
-      if (node.is(ops.assign))
+      if (node.is(ops.assign)) {
         fail<UnsupportedError>(
-            "a graph that changes its input in place cannot be saved; return the new value instead");
+            "a graph that changes {} in place cannot be saved; {}", value_text(ir_, node.inputs[0]),
+            ir_.values[node.inputs[0]].constant.defined() ? "trace a cell with set_train(false)"
+                                                          : "return the new value instead");
+      }
+      if (node.is(ops.push) || node.is(ops.pop))
+        fail<UnsupportedError>("the gradient of a loop cannot be saved");
+      if (node.is(ops.barrier)) {
+        names_[node.outputs[0]] = name(node.inputs[0]);
+        continue;
+      }
       const std::vector<LateSize> sizes = late_sizes(ir_, node);
       if (node.is(ops.branch)) {
         write_branch(body, node);
@@ -179,6 +190,7 @@ class GraphWriter {
   std::set<std::string> taken_;
   std::size_t next_label_ = 0;
   Strings constants_;
+  Strings frozen_;
   GraphDocument document_;
 };
 

@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "graph/control_ops.hpp"
-#include "passes/passes.hpp"
+#include "runtime/pipeline.hpp"
 
 namespace engine {
 namespace {
@@ -106,14 +106,14 @@ class DotWriter {
 }  // namespace
 
 GraphSummary summarize(const Graph& graph) {
-  const Ir ir = remove_function_values(GraphAccess::ir(graph));
+  const Ir ir = as_stored(GraphAccess::ir(graph));
   GraphSummary summary{{}, flops(ir, ir.main)};
   for_each_node(ir.main, [&](const Node& node) { ++summary.operators[node.op->name]; });
   return summary;
 }
 
 std::string to_dot(const Graph& graph) {
-  const Ir ir = remove_function_values(GraphAccess::ir(graph));
+  const Ir ir = as_stored(GraphAccess::ir(graph));
   return DotWriter(ir).write();
 }
 

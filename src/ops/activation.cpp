@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/scalar_math.hpp"
 
@@ -22,6 +23,30 @@ T gelu_by_tanh(T x) {
   return x * logistic(twice_scale * (x + static_cast<T>(0.044715) * x * x * x));
 }
 
+Tensor silu_gradient(G g) {
+  const Tensor gate = sigmoid(g.x());
+  return g.dy() * (gate * (1 + g.x() * (1 - gate)));
+}
+
+Tensor gelu_gradient(G g) {
+  using namespace std::numbers;
+  const Tensor scaled = widened(g.x()) * (1 / sqrt2);
+  return g.dy() * ((erf(scaled) + 1) * 0.5 + scaled * exp(-square(scaled)) * inv_sqrtpi);
+}
+
+Tensor gelu_tanh_gradient(G g) {
+  const Tensor x = widened(g.x());
+  const Tensor linear = x * (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  const Tensor cubic = linear * square(x) * 0.044715;
+  const Tensor gate = sigmoid(linear + cubic);
+  return g.dy() * (gate + gate * (1 - gate) * (linear + cubic * 3));
+}
+
+Op in_low_precision(Op op) {
+  op.precision = Precision::low;
+  return op;
+}
+
 Tensor apply_with_parameter(const Op& op, const Tensor& x, const TensorLike& parameter) {
   const Tensor real = as_floating(x);
   return apply_one(op, {real, parameter.as(real.dtype())});
@@ -32,24 +57,41 @@ Tensor apply_with_parameter(const Op& op, const Tensor& x, const TensorLike& par
 Ops activation_ops() {
   using enum Accepts;
   return {
-      elementwise_op<1, numbers>("relu", "max(x, 0)", []<class T>(T x) { return larger(x, T{0}); }),
-      elementwise_op<1, numbers>("relu6", "x clamped to [0, 6]",
-                                 []<class T>(T x) { return smaller(larger(x, T{0}), T{6}); }),
-      elementwise_op<2, floats>("leaky_relu", "x, or slope * x below zero",
-                                [](auto x, auto slope) { return x < 0 ? slope * x : x; }),
-      elementwise_op<2, floats>("elu", "x, or alpha * (exp(x) - 1) below zero",
-                                [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x) : x; }),
-      elementwise_op<1, floats>("sigmoid", "1 / (1 + exp(-x))", [](auto x) { return logistic(x); }),
-      elementwise_op<1, floats>("tanh", "hyperbolic tangent", [](auto x) { return std::tanh(x); }),
-      elementwise_op<1, floats>("silu", "x * sigmoid(x)", [](auto x) { return x * logistic(x); }),
+      in_low_precision(elementwise_op<1, numbers>(
+          "relu", "max(x, 0)", []<class T>(T x) { return larger(x, T{0}); },
+          per_input({[](G g) { return where(g.y() > 0, g.dy(), 0); }}))),
+      elementwise_op<1, numbers>(
+          "relu6", "x clamped to [0, 6]", []<class T>(T x) { return smaller(larger(x, T{0}), T{6}); },
+          per_input({[](G g) { return where(logical_and(g.x() > 0, g.x() <= 6), g.dy(), 0); }})),
+      in_low_precision(elementwise_op<2, floats>(
+          "leaky_relu", "x, or slope * x below zero",
+          [](auto x, auto slope) { return x < 0 ? slope * x : x; },
+          per_input({[](G g) { return where(g.x() > 0, g.dy(), g.dy() * g.x(1)); },
+                     [](G g) { return where(g.x() < 0, g.dy() * g.x(), 0); }}))),
+      elementwise_op<2, floats>(
+          "elu", "x, or alpha * (exp(x) - 1) below zero",
+          [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x) : x; },
+          per_input({[](G g) { return where(g.x() > 0, g.dy(), g.dy() * (g.y() + g.x(1))); },
+                     [](G g) { return where(g.x() < 0, g.dy() * elu(g.x()), 0); }})),
+      elementwise_op<1, floats>(
+          "sigmoid", "1 / (1 + exp(-x))", [](auto x) { return logistic(x); },
+          per_input({[](G g) { return g.dy() * (g.y() * (1 - g.y())); }})),
+      elementwise_op<1, floats>(
+          "tanh", "hyperbolic tangent", [](auto x) { return std::tanh(x); },
+          per_input({[](G g) { return g.dy() * (1 - square(g.y())); }})),
+      elementwise_op<1, floats>(
+          "silu", "x * sigmoid(x)", [](auto x) { return x * logistic(x); }, per_input({silu_gradient})),
       elementwise_op<1, floats>(
           "softplus", "log(1 + exp(x))",
-          []<class T>(T x) { return larger(x, T{0}) + std::log1p(std::exp(-std::abs(x))); }),
+          []<class T>(T x) { return larger(x, T{0}) + std::log1p(std::exp(-std::abs(x))); },
+          per_input({[](G g) { return g.dy() * sigmoid(g.x()); }})),
       elementwise_op<1, floats>(
           "gelu", "x times the normal distribution function of x",
-          []<class T>(T x) { return x * (std::erfc(-x / std::numbers::sqrt2_v<T>) / 2); }),
-      elementwise_op<1, floats>("gelu_tanh", "gelu approximated by tanh",
-                                [](auto x) { return gelu_by_tanh(x); }),
+          []<class T>(T x) { return x * (std::erfc(-x / std::numbers::sqrt2_v<T>) / 2); },
+          per_input({gelu_gradient})),
+      elementwise_op<1, floats>(
+          "gelu_tanh", "gelu approximated by tanh", [](auto x) { return gelu_by_tanh(x); },
+          per_input({gelu_tanh_gradient})),
   };
 }
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
@@ -82,6 +83,14 @@ T magnitude(T x) {
   }
 }
 
+/// Ties share the gradient.
+Tensor unless_beaten(const Tensor& is_beaten, G g) {
+  return where(is_beaten, 0, where(g.x(0) == g.x(1), g.dy() * 0.5, g.dy()));
+}
+
+Tensor base_gradient(G g) { return g.dy() * g.x(1) * pow(g.x(0), where(g.x(1) == 0, 1, g.x(1) - 1)); }
+Tensor exponent_gradient(G g) { return g.dy() * g.y() * log(where(g.x(0) <= 0, 1, g.x(0))); }
+
 Tensor apply_rounding(const Op& op, const Tensor& x) {
   return is_floating(x.dtype()) ? apply_one(op, {x}) : x;
 }
@@ -90,38 +99,78 @@ Tensor apply_rounding(const Op& op, const Tensor& x) {
 
 Ops arithmetic_ops() {
   using enum Accepts;
+  const auto passed = [](G g) { return g.dy(); };
+  const auto opposite = [](G g) { return -g.dy(); };
+  const GradientRule flat = per_input({});
   return {
-      elementwise_op<2, numbers>("add", "a + b", [](auto a, auto b) { return wrapping(a) + wrapping(b); }),
-      elementwise_op<2, numbers>("sub", "a - b", [](auto a, auto b) { return wrapping(a) - wrapping(b); }),
-      elementwise_op<2, numbers>("mul", "a * b", [](auto a, auto b) { return wrapping(a) * wrapping(b); }),
-      elementwise_op<2, floats>("div", "a / b", [](auto a, auto b) { return a / b; }),
-      elementwise_op<2, numbers>("trunc_div", "a / b rounded towards zero",
-                                 [](auto a, auto b) { return truncated_quotient(a, b); }),
-      elementwise_op<2, numbers>("floor_div", "a / b rounded down",
-                                 [](auto a, auto b) { return floored_quotient(a, b); }),
-      elementwise_op<2, numbers>("fmod", "remainder with the sign of a",
-                                 [](auto a, auto b) { return truncated_remainder(a, b); }),
-      elementwise_op<2, numbers>("mod", "remainder with the sign of b",
-                                 [](auto a, auto b) { return floored_remainder(a, b); }),
-      elementwise_op<2, numbers>("pow", "a to the power b", [](auto a, auto b) { return power(a, b); }),
-      elementwise_op<2, any>("maximum", "the larger, or NaN", [](auto a, auto b) { return larger(a, b); }),
-      elementwise_op<2, any>("minimum", "the smaller, or NaN", [](auto a, auto b) { return smaller(a, b); }),
-      elementwise_op<1, numbers>("neg", "-x", [](auto x) { return negated(x); }),
-      elementwise_op<1, numbers>("abs", "absolute value", [](auto x) { return magnitude(x); }),
-      elementwise_op<1, numbers>("sign", "-1, 0 or 1",
-                                 []<class T>(T x) {
-                                   return x > 0 ? T{1} : is_negative(x) ? static_cast<T>(-1) : x;
-                                 }),
-      elementwise_op<1, floats>("floor", "rounds down", [](auto x) { return std::floor(x); }),
-      elementwise_op<1, floats>("ceil", "rounds up", [](auto x) { return std::ceil(x); }),
-      elementwise_op<1, floats>("round", "rounds to nearest, halves to even",
-                                [](auto x) { return std::nearbyint(x); }),
-      elementwise_op<1, floats>("sqrt", "square root", [](auto x) { return std::sqrt(x); }),
-      elementwise_op<1, floats>("exp", "e to the power x", [](auto x) { return std::exp(x); }),
-      elementwise_op<1, floats>("log", "natural logarithm", [](auto x) { return std::log(x); }),
-      elementwise_op<1, floats>("sin", "sine", [](auto x) { return std::sin(x); }),
-      elementwise_op<1, floats>("cos", "cosine", [](auto x) { return std::cos(x); }),
-      elementwise_op<1, floats>("erf", "error function", [](auto x) { return std::erf(x); }),
+      elementwise_op<2, numbers>(
+          "add", "a + b", [](auto a, auto b) { return wrapping(a) + wrapping(b); },
+          per_input({passed, passed})),
+      elementwise_op<2, numbers>(
+          "sub", "a - b", [](auto a, auto b) { return wrapping(a) - wrapping(b); },
+          per_input({passed, opposite})),
+      elementwise_op<2, numbers>(
+          "mul", "a * b", [](auto a, auto b) { return wrapping(a) * wrapping(b); },
+          per_input({[](G g) { return g.dy() * g.x(1); }, [](G g) { return g.dy() * g.x(0); }})),
+      elementwise_op<2, floats>(
+          "div", "a / b", [](auto a, auto b) { return a / b; },
+          per_input({[](G g) { return g.dy() / g.x(1); }, [](G g) { return -(g.dy() / g.x(1) * g.y()); }})),
+      elementwise_op<2, numbers>(
+          "trunc_div", "a / b rounded towards zero", [](auto a, auto b) { return truncated_quotient(a, b); },
+          flat),
+      elementwise_op<2, numbers>(
+          "floor_div", "a / b rounded down", [](auto a, auto b) { return floored_quotient(a, b); }, flat),
+      elementwise_op<2, numbers>(
+          "fmod", "remainder with the sign of a", [](auto a, auto b) { return truncated_remainder(a, b); },
+          per_input({passed, [](G g) { return -g.dy() * trunc_div(g.x(0), g.x(1)); }})),
+      elementwise_op<2, numbers>(
+          "mod", "remainder with the sign of b", [](auto a, auto b) { return floored_remainder(a, b); },
+          per_input({passed, [](G g) { return -g.dy() * engine::floor_div(g.x(0), g.x(1)); }})),
+      elementwise_op<2, numbers>(
+          "pow", "a to the power b", [](auto a, auto b) { return power(a, b); },
+          per_input({base_gradient, exponent_gradient})),
+      elementwise_op<2, any>(
+          "maximum", "the larger, or NaN", [](auto a, auto b) { return larger(a, b); },
+          per_input({[](G g) { return unless_beaten(g.x(0) < g.x(1), g); },
+                     [](G g) { return unless_beaten(g.x(1) < g.x(0), g); }})),
+      elementwise_op<2, any>(
+          "minimum", "the smaller, or NaN", [](auto a, auto b) { return smaller(a, b); },
+          per_input({[](G g) { return unless_beaten(g.x(0) > g.x(1), g); },
+                     [](G g) { return unless_beaten(g.x(1) > g.x(0), g); }})),
+      elementwise_op<1, numbers>(
+          "neg", "-x", [](auto x) { return negated(x); }, per_input({opposite})),
+      elementwise_op<1, numbers>(
+          "abs", "absolute value", [](auto x) { return magnitude(x); },
+          per_input({[](G g) { return g.dy() * sign(g.x()); }})),
+      elementwise_op<1, numbers>(
+          "sign", "-1, 0 or 1",
+          []<class T>(T x) { return x > 0            ? T{1}
+                                    : is_negative(x) ? static_cast<T>(-1)
+                                                     : x; }, flat),
+      elementwise_op<1, floats>(
+          "floor", "rounds down", [](auto x) { return std::floor(x); }, flat),
+      elementwise_op<1, floats>(
+          "ceil", "rounds up", [](auto x) { return std::ceil(x); }, flat),
+      elementwise_op<1, floats>(
+          "round", "rounds to nearest, halves to even", [](auto x) { return std::nearbyint(x); }, flat),
+      elementwise_op<1, floats>(
+          "sqrt", "square root", [](auto x) { return std::sqrt(x); },
+          per_input({[](G g) { return g.dy() * 0.5 / g.y(); }})),
+      elementwise_op<1, floats>(
+          "exp", "e to the power x", [](auto x) { return std::exp(x); },
+          per_input({[](G g) { return g.dy() * g.y(); }})),
+      elementwise_op<1, floats>(
+          "log", "natural logarithm", [](auto x) { return std::log(x); },
+          per_input({[](G g) { return g.dy() / g.x(); }})),
+      elementwise_op<1, floats>(
+          "sin", "sine", [](auto x) { return std::sin(x); },
+          per_input({[](G g) { return g.dy() * cos(g.x()); }})),
+      elementwise_op<1, floats>(
+          "cos", "cosine", [](auto x) { return std::cos(x); },
+          per_input({[](G g) { return -g.dy() * sin(g.x()); }})),
+      elementwise_op<1, floats>(
+          "erf", "error function", [](auto x) { return std::erf(x); },
+          per_input({[](G g) { return g.dy() * (exp(-square(g.x())) * (2 * std::numbers::inv_sqrtpi)); }})),
   };
 }
 

@@ -6,7 +6,10 @@
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "ops/attention.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
 #include "ops/scalar_math.hpp"
 
 namespace engine {
@@ -35,39 +38,68 @@ Shapes attention_shape(const OpCall& call) {
   return {shape};
 }
 
-Tensors attention_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  constexpr double excluded = lowest_value<double>;
-  const Tensor query = widened(inputs[0]);
-  const double given_scale = attributes.get<double>("scale");
-  const double scale =
-      given_scale != 0 ? given_scale : 1 / std::sqrt(std::max<double>(query.dim(-1).value(), 1));
+AttentionOptions options_of(std::span<const Tensor> inputs, const Attributes& attributes) {
+  return {inputs.size() == 4 ? inputs[3] : Tensor(), attributes.get<double>("scale"),
+          attributes.get<bool>("causal")};
+}
 
-  Tensor scores = matmul(query, inputs[1], {.transpose_b = true}) * scale;
-  if (inputs.size() == 4) {
-    scores = inputs[3].dtype() == DType::boolean ? where(inputs[3], scores, excluded) : scores + inputs[3];
-  }
-  if (attributes.get<bool>("causal")) {
+Tensor score_scale(const Tensor& query, double given) {
+  const Dim& depth = query.dim(-1);
+  if (given == 0 && !depth.is_static()) return 1 / sqrt(maximum(count_along(query, {-1}), 1));
+  return TensorLike(given != 0 ? given : 1 / std::sqrt(std::max<double>(depth.value(), 1)))
+      .as(promote(query.dtype(), DType::float32));
+}
+
+Tensors attention_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  return {cast(matmul(attention_weights(inputs[0], inputs[1], options_of(inputs, attributes)), inputs[2]),
+               inputs[0].dtype())};
+}
+
+/// Computes the probabilities again, since keeping them takes memory that grows with the length squared.
+Tensors attention_gradient(G g) {
+  const Tensor weights = attention_weights(g.x(0), g.x(1), options_of(g.inputs, g.attributes));
+  const Tensor dy = widened(g.dy());
+  const Tensor d_scores = weights * (matmul(dy, g.x(2), {.transpose_b = true}) - sum(dy * g.y(), {-1}, true));
+  const Tensor scale = score_scale(g.x(0), g.attribute<double>("scale"));
+  Tensors gradients(g.inputs.size(), d_scores);
+  if (g.wanted[0]) gradients[0] = matmul(d_scores, g.x(1)) * scale;
+  if (g.wanted[1]) gradients[1] = matmul(d_scores, g.x(0), {.transpose_a = true}) * scale;
+  if (g.wanted[2]) gradients[2] = matmul(weights, dy, {.transpose_a = true});
+  return gradients;
+}
+
+}  // namespace
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
+  constexpr double excluded = lowest_value<double>;
+  const Tensor& mask = options.mask;
+  Tensor scores = matmul(widened(query), key, {.transpose_b = true}) * score_scale(query, options.scale);
+  if (mask.defined()) scores = mask.dtype() == DType::boolean ? where(mask, scores, excluded) : scores + mask;
+  if (options.causal) {
     const Tensor query_position = unsqueeze(arange(scores.dim(-2)), {1});
     scores = where(arange(scores.dim(-1)) <= query_position, scores, excluded);
   }
   const Tensor sees_nothing = amax(scores, {-1}, true) == excluded;
-  return {cast(matmul(where(sees_nothing, 0, softmax(scores)), inputs[2]), inputs[0].dtype())};
+  return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)));
 }
-
-}  // namespace
 
 Ops attention_ops() {
   return {{.name = "attention",
            .summary = "scaled dot-product attention of query, key, value and an optional mask",
            .inputs = {3, 4},
            .attributes = {{"scale", 0.0}, {"causal", false}},
+           .precision = Precision::low,
            .dtypes = attention_dtype,
            .shapes = attention_shape,
            .decompose = attention_by_parts,
-           .flops_per_element = [](const OpCall& call) {
-             const Dim& value_depth = call.shape(2).back();
-             return 2 * length_of(call.shape(1)) * (call.shape(1).back() + value_depth) / max(value_depth, 1);
-           }}};
+           .flops_per_element =
+               [](const OpCall& call) {
+                 const Dim& value_depth = call.shape(2).back();
+                 return 2 * length_of(call.shape(1)) * (call.shape(1).back() + value_depth) /
+                        max(value_depth, 1);
+               },
+           .gradient = attention_gradient,
+           .batch = batch_broadcasting_to_first}};
 }
 
 }  // namespace detail

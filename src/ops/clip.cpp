@@ -5,7 +5,9 @@
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/tracer.hpp"
+#include "graph/mode.hpp"
+#include "graph/variables.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/scalar_math.hpp"
 
@@ -74,7 +76,11 @@ Tensors scaled(const Tensors& xs, const Tensor& factor) {
 Ops clip_ops() {
   Op op = elementwise_op<3, Accepts::numbers>(
       "clamp", "x limited to [min, max]",
-      [](auto x, auto min, auto max) { return smaller(larger(x, min), max); });
+      [](auto x, auto min, auto max) { return smaller(larger(x, min), max); },
+      per_input({[](G g) { return where(logical_and(g.x() >= g.x(1), g.x() <= g.x(2)), g.dy(), 0); },
+                 [](G g) { return where(logical_and(g.x() < g.x(1), g.x(1) < g.x(2)), g.dy(), 0); },
+                 [](G g) { return where(logical_or(g.x() > g.x(2), g.x(2) < g.x(1)), g.dy(), 0); }}));
+  op.batch = batch_broadcasting_to_first;
   op.shapes = [](const OpCall& call) {
     for (const TensorType& bound : call.inputs.subspan(1))
       require_broadcasts_to(bound.shape, call.shape(), "a bound");
@@ -97,12 +103,8 @@ Tensor clamp(const Tensor& x, const Bound& min, const Bound& max) {
 Tensor clip(const Tensor& x, const Bound& min, const Bound& max) { return clamp(x, min, max); }
 
 Tensor clamp_(const Tensor& x, const Bound& min, const Bound& max) {
-  const Tensor clamped = clamp(x, min, max);
-  if (Tracer* tracer = Tracer::current()) {
-    tracer->overwrite(x, clamped);
-  } else {
-    x.copy_from(clamped);
-  }
+  const ExactScope exact;
+  overwrite(x, clamp(x, min, max));
   return x;
 }
 
@@ -124,6 +126,7 @@ Tensor clip_by_norm(const Tensor& x, double max_norm, const NormClipOptions& opt
 }
 
 Tensors clip_by_norm(const Tensors& xs, double max_norm, const NormClipOptions& options) {
+  const ExactScope exact;
   const double p = options.norm_type;
   if (p == 0 || !(p > lowest_value<double>))
     fail("clip_by_norm: norm_type must be +inf or a nonzero number, got {}", p);
@@ -137,6 +140,7 @@ Tensors clip_by_norm(const Tensors& xs, double max_norm, const NormClipOptions& 
 }
 
 Tensors clip_by_global_norm(const Tensors& xs, double clip_norm) {
+  const ExactScope exact;
   if (!(clip_norm > 0)) fail("clip_by_global_norm: clip_norm must be positive, got {}", clip_norm);
   const Tensor norm = joint_norm(xs, 2, norm_dtype("clip_by_global_norm", xs));
   return scaled(xs, clip_norm / where(norm >= clip_norm, norm, clip_norm));

@@ -1,6 +1,8 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
 #include "ops/window.hpp"
 
 namespace engine {
@@ -69,28 +71,58 @@ Ops convolution_ops() {
            .inputs = 2,
            .attributes = window_attributes({{"groups", 1}}),
            .kind = OpKind::contraction,
+           .precision = Precision::low,
            .dtypes = same_dtype<Accepts::floats>,
            .shapes = conv_shape,
            .reference = conv_kernel,
-           .flops_per_element = [](const OpCall& call) {
-             return 2 * Shape(call.shape(1).begin() + 1, call.shape(1).end()).count();
-           }}};
+           .flops_per_element =
+               [](const OpCall& call) {
+                 return 2 * Shape(call.shape(1).begin() + 1, call.shape(1).end()).count();
+               },
+           .gradient = per_input(
+               {[](G g) { return conv_input_gradient(g.dy(), g.x(1), g.x().shape(), g.attributes); },
+                [](G g) { return conv_weight_gradient(g.x(), g.dy(), g.x(1).shape(), g.attributes); }}),
+           .batch = batch_as_images<1>}};
 }
 
 }  // namespace detail
 
-Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+namespace {
+
+Attributes conv_attributes(const ConvOptions& options) {
   Attributes attributes =
       detail::window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
   attributes.set("groups", options.groups);
-  Tensor y = apply_one(detail::builtin<"conv">(), {x, weight}, std::move(attributes));
-  if (!options.bias.defined()) return y;
-  if (options.bias.rank() != 1 || differ(options.bias.dim(0), weight.dim(0))) {
-    detail::fail("conv: the bias must have shape [{}], got {}", weight.dim(0), options.bias.type());
-  }
-  Shape per_channel(weight.rank() - 1, 1);
-  per_channel[0] = weight.dim(0);
-  return y + reshape(options.bias, per_channel);
+  return attributes;
+}
+
+Tensor with_bias(const Tensor& y, const Tensor& bias, const Dim& channels, std::size_t rank) {
+  if (!bias.defined()) return y;
+  if (bias.rank() != 1 || differ(bias.dim(0), channels))
+    detail::fail("conv: the bias must have shape [{}], got {}", channels, bias.type());
+  Shape per_channel(rank - 1, 1);
+  per_channel[0] = channels;
+  return y + reshape(bias, per_channel);
+}
+
+}  // namespace
+
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  const Tensor y = apply_one(detail::builtin<"conv">(), {x, weight}, conv_attributes(options));
+  return with_bias(y, options.bias, weight.dim(0), weight.rank());
+}
+
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvOptions& options,
+                      const Ints& output_padding) {
+  if (x.rank() < 3 || weight.rank() != x.rank())
+    detail::fail(
+        "conv_transpose: expected [batch, channels, spatial...] and a weight of that rank, got {} and {}",
+        x.type(), weight.type());
+  const Attributes attributes = conv_attributes(options);
+  const Shape shape =
+      detail::window_input(x.shape(), detail::spatial(weight.shape()), attributes, output_padding);
+  const Tensor y = detail::conv_input_gradient(x, weight, shape, attributes);
+  return with_bias(y, options.bias, y.dim(1), y.rank());
 }
 
 }  // namespace engine

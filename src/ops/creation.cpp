@@ -1,23 +1,15 @@
 #include "engine/ops/creation.hpp"
 
-#include <atomic>
-#include <random>
-
 #include "core/random.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
+#include "graph/mode.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 
 namespace engine {
 namespace detail {
 namespace {
-
-std::atomic<std::uint64_t>& random_state() {
-  static std::atomic<std::uint64_t> state = [] {
-    std::random_device entropy;
-    return std::uint64_t{entropy()} << 32 | entropy();
-  }();
-  return state;
-}
 
 Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill) {
   const auto dtypes = [](const OpCall& call) {
@@ -37,7 +29,13 @@ Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill
           .has_effect = true,
           .dtypes = dtypes,
           .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
-          .reference = reference};
+          .reference = reference,
+          .batch =
+              [](const BatchCall& call) {
+                Attributes attributes = call.attributes;
+                attributes.set("shape", with_front(call.size, attributes.get<Shape>("shape")));
+                return engine::apply(call.op, {}, attributes);
+              }};
 }
 
 Kernel arange_kernel(KernelRequest& request) {
@@ -103,6 +101,13 @@ Tensor random_uniform(const Shape& shape, DType dtype) {
 
 Tensor random_normal(const Shape& shape, DType dtype) {
   return apply_one(builtin<"random_normal">(), {}, {{"shape", shape}, {"dtype", dtype}});
+}
+
+Tensor dropout(const Tensor& x, double p) {
+  if (!(p >= 0 && p < 1)) detail::fail("dropout: p must be in [0, 1), got {}", p);
+  if (p == 0) return x;
+  const detail::ExactScope exact;
+  return where(random_uniform(x.shape()) < p, 0, x * (1 / (1 - p)));
 }
 
 void seed_random(std::uint64_t seed) { detail::random_state() = seed; }

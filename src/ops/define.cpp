@@ -28,24 +28,25 @@ Kernel elementwise_kernel(KernelRequest& request) {
   const int threads = threads_for(request.outputs[0].count(), request.threads);
 
   return {[=, walk = elementwise_walk(request)](const KernelArgs& args) {
-    const std::int64_t columns = walk.columns();
-    parallel_ranges(
-        threads, walk.planes() * walk.rows() * columns, [&](std::int64_t begin, std::int64_t end) {
-          SmallVector<void*> pointers(element_sizes.size());
-          Ints strides(element_sizes.size());
-          for (std::int64_t count = 0; begin < end; begin += count) {
-            count = std::min(columns - begin % columns, end - begin);
-            for (std::size_t i = 0; i < pointers.size(); ++i) {
-              auto* base =
-                  static_cast<std::byte*>(i + 1 < pointers.size() ? args.inputs[i] : args.outputs[0]);
-              pointers[i] =
-                  base + offset_at(begin, walk.sizes, walk.strides[i], walk.sizes.size()) * element_sizes[i];
-              strides[i] = walk.column_stride(i);
-            }
-            row_kernel(pointers.data(), strides.data(), count);
-          }
-        });
-  }};
+            const std::int64_t columns = walk.columns();
+            parallel_ranges(
+                threads, walk.planes() * walk.rows() * columns, [&](std::int64_t begin, std::int64_t end) {
+                  SmallVector<void*> pointers(element_sizes.size());
+                  Ints strides(element_sizes.size());
+                  for (std::int64_t count = 0; begin < end; begin += count) {
+                    count = std::min(columns - begin % columns, end - begin);
+                    for (std::size_t i = 0; i < pointers.size(); ++i) {
+                      auto* base =
+                          static_cast<std::byte*>(i + 1 < pointers.size() ? args.inputs[i] : args.outputs[0]);
+                      pointers[i] = base + offset_at(begin, walk.sizes, walk.strides[i], walk.sizes.size()) *
+                                               element_sizes[i];
+                      strides[i] = walk.column_stride(i);
+                    }
+                    row_kernel(pointers.data(), strides.data(), count);
+                  }
+                });
+          },
+          0, true};
 }
 
 int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
@@ -111,6 +112,17 @@ DType common_dtype(std::span<const TensorType> inputs, Accepts accepted) {
                             dtype);
   }
   return dtype;
+}
+
+GradientRule per_input(std::vector<Tensor (*)(const GradientCall&)> formulas) {
+  return [formulas = std::move(formulas)](const GradientCall& call) {
+    Tensors gradients(formulas.size());
+    for (std::size_t i = 0; i < formulas.size(); ++i) {
+      if (i < call.wanted.size() && call.wanted[i] && formulas[i] != nullptr)
+        gradients[i] = formulas[i](call);
+    }
+    return gradients;
+  };
 }
 
 Shapes same_shape(const OpCall& call) { return {call.shape()}; }

@@ -10,6 +10,7 @@
 namespace engine::detail {
 
 using Ops = std::vector<Op>;
+using G = const GradientCall&;  // keeps each formula on one line
 
 // One per source file. The registry calls them when it is first used.
 Ops activation_ops();
@@ -17,6 +18,7 @@ Ops arithmetic_ops();
 Ops attention_ops();
 Ops clip_ops();
 Ops convolution_ops();
+Ops convolution_gradient_ops();
 Ops creation_ops();
 Ops dump_ops();
 Ops indexing_ops();
@@ -26,8 +28,10 @@ Ops movement_ops();
 Ops normalization_ops();
 Ops pooling_ops();
 Ops print_ops();
+Ops recurrent_ops();
 Ops reduction_ops();
 Ops softmax_ops();
+Ops state_ops();
 Ops view_ops();
 
 template <std::size_t N>

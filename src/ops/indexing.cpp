@@ -2,8 +2,11 @@
 
 #include <cstring>
 
+#include "core/tensor_access.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
+#include "ops/scalar_math.hpp"
 
 namespace engine {
 namespace detail {
@@ -16,13 +19,29 @@ DTypes indexed_dtype(const OpCall& call) {
   return {call.dtype(0)};
 }
 
-/// Reads indices and moves slices of one of the gather operators.
+bool scatters(const KernelRequest& request) { return request.steps[0].attributes.find("shape") != nullptr; }
+
+/// The tensor that the indices point into.
+const Operand& indexed(const KernelRequest& request) {
+  return scatters(request) ? request.outputs[0] : request.inputs[0];
+}
+
+template <class T>
+void add_slice(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  T* sums = reinterpret_cast<T*>(to);
+  for (std::int64_t i = 0; i < bytes / std::int64_t{sizeof(T)}; ++i)
+    sums[i] = static_cast<T>(wrapping<Computed<T>>(sums[i]) +
+                             wrapping<Computed<T>>(reinterpret_cast<const T*>(from)[i]));
+}
+
+/// Reads indices and moves slices of a gather operator or, the other way, of its scatter.
 class Gatherer {
  public:
   /// A slice is the input's axes from `first_sliced_axis` on.
   Gatherer(const KernelRequest& request, std::size_t first_sliced_axis)
       : wide_(request.inputs[1].dtype == DType::int64), element_size_(size_of(request.inputs[0].dtype)) {
-    const Ints& sizes = request.inputs[0].sizes;
+    if (scatters(request)) add_ = dispatch(request.inputs[0].dtype, []<class T>() { return add_slice<T>; });
+    const Ints& sizes = indexed(request).sizes;
     slice_bytes_ = product({sizes.begin() + first_sliced_axis, sizes.end()}) * element_size_;
   }
 
@@ -33,19 +52,23 @@ class Gatherer {
     return index < 0 ? index + size : index;
   }
 
-  void move(const KernelArgs& args, std::int64_t input_offset, std::int64_t output_slice) const {
-    std::memcpy(args.output<std::byte>() + output_slice * slice_bytes_,
-                args.input<std::byte>(0) + input_offset * element_size_, slice_bytes_);
+  void move(const KernelArgs& args, std::int64_t indexed_offset, std::int64_t slice) const {
+    const std::int64_t whole = indexed_offset * element_size_;
+    const std::int64_t part = slice * slice_bytes_;
+    if (add_ != nullptr)
+      return add_(args.output<std::byte>() + whole, args.input<std::byte>(0) + part, slice_bytes_);
+    std::memcpy(args.output<std::byte>() + part, args.input<std::byte>(0) + whole, slice_bytes_);
   }
 
  private:
   bool wide_;
   std::int64_t element_size_;
   std::int64_t slice_bytes_;
+  void (*add_)(std::byte*, const std::byte*, std::int64_t) = nullptr;
 };
 
 std::size_t gathered_axis(const KernelRequest& request) {
-  return Shape(request.inputs[0].sizes).axis(request.attribute<std::int64_t>("axis"));
+  return Shape(indexed(request).sizes).axis(request.attribute<std::int64_t>("axis"));
 }
 
 Shapes gather_shape(const OpCall& call) {
@@ -57,7 +80,7 @@ Shapes gather_shape(const OpCall& call) {
 }
 
 Kernel gather_kernel(KernelRequest& request) {
-  const Operand& input = request.inputs[0];
+  const Operand& input = indexed(request);
   const std::size_t axis = gathered_axis(request);
   const std::int64_t outer = product({input.sizes.begin(), axis});
   const std::int64_t count = request.inputs[1].count();
@@ -82,7 +105,7 @@ Shapes gather_elements_shape(const OpCall& call) {
 }
 
 Kernel gather_elements_kernel(KernelRequest& request) {
-  const Operand& input = request.inputs[0];
+  const Operand& input = indexed(request);
   const std::size_t axis = gathered_axis(request);
   Ints other_strides = input.strides;
   other_strides[axis] = 0;
@@ -113,7 +136,7 @@ Shapes gather_nd_shape(const OpCall& call) {
 }
 
 Kernel gather_nd_kernel(KernelRequest& request) {
-  const Operand& input = request.inputs[0];
+  const Operand& input = indexed(request);
   const auto batch_axes = static_cast<std::size_t>(request.attribute<std::int64_t>("batch_axes"));
   const std::int64_t coordinates = request.inputs[1].sizes.back();
   const std::int64_t count = request.inputs[1].count() / coordinates;
@@ -130,27 +153,73 @@ Kernel gather_nd_kernel(KernelRequest& request) {
   }};
 }
 
-Op gather_op(std::string name, std::string summary, std::string attribute, Shapes (*shapes)(const OpCall&),
-             Kernel (*reference)(KernelRequest&)) {
-  return {.name = std::move(name),
-          .summary = std::move(summary),
-          .inputs = 2,
-          .attributes = {{std::move(attribute), 0}},
-          .dtypes = indexed_dtype,
-          .shapes = shapes,
-          .reference = reference};
+/// A gather, and the scatter that is its gradient.
+Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::string& attribute,
+                 Shapes (*shapes)(const OpCall&), Kernel (*kernel)(KernelRequest&)) {
+  const Op gather{.name = "gather" + suffix,
+                  .summary = what,
+                  .inputs = 2,
+                  .attributes = {{attribute, 0}},
+                  .precision = Precision::unchanged,
+                  .dtypes = indexed_dtype,
+                  .shapes = shapes,
+                  .reference = kernel,
+                  .gradient = [=](G g) {
+                    return engine::apply(
+                        find_op("scatter_add" + suffix), Tensors{g.dy(), g.x(1)},
+                        {{attribute, g.attribute<std::int64_t>(attribute)}, {"shape", g.x().shape()}});
+                  }};
+
+  Op scatter = gather;
+  scatter.name = "scatter_add" + suffix;
+  scatter.summary = fmt::format("zeros, with x added where {} would read it", gather.name);
+  scatter.attributes.push_back(required<Shape>("shape"));
+  scatter.dtypes = [](const OpCall& call) {
+    common_dtype(call.inputs.first(1), Accepts::numbers);
+    return indexed_dtype(call);
+  };
+  scatter.shapes = [shapes](const OpCall& call) {
+    const std::array gathered{TensorType{call.dtype(), call.attribute<Shape>("shape")}, call.inputs[1]};
+    validate(gathered[0]);
+    const Shape expected = shapes({gathered, call.attributes})[0];
+    if (!std::ranges::equal(expected, call.shape(), std::not_fn(differ)))
+      fail("x must have the shape {}", expected);
+    return Shapes{gathered[0].shape};
+  };
+  scatter.reference = [kernel](KernelRequest& request) {
+    const Operand& output = request.outputs[0];
+    return Kernel{
+        [add = kernel(request).run, bytes = output.count() * size_of(output.dtype)](const KernelArgs& args) {
+          std::memset(args.outputs[0], 0, bytes);
+          add(args);
+        }};
+  };
+  scatter.gradient = [=, name = gather.name](G g) {
+    return engine::apply(find_op(name), Tensors{g.dy(), g.x(1)},
+                         {{attribute, g.attribute<std::int64_t>(attribute)}});
+  };
+  return {gather, scatter};
+}
+
+Tensors batch_gather(const BatchCall& call) {
+  if (!call.batched[1]) return batch_along_axis(call);
+  if (call.batched[0]) return {};
+  const auto axis =
+      static_cast<std::int64_t>(example_shape(call, 0).axis(call.attributes.get<std::int64_t>("axis")));
+  return {move_axis(gather(call.inputs[0], call.inputs[1], axis), axis, 0)};
 }
 
 }  // namespace
 
 Ops indexing_ops() {
-  return {
-      gather_op("gather", "slices of x at indices along an axis", "axis", gather_shape, gather_kernel),
-      gather_op("gather_elements", "one element of x per index along an axis", "axis", gather_elements_shape,
-                gather_elements_kernel),
-      gather_op("gather_nd", "slices of x at tuples of coordinates", "batch_axes", gather_nd_shape,
-                gather_nd_kernel),
-  };
+  Ops slices = adjoint_pair("", "slices of x at indices along an axis", "axis", gather_shape, gather_kernel);
+  Ops elements = adjoint_pair("_elements", "one element of x per index along an axis", "axis",
+                              gather_elements_shape, gather_elements_kernel);
+  const Ops tuples = adjoint_pair("_nd", "slices of x at tuples of coordinates", "batch_axes",
+                                  gather_nd_shape, gather_nd_kernel);
+  slices[0].batch = batch_gather;
+  elements[0].batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); };
+  return {slices[0], slices[1], elements[0], elements[1], tuples[0], tuples[1]};
 }
 
 }  // namespace detail

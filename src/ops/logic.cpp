@@ -17,7 +17,7 @@ void where_row(void* const* operands, const std::int64_t* strides, std::int64_t 
 }
 
 Op where_op() {
-  return elementwise_record(
+  Op op = elementwise_record(
       "where", "picks from b or c by the bool a", 3,
       [](const OpCall& call) -> DTypes {
         common_dtype(call.inputs.first(1), Accepts::booleans);
@@ -26,6 +26,9 @@ Op where_op() {
       [](DType input, DType) {
         return dispatch(input, []<class T>() -> RowKernel { return where_row<T>; });
       });
+  op.gradient = per_input(
+      {nullptr, [](G g) { return where(g.x(), g.dy(), 0); }, [](G g) { return where(g.x(), 0, g.dy()); }});
+  return op;
 }
 
 template <class From, class To>
@@ -46,6 +49,8 @@ Op cast_op() {
         });
       });
   op.attributes = {required<DType>("dtype")};
+  op.precision = Precision::unchanged;
+  op.gradient = per_input({[](G g) { return g.dy(); }});
   return op;
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
@@ -51,6 +52,41 @@ Kernel matmul_kernel(KernelRequest& request) {
   }};
 }
 
+Tensor as_rows(const Tensor& x) {
+  return reshape(x, {Shape(x.shape().begin(), x.shape().end() - 1).count(), x.dim(-1)});
+}
+
+Tensors matmul_gradient(G g) {
+  const bool a_is_row = g.x(0).rank() == 1;
+  const bool b_is_column = g.x(1).rank() == 1;
+  const Tensor a = a_is_row ? unsqueeze(g.x(0), {0}) : g.x(0);
+  const Tensor b = b_is_column ? unsqueeze(g.x(1), {1}) : g.x(1);
+  Tensor dy = b_is_column ? unsqueeze(g.dy(), {-1}) : g.dy();
+  if (a_is_row) dy = unsqueeze(dy, {-2});
+
+  Tensors gradients(2);
+  if (g.wanted[0]) gradients[0] = matmul(dy, b, {.transpose_b = true});
+  if (g.wanted[1]) {
+    // One B for a whole batch takes one long product, not a sum of many.
+    const bool is_shared = b.rank() == 2 && a.rank() > 2;
+    gradients[1] = matmul(is_shared ? as_rows(a) : a, is_shared ? as_rows(dy) : dy, {.transpose_a = true});
+    if (b_is_column) gradients[1] = squeeze(gradients[1], {-1});
+  }
+  return gradients;
+}
+
+Tensors batch_matmul(const BatchCall& call) {
+  BatchCall matrices = call;
+  Ints added;
+  for (const int side : {0, 1}) {
+    if (example_shape(call, side).rank() > 1) continue;
+    matrices.inputs[side] = unsqueeze(call.inputs[side], {side - 2});
+    added.push_back(side - 2);
+  }
+  const Tensor product = batch_broadcasting(matrices)[0];
+  return {added.empty() ? product : squeeze(product, added)};
+}
+
 }  // namespace
 
 Ops matmul_ops() {
@@ -58,11 +94,14 @@ Ops matmul_ops() {
            .summary = "matrix product with broadcast batch axes",
            .inputs = 2,
            .kind = OpKind::contraction,
+           .precision = Precision::low,
            .dtypes = same_dtype<Accepts::numbers>,
            .shapes = matmul_shape,
            .reference = matmul_kernel,
            .reference_takes_strides = true,
-           .flops_per_element = [](const OpCall& call) { return 2 * call.shape().back(); }}};
+           .flops_per_element = [](const OpCall& call) { return 2 * call.shape().back(); },
+           .gradient = matmul_gradient,
+           .batch = batch_matmul}};
 }
 
 }  // namespace detail

@@ -1,6 +1,8 @@
 #include "engine/ops/movement.hpp"
 
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/reduction.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 
@@ -13,10 +15,13 @@ class Assembly {
  public:
   explicit Assembly(const KernelRequest& request) : output_(request.outputs[0]), threads_(request.threads) {}
 
-  void place(std::size_t input, const Ints& sizes, const Ints& strides, std::int64_t offset) {
+  void place(std::size_t input, const Ints& sizes, const Ints& strides, std::int64_t offset,
+             const Ints& output_strides = {}) {
     if (product(sizes) == 0) return;
     const std::int64_t size = size_of(output_.dtype);
-    parts_.push_back({input, offset * size, StridedCopy(sizes, strides, output_.strides, size)});
+    parts_.push_back(
+        {input, offset * size,
+         StridedCopy(sizes, strides, output_strides.empty() ? output_.strides : output_strides, size)});
   }
 
   void operator()(const KernelArgs& args) const {
@@ -62,6 +67,87 @@ Kernel concat_kernel(KernelRequest& request) {
     position += part.sizes[axis];
   }
   return {assembly};
+}
+
+Tensors concat_gradient(G g) {
+  const auto axis = g.attribute<std::int64_t>("axis");
+  Shape sizes;
+  for (const Tensor& part : g.inputs) sizes.push_back(part.dim(axis));
+  return split(g.dy(), axis, sizes);
+}
+
+Shapes interleave_shape(const OpCall& call) {
+  const Ints& steps = call.attribute<Ints>("steps");
+  Shape shape = call.shape();
+  if (steps.size() + 2 != shape.size() ||
+      std::ranges::any_of(steps, [](std::int64_t step) { return step < 1; }) ||
+      product(steps) != std::ssize(call.inputs))
+    fail("the steps {} need one input per combination of offsets", steps);
+  for (std::size_t i = 0, apart = call.inputs.size(); i < steps.size(); ++i) {
+    apart /= steps[i];
+    for (std::int64_t start = 1; start < steps[i]; ++start) {
+      if (call.shape(start * apart).size() != shape.size()) fail("the parts must have one rank");
+      shape[2 + i] = shape[2 + i] + call.shape(start * apart)[2 + i];
+    }
+  }
+  for (std::int64_t phase = 0; shape.is_static() && phase < std::ssize(call.inputs); ++phase) {
+    Shape expected = shape;
+    const Ints starts = digits(phase, steps);
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      expected[2 + i] = (shape[2 + i] - starts[i] + (steps[i] - 1)) / steps[i];
+    if (call.shape(phase) != expected) fail("input {} must have the shape {}", phase, expected);
+  }
+  return {shape};
+}
+
+Kernel interleave_kernel(KernelRequest& request) {
+  follow_input_layout(request);
+  const Ints& steps = request.attribute<Ints>("steps");
+  Assembly assembly(request);
+  for (std::size_t phase = 0; phase < request.inputs.size(); ++phase) {
+    const Ints starts = digits(static_cast<std::int64_t>(phase), steps);
+    Ints strides = request.outputs[0].strides;
+    std::int64_t offset = 0;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      offset += starts[i] * strides[2 + i];
+      strides[2 + i] *= steps[i];
+    }
+    assembly.place(phase, request.inputs[phase].sizes, request.inputs[phase].strides, offset, strides);
+  }
+  return {assembly};
+}
+
+Tensors interleave_gradient(G g) {
+  const Ints& steps = g.attribute<Ints>("steps");
+  Tensors parts(g.inputs.size(), g.dy());
+  for (std::int64_t phase = 0; phase < std::ssize(parts); ++phase) {
+    const Ints starts = digits(phase, steps);
+    for (std::int64_t i = 0; i < std::ssize(steps); ++i)
+      parts[phase] = slice(parts[phase], 2 + i, starts[i], {}, steps[i]);
+  }
+  return parts;
+}
+
+Tensor padded_gradient(G g) {
+  const auto& before = g.attribute<Shape>("before");
+  Tensor inside = g.dy();
+  for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+    if (inside.dim(axis) != g.x().dim(axis))
+      inside = slice(inside, axis, before[axis], before[axis] + g.x().dim(axis));
+  }
+  return inside;
+}
+
+Tensor padding_gradient(G g) {
+  const Tensor is_padding = pad(broadcast_to(Tensor::scalar(false), g.x().shape()),
+                                g.attribute<Shape>("before"), g.attribute<Shape>("after"), true);
+  return reshape(sum(where(is_padding, g.dy(), 0)), g.x(1).shape());
+}
+
+Tensors batch_pad(const BatchCall& call) {
+  if (call.batched[1]) return {};
+  return {pad(call.inputs[0], with_front(0, call.attributes.get<Shape>("before")),
+              with_front(0, call.attributes.get<Shape>("after")), call.inputs[1])};
 }
 
 Shapes pad_shape(const OpCall& call) {
@@ -113,7 +199,18 @@ Ops movement_ops() {
        .dtypes = same_dtype<Accepts::any>,
        .shapes = concat_shape,
        .reference = concat_kernel,
-       .reference_takes_strides = true},
+       .reference_takes_strides = true,
+       .gradient = concat_gradient,
+       .batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); }},
+      {.name = "interleave",
+       .summary = "joins the parts of [batch, channels, spatial...] that slices with these steps give",
+       .inputs = {1, Arity::any},
+       .attributes = {required<Ints>("steps")},
+       .dtypes = same_dtype<Accepts::any>,
+       .shapes = interleave_shape,
+       .reference = interleave_kernel,
+       .reference_takes_strides = true,
+       .gradient = interleave_gradient},
       {.name = "pad",
        .summary = "surrounds x with copies of a value",
        .inputs = 2,
@@ -121,7 +218,9 @@ Ops movement_ops() {
        .dtypes = same_dtype<Accepts::any>,
        .shapes = pad_shape,
        .reference = pad_kernel,
-       .reference_takes_strides = true},
+       .reference_takes_strides = true,
+       .gradient = per_input({padded_gradient, padding_gradient}),
+       .batch = batch_pad},
   };
 }
 

@@ -3,7 +3,11 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "graph/inference.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
+#include "ops/layout.hpp"
 
 namespace engine {
 namespace detail {
@@ -25,15 +29,79 @@ Shapes batch_norm_shape(const OpCall& call) {
   return same_shape(call);
 }
 
-Tensors batch_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const Tensor& x = inputs[0];
+Tensor per_channel(const Tensor& values, const Tensor& x) {
   Shape shape(x.rank() - 1, 1);
   shape[0] = x.dim(1);
-  const auto per_channel = [&](const Tensor& parameter) { return reshape(widened(parameter), shape); };
-  const Tensor deviation = sqrt(per_channel(inputs[4]) + attributes.get<double>("epsilon"));
-  const Tensor scale = per_channel(inputs[1]) / deviation;
-  const Tensor scaled = (widened(x) - per_channel(inputs[3])) * scale;
-  return {cast(scaled + per_channel(inputs[2]), x.dtype())};
+  return reshape(widened(values), shape);
+}
+
+Ints all_but_channels(const Tensor& x) {
+  Ints axes = order_with_last(x.rank(), {});
+  axes.erase(1);
+  return axes;
+}
+
+Tensors batch_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  const Tensor& x = inputs[0];
+  const Tensor scale = inputs[1] / sqrt(widened(inputs[4]) + attributes.get<double>("epsilon"));
+  const Tensor scaled = (widened(x) - per_channel(inputs[3], x)) * per_channel(scale, x);
+  return {cast(scaled + per_channel(inputs[2], x), x.dtype())};
+}
+
+Tensors batch_norm_gradient(G g) {
+  const Tensor variance = widened(g.x(4)) + g.attribute<double>("epsilon");
+  const Tensor deviation = sqrt(variance);
+  const Tensor scale = g.x(1) / deviation;
+  const Tensor dx = g.wanted[0] ? g.dy() * per_channel(scale, g.x()) : Tensor();
+  if (std::none_of(g.wanted.begin() + 1, g.wanted.end(), std::identity())) return {dx};
+  const Tensors sums = engine::apply(builtin<"channel_sums">(), Tensors{g.dy(), g.x(), g.x(3)});
+  return {dx, sums[1] / deviation, sums[0], -sums[0] * scale, sums[1] * scale / variance * -0.5};
+}
+
+/// Statistics of half floats are float32.
+template <std::size_t Count>
+DTypes widened_dtypes(const OpCall& call) {
+  DType dtype = DType::float32;
+  for (const TensorType& input : call.inputs)
+    dtype = promote(dtype, common_dtype({&input, 1}, Accepts::floats));
+  return DTypes(Count, dtype);
+}
+
+Shapes two_per_channel(const OpCall& call) {
+  if (call.shape().size() < 2) fail("the input must be [batch, channels, ...]");
+  return Shapes(2, Shape{call.shape()[1]});
+}
+
+Tensors moments_by_parts(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const Tensor x = widened(inputs[0]);
+  const Tensor centre = mean(x, all_but_channels(x));
+  return {centre, mean(square(x - per_channel(centre, x)), all_but_channels(x))};
+}
+
+Tensor moments_gradient(G g) {
+  const Tensor& x = g.x();
+  const Tensor count = count_along(x, all_but_channels(x));
+  const Tensor slope = per_channel(g.output_gradients[1] * 2 / count, x);
+  const Tensor offset = per_channel(g.output_gradients[0] / count, x);
+  return (x - per_channel(g.y(), x)) * slope + offset;
+}
+
+void require_same_shape(const Shape& x, const Shape& dy) {
+  if (!std::ranges::equal(x, dy, std::not_fn(differ))) fail("x and dy must have one shape");
+}
+
+Shapes channel_sums_shape(const OpCall& call) {
+  Shapes shapes = two_per_channel(call);
+  require_same_shape(call.shape(1), call.shape(0));
+  if (call.shape(2).size() != 1 || differ(call.shape(2)[0], shapes[0][0]))
+    fail("the mean must have shape {}", shapes[0]);
+  return shapes;
+}
+
+Tensors channel_sums_by_parts(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const Tensor centred = inputs[1] - per_channel(inputs[2], inputs[1]);
+  const Tensor dy = cast(inputs[0], promote(inputs[0].dtype(), centred.dtype()));
+  return {sum(dy, all_but_channels(dy)), sum(dy * centred, all_but_channels(dy))};
 }
 
 Shapes layer_norm_shape(const OpCall& call) {
@@ -44,15 +112,44 @@ Shapes layer_norm_shape(const OpCall& call) {
   return same_shape(call);
 }
 
-Tensors layer_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const Tensor x = widened(inputs[0]);
-  Ints axes;
-  for (std::size_t axis = x.shape().axis(attributes.get<std::int64_t>("axis")); axis < x.rank(); ++axis) {
-    axes.push_back(static_cast<std::int64_t>(axis));
+/// x with mean 0 and variance 1 over the axes from the attribute "axis" on.
+struct Standardized {
+  Standardized(const Tensor& given, const Attributes& attributes) {
+    const Tensor x = widened(given);
+    for (std::size_t axis = x.shape().axis(attributes.get<std::int64_t>("axis")); axis < x.rank(); ++axis)
+      axes.push_back(static_cast<std::int64_t>(axis));
+    const Tensor centred = x - average(x);
+    deviation = sqrt(average(square(centred)) + attributes.get<double>("epsilon"));
+    value = centred / deviation;
   }
-  const Tensor centred = x - mean(x, axes, true);
-  const Tensor deviation = sqrt(mean(square(centred), axes, true) + attributes.get<double>("epsilon"));
-  return {cast(centred / deviation * inputs[1] + inputs[2], inputs[0].dtype())};
+
+  Tensor average(const Tensor& x) const { return mean(x, axes, true); }
+
+  Ints axes;
+  Tensor deviation;
+  Tensor value;
+};
+
+Tensors layer_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  return {cast(Standardized(inputs[0], attributes).value * inputs[1] + inputs[2], inputs[0].dtype())};
+}
+
+Shapes layer_norm_gradient_shape(const OpCall& call) {
+  const Shape& shape = call.shape();
+  const Shape normalized(shape.begin() + shape.axis(call.attribute<std::int64_t>("axis")), shape.end());
+  require_broadcasts_to(call.shape(1), normalized, "gamma");
+  require_same_shape(shape, call.shape(2));
+  return {shape, normalized, normalized};
+}
+
+Tensors layer_norm_gradient_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  const DType dtype = widened_dtypes<1>({types_of(inputs), attributes})[0];
+  const Standardized x(cast(inputs[0], dtype), attributes);
+  const Tensor dy = cast(inputs[2], dtype);
+  const Tensor scaled = dy * inputs[1];
+  const Shape normalized(dy.shape().begin() + x.axes[0], dy.shape().end());
+  return {(scaled - x.average(scaled) - x.value * x.average(scaled * x.value)) / x.deviation,
+          sum_to(dy * x.value, normalized), sum_to(dy, normalized)};
 }
 
 }  // namespace
@@ -63,16 +160,51 @@ Ops normalization_ops() {
        .summary = "normalises channels of x with gamma, beta, mean and variance",
        .inputs = 5,
        .attributes = {{"epsilon", 1e-5}},
+       .precision = Precision::high,
        .dtypes = normalized_dtype,
        .shapes = batch_norm_shape,
-       .decompose = batch_norm_by_parts},
+       .decompose = batch_norm_by_parts,
+       .gradient = batch_norm_gradient,
+       .batch = batch_as_images<1>},
+      {.name = "channel_moments",
+       .summary = "the mean and the biased variance of each channel",
+       .precision = Precision::unchanged,
+       .dtypes = widened_dtypes<2>,
+       .shapes = two_per_channel,
+       .decompose = moments_by_parts,
+       .gradient = per_input({moments_gradient})},
+      {.name = "channel_sums",
+       .summary = "the sums of dy and of dy * (x - mean) in each channel",
+       .inputs = 3,
+       .precision = Precision::unchanged,
+       .dtypes = widened_dtypes<2>,
+       .shapes = channel_sums_shape,
+       .decompose = channel_sums_by_parts},
       {.name = "layer_norm",
        .summary = "normalises the last axes of x, then applies gamma and beta",
        .inputs = 3,
        .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+       .precision = Precision::high,
        .dtypes = normalized_dtype,
        .shapes = layer_norm_shape,
-       .decompose = layer_norm_by_parts},
+       .decompose = layer_norm_by_parts,
+       .gradient =
+           [](G g) {
+             return engine::apply(builtin<"layer_norm_gradient">(), Tensors{g.x(), g.x(1), g.dy()},
+                                  g.attributes);
+           },
+       .batch =
+           [](const BatchCall& call) {
+             return call.batched[1] || call.batched[2] ? Tensors() : batch_along_axis(call);
+           }},
+      {.name = "layer_norm_gradient",
+       .summary = "from x, gamma and dy, the gradients of x, gamma and beta",
+       .inputs = 3,
+       .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+       .precision = Precision::unchanged,
+       .dtypes = widened_dtypes<3>,
+       .shapes = layer_norm_gradient_shape,
+       .decompose = layer_norm_gradient_by_parts},
   };
 }
 
@@ -86,6 +218,11 @@ Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, cons
 Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis,
                   double epsilon) {
   return apply_one(detail::builtin<"layer_norm">(), {x, gamma, beta}, {{"axis", axis}, {"epsilon", epsilon}});
+}
+
+Moments channel_moments(const Tensor& x) {
+  const Tensors both = engine::apply(detail::builtin<"channel_moments">(), {&x, 1});
+  return {both[0], both[1]};
 }
 
 }  // namespace engine

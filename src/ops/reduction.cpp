@@ -1,7 +1,10 @@
 #include "engine/ops/reduction.hpp"
 
+#include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
 
@@ -47,14 +50,15 @@ Kernel reduction_kernel(KernelRequest& request) {
 }
 
 template <Accepts Accepted, class Reduce>
-Op reduction_op(std::string name, std::string summary, Reduce /*reduce*/) {
+Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G), Reduce /*reduce*/) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .attributes = {{"axes", Ints()}, {"keep_dims", false}},
           .kind = OpKind::reduction,
           .dtypes = same_dtype<Accepted>,
           .shapes = reduced_shape,
-          .reference = reduction_kernel<Accepted, Reduce>};
+          .reference = reduction_kernel<Accepted, Reduce>,
+          .gradient = per_input({gradient})};
 }
 
 template <class Accumulated, class T, class Combine>
@@ -79,7 +83,7 @@ struct FirstExtreme {
 
 template <class Before>
 Op position_op(std::string name, std::string summary) {
-  Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), FirstExtreme<Before>());
+  Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), nullptr, FirstExtreme<Before>());
   op.attributes = {{"axis", -1}, {"keep_dims", false}};
   op.dtypes = [](const OpCall&) { return DTypes{DType::int64}; };
   op.shapes = [](const OpCall& call) {
@@ -87,6 +91,70 @@ Op position_op(std::string name, std::string summary) {
     return reduced_shape(call);
   };
   return op;
+}
+
+/// A result or its gradient, with the reduced axes at size 1.
+Tensor unreduced(const Tensor& result, G g) {
+  return g.attribute<bool>("keep_dims")
+             ? result
+             : unsqueeze(result, sorted_axes(g.x().shape(), g.attribute<Ints>("axes")));
+}
+
+Tensor sum_again(const Tensor& x, G g) { return sum(x, g.attribute<Ints>("axes"), true); }
+
+Tensor sum_gradient(G g) { return broadcast_to(unreduced(g.dy(), g), g.x().shape()); }
+
+Tensor mean_gradient(G g) {
+  const Tensor share = widened(g.dy()) / count_along(g.x(), g.attribute<Ints>("axes"));
+  return broadcast_to(unreduced(cast(share, g.x().dtype()), g), g.x().shape());
+}
+
+/// Ties share the gradient.
+Tensor extreme_gradient(G g) {
+  const Tensor is_extreme = cast(g.x() == unreduced(g.y(), g), promote(g.x().dtype(), DType::float32));
+  return is_extreme * (unreduced(g.dy(), g) / sum_again(is_extreme, g));
+}
+
+/// The product of the other elements. Where just one of them is zero, that one stays a factor, so that the
+/// second derivative is right too.
+Tensor prod_gradient(G g) {
+  const Tensor is_zero = g.x() == 0;
+  const Tensor nonzero = where(is_zero, 1, g.x());
+  const Tensor zero = where(is_zero, g.x(), 0);
+  const Tensor other_zeros = sum_again(is_zero, g) - is_zero;
+  const Tensor zero_factor =
+      where(other_zeros == 0, 1, where(other_zeros == 1, sum_again(zero, g) - zero, 0));
+  return unreduced(g.dy(), g) * (prod(nonzero, g.attribute<Ints>("axes"), true) / nonzero) * zero_factor;
+}
+
+/// The axes of x that broadcasting added to `shape` or stretched, or nothing if that depends on the symbols.
+std::optional<Ints> broadcast_axes(const Shape& stretched, const Shape& shape) {
+  const std::size_t added = stretched.rank() - shape.rank();
+  Ints axes;
+  for (std::size_t axis = 0; axis < stretched.size(); ++axis) {
+    const Dim size = axis < added ? 1 : shape[axis - added];
+    if (size == stretched[axis] || (size.is_static() && size != 1)) continue;
+    if (size != 1) return std::nullopt;
+    axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  return axes;
+}
+
+Op sum_to_op() {
+  return {.name = "sum_to",
+          .summary = "undoes a broadcast from a shape by summing",
+          .attributes = {required<Shape>("shape")},
+          .dtypes = same_dtype<Accepts::numbers>,
+          .shapes =
+              [](const OpCall& call) {
+                require_broadcasts_to(call.attribute<Shape>("shape"), call.shape(), "the result");
+                return Shapes{call.attribute<Shape>("shape")};
+              },
+          .decompose =
+              [](const Tensors& inputs, const Attributes& attributes) {
+                return Tensors{sum_to(inputs[0], attributes.get<Shape>("shape"))};
+              },
+          .gradient = per_input({[](G g) { return broadcast_to(g.dy(), g.x().shape()); }})};
 }
 
 Tensor reduce(const Op& op, const Tensor& x, const Ints& axes, bool keep_dims) {
@@ -100,29 +168,45 @@ Tensor as_number(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x,
 Ops reduction_ops() {
   using enum Accepts;
   return {
-      reduction_op<numbers>("sum", "sum along axes",
+      reduction_op<numbers>("sum", "sum along axes", sum_gradient,
                             []<class T>(std::span<const T> row) {
                               return convert<T>(fold(row, Accumulator<T>{0}, std::plus()));
                             }),
-      reduction_op<numbers>("prod", "product along axes",
+      reduction_op<numbers>("prod", "product along axes", prod_gradient,
                             []<class T>(std::span<const T> row) {
                               return convert<T>(fold(row, Accumulator<T>{1}, std::multiplies()));
                             }),
-      reduction_op<floats>("mean", "mean along axes",
+      reduction_op<floats>("mean", "mean along axes", mean_gradient,
                            []<class T>(std::span<const T> row) {
                              return convert<T>(fold(row, 0.0, std::plus()) / static_cast<double>(row.size()));
                            }),
-      reduction_op<any>("amax", "largest element along axes",
+      reduction_op<any>("amax", "largest element along axes", extreme_gradient,
                         []<class T>(std::span<const T> row) {
                           return convert<T>(fold(row, lowest_value<Computed<T>>, larger<Computed<T>>));
                         }),
-      reduction_op<any>("amin", "smallest element along axes",
+      reduction_op<any>("amin", "smallest element along axes", extreme_gradient,
                         []<class T>(std::span<const T> row) {
                           return convert<T>(fold(row, highest_value<Computed<T>>, smaller<Computed<T>>));
                         }),
       position_op<std::greater<>>("argmax", "position of the largest element along an axis"),
       position_op<std::less<>>("argmin", "position of the smallest element along an axis"),
+      sum_to_op(),
   };
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  const std::optional<Ints> axes = broadcast_axes(x.shape(), shape);
+  if (!axes) return apply_one(builtin<"sum_to">(), {x}, {{"shape", shape}});
+  return reshape(axes->empty() ? x : sum(x, *axes), shape);
+}
+
+Tensor count_along(const Tensor& x, const Ints& axes) {
+  Dim count = 1;
+  for (const std::int64_t axis : sorted_axes(x.shape(), axes)) count = count * x.shape()[axis];
+  const DType dtype = promote(x.dtype(), DType::float32);
+  return count.is_static() ? TensorLike(count.value()).as(dtype)
+                           : reshape(cast(sizes_as_tensor({count}), dtype), {});
 }
 
 }  // namespace detail

@@ -1,6 +1,9 @@
 #include <cmath>
 
 #include "engine/ops/activation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/reduction.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
@@ -21,6 +24,10 @@ void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
     out[i] = convert<T>(logarithm ? shifted - log_total : std::exp(shifted) / total);
   }
 }
+
+Tensor sum_along_axis(const Tensor& x, G g) { return sum(x, {g.attribute<std::int64_t>("axis")}, true); }
+Tensor softmax_gradient(G g) { return g.y() * (g.dy() - sum_along_axis(g.dy() * g.y(), g)); }
+Tensor log_softmax_gradient(G g) { return g.dy() - exp(g.y()) * sum_along_axis(g.dy(), g); }
 
 Op softmax_op(std::string name, std::string summary, bool logarithm) {
   const auto shapes = [](const OpCall& call) {
@@ -43,7 +50,9 @@ Op softmax_op(std::string name, std::string summary, bool logarithm) {
           .attributes = {{"axis", -1}},
           .dtypes = same_dtype<Accepts::floats>,
           .shapes = shapes,
-          .reference = reference};
+          .reference = reference,
+          .gradient = per_input({logarithm ? log_softmax_gradient : softmax_gradient}),
+          .batch = batch_along_axis};
 }
 
 }  // namespace

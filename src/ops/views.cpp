@@ -1,7 +1,11 @@
 #include <limits>
 
+#include "core/strides.hpp"
+#include "core/tensor_access.hpp"
 #include "engine/ops/movement.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
 #include "ops/layout.hpp"
 
 namespace engine {
@@ -11,14 +15,18 @@ namespace {
 using Layout = std::optional<ViewLayout>;
 
 Op view_op(std::string name, std::string summary, std::vector<AttributeSpec> attributes,
-           Shapes (*shapes)(const OpCall&), Layout (*view)(const Operand&, const Ints&, const Attributes&)) {
+           Shapes (*shapes)(const OpCall&), Layout (*view)(const Operand&, const Ints&, const Attributes&),
+           Tensor (*gradient)(G), BatchRule batch) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .attributes = std::move(attributes),
           .kind = OpKind::view,
+          .precision = Precision::unchanged,
           .dtypes = same_dtype<Accepts::any>,
           .shapes = shapes,
-          .view = view};
+          .view = view,
+          .gradient = per_input({gradient}),
+          .batch = std::move(batch)};
 }
 
 Shapes reshape_shape(const OpCall& call) {
@@ -40,6 +48,11 @@ Layout reshape_view(const Operand& input, const Ints& sizes, const Attributes& /
   return strides ? Layout(ViewLayout{*strides}) : std::nullopt;
 }
 
+Tensors batch_reshape(const BatchCall& call) {
+  const TensorType example{call.inputs[0].dtype(), example_shape(call, 0)};
+  return {reshape(call.inputs[0], with_front(call.size, reshape_shape({{&example, 1}, call.attributes})[0]))};
+}
+
 /// `items` in the attribute "order".
 template <class List>
 List permuted(const List& items, const Shape& shape, const Attributes& attributes) {
@@ -50,6 +63,24 @@ List permuted(const List& items, const Shape& shape, const Attributes& attribute
     result.push_back(items[order.empty() ? items.size() - 1 - i : shape.axis(order[i])]);
   }
   return result;
+}
+
+Ints order_of(const Shape& shape, const Attributes& attributes) {
+  return permuted(order_with_last(shape.rank(), {}), shape, attributes);
+}
+
+Tensor transpose_gradient(G g) {
+  const Ints order = order_of(g.x().shape(), g.attributes);
+  Ints inverse(order.size());
+  for (std::size_t axis = 0; axis < order.size(); ++axis)
+    inverse[order[axis]] = static_cast<std::int64_t>(axis);
+  return transpose(g.dy(), inverse);
+}
+
+Tensors batch_transpose(const BatchCall& call) {
+  Ints order{0};
+  for (const std::int64_t axis : order_of(example_shape(call, 0), call.attributes)) order.push_back(axis + 1);
+  return {transpose(call.inputs[0], order)};
 }
 
 Shapes transpose_shape(const OpCall& call) { return {permuted(call.shape(), call.shape(), call.attributes)}; }
@@ -103,6 +134,65 @@ Layout slice_view(const Operand& input, const Ints& sizes, const Attributes& att
   return layout;
 }
 
+std::vector<AttributeSpec> slice_attributes() {
+  return {
+      {"axis", 0}, {"start", Dim(0)}, {"stop", Dim(std::numeric_limits<std::int64_t>::max())}, {"step", 1}};
+}
+
+Tensor slice_gradient(G g) {
+  Attributes attributes = g.attributes;
+  attributes.set("size", g.x().dim(g.attribute<std::int64_t>("axis")));
+  return apply_one(builtin<"unslice">(), {g.dy()}, attributes);
+}
+
+Shapes unslice_shape(const OpCall& call) {
+  Shape shape = call.shape();
+  const std::size_t axis = shape.axis(call.attribute<std::int64_t>("axis"));
+  shape[axis] = call.attribute<Dim>("size");
+  validate({call.dtype(), shape});
+  if (differ(Slice(shape, call.attributes).length, call.shape()[axis]))
+    fail("the input does not have the slice's size");
+  return {shape};
+}
+
+Kernel unslice_kernel(KernelRequest& request) {
+  follow_input_layout(request);
+  const Operand& input = request.inputs[0];
+  const Operand& output = request.outputs[0];
+  const std::int64_t size = size_of(output.dtype);
+  const ViewLayout part = *slice_view(output, input.sizes, request.steps[0].attributes);
+  return {[bytes = output.count() * size, offset = part.offset * size, is_empty = input.count() == 0,
+           copy = StridedCopy(input.sizes, input.strides, part.strides, size),
+           threads = request.threads](const KernelArgs& args) {
+    std::fill_n(args.output<std::byte>(), bytes, std::byte{0});
+    if (!is_empty) copy(args.inputs[0], args.output<std::byte>() + offset, threads);
+  }};
+}
+
+Op unslice_op() {
+  std::vector<AttributeSpec> attributes = slice_attributes();
+  attributes.push_back(required<Dim>("size"));
+  const auto gradient = [](G g) {
+    return slice(g.dy(), g.attribute<std::int64_t>("axis"), g.attribute<Dim>("start"),
+                 g.attribute<Dim>("stop"), g.attribute<std::int64_t>("step"));
+  };
+  return {.name = "unslice",
+          .summary = "zeros, with x in the place of a slice",
+          .attributes = std::move(attributes),
+          .precision = Precision::unchanged,
+          .dtypes = same_dtype<Accepts::any>,
+          .shapes = unslice_shape,
+          .reference = unslice_kernel,
+          .reference_takes_strides = true,
+          .gradient = per_input({gradient}),
+          .batch = batch_along_axis};
+}
+
+Tensors batch_broadcast(const BatchCall& call) {
+  const auto& shape = call.attributes.get<Shape>("shape");
+  return {broadcast_to(aligned(call, 0, shape.rank()), with_front(call.size, shape))};
+}
+
 Shapes broadcast_shape(const OpCall& call) {
   require_broadcasts_to(call.shape(), call.attribute<Shape>("shape"), "the input");
   return {call.attribute<Shape>("shape")};
@@ -114,19 +204,29 @@ Layout broadcast_view(const Operand& input, const Ints& sizes, const Attributes&
 
 }  // namespace
 
+Tensor broadcast_zeros(const TensorType& type) {
+  return broadcast_to(TensorLike(0).as(type.dtype), type.shape);
+}
+
+std::optional<SlicedRange> sliced_range(const Shape& shape, const Attributes& attributes) {
+  const Slice slice(shape, attributes);
+  if (slice.step != 1 || !slice.start.is_static() || !slice.length.is_static()) return std::nullopt;
+  return SlicedRange{slice.axis, slice.start.value(), slice.length.value()};
+}
+
 Ops view_ops() {
   return {
-      view_op("reshape", "the same elements in another shape", {required<Shape>("shape")}, reshape_shape,
-              reshape_view),
-      view_op("transpose", "reorders the axes", {{"order", Ints()}}, transpose_shape, transpose_view),
-      view_op("slice", "x[start:stop:step] on one axis",
-              {{"axis", 0},
-               {"start", Dim(0)},
-               {"stop", Dim(std::numeric_limits<std::int64_t>::max())},
-               {"step", 1}},
-              slice_shape, slice_view),
-      view_op("broadcast_to", "repeats axes of size 1", {required<Shape>("shape")}, broadcast_shape,
-              broadcast_view),
+      view_op(
+          "reshape", "the same elements in another shape", {required<Shape>("shape")}, reshape_shape,
+          reshape_view, [](G g) { return reshape(g.dy(), g.x().shape()); }, batch_reshape),
+      view_op("transpose", "reorders the axes", {{"order", Ints()}}, transpose_shape, transpose_view,
+              transpose_gradient, batch_transpose),
+      view_op("slice", "x[start:stop:step] on one axis", slice_attributes(), slice_shape, slice_view,
+              slice_gradient, batch_along_axis),
+      unslice_op(),
+      view_op(
+          "broadcast_to", "repeats axes of size 1", {required<Shape>("shape")}, broadcast_shape,
+          broadcast_view, [](G g) { return g.dy(); }, batch_broadcast),
   };
 }
 

@@ -8,7 +8,7 @@
 namespace engine::detail {
 namespace {
 
-constexpr std::array<std::string_view, 3> pad_mode_names{"pad", "same", "same_lower"};
+constexpr std::array<std::string_view, 4> pad_mode_names{"pad", "same", "same_lower", "valid"};
 constexpr std::int64_t max_window_parameter = std::int64_t{1} << 30;
 
 /// Entry `i` of a list that has one entry for all axes, one per axis or, for pads, two per axis.
@@ -23,6 +23,11 @@ std::int64_t parameter(const Attributes& attributes, std::string_view name, std:
   return value;
 }
 
+Ints kernel_of(const KernelRequest& request) {
+  const Attribute* kernel = request.steps[0].attributes.find("kernel");
+  return kernel != nullptr ? std::get<Ints>(*kernel) : spatial(request.inputs[1].sizes).sizes();
+}
+
 struct SymbolicAxis {
   SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes, std::size_t axes,
                std::size_t axis)
@@ -35,8 +40,8 @@ struct SymbolicAxis {
     const auto& mode = attributes.get<std::string>("pad_mode");
     if (std::ranges::count(pad_mode_names, mode) == 0)
       fail("pad_mode must be one of {}, got '{}'", join(pad_mode_names), mode);
-    if (mode != "pad") {
-      if (before != 0 || after != 0) fail("pads must be 0 when pad_mode is '{}'", mode);
+    if (mode != "pad" && (before != 0 || after != 0)) fail("pads must be 0 when pad_mode is '{}'", mode);
+    if (mode.starts_with("same")) {
       output = (input + (stride - 1)) / stride;
       const Dim total = max((output - 1) * stride + extent - input, 0);
       before = (mode == "same" ? total : total + 1) / 2;
@@ -89,12 +94,51 @@ Shape window_output(const Shape& input, const Dim& channels, const Shape& kernel
   return shape;
 }
 
-Window::Window(const KernelRequest& request) {
-  const Attributes& attributes = request.steps[0].attributes;
-  const Ints& input = request.inputs[0].sizes;
-  const Ints kernel = attributes.find("kernel")
-                          ? attributes.get<Ints>("kernel")
-                          : Ints(request.inputs[1].sizes.begin() + 2, request.inputs[1].sizes.end());
+Shape window_input(const Shape& output, const Shape& kernel, const Attributes& attributes,
+                   const Ints& extra) {
+  Shape input = output;
+  const std::size_t axes = kernel.size();
+  if (extra.size() != 1 && extra.size() != axes)
+    fail("the output padding {} does not fit {} spatial axes", extra, axes);
+  const bool is_same = attributes.get<std::string>("pad_mode").starts_with("same");
+  for (std::size_t axis = 0; axis < axes; ++axis) {
+    const std::int64_t stride = parameter(attributes, "strides", axes, axis);
+    const std::int64_t more = extra[axis % extra.size()];
+    if (more < 0 || more >= (is_same ? 1 : stride))
+      fail("the output padding {} must be below the strides, and 0 with 'same' padding", extra);
+    const Dim extent = (kernel[axis] - 1) * parameter(attributes, "dilations", axes, axis) + 1;
+    const std::int64_t pads =
+        parameter(attributes, "pads", axes, axis) + parameter(attributes, "pads", axes, axes + axis);
+    Dim& size = input[axis + 2];
+    size = is_same ? size * stride : (size - 1) * stride + extent - pads + more;
+  }
+  return input;
+}
+
+Attributes attributes_for(const Op& op, const Attributes& given, Attributes own) {
+  for (const AttributeSpec& spec : op.attributes) {
+    if (own.find(spec.name) == nullptr) own.set(spec.name, *given.find(spec.name));
+  }
+  return own;
+}
+
+Shape with_spatial(const Dim& batch, const Dim& channels, const Shape& sizes) {
+  Shape shape{batch, channels};
+  for (const Dim& size : sizes) shape.push_back(size);
+  return shape;
+}
+
+void require_window_output(const Shape& given, const Shape& expected) {
+  if (!std::ranges::equal(given, expected, std::not_fn(differ)))
+    fail("these windows give the shape {}, not {}", expected, given);
+}
+
+Window::Window(const KernelRequest& request)
+    : Window(request.steps[0].attributes.find("sizes") != nullptr ? request.outputs[0].sizes
+                                                                  : request.inputs[0].sizes,
+             kernel_of(request), request.steps[0].attributes) {}
+
+Window::Window(const Ints& input, const Ints& kernel, const Attributes& attributes) {
   for (std::size_t i = 0; i + 2 < input.size(); ++i) {
     const std::int64_t size = kernel[i % kernel.size()];
     const SymbolicAxis axis(input[i + 2], size, attributes, input.size() - 2, i);

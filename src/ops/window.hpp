@@ -17,6 +17,21 @@ Attributes window_attributes(const Ints& strides, const Ints& pads, const Ints& 
 Shape window_output(const Shape& input, const Dim& channels, const Shape& kernel,
                     const Attributes& attributes);
 
+/// The smallest input that gives `output`, plus `extra` on each spatial axis; for "same", the largest.
+Shape window_input(const Shape& output, const Shape& kernel, const Attributes& attributes, const Ints& extra);
+
+/// The attributes that `op` declares, taken from `own` or else from `given`.
+Attributes attributes_for(const Op& op, const Attributes& given, Attributes own = {});
+
+/// The sizes after the first two.
+inline Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
+
+/// [batch, channels] and then `sizes`.
+Shape with_spatial(const Dim& batch, const Dim& channels, const Shape& sizes);
+
+/// Throws unless `given` can be the shape of a window operator's result.
+void require_window_output(const Shape& given, const Shape& expected);
+
 struct WindowAxis {
   std::int64_t input = 1;
   std::int64_t output = 1;
@@ -51,9 +66,11 @@ struct Taps {
   std::int64_t padded;  // how many fall inside the input or its padding
 };
 
-/// The spatial axes of the convolution or pooling that a request starts with.
+/// The spatial axes of the convolution or pooling that a request starts with, or takes a gradient of.
 struct Window {
   explicit Window(const KernelRequest& request);
+  /// `input` is [batch, channels, spatial...].
+  Window(const Ints& input, const Ints& kernel, const Attributes& attributes);
 
   /// Calls `visit(tap, offset)` for the taps of an output position that fall inside the input. Taps,
   /// positions and offsets count in row-major order.

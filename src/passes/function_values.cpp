@@ -106,6 +106,7 @@ class Lowering {
   Ir run() {
     new_.input_names = old_.input_names;
     new_.output_names = old_.output_names;
+    new_.fresh_symbols = old_.fresh_symbols;
     new_.main = lower_block(old_.main);
     return std::move(new_);
   }
@@ -319,7 +320,9 @@ class Lowering {
         branch.outputs.push_back(output);
         for (std::size_t arm = 0; arm < count; ++arm) {
           current_ = arms[arm];
-          const ValueId result = arm == owner ? inner : placeholder(new_.type(inner));
+          const ValueId result =
+              arm == owner ? inner
+                           : emit(control_ops().uninitialized, {}, placeholder_attributes(new_.type(inner)));
           open_block().results.push_back(result);
         }
       }
@@ -385,18 +388,6 @@ class Lowering {
     return emit_branch(*choice.selector, tags.size(), {{{{DType::int32, {}}}}},
                        [&](std::size_t arm) { return LoweredValues{{tags[arm]}}; })[0]
         .tensor;
-  }
-
-  /// What an arm yields for a tensor that only another arm's functions read.
-  ValueId placeholder(const TensorType& type) {
-    // A size that the other arm discovers has no value here.
-    Shape shape = type.shape.has_rank() ? type.shape : Shape{0};
-    for (Dim& dim : shape) {
-      std::set<std::string> symbols;
-      dim.collect_symbols(symbols);
-      if (std::ranges::any_of(symbols, [](const std::string& symbol) { return symbol[0] == '_'; })) dim = 0;
-    }
-    return emit(control_ops().uninitialized, {}, {{"dtype", type.dtype}, {"shape", shape}});
   }
 
   const Ir& old_;

@@ -21,9 +21,7 @@ void simplify(Ir& ir);
 /// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
 void fuse(Ir& ir);
 
-using PassObserver = std::function<void(std::string_view pass, const Ir& ir)>;
-
-/// The whole pipeline. The tests verify the graph in `after_each`.
-Ir run_passes(const Ir& ir, bool optimize, const PassObserver& after_each = {});
+/// Makes constants of the variables that the graph only reads, with the values that they have now.
+void freeze_variables(Ir& ir);
 
 }  // namespace engine::detail

@@ -1,5 +1,6 @@
 #include "passes/rewriter.hpp"
 
+#include <algorithm>
 #include "passes/passes.hpp"
 
 namespace engine::detail {
@@ -14,6 +15,7 @@ bool rewrite(Ir& ir, const std::vector<Rule>& rules) {
 
 Rewriter::Rewriter(Ir& graph, const std::vector<Rule>& rules)
     : Recorder(graph), rules_(rules), facts_(graph.values.size()) {
+  adopt_constants();
   for (const Node& node : graph.main.nodes) for_each_use(node, [&](ValueId value) { ++facts_[value].uses; });
   for (const ValueId result : graph.main.results) ++facts_[result].uses;
 }
@@ -39,7 +41,6 @@ bool Rewriter::is_number(ValueId value, double number) const {
 
 bool Rewriter::replace(const Node& node, const ValueIds& values) {
   if (ir().types(values) != ir().types(node.outputs)) return false;
-  facts_.resize(ir().values.size());
   ValueIds resolved = values;
   resolve(resolved);
   for (std::size_t i = 0; i < resolved.size(); ++i) {
@@ -55,6 +56,15 @@ void Rewriter::splice(Block& block) {
   for (Node& node : block.nodes) visit(std::move(node));
 }
 
+std::vector<Node*> Rewriter::nodes_from(ValueId value) {
+  std::vector<Node*> nodes;
+  for (auto node = open_[facts_[value].depth - 1].rbegin(); nodes.empty() || nodes.back() != producer(value);
+       ++node)
+    nodes.push_back(&*node);
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
 Node Rewriter::take_producer(ValueId value) {
   Node node = std::exchange(*facts_[value].producer, {});
   for (const ValueId output : node.outputs) facts_[output].producer = nullptr;
@@ -62,7 +72,6 @@ Node Rewriter::take_producer(ValueId value) {
 }
 
 void Rewriter::append(Node node) {
-  facts_.resize(ir().values.size());
   resolve(node.inputs);
   for (const ValueId input : node.inputs) ++facts_[input].uses;
   visit(std::move(node));
@@ -83,18 +92,27 @@ void Rewriter::visit(Node node) {
 }
 
 void Rewriter::rewrite_block(Block& block) {
-  open_.emplace_back();
+  open_block(block.parameters);
   splice(block);
   resolve(block.results);
-  block.nodes.clear();
+  block.nodes = close_block().nodes;
+}
+
+void Rewriter::open_block(const ValueIds& /*parameters*/) { open_.emplace_back(); }
+
+Block Rewriter::close_block() {
+  Block block;
+  facts_.resize(ir().values.size());
   for (Node& node : open_.back()) {
     for (const ValueId output : node.outputs) facts_[output].producer = nullptr;
     if (node.op != nullptr) block.nodes.push_back(std::move(node));
   }
   open_.pop_back();
+  return block;
 }
 
-void Rewriter::resolve(ValueIds& values) const {
+void Rewriter::resolve(ValueIds& values) {
+  facts_.resize(ir().values.size());
   for (ValueId& value : values) {
     while (const std::optional<ValueId> replacement = facts_[value].replacement) value = *replacement;
   }

@@ -21,7 +21,9 @@ bool rewrite(Ir& ir, const std::vector<Rule>& rules);
 class Rewriter final : public Recorder {
  public:
   /// The node that computes `value`, if there is one.
-  const Node* producer(ValueId value) const { return facts_[value].producer; }
+  const Node* producer(ValueId value) const {
+    return value < facts_.size() ? facts_[value].producer : nullptr;
+  }
   const Node* producer(ValueId value, std::string_view op) const;
   bool is_in_open_block(ValueId value) const;
   /// Whether the node being looked at may use this result of an earlier node.
@@ -39,6 +41,8 @@ class Rewriter final : public Recorder {
   bool replace(const Node& node, const Tensor& tensor) { return replace(node, {value_of(tensor)}); }
   /// Moves the nodes of a block without parameters in front of the node being looked at.
   void splice(Block& block);
+  /// The nodes of its block from the producer of `value` on, which a rule may give more results.
+  std::vector<Node*> nodes_from(ValueId value);
   /// Moves the producer of `value` out of the open block.
   Node take_producer(ValueId value);
 
@@ -54,9 +58,11 @@ class Rewriter final : public Recorder {
 
   Rewriter(Ir& ir, const std::vector<Rule>& rules);
   void append(Node node) override;
+  void open_block(const ValueIds& parameters) override;
+  Block close_block() override;
   void visit(Node node);
   void rewrite_block(Block& block);
-  void resolve(ValueIds& values) const;
+  void resolve(ValueIds& values);
 
   const std::vector<Rule>& rules_;
   std::vector<Facts> facts_;

@@ -3,6 +3,7 @@
 #include "core/file.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/registry.hpp"
 #include "graph/control_ops.hpp"
@@ -14,7 +15,7 @@ namespace engine::detail {
 namespace {
 
 bool is_pure_operator(const Node& node) {
-  return !node.op->has_effect && node.blocks.empty() && !node.is(control_ops().uninitialized);
+  return !node.op->has_effect && node.blocks.empty() && !node.op->is_pinned;
 }
 
 bool fold_constants(Rewriter& rewriter, Node& node) {
@@ -64,9 +65,16 @@ bool drop_identities(Rewriter& rewriter, Node& node) {
   const auto replace_by = [&](std::size_t input) { return rewriter.replace(node, {node.inputs[input]}); };
   if (node.is("reshape") || node.is("broadcast_to") || node.is("cast")) return replace_by(0);
   if (node.is("concat") && node.inputs.size() == 1) return replace_by(0);
-  if ((node.is("mul") || node.is("div")) && rewriter.is_number(node.inputs[1], 1)) return replace_by(0);
+  if ((node.is("mul") || node.is("div") || node.is("pow")) && rewriter.is_number(node.inputs[1], 1))
+    return replace_by(0);
   if (node.is("mul") && rewriter.is_number(node.inputs[0], 1)) return replace_by(1);
   return false;
+}
+
+bool transposes_matrix(const Ir& ir, const Node& node) {
+  if (!node.is("transpose") || ir.type(node.inputs[0]).shape.size() != 2) return false;
+  const Ints& order = node.attributes.get<Ints>("order");
+  return order.empty() || order[0] % 2 != 0;
 }
 
 bool merge_reshapes(Rewriter& rewriter, Node& node) {
@@ -74,6 +82,32 @@ bool merge_reshapes(Rewriter& rewriter, Node& node) {
   if (earlier == nullptr) return false;
   return rewriter.replace(node,
                           reshape(rewriter.tensor(earlier->inputs[0]), node.attributes.get<Shape>("shape")));
+}
+
+/// The pairs that gradients and mixed precision leave: a matrix transposed twice, a value widened and
+/// narrowed.
+bool drop_round_trips(Rewriter& rewriter, Node& node) {
+  const Node* earlier = node.inputs.size() == 1 ? rewriter.producer(node.inputs[0]) : nullptr;
+  if (earlier == nullptr || earlier->op != node.op) return false;
+  const Ir& ir = rewriter.ir();
+  const bool is_lossless_cast =
+      node.is("cast") && is_floating(ir.type(earlier->inputs[0]).dtype) &&
+      is_floating(ir.type(node.inputs[0]).dtype) &&
+      size_of(ir.type(node.inputs[0]).dtype) > size_of(ir.type(earlier->inputs[0]).dtype);
+  return (is_lossless_cast || (transposes_matrix(ir, node) && transposes_matrix(ir, *earlier))) &&
+         rewriter.replace(node, {earlier->inputs[0]});
+}
+
+/// (a b)' is b' a', which comes out row-major. So the gradient of a linear layer's weight has its layout.
+bool transpose_operands(Rewriter& rewriter, Node& node) {
+  const Ir& ir = rewriter.ir();
+  const Node* product = transposes_matrix(ir, node) ? rewriter.producer(node.inputs[0], "matmul") : nullptr;
+  if (product == nullptr || !rewriter.is_in_open_block(node.inputs[0]) || rewriter.uses(node.inputs[0]) != 1)
+    return false;
+  const Node* left = rewriter.producer(product->inputs[0]);
+  if (left == nullptr || !transposes_matrix(ir, *left)) return false;
+  return rewriter.replace(node, matmul(rewriter.tensor(product->inputs[1]), rewriter.tensor(left->inputs[0]),
+                                       {.transpose_a = true}));
 }
 
 bool square_by_multiplying(Rewriter& rewriter, Node& node) {
@@ -134,6 +168,23 @@ bool expand_batch_norm(Rewriter& rewriter, Node& node) {
   return rewriter.replace(node, node.op->decompose(inputs, node.attributes)[0]);
 }
 
+/// Lets a read stand for the later ones in its block, until the variable is assigned to.
+class RepeatedReads {
+ public:
+  bool operator()(Rewriter& rewriter, const Node& node) {
+    if (node.is(control_ops().assign)) last_.erase(node.inputs[0]);
+    if (!node.is(control_ops().read)) return false;
+    const auto earlier = last_.find(node.inputs[0]);
+    if (earlier != last_.end() && rewriter.is_in_open_block(earlier->second))
+      return rewriter.replace(node, {earlier->second});
+    last_[node.inputs[0]] = node.outputs[0];
+    return false;
+  }
+
+ private:
+  std::unordered_map<ValueId, ValueId> last_;  // by variable
+};
+
 /// Remembers each node that it lets through, so it must be the last rule.
 class CommonSubexpressions {
  public:
@@ -160,13 +211,30 @@ class CommonSubexpressions {
 
 }  // namespace
 
+void freeze_variables(Ir& ir) {
+  std::set<ValueId> assigned;
+  for_each_node(ir.main, [&](const Node& node) {
+    if (node.is(control_ops().assign)) assigned.insert(node.inputs[0]);
+  });
+  std::map<ValueId, Tensor> copies;
+  rewrite(ir, {[&](Rewriter& rewriter, Node& node) {
+            if (!node.is(control_ops().read) || assigned.contains(node.inputs[0])) return false;
+            Tensor& copy = copies[node.inputs[0]];
+            if (!copy.defined()) copy = unobserved_clone(rewriter.tensor(node.inputs[0]));
+            ValueInfo& frozen = ir.values[rewriter.value_of(copy)];
+            frozen.name = ir.values[node.inputs[0]].name;
+            frozen.is_frozen = ir.values[node.inputs[0]].is_frozen;
+            return rewriter.replace(node, copy);
+          }});
+}
+
 void simplify(Ir& ir) {
   // One sweep does nearly everything; another finds what the removal of dead users allows.
   constexpr int max_sweeps = 3;
   for (int sweep = 0; sweep < max_sweeps; ++sweep) {
-    if (!rewrite(
-            ir, {fold_constants, take_constant_branch, drop_identities, merge_reshapes, square_by_multiplying,
-                 fold_batch_norm_into_conv, expand_batch_norm, CommonSubexpressions()})) {
+    if (!rewrite(ir, {fold_constants, take_constant_branch, drop_identities, merge_reshapes, drop_round_trips,
+                      transpose_operands, square_by_multiplying, fold_batch_norm_into_conv, expand_batch_norm,
+                      RepeatedReads(), CommonSubexpressions()})) {
       break;
     }
   }

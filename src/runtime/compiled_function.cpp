@@ -56,8 +56,7 @@ TraceCache::TraceCache(Function function, const CompileOptions& options)
 }
 
 Value TraceCache::call(const Values& arguments) const {
-  if (Recorder::current() != nullptr)
-    return host_code(state_->function)(arguments);  // part of a larger trace
+  if (is_transformed()) return host_code(state_->function)(arguments);
   const Flattened flattened = flatten(arguments);
   const auto tensors = Value(flattened.leaves).as<Tensors>();
   const auto entry = state_->entry_for(flattened.structure, types_of(tensors));

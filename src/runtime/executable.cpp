@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "graph/selection.hpp"
-#include "passes/passes.hpp"
+#include "runtime/pipeline.hpp"
 
 namespace engine::detail {
 
@@ -48,7 +48,11 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   if (options.max_plans == 0) fail("max_plans must be at least 1");
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});
-  ir = run_passes(GraphAccess::ir(graph), options.optimize);
+  ir = run_passes(GraphAccess::ir(graph), options);
+  for_each_node(ir.main, [&](const Node& node) {
+    uses_stash = uses_stash || node.is(control_ops().push) || node.is(control_ops().pop);
+    if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);
+  });
   if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
     main = cut_into_stages(ir.main);
   } else {

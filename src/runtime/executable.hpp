@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "graph/control_ops.hpp"
+#include "graph/stash.hpp"
 #include "runtime/planner.hpp"
 
 namespace engine::detail {
@@ -58,6 +59,8 @@ struct Executable {
   std::vector<Port> outputs;
   Ir ir;
   Stages main;
+  bool uses_stash = false;
+  ValueIds assigned;  // variables and inputs
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
 
@@ -81,6 +84,7 @@ class RunState {
     const Port* output = nullptr;  // null for an input
   };
 
+  void inform_tapes(std::span<const Tensor> inputs) const;
   void require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
                              std::span<const Tensor> outputs);
   void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
@@ -94,6 +98,7 @@ class RunState {
   std::shared_ptr<const Executable> executable_;
   std::vector<Frame> frames_;  // one per segment
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
+  Stash stash_;
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages
 };

@@ -14,17 +14,23 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     arena_bytes_ = plan->arena_bytes;
   }
   pointers_.resize(plan->operands.size());
+  plan_ = std::move(plan);
+  locate_operands();
+}
+
+void Frame::locate_operands() {
+  relocations_ = relocations();
 
   for (std::size_t i = 0; i < pointers_.size(); ++i) {
-    const Address& address = plan->operands[i];
+    const Address& address = plan_->operands[i];
     void* base =
-        address.space == Address::Space::constant ? plan->constants[address.index].data() : arena_.get();
+        address.space == Address::Space::constant ? plan_->constants[address.index].data() : arena_.get();
     if (!address.is_external()) pointers_[i] = static_cast<std::byte*>(base) + address.offset;
   }
-  plan_ = std::move(plan);
 }
 
 void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  if (relocations_ != relocations()) locate_operands();
   void** pointers = pointers_.data();
 
   const Instruction* first = plan_->instructions.data();

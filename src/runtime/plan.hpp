@@ -60,7 +60,7 @@ struct Plan {
   std::vector<Slot> outputs;
   std::vector<Instruction> instructions;
   std::vector<Address> operands;
-  Tensors constants;
+  Tensors constants;  // and variables
   std::int64_t arena_bytes = 0;
   std::vector<PlanStep> steps;  // one per instruction
 
@@ -79,10 +79,13 @@ class Frame {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
  private:
+  void locate_operands();
+
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<void> arena_;
   std::int64_t arena_bytes_ = 0;
-  std::vector<void*> pointers_;  // one per operand
+  std::uint64_t relocations_ = 0;  // of variables, when the operands were located
+  std::vector<void*> pointers_;    // one per operand
 };
 
 }  // namespace engine::detail

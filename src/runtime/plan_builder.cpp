@@ -17,7 +17,7 @@ Placed PlanBuilder::input(const Slot& slot) {
 Placed PlanBuilder::constant(const Tensor& tensor) {
   plan_.constants.push_back(tensor);
   return {tensor.type(), tensor.strides(), add_buffer({Space::constant, plan_.constants.size() - 1}, 0), 0,
-          tensor};
+          is_variable(tensor) ? Tensor() : tensor};
 }
 
 Placed PlanBuilder::temporary(const TensorType& type, const Ints& strides) {
@@ -42,7 +42,12 @@ void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const Placed
   if (!kernel.run) return;
   Instruction instruction{.run = std::move(kernel.run)};
   instruction.first_operand = static_cast<std::uint32_t>(uses_.size());
-  for (const Placed& input : inputs) use(input.buffer, input.byte_offset);
+  for (const Placed& input : inputs) {
+    use(input.buffer, input.byte_offset);
+    uses_.back().may_be_output = kernel.works_in_place && input.type == outputs[0].type &&
+                                 input.byte_offset == 0 &&
+                                 same_layout(input.type.shape.sizes(), input.strides, outputs[0].strides);
+  }
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
   instruction.scratch = use(add_buffer({}, kernel.scratch_bytes), 0);
@@ -59,13 +64,17 @@ void PlanBuilder::copy(const Placed& from, const Placed& to) {
          fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides));
 }
 
+bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {
+  const Buffer& buffer = buffers_[value.buffer];
+  return buffer.address.space == Space::arena && buffer.bytes == byte_size(like.type) &&
+         value.byte_offset == 0 && buffer.region == region_ && !buffer.merged_into &&
+         same_layout(like.type.shape.sizes(), value.strides, like.strides);
+}
+
 void PlanBuilder::deliver(const Placed& result, const Placed& to) {
-  Buffer& buffer = buffers_[result.buffer];
-  const bool is_whole_temporary =
-      buffer.address.space == Space::arena && buffer.bytes == byte_size(to.type) && result.byte_offset == 0;
-  if (is_whole_temporary && buffer.region == region_ && !buffer.merged_into &&
-      same_layout(to.type.shape.sizes(), result.strides, to.strides)) {
-    buffer.merged_into = to.buffer;
+  if (result.is_uninitialized) return;
+  if (is_whole_temporary(result, to)) {
+    buffers_[result.buffer].merged_into = to.buffer;
   } else {
     copy(result, to);
   }
@@ -85,6 +94,7 @@ void PlanBuilder::roll_back(std::uint32_t to) {
   plan_.instructions.resize(to);
   plan_.steps.resize(to);
   while (!uses_.empty() && uses_.back().instruction >= to) uses_.pop_back();
+  while (!transfers_.empty() && transfers_.back().instruction >= to) transfers_.pop_back();
 }
 
 PlanBuilder::Nested::Nested(PlanBuilder& builder, bool repeats) : builder_(builder) {
@@ -99,19 +109,31 @@ PlanBuilder::Nested::~Nested() {
   builder_.region_ = region.parent;
 }
 
-Plan PlanBuilder::finish() {
-  std::vector<Lifetime> lifetimes(buffers_.size());
+std::vector<PlanBuilder::Span> PlanBuilder::spans() const {
+  std::vector<Span> all(buffers_.size());
   for (const Use& operand : uses_) {
-    const std::size_t buffer = resolve(operand.buffer);
-    if (buffers_[buffer].address.space != Space::arena) continue;
-    Lifetime& lifetime = lifetimes[buffer];
-    if (lifetime.bytes == 0) lifetime = {buffers_[buffer].bytes, operand.instruction, operand.instruction};
-    lifetime.last = std::max(lifetime.last, operand.instruction);
+    Span& span = all[resolve(operand.buffer)];
+    span.first = std::min(span.first, operand.instruction);
+    std::size_t last = operand.instruction;
     // What a loop reads from before it must survive all its steps.
-    for (std::size_t at = operand.region; at != 0 && regions_[at].first > lifetime.first;
+    for (std::size_t at = operand.region; at != 0 && regions_[at].first > span.first;
          at = regions_[at].parent) {
-      if (regions_[at].repeats) lifetime.last = std::max(lifetime.last, regions_[at].end - 1);
+      if (regions_[at].repeats) last = regions_[at].end - 1;
     }
+    span.last = std::max(span.last, last);
+    span.reusable_from =
+        std::max(span.reusable_from, operand.may_be_output && last == operand.instruction ? last : last + 1);
+  }
+  return all;
+}
+
+Plan PlanBuilder::finish() {
+  share_variables();
+  std::vector<Lifetime> lifetimes;
+  for (const Span& span : spans()) {
+    const Buffer& buffer = buffers_[lifetimes.size()];
+    const bool needs_room = buffer.address.space == Space::arena && span.first <= span.last;
+    lifetimes.push_back(needs_room ? Lifetime{buffer.bytes, span.first, span.last} : Lifetime());
   }
   const ArenaLayout arena = lay_out_arena(lifetimes);
   plan_.arena_bytes = arena.bytes;

@@ -13,6 +13,7 @@ struct Placed {
   std::size_t buffer = 0;
   std::int64_t byte_offset = 0;
   Tensor constant{};  // the value, if it never changes
+  bool is_uninitialized = false;
 
   Operand operand() const { return {type.dtype, type.shape.sizes(), strides, constant}; }
 };
@@ -37,6 +38,10 @@ class PlanBuilder {
   void copy(const Placed& from, const Placed& to);
   /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
   void deliver(const Placed& result, const Placed& to);
+
+  /// A copy of a variable, and a copy into one. `finish` drops each that it can.
+  Placed read(const Placed& variable);
+  void write(const Placed& value, const Placed& variable);
 
   /// The number that the next instruction gets.
   std::uint32_t position() const { return static_cast<std::uint32_t>(plan_.instructions.size()); }
@@ -81,7 +86,30 @@ class PlanBuilder {
     std::int64_t byte_offset;
     std::size_t instruction;
     std::size_t region;
+    bool may_be_output = false;  // the instruction still works if its output is this input's memory
   };
+
+  /// A copy between a variable and a temporary.
+  struct Transfer {
+    std::size_t instruction;
+    std::size_t variable;
+    std::size_t temporary;
+    bool is_write;
+    bool can_share;  // the temporary could be the variable's memory, if only nothing else needs that
+  };
+
+  /// The instructions from a buffer's first use to its last.
+  struct Span {
+    std::size_t first = SIZE_MAX;
+    std::size_t last = 0;
+    std::size_t reusable_from = 0;  // the first instruction that may write to its memory
+  };
+
+  bool is_whole_temporary(const Placed& value, const Placed& like) const;
+  std::vector<Span> spans() const;
+  /// Lets temporaries be the variables that they are copied from or to, and removes those copies.
+  void share_variables();
+  void remove_instructions(const std::vector<bool>& removed);
 
   std::size_t add_buffer(Address address, std::int64_t bytes);
   std::size_t resolve(std::size_t buffer) const;
@@ -92,6 +120,7 @@ class PlanBuilder {
   Plan plan_;
   std::vector<Buffer> buffers_;
   std::vector<Use> uses_;  // one per operand
+  std::vector<Transfer> transfers_;
   std::vector<Region> regions_{1};
   std::size_t region_ = 0;
 };

@@ -6,7 +6,7 @@
 #include "core/strides.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/selection.hpp"
-#include "passes/passes.hpp"
+#include "runtime/pipeline.hpp"
 #include "runtime/plan_builder.hpp"
 
 namespace engine::detail {
@@ -48,7 +48,13 @@ class Planner {
   PlacedValues plan_node(const Node& node) {
     if (node.is(control_ops().branch)) return plan_branch(node);
     if (node.is(control_ops().while_loop)) return plan_loop(node);
+    if (node.is(control_ops().read)) return {builder_.read(place(node.inputs[0]))};
     const std::string label = node_label(ir_, node);
+    if (node.is(control_ops().assign) && ir_.values[node.inputs[0]].constant.defined()) {
+      infer(*node.op, {place(node.inputs[0]).type, place(node.inputs[1]).type}, {}, label);
+      builder_.write(place(node.inputs[1]), place(node.inputs[0]));
+      return {};
+    }
     if (node.op->view) return {plan_view(node, label)};
     return plan_group(node.is(control_ops().fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1),
                       label);
@@ -146,6 +152,7 @@ class Planner {
     PlacedValues outputs;
     for (std::size_t i = 0; i < request.outputs.size(); ++i) {
       outputs.push_back(builder_.temporary(results.back()[i], request.outputs[i].strides));
+      outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
     builder_.kernel(std::move(selected->kernel), inputs, outputs, selected->backend, std::move(description));
     return outputs;
@@ -158,7 +165,7 @@ class Planner {
     const Function parts = Function::variadic([&](const Values& arguments) {
       return node.op->decompose(Value(arguments).as<Tensors>(), node.attributes.substitute(sizes_));
     });
-    const Ir ir = run_passes(GraphAccess::ir(trace(parts, ports)), options_.optimize);
+    const Ir ir = run_passes(GraphAccess::ir(trace(parts, ports)), options_);
     return Planner(ir, sizes_, options_, weights_, builder_)
         .plan({ir.main.nodes, ir.main.parameters, ir.main.results}, inputs);
   }
@@ -195,18 +202,22 @@ class Planner {
     return *outputs;
   }
 
-  /// The first arm decides the layout of the branch's outputs.
+  /// The first arm that computes an output decides its layout.
   void plan_arm(const Block& arm, std::optional<PlacedValues>& outputs) {
     const PlanBuilder::Nested nested(builder_, false);
     const PlacedValues results = plan_nodes(arm.nodes, arm.results);
-    if (!outputs) {
-      outputs.emplace();
-      for (const Placed& result : results) {
+    if (!outputs) outputs.emplace();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Placed& result = results[i];
+      const bool is_new = i == outputs->size();
+      if (is_new || ((*outputs)[i].is_uninitialized && !result.is_uninitialized)) {
         const bool keeps_layout = is_dense(result.type.shape.sizes(), result.strides);
-        outputs->push_back(builder_.outer_temporary(result.type, keeps_layout ? result.strides : Ints()));
+        Placed& output = is_new ? outputs->emplace_back() : (*outputs)[i];
+        output = builder_.outer_temporary(result.type, keeps_layout ? result.strides : Ints());
+        output.is_uninitialized = result.is_uninitialized;
       }
+      builder_.deliver(result, (*outputs)[i]);
     }
-    for (std::size_t i = 0; i < results.size(); ++i) builder_.deliver(results[i], (*outputs)[i]);
   }
 
   PlacedValues plan_loop(const Node& node) {

@@ -1,5 +1,6 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
+#include "graph/tape.hpp"
 #include "runtime/executable.hpp"
 
 namespace engine::detail {
@@ -12,6 +13,9 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   if (outputs.size() != executable.outputs.size()) {
     fail<TypeError>("expected room for {} outputs, got {}", executable.outputs.size(), outputs.size());
   }
+  if (copy_observer() != nullptr) inform_tapes(inputs);
+  std::optional<Stash::Scope> stash;
+  if (executable.uses_stash) stash.emplace(stash_);
   if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);
 
   Frame& frame = frames_[0];
@@ -25,6 +29,24 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   }
   require_outputs_apart(plan, inputs, outputs);
   frame.run(inputs, outputs);
+}
+
+/// A tape sees nothing of a compiled run, so it must not depend on one, and must copy what one overwrites.
+void RunState::inform_tapes(std::span<const Tensor> inputs) const {
+  const Ir& ir = executable_->ir;
+  for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer) {
+    const auto is_tracked = [&](const Tensor& tensor) {
+      return tensor.defined() && active->tape->find(tensor);
+    };
+    if (std::ranges::any_of(inputs, is_tracked) ||
+        std::ranges::any_of(ir.values, is_tracked, &ValueInfo::constant))
+      fail<RuntimeError>("no gradient flows through a CompiledGraph; run the graph as an nn::GraphCell");
+  }
+  for (const ValueId target : executable_->assigned) {
+    const std::size_t input = std::ranges::find(ir.main.parameters, target) - ir.main.parameters.begin();
+    const Tensor& tensor = input < inputs.size() ? inputs[input] : ir.values[target].constant;
+    if (copy_observer() != nullptr && tensor.defined()) copy_observer()->overwriting(tensor, {});
+  }
 }
 
 void RunState::prepare_output(std::size_t index, const TensorType& type, Tensor& output) const {

@@ -12,7 +12,7 @@
 
 #include "core/tensor_access.hpp"
 #include "graph/function_access.hpp"
-#include "passes/passes.hpp"
+#include "runtime/pipeline.hpp"
 
 std::string difference(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (actual.type() != expected.type())
@@ -69,7 +69,7 @@ Tensors call_eagerly(const Function& function, const Tensors& inputs) {
 
 void verify_each_pass(const Graph& graph) {
   CHECK_NOTHROW(verify(graph));
-  detail::run_passes(detail::GraphAccess::ir(graph), true, [](std::string_view pass, const detail::Ir& ir) {
+  detail::run_passes(detail::GraphAccess::ir(graph), {}, [](std::string_view pass, const detail::Ir& ir) {
     INFO("after ", std::string(pass));
     CHECK_NOTHROW(detail::verify(ir));
   });

@@ -1,4 +1,4 @@
-"""Prints the engine's speed as a ratio to ONNX Runtime's. docs/performance.md has the method."""
+"""Prints the engine's speed as a ratio to ONNX Runtime's and PyTorch's. docs/performance.md has the method."""
 
 import argparse
 import importlib.util
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import training_speed
+from training_workloads import TRAINING
 from workloads import WORKLOADS, export
 
 
@@ -29,27 +31,18 @@ def prepare(name: str, folder: Path) -> tuple[Path, Path]:
     return model, inputs
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
-    files = {name: prepare(name, arguments.build / "workloads") for name in arguments.workloads or WORKLOADS}
-
+def print_table(build: Path, names: list[str], thread_counts: list[int], rounds: int) -> None:
+    files = {name: prepare(name, build / "workloads") for name in names}
     print("| workload | threads | ONNX Runtime ms | engine ms | ratio | spread | relative error |")
     print("|---|---|---|---|---|---|---|")
     for name, paths in files.items():
-        for threads in arguments.threads:
+        for threads in thread_counts:
             command = [
-                arguments.build / "tools/side_by_side",
+                build / "tools/side_by_side",
                 peer_library(),
                 *paths,
                 threads,
-                arguments.rounds,
+                rounds,
             ]
             result = json.loads(subprocess.check_output([str(part) for part in command]))
             ratios = [peer / ours for peer, ours in zip(result["peer_ms"], result["ours_ms"], strict=True)]
@@ -60,6 +53,22 @@ def main() -> None:
                 flush=True,
             )
     print(f"\nONNX Runtime {result['peer_version']}; a ratio above 1 means that the engine is faster.")
+
+
+def main() -> None:
+    known = [*WORKLOADS, *TRAINING]
+    parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(known)} (default: all)")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(known):
+        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
+    for table, group in ((print_table, WORKLOADS), (training_speed.print_table, TRAINING)):
+        if names := [name for name in arguments.workloads or known if name in group]:
+            table(arguments.build, names, arguments.threads, arguments.rounds)
+            print()
 
 
 if __name__ == "__main__":

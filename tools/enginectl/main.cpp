@@ -5,6 +5,7 @@
 #include <engine/graph/backend.hpp>
 
 #include "inputs.hpp"
+#include "train.hpp"
 
 namespace enginectl {
 namespace {
@@ -17,6 +18,8 @@ struct Settings {
   ModelArguments model;
   std::filesystem::path output;
   std::vector<std::string> fetch;
+  std::vector<std::string> wrt;
+  TrainArguments train;
   std::vector<std::filesystem::path> folders;
   double seconds = 2;
   bool json = false;
@@ -25,7 +28,8 @@ struct Settings {
 
 /// An option that takes a list also swallows a MODEL that follows it.
 const ModelArguments& with_model_found(Settings& s) {
-  for (std::vector<std::string>* list : {&s.model.inputs, &s.model.sizes, &s.fetch}) {
+  for (std::vector<std::string>* list :
+       {&s.model.inputs, &s.model.sizes, &s.fetch, &s.wrt, &s.train.freeze}) {
     if (!s.model.model.empty() || list->size() < 2 || !std::filesystem::exists(list->back())) continue;
     s.model.model = list->back();
     list->pop_back();
@@ -65,6 +69,71 @@ void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_
   add_execution_options(command, arguments.compile);
 }
 
+void add_train_options(CLI::App& command, TrainArguments& t) {
+  const auto choice = [&](const char* name, std::string& value, const char* description,
+                          const std::vector<std::string>& choices) {
+    return command.add_option(name, value, description)
+        ->transform(CLI::IsMember(choices, CLI::ignore_case))
+        ->type_name("");
+  };
+  const auto count = [&](const char* name, std::int64_t& value, const char* description) {
+    return command.add_option(name, value, description)
+        ->check(CLI::Range(1, INT32_MAX).description(""))
+        ->type_name("N");
+  };
+  const auto number = [&](const char* name, auto& value, const char* description, double least) {
+    const auto check = [least](const std::string& text) {
+      const double given = std::strtod(text.c_str(), nullptr);
+      return given >= least && std::isfinite(given)
+                 ? std::string()
+                 : fmt::format("must be a finite number, {} {}",
+                               least > 0 && least < 1 ? "above" : "at least", std::floor(least));
+    };
+    return command.add_option(name, value, description)->check(check)->type_name("X");
+  };
+  const auto file = [&](const char* name, std::filesystem::path& value, const char* description) {
+    return command.add_option(name, value, description)->type_name("FILE");
+  };
+
+  file("--data", t.data, "An .npz or .safetensors with an array per input and the label; or a numeric .csv")
+      ->required();
+  choice("--loss", t.loss, "Its mean over the batch is minimised", {"cross_entropy", "mse", "l1", "bce"})
+      ->required();
+  choice("--optimizer", t.optimizer, "adamw is PyTorch's", {"sgd", "momentum", "adam", "adamw"})->required();
+  number("--lr", t.learning_rate, "The learning rate", 0)->required();
+  count("--batch-size", t.batch_size, "Rows per step")->required();
+  count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
+  file("--save", t.save, "The trained model: .safetensors, which --resume takes too, or .json")->required();
+  command.add_flag("--weights-only", t.weights_only, "Leave the optimizer's state out of that file");
+  command
+      .add_option("--label", t.label,
+                  "The label's array or column (default: 'label', or a CSV file's last column)")
+      ->type_name("NAME");
+  file("--validation", t.validation, "Data to evaluate after each epoch");
+  command.add_flag("--no-shuffle", t.keeps_order, "Read the rows in order");
+  command.add_flag("--drop-last", t.drops_last, "Leave out a short last batch");
+  command.add_option("--seed", t.seed, "For shuffling and random operators (default: 0)")->type_name("N");
+  number("--momentum", t.momentum, "For momentum (default: 0.9) and sgd (default: 0)", 0);
+  number("--weight-decay", t.weight_decay, "Default: 0.01 for adamw, otherwise 0", 0);
+  number("--clip-norm", t.clip_norm, "Limit the global norm of the gradients",
+         std::numeric_limits<double>::min());
+  count("--accumulate", t.accumulate, "Update once in N steps, with their mean gradient");
+  command.add_flag("--skip-unused", t.skips_unused, "Leave the weights of branches that did not run alone");
+  command
+      .add_option("--freeze", t.freeze, "Do not train the weights whose names match; * and ? are wildcards")
+      ->option_text("PATTERN ...");
+  choice("--amp", t.amp, "Mixed precision (default: O0)", {"O0", "O1", "O2", "O3"});
+  choice("--amp-dtype", t.amp_dtype, "Its half type (default: float16)", {"float16", "bfloat16"});
+  number("--loss-scale", t.loss_scale,
+         "Scale the loss dynamically, starting here (default: 2^24 with O2, otherwise none)", 1);
+  file("--resume", t.resume, "Go on from a checkpoint");
+  file("--checkpoint", t.checkpoint,
+       "Save a checkpoint here after each epoch (Ctrl-C's default: <save>.checkpoint.safetensors)");
+  count("--checkpoint-steps", t.checkpoint_steps, "Also save it every N steps");
+  file("--log", t.log, "Write each step's metrics as CSV");
+  file("--plot", t.plot, "Draw the curves as SVG");
+}
+
 /// The chosen command runs during parsing, and leaves its exit status in `status`.
 void add_commands(CLI::App& app, Settings& s, int& status) {
   const auto add = [&](const char* name, const char* description, const char* example,
@@ -82,6 +151,28 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
       ->required()
       ->option_text("DIR REQUIRED");
   run_command.add_option("--fetch", s.fetch, "Also write this inner value")->option_text("NAME ...");
+
+  CLI::App& grad_command = add("grad", "Write the gradient of the sum of the first output as DIR/<name>.npy",
+                               "model.onnx -i image=cat.npy --wrt image fc.weight -o out", [&] {
+                                 const ModelArguments& model = with_model_found(s);
+                                 return grad(model, s.output, s.wrt);
+                               });
+  add_model_options(grad_command, s.model, false);
+  grad_command.add_option("--wrt", s.wrt, "An input or a weight")
+      ->required()
+      ->option_text("NAME ... REQUIRED");
+  grad_command.add_option("-o,--output", s.output, "The folder for the results; it is created")
+      ->required()
+      ->option_text("DIR REQUIRED");
+
+  CLI::App& train_command = add("train", "Train a model's weights; Ctrl-C saves a checkpoint",
+                                "model.onnx --data train.npz --loss cross_entropy --optimizer adam --lr 1e-3 "
+                                "--batch-size 64 --epochs 3 --save trained.safetensors",
+                                [&] { return train(with_model_found(s), s.train); });
+  train_command.add_option("MODEL", s.model.model, "An .onnx, .safetensors or .json model")
+      ->option_text("REQUIRED");
+  add_train_options(train_command, s.train);
+  add_execution_options(train_command, s.model.compile);
 
   CLI::App& bench_command = add("bench", "Time a model; inputs that are not given are made up",
                                 "model.onnx --size batch=8 --threads 2 --json",
@@ -136,7 +227,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 }
 
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs, times, checks and converts models.", "enginectl");
+  CLI::App app("Runs, trains, times, checks and converts models.", "enginectl");
   app.set_version_flag("--version", ENGINE_VERSION);
   app.require_subcommand(0, 1);
   app.footer(

@@ -18,6 +18,70 @@ std::string file_name(const std::string& output, std::set<std::string>& taken) {
   return name;
 }
 
+void write_results(const std::vector<std::string>& names, const engine::Tensors& results,
+                   const std::filesystem::path& folder) {
+  std::set<std::string> taken;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::filesystem::path path = folder / file_name(names[i], taken);
+    save_tensor(results[i], path);
+    fmt::print("{}: {} -> {}\n", printable(names[i]), to_string(results[i].type()), path.string());
+  }
+}
+
+std::vector<std::string> names_of(const std::vector<engine::Port>& ports) {
+  std::vector<std::string> names;
+  for (const engine::Port& port : ports) names.push_back(port.name);
+  return names;
+}
+
+/// A graph with the model's inputs, and an output per name.
+engine::Graph gradient_graph(const engine::Graph& model, const engine::Tensors& examples,
+                             const std::vector<std::string>& wrt) {
+  using namespace engine;
+  if (model.outputs().empty() || !is_floating(model.outputs()[0].type.dtype))
+    throw TypeError("the model's first output is not floating, so it has no gradient");
+  const std::vector<std::string> inputs = names_of(model.inputs());
+  const NamedTensors weights = model.weights();
+  std::vector<std::string> wanted_weights;
+  GradOptions options{.positions = {}, .return_ids = true};
+  const auto position_of = [&](const std::string& name) {
+    return std::ranges::find(inputs, name) - inputs.begin();
+  };
+  for (const std::string& name : wrt) {
+    const bool is_input = position_of(name) < std::ssize(inputs);
+    if (!is_input && !weights.contains(name))
+      throw ValueError(fmt::format(
+          "the model has no input or weight named '{}'; 'enginectl inspect --text' shows them", name));
+    if (!is_floating((is_input ? examples[position_of(name)] : weights.at(name)).dtype()))
+      throw TypeError(fmt::format("'{}' is not floating, so it has no gradient", name));
+    is_input ? options.positions.push_back(position_of(name)) : wanted_weights.push_back(name);
+  }
+
+  nn::GraphCell cell(model.with_trainable(wanted_weights));
+  std::map<std::string, Parameter> parameters;
+  for (const Parameter& parameter : cell.get_parameters()) parameters[parameter.name()] = parameter;
+  // A weight that nothing uses is no parameter of the cell.
+  for (const std::string& name : wanted_weights)
+    options.weights.push_back(parameters.try_emplace(name, weights.at(name), name).first->second);
+
+  const Function first_output = Function::variadic([&](const Values& all) {
+    const Value outputs = cell.invoke(all);
+    return outputs.is_tensor() ? outputs : outputs[0];
+  });
+  std::vector<Port> ports;
+  for (const Tensor& example : examples) ports.push_back({std::to_string(ports.size()), example.type()});
+  return trace(Function::variadic([&](const Values& all) {
+                 const Value gradients = engine::grad(first_output, options).invoke(all);
+                 Values results;
+                 for (const std::string& name : wrt)
+                   results.push_back(position_of(name) < std::ssize(inputs)
+                                         ? get_grad(gradients, position_of(name))
+                                         : get_grad(gradients, parameters.at(name)));
+                 return results;
+               }),
+               ports);
+}
+
 }  // namespace
 
 int run(const ModelArguments& arguments, const std::filesystem::path& folder,
@@ -27,13 +91,19 @@ int run(const ModelArguments& arguments, const std::filesystem::path& folder,
   const engine::CompiledGraph model = compile(graph, arguments.compile);
   const engine::Tensors results = model.run(model.order_inputs(named_for(graph, inputs)));
 
-  std::set<std::string> taken;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const std::string& name = model.outputs()[i].name;
-    const std::filesystem::path path = folder / file_name(name, taken);
-    save_tensor(results[i], path);
-    fmt::print("{}: {} -> {}\n", printable(name), to_string(results[i].type()), path.string());
-  }
+  write_results(names_of(model.outputs()), results, folder);
+  return 0;
+}
+
+int grad(const ModelArguments& arguments, const std::filesystem::path& folder, std::vector<std::string> wrt) {
+  std::set<std::string> seen;
+  std::erase_if(wrt, [&](const std::string& name) { return !seen.insert(name).second; });
+  const engine::NamedTensors given = read_inputs(arguments);
+  const engine::Graph model = load_model(arguments, given);
+  const engine::Tensors inputs = compile(model, {.optimize = false}).order_inputs(named_for(model, given));
+  engine::CompileOptions options = arguments.compile;
+  options.freeze_parameters = true;
+  write_results(wrt, compile(gradient_graph(model, inputs, wrt), options).run(inputs), folder);
   return 0;
 }
 

@@ -39,6 +39,11 @@ struct IndexError : Error {
   using Error::Error;
 };
 
+/// A name that is malformed, taken or unknown.
+struct KeyError : Error {
+  using Error::Error;
+};
+
 /// A failure that no single argument explains, such as exhausted memory.
 struct RuntimeError : Error {
   using Error::Error;

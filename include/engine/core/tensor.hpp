@@ -19,6 +19,8 @@ using Tensors = std::vector<Tensor>;
 
 namespace detail {
 
+struct Variable;
+
 struct TensorImpl {
   TensorType type;
   Ints strides;
@@ -26,6 +28,8 @@ struct TensorImpl {
   std::shared_ptr<void> storage;  // shared by a tensor and its views, traced ones too
   std::uint64_t recording = 0;    // nonzero for a traced tensor, which has no data
   std::uint32_t value = 0;        // its place in that recording
+  bool is_view = false;
+  std::shared_ptr<Variable> variable{};  // set for a Parameter
 };
 
 struct TensorAccess;
@@ -114,7 +118,8 @@ class Tensor {
   static Tensor copy_of(const void* values, std::size_t count, const Shape& shape, DType dtype);
   [[noreturn]] const detail::TensorImpl& throw_no_data() const;
   const detail::TensorImpl& impl() const { return impl_ ? *impl_ : throw_no_data(); }
-  const detail::TensorImpl& concrete() const { return is_traced() ? throw_no_data() : *impl_; }
+  const detail::TensorImpl& concrete() const { return impl().data != nullptr ? *impl_ : materialize(); }
+  const detail::TensorImpl& materialize() const;
   Tensor converted(DType dtype) const;
   const void* only_element() const;
 

@@ -58,6 +58,11 @@ class Function {
   /// A function that takes any number of arguments.
   static Function variadic(std::function<Value(const Values&)> body, std::string name = {});
 
+  /// As `call`, except that host code is traced in line.
+  template <class... Arguments>
+  Value operator()(const Arguments&... arguments) const;
+  Value invoke(const Values& arguments) const;
+
  private:
   friend struct detail::FunctionAccess;
   explicit Function(std::shared_ptr<const detail::FunctionImpl> impl) : impl_(std::move(impl)) {}
@@ -129,6 +134,11 @@ class Value {
 
   std::variant<Values, Tensor, Function> content_;
 };
+
+template <class... Arguments>
+Value Function::operator()(const Arguments&... arguments) const {
+  return invoke(Value::list(arguments...));
+}
 
 template <Callable F>
 Function::Function(F callable, std::string name)

@@ -29,8 +29,16 @@ class Graph {
  public:
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
-  /// The constants that have a name.
+  /// The constants and parameters that have a name.
   NamedTensors weights() const;
+
+  /// The same graph with copies of these as its weights, which must keep their types. Other names are
+  /// ignored.
+  Graph with_weights(const NamedTensors& replacements) const;
+
+  /// Whether a GraphCell trains this weight.
+  bool is_trainable(const std::string& weight) const;
+  Graph with_trainable(const std::vector<std::string>& weights, bool trainable = true) const;
 
   /// The same graph with the named inner values as further outputs.
   Graph with_outputs(const std::vector<std::string>& names) const;
@@ -49,7 +57,7 @@ void verify(const Graph& graph);
 
 /// From its construction until `finish`, operator calls on this thread are recorded instead of run.
 /// Tensors that were not recorded become constants. They are shared, not copied, and must not change while
-/// the graph is in use.
+/// the graph is in use. A Parameter may: each run reads it.
 class GraphBuilder {
  public:
   GraphBuilder();

@@ -62,7 +62,7 @@ class WeightCache {
 struct KernelRequest {
   std::vector<Step> steps;
   std::vector<Operand> inputs;
-  std::vector<Operand> outputs;  // never overlap the inputs
+  std::vector<Operand> outputs;  // overlap the inputs only if the kernel `works_in_place`
   int threads = 1;
   WeightCache* weights = nullptr;  // not null if an input is constant
 
@@ -94,6 +94,8 @@ struct KernelArgs {
 struct Kernel {
   std::function<void(const KernelArgs&)> run;
   std::int64_t scratch_bytes = 0;
+  /// Whether its only output may be the memory of an input that has the same type and layout.
+  bool works_in_place = false;
 };
 
 }  // namespace engine

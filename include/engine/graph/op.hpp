@@ -69,6 +69,50 @@ struct ViewLayout {
 /// Computes `count` elements. Operands are the inputs and then the output; strides are in elements.
 using RowKernel = void (*)(void* const* operands, const std::int64_t* strides, std::int64_t count);
 
+/// What a gradient rule sees of one call.
+struct GradientCall {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  /// One per output; zeros for an output that nothing used.
+  std::span<const Tensor> output_gradients;
+  const Attributes& attributes;
+  /// Per input: whether its gradient is needed.
+  std::vector<bool> wanted;
+
+  const Tensor& x(std::size_t input = 0) const { return inputs[input]; }
+  const Tensor& y() const { return outputs[0]; }
+  const Tensor& dy() const { return output_gradients[0]; }
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    return attributes.get<T>(name);
+  }
+};
+
+/// The gradients of the inputs, computed with ordinary operators. An undefined or missing one is zero. The
+/// engine sums each over the axes along which its input was broadcast, and casts it to that input's dtype.
+using GradientRule = std::function<Tensors(const GradientCall&)>;
+
+/// Many calls of an operator at once, for `vmap`.
+struct BatchCall {
+  const Op& op;
+  /// One that is `batched` has an axis of `size` in front.
+  Tensors inputs;
+  std::vector<bool> batched;
+  Dim size;
+  const Attributes& attributes;
+};
+
+/// The results, each with the batch in front; or none, to have the operator applied to each example.
+using BatchRule = std::function<Tensors(const BatchCall&)>;
+
+/// How mixed precision treats an operator's floating inputs.
+enum class Precision : std::uint8_t {
+  ordinary,   // half from O2 on
+  low,        // half from O1 on
+  high,       // half only in O3
+  unchanged,  // it computes nothing, or takes any dtype
+};
+
 /// Everything about one operator. It has one of `reference`, `view` and `decompose`.
 struct Op {
   std::string name{};
@@ -78,6 +122,10 @@ struct Op {
   OpKind kind = OpKind::general;
   /// Calls with an effect run exactly once and in program order; none is folded, merged or removed.
   bool has_effect = false;
+
+  /// Calls are never folded or merged, though unused ones are removed.
+  bool is_pinned = false;
+  Precision precision = Precision::ordinary;
 
   /// These two check the call and give one entry per result. `shapes` is called only if every rank is known,
   /// and again with numbers for the symbols before a kernel is prepared.
@@ -97,6 +145,11 @@ struct Op {
   RowKernel (*row_kernel)(DType input, DType result) = nullptr;
   /// Arithmetic operations per element of the first result, where that is not about one.
   std::function<Dim(const OpCall&)> flops_per_element{};
+
+  /// Without one, the decomposition is differentiated. Without either, differentiating is an error.
+  GradientRule gradient{};
+  /// Elementwise operators and reductions need none.
+  BatchRule batch{};
 };
 
 /// Runs the operator at once or, inside a traced function, records a node. Every call goes through here.

@@ -16,4 +16,15 @@ void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
 NamedTensors load_tensors(const std::filesystem::path& path);
 void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);
 
+/// Reads the format of MNIST, gzipped or not, whatever the file is called.
+Tensor load_idx(const std::filesystem::path& path);
+
+struct Table {
+  std::vector<std::string> names;  // empty if the file has no header
+  Tensor values;                   // float64[rows, columns]
+};
+
+/// Reads a table of numbers. docs/files.md says which forms of CSV it takes.
+Table load_csv(const std::filesystem::path& path);
+
 }  // namespace engine

@@ -12,6 +12,7 @@ enum class PadMode : std::uint8_t {
   pad,         // as `pads` says
   same,        // the output has ceil(size / stride) positions; odd padding goes to the end
   same_lower,  // the same, with odd padding at the start
+  valid,       // none
 };
 
 struct ConvOptions {
@@ -26,6 +27,11 @@ struct ConvOptions {
 
 /// `weight` is [out channels, in channels / groups, kernel...].
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+
+/// The gradient of `conv` for its input, with the same options; `weight` is [in channels, out channels /
+/// groups, kernel...]. Several sizes can give the same positions, so `output_padding` adds to the smallest.
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvOptions& options = {},
+                      const Ints& output_padding = {0});
 
 struct PoolOptions {
   /// None means the kernel's size.

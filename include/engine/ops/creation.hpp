@@ -18,6 +18,8 @@ Tensor sizes_as_tensor(const Shape& sizes);
 /// stream per process.
 Tensor random_uniform(const Shape& shape, DType dtype = DType::float32);
 Tensor random_normal(const Shape& shape, DType dtype = DType::float32);
+/// Zeroes each element with probability p, by that stream, and divides the others by 1 - p.
+Tensor dropout(const Tensor& x, double p);
 /// Restarts that stream. Without this it differs from process to process.
 void seed_random(std::uint64_t seed);
 

@@ -34,6 +34,9 @@ DTypes same_dtype(const OpCall& call) {
 /// The shape rule of an operator whose result has the shape of its first input.
 Shapes same_shape(const OpCall& call);
 
+/// A gradient rule from one formula per input, of which only the wanted ones run. Null, or none, means zero.
+GradientRule per_input(std::vector<Tensor (*)(const GradientCall&)> formulas);
+
 namespace detail {
 
 /// An elementwise operator's record, given its dtype rule and its loops.
@@ -76,9 +79,11 @@ Op record_for_formula(std::string name, std::string summary, std::index_sequence
 /// An operator that applies `formula`, a lambda without captures, to broadcast inputs of one dtype.
 /// Its result has that dtype, or bool if the formula returns bool. Half floats reach the formula as float.
 template <std::size_t Inputs, Accepts Accepted, class Formula>
-Op elementwise_op(std::string name, std::string summary, Formula /*formula*/) {
-  return detail::record_for_formula<Formula, Accepted>(std::move(name), std::move(summary),
-                                                       std::make_index_sequence<Inputs>());
+Op elementwise_op(std::string name, std::string summary, Formula /*formula*/, GradientRule gradient = {}) {
+  Op op = detail::record_for_formula<Formula, Accepted>(std::move(name), std::move(summary),
+                                                        std::make_index_sequence<Inputs>());
+  op.gradient = std::move(gradient);
+  return op;
 }
 
 }  // namespace engine

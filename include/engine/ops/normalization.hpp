@@ -14,4 +14,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, cons
 Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
                   double epsilon = 1e-5);
 
+struct Moments {
+  Tensor mean;
+  Tensor variance;  // biased
+};
+
+/// The statistics of each channel of [batch, channels, ...]. For half floats they are float32.
+Moments channel_moments(const Tensor& x);
+
 }  // namespace engine

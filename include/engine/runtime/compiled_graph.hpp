@@ -23,6 +23,10 @@ struct CompileOptions {
   bool optimize = true;
   /// How many input shapes keep their plan. The one unused for longest makes room for a new one.
   std::size_t max_plans = 32;
+  /// Without it, an optimised graph is simplified but its operators are not grouped.
+  bool fuse = true;
+  /// Copies the parameters that the graph only reads, now. They can then be folded and packed once.
+  bool freeze_parameters = false;
 };
 
 /// One line of a plan.
@@ -38,7 +42,8 @@ struct PlanReport {
 };
 
 /// An optimised graph, ready to run. It is immutable and cheap to copy, and any number of threads may run it
-/// at once. Kernels are prepared when a combination of input shapes is first seen.
+/// at once, unless it assigns to parameters. Kernels are prepared when a combination of input shapes is first
+/// seen.
 class CompiledGraph {
  public:
   const std::vector<Port>& inputs() const;

@@ -9,6 +9,8 @@ const Tensor& Call::input(std::size_t i) const {
   return inputs_[i];
 }
 
+void Call::freeze(std::size_t i) const { importer_.freeze(input(i)); }
+
 Tensors Call::inputs() const {
   for (std::size_t i = 0; i == 0 || i < inputs_.size(); ++i) input(i);
   return inputs_;

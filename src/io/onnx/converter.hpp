@@ -46,6 +46,9 @@ class Call {
   /// Records the nodes of a subgraph that has no inputs, and returns its outputs.
   Tensors subgraph(std::string_view name);
 
+  /// If this input is a weight, training leaves it alone.
+  void freeze(std::size_t i) const;
+
   /// For attributes that cannot change a result.
   void ignore(std::initializer_list<std::string_view> names) { consumed_.insert(names); }
   void require_all_attributes_consumed() const;

@@ -142,9 +142,15 @@ void Importer::define(std::string_view name, const Tensor& tensor, bool is_weigh
   while (tracer_.ir().named_values.contains(unique)) unique += fmt::format(".{}", tracer_.ir().values.size());
   if (is_weight || tensor.is_traced()) {
     tracer_.name(unique, tensor);
+    // Exporters store the numbers in a formula as initializers too.
+    if (is_weight && tensor.rank() == 0) freeze(tensor);
   } else {
     tracer_.alias(unique, tensor);
   }
+}
+
+void Importer::freeze(const Tensor& weight) {
+  tracer_.ir().values[tracer_.id_of(weight)].is_frozen = !weight.is_traced();
 }
 
 Tensor Importer::lookup(std::string_view name) const {

@@ -16,6 +16,8 @@ class Importer {
 
   Graph run();
 
+  void freeze(const Tensor& weight);
+
  private:
   friend class Call;
 

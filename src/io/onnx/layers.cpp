@@ -73,6 +73,8 @@ Tensor convert_batch_norm(Call& call) {
   const bool trains = call.flag("training_mode") || (call.opset() < 7 && !call.flag("is_test"));
   if (trains || !call.flag("spatial", true))
     unsupported("normalising with the batch's own or per-position statistics");
+  call.freeze(3);
+  call.freeze(4);
   return batch_norm(call[0], call[1], call[2], call[3], call[4], call.real("epsilon", 1e-5));
 }
 

@@ -1,0 +1,188 @@
+// How the arguments of a call reach a cell's `construct`, and what may be declared about them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "engine/graph/function.hpp"
+
+namespace engine {
+namespace detail {
+
+/// An argument that is no tensor, and so no input of a graph.
+template <class T>
+concept Setting = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_convertible_v<T, std::string_view>;
+
+std::string number_text(long double number);
+
+template <Setting T>
+std::string setting_text(const T& setting) {
+  if constexpr (std::is_enum_v<T>) {
+    return std::to_string(static_cast<std::int64_t>(setting));
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return number_text(setting);
+  } else {
+    return std::string(setting);
+  }
+}
+
+}  // namespace detail
+
+namespace nn {
+
+/// One argument of a cell: a tensor's type, in which -1 or a symbol is any size; a tuple; or a number.
+class InputSpec {
+ public:
+  InputSpec(TensorType type) : content_(std::move(type)) {}
+  InputSpec(DType dtype, const Shape& shape) : InputSpec(TensorType{dtype, shape}) {}
+  InputSpec(const Tensor& example) : InputSpec(example.type()) {}
+  template <class T>
+    requires std::is_arithmetic_v<T> || std::is_enum_v<T>
+  InputSpec(T number) : content_(detail::setting_text(number)) {}
+  static InputSpec tuple(std::vector<InputSpec> items) { return InputSpec(std::move(items), 0); }
+
+  // Each is null if the argument is of another kind.
+  const TensorType* tensor() const { return std::get_if<TensorType>(&content_); }
+  const std::vector<InputSpec>* items() const { return std::get_if<std::vector<InputSpec>>(&content_); }
+  const std::string* number() const { return std::get_if<std::string>(&content_); }
+
+ private:
+  InputSpec(std::vector<InputSpec> all, int /*tag*/) : content_(std::move(all)) {}
+
+  std::variant<TensorType, std::vector<InputSpec>, std::string> content_;
+};
+
+}  // namespace nn
+
+namespace detail {
+
+/// One call of a cell.
+struct Invocation {
+  Values inputs;
+  /// The other arguments, as text, by their position among all.
+  std::vector<std::pair<std::size_t, std::string>> settings;
+  /// Calls `construct` with those, and with these in place of the inputs.
+  std::function<Value(const Values&)> construct;
+};
+
+template <class Cell>
+concept TakesValues = requires(Cell& cell, const Values& values) { cell.construct(values); };
+
+template <class Cell, class... Arguments>
+auto construct(Cell& cell, const Arguments&... arguments) {
+  if constexpr (TakesValues<Cell>) {
+    return cell.construct(Value::list(arguments...));
+  } else {
+    return cell.construct(arguments...);
+  }
+}
+
+/// What `call` returns, with nothing as the empty tuple.
+template <class Call>
+Value value_from(const Call& call) {
+  if constexpr (std::is_void_v<decltype(call())>) {
+    call();
+    return {};
+  } else {
+    return call();
+  }
+}
+
+/// A setting as it is, or the next of the inputs as the argument's type.
+template <class T>
+decltype(auto) rebound(const T& argument, const Value*& next) {
+  if constexpr (Setting<T>) {
+    return argument;
+  } else {
+    return next++->template as<std::conditional_t<std::derived_from<T, Tensor>, Tensor,
+                                                  std::conditional_t<Callable<T>, Function, T>>>();
+  }
+}
+
+/// It refers to the arguments.
+template <class Cell, class... Arguments>
+Invocation invocation(Cell& cell, const Arguments&... arguments) {
+  Invocation call;
+  [[maybe_unused]] const auto add = [&]<class T>(const T& argument) {
+    if constexpr (Setting<T>) {
+      call.settings.emplace_back(call.inputs.size() + call.settings.size(), setting_text(argument));
+    } else {
+      call.inputs.emplace_back(argument);
+    }
+  };
+  (add(arguments), ...);
+  call.construct = [&cell, &arguments...](const Values& inputs) {
+    if constexpr (TakesValues<Cell>) {
+      return value_from([&] { return cell.construct(inputs); });
+    } else {
+      require_arity((std::size_t{!Setting<Arguments>} + ... + 0), inputs.size());
+      [[maybe_unused]] const Value* next = inputs.data();
+      const std::tuple<decltype(rebound(arguments, next))...> all{rebound(arguments, next)...};
+      return value_from(
+          [&] { return std::apply([&](const auto&... each) { return cell.construct(each...); }, all); });
+    }
+  };
+  return call;
+}
+
+/// Becomes whichever type `construct` asks for.
+struct AnyArgument {
+  template <class T>
+    requires std::same_as<T, Tensor> || std::same_as<T, Function> || std::same_as<T, Value> || is_vector<T> ||
+             TupleLike<T>
+  operator T() const {
+    return value.as<T>();
+  }
+
+  const Value& value;
+};
+
+[[noreturn]] void reject_argument_count(std::size_t count);
+
+inline constexpr std::size_t max_cell_arguments = 8;
+
+/// Calls the overload of `construct` that takes this many arguments.
+template <class Cell, std::size_t... I>
+Value construct_from(Cell& cell, const Values& inputs, std::index_sequence<I...> /*tried*/ = {}) {
+  if constexpr (TakesValues<Cell>) {
+    return value_from([&] { return cell.construct(inputs); });
+  } else {
+    if constexpr (requires { cell.construct(AnyArgument{inputs[I]}...); }) {
+      if (inputs.size() == sizeof...(I))
+        return value_from([&] { return cell.construct(AnyArgument{inputs[I]}...); });
+    }
+    if constexpr (sizeof...(I) < max_cell_arguments) {
+      return construct_from(cell, inputs, std::make_index_sequence<sizeof...(I) + 1>());
+    } else {
+      reject_argument_count(inputs.size());
+    }
+  }
+}
+
+template <class Cell, class Owner, class Result, class... Parameters>
+Function bound_member(Cell& cell, Result (Owner::*member)(Parameters...)) {
+  return [&cell, member](Parameters... arguments) { return (cell.*member)(arguments...); };
+}
+
+template <class Cell, class Owner, class Result, class... Parameters>
+Function bound_member(Cell& cell, Result (Owner::*member)(Parameters...) const) {
+  return [&cell, member](Parameters... arguments) { return (cell.*member)(arguments...); };
+}
+
+template <class Cell, class Result, class... Parameters>
+Function bound_member(Cell& /*cell*/, Result (*static_member)(Parameters...)) {
+  return static_member;
+}
+
+template <class Hook, class... Arguments>
+std::optional<Value> replacement_from(Hook& hook, const Arguments&... arguments) {
+  if constexpr (std::is_void_v<decltype(hook(arguments...))>) {
+    hook(arguments...);
+    return std::nullopt;
+  } else {
+    return hook(arguments...);
+  }
+}
+
+}  // namespace detail
+}  // namespace engine

@@ -1,0 +1,253 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/graph/attributes.hpp"
+#include "engine/nn/arguments.hpp"
+#include "engine/nn/held.hpp"
+#include "engine/ops/parameter.hpp"
+#include "engine/runtime/compiled_graph.hpp"
+
+namespace engine::detail {
+struct CellState;
+struct CellAccess;
+}  // namespace engine::detail
+
+namespace engine::nn {
+
+using Flags = std::map<std::string, Attribute, std::less<>>;
+
+struct CellOptions {
+  /// Whether `child` renames the child's parameters to `<child>.<path>`. Wrappers turn it off.
+  bool auto_prefix = true;
+  Flags flags{};
+};
+
+enum class JitLevel : std::uint8_t {
+  O0,  // no optimisation
+  O1,  // simplification
+  O2,  // and fusion
+  O3,  // all there is
+};
+
+struct JitConfig {
+  JitLevel level = JitLevel::O3;
+  /// As in ExecutionOptions.
+  int threads = 0;
+  std::string backend{};
+};
+
+class HookHandle {
+ public:
+  /// Does nothing if the hook, or its cell, is gone.
+  void remove() const;
+
+ private:
+  friend class Cell;
+  HookHandle(std::weak_ptr<detail::CellState> cell, std::uint64_t hook)
+      : cell_(std::move(cell)), hook_(hook) {}
+
+  std::weak_ptr<detail::CellState> cell_;
+  std::uint64_t hook_;
+};
+
+/// A function with parameters and child cells. Define one by deriving from `CellOf`. Threads may call a cell
+/// at once if it assigns to no parameter, but nothing may change it meanwhile.
+class Cell {
+ public:
+  Cell(Cell&&) noexcept = default;
+  Cell& operator=(Cell&&) = delete;
+  virtual ~Cell() = default;
+
+  /// Calls the cell when its class is not known.
+  Value invoke(const Values& inputs);
+  /// The function refers to this cell.
+  operator Function() &;
+
+  /// `Class(number)`
+  std::string id() const;
+
+  // ---- The tree
+
+  /// Own parameters first, then those of the children, depth first. A shared one is listed once.
+  Parameters get_parameters(bool recurse = true) const;
+  Parameters trainable_params(bool recurse = true) const;
+  Parameters untrainable_params(bool recurse = true) const;
+
+  std::vector<std::pair<std::string, Cell*>> children() const;
+  /// Adds a child or replaces the one of this name, without renaming parameters. If the old one is a member
+  /// made by `child`, calls of that member go to the new one.
+  void insert_child_to_cell(const std::string& name, Held<Cell> cell);
+  /// Calls `visit` on each cell once: the children first, then this one.
+  Cell& apply(const std::function<void(Cell&)>& visit);
+
+  /// Fills the parameters that were made under NoInitParameters.
+  void init_parameters_data() const;
+  /// Moves the trainable parameters into blocks of one dtype and at most `fusion_size` bytes, 0 for any size,
+  /// and returns the blocks. A larger parameter gets a block of its own.
+  Tensors flatten_weights(std::int64_t fusion_size = 0) const;
+
+  // ---- Modes. Compiled graphs follow each change.
+
+  const Flags& flags() const;
+  Cell& add_flags(const Flags& flags);
+  Cell& add_flags_recursive(const Flags& flags);
+
+  bool training() const;
+  /// "train" or "predict"
+  std::string_view phase() const { return training() ? "train" : "predict"; }
+  Cell& set_train(bool mode = true);
+
+  /// Computes in float16, bfloat16 or float32, as do all descendants. Parameters keep their dtype.
+  Cell& to_float(DType dtype);
+  /// Keeps only the cell's inputs and outputs for the backward pass, which computes the rest again. Random
+  /// numbers and other effects happen once.
+  Cell& recompute();
+  /// "less_bn" skips each BatchNorm of a residual branch but the last.
+  Cell& set_boost(const std::string& type);
+
+  // ---- Hooks. Each may return nothing, a replacement, or an optional one, and sees what earlier ones left.
+
+  /// `hook(id, const Values& inputs)`
+  template <class Hook>
+  HookHandle register_forward_pre_hook(Hook hook) {
+    return add_hook(HookKind::before,
+                    [hook](const std::string& cell, const Value& inputs, const Value&) mutable {
+                      return detail::replacement_from(hook, cell, inputs.items());
+                    });
+  }
+  /// `hook(id, const Values& inputs, const Value& output)`
+  template <class Hook>
+  HookHandle register_forward_hook(Hook hook) {
+    return add_hook(HookKind::after,
+                    [hook](const std::string& cell, const Value& inputs, const Value& output) mutable {
+                      return detail::replacement_from(hook, cell, inputs.items(), output);
+                    });
+  }
+  /// `hook(id, const Value& output_gradient, const Values& input_gradients)`, which may replace the latter.
+  template <class Hook>
+  HookHandle register_backward_hook(Hook hook) {
+    return add_hook(HookKind::backward,
+                    [hook](const std::string& cell, const Value& incoming, const Value& outgoing) mutable {
+                      return detail::replacement_from(hook, cell, incoming, outgoing.items());
+                    });
+  }
+
+  // ---- Compiling
+
+  /// Each call is checked against these, and one graph serves all that pass.
+  void set_inputs(std::vector<InputSpec> inputs);
+  const std::vector<InputSpec>& get_inputs() const;
+
+  /// Returns false, and changes nothing, if the cell has a configuration already.
+  bool set_jit_config(const JitConfig& config);
+  /// Makes a plain call mean `compile_and_run`.
+  Cell& set_compiled(bool compiled = true);
+  /// How often the cell has been traced to be compiled.
+  std::size_t compilations() const;
+
+ protected:
+  explicit Cell(const CellOptions& options = {});
+
+  /// Adds a child, and returns it to initialise a reference member.
+  template <std::derived_from<Cell> T>
+  T& child(const std::string& name, T cell) {
+    auto owned = std::make_shared<T>(std::move(cell));
+    attach(name, owned, true);
+    return *owned;
+  }
+  template <std::derived_from<Cell> T, class... Arguments>
+  T& child(const std::string& name, Arguments&&... arguments) {
+    return child(name, T(std::forward<Arguments>(arguments)...));
+  }
+  /// Adds a child that others may hold too.
+  template <class T>
+  T& child(const std::string& name, const Held<T>& cell) {
+    attach(name, cell.shared(), false);
+    return *cell;
+  }
+
+  /// Adds a parameter, which gets this name if it has none, and returns it.
+  Parameter parameter(const std::string& name, Parameter value);
+  Parameter parameter(const std::string& name, const Tensor& value, bool requires_grad = true);
+  Parameter parameter(const std::string& name, const Initializer& initializer, const Shape& shape,
+                      DType dtype = DType::float32);
+
+ private:
+  friend struct detail::CellAccess;
+  friend struct detail::CellState;
+  template <class Derived>
+  friend class CellOf;
+
+  enum class HookKind : std::uint8_t { before, after, backward };
+  using AnyHook = std::function<std::optional<Value>(const std::string&, const Value&, const Value&)>;
+
+  virtual Value construct_from(const Values& inputs) = 0;
+  virtual std::optional<Function> custom_gradient() = 0;
+
+  Value run_call(const detail::Invocation& invocation, bool compiled);
+  CompiledGraph compiled_graph(const detail::Invocation& invocation);
+  void attach(const std::string& name, std::shared_ptr<Cell> cell, bool is_member);
+  HookHandle add_hook(HookKind kind, AnyHook hook);
+
+  std::shared_ptr<detail::CellState> state_;
+};
+
+/// The base of a cell class `Derived`, which has a public `construct` and perhaps a `bprop(inputs..., output,
+/// d_output)` that gives its inputs' gradients.
+///
+/// `construct` takes and returns tensors, or tuples and vectors of them; or it takes `const Values&` for any
+/// number. It may also take numbers, enums and strings, which are part of what a graph is compiled for.
+template <class Derived>
+class CellOf : public Cell {
+ public:
+  CellOf() = default;
+  explicit CellOf(const CellOptions& options) : Cell(options) {}
+
+  template <class... Arguments>
+  auto operator()(const Arguments&... arguments) {
+    return dispatch_call(false, arguments...);
+  }
+
+  /// Runs the graph for these types and this phase, which is compiled on first use and kept by the cell.
+  template <class... Arguments>
+  auto compile_and_run(const Arguments&... arguments) {
+    return dispatch_call(true, arguments...);
+  }
+
+  /// That graph. A Session runs it without allocating.
+  template <class... Arguments>
+  CompiledGraph compile(const Arguments&... arguments) {
+    return compiled_graph(detail::invocation(self(), arguments...));
+  }
+
+ private:
+  Derived& self() { return static_cast<Derived&>(*this); }
+
+  template <class... Arguments>
+  auto dispatch_call(bool compiled, const Arguments&... arguments) {
+    using Result = decltype(detail::construct(self(), arguments...));
+    return run_call(detail::invocation(self(), arguments...), compiled).template as<Result>();
+  }
+
+  Value construct_from(const Values& inputs) final { return detail::construct_from(self(), inputs); }
+
+  std::optional<Function> custom_gradient() final {
+    if constexpr (requires { &Derived::bprop; }) {
+      return detail::bound_member(self(), &Derived::bprop);
+    } else {
+      return std::nullopt;
+    }
+  }
+};
+
+/// A function object that calls the cell's `compile_and_run`.
+template <class Derived>
+auto compile(CellOf<Derived>& cell) {
+  return [&cell](const auto&... arguments) { return cell.compile_and_run(arguments...); };
+}
+
+}  // namespace engine::nn

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/nn/cell.hpp"
+
+namespace engine::nn {
+
+/// A graph, such as a loaded model, as a cell. Copies of its weights are the parameters, under their own
+/// names. Of the weights that the graph marks as not trainable, scalars stay constants. Calls run compiled,
+/// and return the only output or the tuple of all.
+class GraphCell : public CellOf<GraphCell> {
+ public:
+  /// `params_init` replaces weights; names that the graph lacks are ignored.
+  explicit GraphCell(const Graph& graph, const NamedTensors& params_init = {});
+
+  Value construct(const Values& inputs) const;
+
+  /// The graph with copies of the parameters as they are now.
+  Graph graph() const;
+
+ private:
+  Graph source_;
+  std::shared_ptr<const detail::Ir> lowered_;
+  std::vector<std::pair<std::uint32_t, Parameter>> weights_;  // by their value in the lowered graph
+};
+
+/// Saves the cell as it predicts, for the inputs that `set_inputs` declared or else ones of these types.
+/// The extension names the format, as for `save`.
+void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path);
+
+}  // namespace engine::nn

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "engine/core/generator.hpp"
+#include "engine/ops/tensor_like.hpp"
+
+namespace engine {
+
+/// Makes a parameter's first value. `engine/nn/init.hpp` has the usual ones.
+using Initializer = std::function<Tensor(const Shape& shape, Generator& random)>;
+
+/// A tensor that may change while graphs use it: each run reads it anew, and may `assign` to it.
+/// Copies of the handle share the elements, the name and `requires_grad`.
+class Parameter : public Tensor {
+ public:
+  /// A handle to nothing.
+  Parameter() = default;
+  /// A copy of `value`.
+  explicit Parameter(const Tensor& value, std::string name = {}, bool requires_grad = true);
+  /// The initialiser's generator is seeded from the process's random stream, now.
+  Parameter(const Initializer& initializer, const Shape& shape, DType dtype = DType::float32,
+            std::string name = {}, bool requires_grad = true);
+
+  const std::string& name() const;
+  void set_name(std::string name) const;
+
+  /// Without it, optimizers leave the parameter alone and its gradient is zero.
+  bool requires_grad() const;
+  void set_requires_grad(bool required) const;
+
+  /// False until a parameter made under NoInitParameters is first used.
+  bool has_data() const;
+  /// Whether both are handles of one parameter.
+  bool is(const Parameter& other) const;
+};
+
+using Parameters = std::vector<Parameter>;
+
+/// While it lives, parameters that this thread makes from an initialiser take no memory. Each is filled when
+/// it is first used, with the values that it would have had; one that is assigned first never is.
+class NoInitParameters {
+ public:
+  NoInitParameters();
+  NoInitParameters(const NoInitParameters&) = delete;
+  NoInitParameters& operator=(const NoInitParameters&) = delete;
+  ~NoInitParameters();
+
+ private:
+  bool outer_;
+};
+
+/// Overwrites the parameter with `value`, cast and broadcast to its type. In a graph this is an effect. No
+/// gradient flows through it.
+void assign(const Parameter& parameter, const TensorLike& value);
+
+/// The same value, without a gradient.
+Tensor stop_gradient(const Tensor& x);
+/// Detaches this handle, which must not be a view. A Parameter loses `requires_grad`.
+void stop_gradient_(const Tensor& x);
+
+}  // namespace engine

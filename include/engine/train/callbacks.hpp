@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <iosfwd>
+#include <map>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine::train {
+
+class Model;
+
+/// What a callback sees of a run. Counters start at 1.
+struct RunContext {
+  /// Ends the run after the current step.
+  void request_stop() { is_stop_requested = true; }
+
+  Model& model;
+  std::int64_t epochs = 0;  // the last one's number
+  std::int64_t steps_per_epoch = 0;
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;  // counted across epochs
+  std::int64_t step_in_epoch = 0;
+  /// Of the latest step: the mean of its loss, its number of rows, and with loss scaling how that went.
+  double loss = 0;
+  std::int64_t rows = 0;
+  bool overflow = false;
+  double loss_scale = 1;
+  /// From the latest end of an epoch, if there is validation data.
+  std::map<std::string, double> metrics{};
+  bool is_stop_requested = false;
+};
+
+/// The calls nest: begin, epoch begin, step begin, step end, epoch end, end.
+class Callback {
+ public:
+  virtual ~Callback() = default;
+  virtual void begin(RunContext& /*run*/) {}
+  virtual void epoch_begin(RunContext& /*run*/) {}
+  virtual void step_begin(RunContext& /*run*/) {}
+  virtual void step_end(RunContext& /*run*/) {}
+  virtual void epoch_end(RunContext& /*run*/) {}
+  virtual void end(RunContext& /*run*/) {}
+};
+
+/// Writes a line with the loss every so many steps, and one with the metrics after each epoch.
+class LossMonitor : public Callback {
+ public:
+  explicit LossMonitor(std::ostream& stream, std::int64_t per_print_times = 1);
+  void begin(RunContext& run) override { last_step_ = run.step; }
+  void step_end(RunContext& run) override;
+  void epoch_end(RunContext& run) override;
+
+ private:
+  std::ostream& stream_;
+  std::int64_t interval_;
+  std::int64_t last_step_ = 0;
+};
+
+struct CheckpointConfig {
+  std::string prefix = "CKP";
+  std::int64_t save_checkpoint_steps = 1;
+  std::int64_t keep_checkpoint_max = 5;
+};
+
+/// Saves `<prefix>-<epoch>_<step in epoch>.safetensors` every so many steps and at the end. It removes the
+/// oldest of its own files once a new one is whole.
+class ModelCheckpoint : public Callback {
+ public:
+  explicit ModelCheckpoint(std::filesystem::path directory, CheckpointConfig config = {});
+  void begin(RunContext& run) override { last_step_ = run.step; }
+  void step_end(RunContext& run) override;
+  void end(RunContext& run) override;
+
+  /// Empty before the first.
+  std::filesystem::path latest() const { return files_.empty() ? std::filesystem::path() : files_.back(); }
+
+ private:
+  void save(const RunContext& run);
+
+  std::filesystem::path directory_;
+  CheckpointConfig config_;
+  std::deque<std::filesystem::path> files_;
+  std::int64_t last_step_ = 0;
+};
+
+}  // namespace engine::train

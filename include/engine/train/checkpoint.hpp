@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/nn/cell.hpp"
+
+namespace engine::train {
+
+/// What loading left out, by name.
+struct LoadReport {
+  /// Parameters without an entry.
+  std::vector<std::string> missing;
+  /// Entries without a parameter.
+  std::vector<std::string> unused;
+  /// Parameters whose entry has another shape or dtype.
+  std::vector<std::string> mismatched;
+
+  /// Whether every parameter got a value.
+  bool is_complete() const { return missing.empty() && mismatched.empty(); }
+};
+
+/// `missing: a, b; mismatched: c`, or nothing if all matched.
+std::string to_string(const LoadReport& report);
+
+/// Writes all the cell's parameters to a ".safetensors" file, whole or not at all. For a training step they
+/// include the optimizer's and the loss scale's; `Model::save_checkpoint` adds what resuming needs.
+void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
+
+/// Assigns each parameter the entry of its name, if that has its type.
+[[nodiscard]] LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries);
+/// The same from a checkpoint, or any file that `load_tensors` reads.
+[[nodiscard]] LoadReport load_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
+
+}  // namespace engine::train

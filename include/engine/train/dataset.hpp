@@ -1,0 +1,90 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "engine/core/generator.hpp"
+
+namespace engine::train {
+
+/// Rows of tensors, read in batches. It is a cheap description: any batch of any epoch follows from the seed
+/// alone, which is what lets training resume anywhere.
+class Dataset {
+ public:
+  /// Gives one tensor per column, without a batch axis. In sink mode another thread calls it.
+  using RowSource = std::function<Tensors(std::int64_t row)>;
+
+  /// The first axis of each column counts the rows. A scalar column is the same in every batch.
+  explicit Dataset(Tensors columns);
+  Dataset(std::int64_t rows, RowSource source);
+
+  /// These arrays of a ".npz" or ".safetensors" file.
+  static Dataset from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names);
+  /// Two IDX files, as MNIST has them. Elements keep their dtype.
+  static Dataset from_idx(const std::filesystem::path& data, const std::filesystem::path& labels);
+  /// Two columns: the features as one float32 matrix, and the label, as int64 if it has only whole numbers.
+  /// Unless it is named, the label is the column "label" or else the last.
+  static Dataset from_csv(const std::filesystem::path& path, const std::string& label = {});
+
+  // Each returns a changed copy.
+
+  /// The rows [begin, end), as they were before any shuffling.
+  [[nodiscard]] Dataset slice(std::int64_t begin, std::int64_t end) const;
+  /// Another order in each epoch.
+  [[nodiscard]] Dataset shuffle(std::uint64_t seed) const;
+  /// The last batch may be short. Without this call a batch is one row.
+  [[nodiscard]] Dataset batch(std::int64_t size, bool drop_remainder = false) const;
+  /// Changes each batch.
+  [[nodiscard]] Dataset map(std::function<Tensors(const Tensors&)> change) const;
+  /// The same with a generator that is seeded for that batch, for augmentation.
+  [[nodiscard]] Dataset map(std::function<Tensors(const Tensors&, Generator&)> change) const;
+
+  std::int64_t rows() const { return rows_; }
+  /// The number of batches in an epoch.
+  std::int64_t size() const;
+
+  class Epoch;
+  Epoch epoch(std::int64_t number = 0) const;
+
+ private:
+  std::function<Tensors(std::span<const std::int64_t> rows)> gather_;
+  std::vector<std::function<Tensors(const Tensors&, Generator&)>> changes_;
+  std::int64_t first_ = 0;
+  std::int64_t rows_ = 0;
+  std::int64_t batch_size_ = 1;
+  bool drops_remainder_ = false;
+  std::optional<std::uint64_t> seed_;
+};
+
+/// The batches of one epoch: `for (Tensors batch : data.epoch(e))`.
+class Dataset::Epoch {
+ public:
+  struct Iterator {
+    Tensors operator*() const { return (*epoch)[index]; }
+    Iterator& operator++() {
+      ++index;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+    const Epoch* epoch;
+    std::int64_t index;
+  };
+
+  Tensors operator[](std::int64_t batch) const;
+  /// The number of rows in a batch.
+  std::int64_t rows(std::int64_t batch) const;
+  Iterator begin() const { return {this, 0}; }
+  Iterator end() const { return {this, data_.size()}; }
+
+ private:
+  friend class Dataset;
+  Epoch(Dataset data, std::int64_t number);
+
+  Dataset data_;
+  std::uint64_t seed_;
+  std::vector<std::int64_t> order_;  // empty unless shuffled
+};
+
+}  // namespace engine::train

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "engine/core/tensor.hpp"
+#include "engine/nn/held.hpp"
+
+namespace engine::train {
+
+class Metric {
+ public:
+  virtual ~Metric() = default;
+  virtual void clear() = 0;
+  /// With one batch's first output and labels.
+  virtual void update(const Tensor& prediction, const Tensor& label) = 0;
+  virtual double eval() const = 0;
+};
+
+using Metrics = std::map<std::string, Held<Metric>>;
+
+/// The mean, over all batches, of the elements that `terms` gives for each.
+class MeanMetric : public Metric {
+ public:
+  void clear() final;
+  void update(const Tensor& prediction, const Tensor& label) final;
+  double eval() const final;
+
+ private:
+  virtual Tensor terms(const Tensor& prediction, const Tensor& label) const = 0;
+
+  double total_ = 0;
+  std::int64_t count_ = 0;
+};
+
+/// How often the label, a class number or one-hot, is among the `top` highest scores of the last axis. Of
+/// equal scores the earlier is the higher. A single score is a logit for class 1.
+class Accuracy : public MeanMetric {
+ public:
+  explicit Accuracy(std::int64_t top = 1);
+
+ private:
+  Tensor terms(const Tensor& prediction, const Tensor& label) const override;
+
+  std::int64_t top_;
+};
+
+class MAE : public MeanMetric {
+  Tensor terms(const Tensor& prediction, const Tensor& label) const override;
+};
+
+class MSE : public MeanMetric {
+  Tensor terms(const Tensor& prediction, const Tensor& label) const override;
+};
+
+}  // namespace engine::train

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "engine/ops/precision.hpp"
+#include "engine/train/callbacks.hpp"
+#include "engine/train/checkpoint.hpp"
+#include "engine/train/dataset.hpp"
+#include "engine/train/metrics.hpp"
+#include "engine/train/step.hpp"
+
+namespace engine::train {
+
+struct ModelOptions {
+  Metrics metrics{};
+  Amp amp = Amp::O0;
+  DType amp_dtype = DType::float16;
+  /// Without one, O2 scales dynamically and the other levels do not scale.
+  std::optional<LossScaleManager> loss_scale_manager{};
+  StepOptions step{};
+};
+
+struct TrainOptions {
+  std::vector<Held<Callback>> callbacks{};
+  /// Evaluated after each epoch.
+  std::optional<Dataset> validation{};
+  /// Another thread prepares batches ahead, and the step callbacks are called once per epoch.
+  bool dataset_sink_mode = false;
+  /// In sink mode, a positive number makes an epoch that many steps, which continue through the data.
+  std::int64_t sink_size = -1;
+  /// How many epochs are done already.
+  std::int64_t initial_epoch = 0;
+};
+
+/// How far training has come. All count what is finished.
+struct Progress {
+  std::int64_t epochs = 0;
+  std::int64_t steps = 0;
+  std::int64_t steps_in_epoch = 0;
+  std::int64_t steps_per_epoch = 0;
+  /// The next batch to read.
+  std::int64_t data_epoch = 0;
+  std::int64_t data_batch = 0;
+};
+
+/// Trains, evaluates and runs a network, compiled. With a loss function, the last column of the data is the
+/// label; without one, the network takes all columns and returns the loss.
+class Model {
+ public:
+  explicit Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn = {},
+                 const Held<optim::Optimizer>& optimizer = {}, ModelOptions options = {});
+
+  /// Trains until epoch `epochs` ends. Counting starts from `initial_epoch`, or from where `resume` left it.
+  void train(std::int64_t epochs, const Dataset& data, const TrainOptions& options = {});
+  /// Each metric and, with a loss function, its mean as "loss".
+  std::map<std::string, double> eval(const Dataset& data);
+
+  /// The network's result, or the first of them.
+  template <class... Inputs>
+  Tensor predict(const Inputs&... inputs) {
+    return predict_from(Value::list(inputs...));
+  }
+
+  const Progress& progress() const { return progress_; }
+  optim::Optimizer& optimizer() const { return *optimizer_; }
+
+  /// Saves the weights, the state of the optimizer and the loss scale, the process's random stream and the
+  /// progress. Given the network's graph, the file is also a model that `load` opens.
+  void save_checkpoint(const std::filesystem::path& path,
+                       const std::optional<Graph>& graph = std::nullopt) const;
+  /// Restores all that, so that `train` with the same data goes on as if it had never stopped. If a parameter
+  /// is missing or mismatched, it changes nothing and throws ValueError with the report.
+  LoadReport resume(const std::filesystem::path& path);
+
+ private:
+  class Trainer;
+
+  Tensor predict_from(const Values& inputs);
+  nn::Cell& whole() const { return step_ ? *step_ : *network_; }
+
+  Held<nn::Cell> network_;
+  Held<nn::Cell> loss_fn_;
+  Held<optim::Optimizer> optimizer_;
+  Metrics metrics_;
+  Held<nn::Cell> step_;
+  Progress progress_;
+  bool is_resumed_ = false;
+};
+
+}  // namespace engine::train

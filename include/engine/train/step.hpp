@@ -1,0 +1,61 @@
+// One training step as a cell. Calls run compiled: forward, backward and update are one graph.
+#pragma once
+
+#include "engine/train/loss_scale.hpp"
+#include "engine/train/optimizer.hpp"
+
+namespace engine {
+namespace detail {
+class Stepper;
+}
+
+namespace train {
+
+/// `loss_fn(backbone(inputs...), label)`, where the label is the last argument.
+class WithLossCell : public nn::CellOf<WithLossCell> {
+ public:
+  WithLossCell(const Held<Cell>& backbone, const Held<Cell>& loss_fn);
+  Tensor construct(const Values& inputs_and_label) const;
+
+ private:
+  Cell& backbone_;
+  Cell& loss_fn_;
+};
+
+struct StepOptions {
+  /// Updates once in this many calls, with the mean of their gradients. If that is not finite, the update is
+  /// skipped.
+  std::int64_t accumulation_steps = 1;
+  /// Changes the unscaled gradients before they are clipped, for example with `clip_by_value`.
+  std::function<Tensors(const Tensors&)> transform_gradients{};
+  /// As `clip_by_global_norm`.
+  std::optional<double> clip_norm{};
+};
+
+/// Differentiates the network's result, or the first of them, and updates the optimizer's parameters.
+class TrainOneStepCell : public nn::CellOf<TrainOneStepCell> {
+ public:
+  /// The backward pass starts from `sens`.
+  TrainOneStepCell(const Held<Cell>& network, const Held<optim::Optimizer>& optimizer, double sens = 1,
+                   const StepOptions& options = {});
+  /// The loss before the update.
+  Tensor construct(const Values& inputs) const;
+
+ private:
+  std::shared_ptr<const detail::Stepper> stepper_;
+};
+
+/// The same with a scaled loss. If a gradient is not finite, the optimizer does not run.
+class TrainOneStepWithLossScaleCell : public nn::CellOf<TrainOneStepWithLossScaleCell> {
+ public:
+  TrainOneStepWithLossScaleCell(const Held<Cell>& network, const Held<optim::Optimizer>& optimizer,
+                                const LossScaleManager& scale, const StepOptions& options = {});
+  /// The loss, whether the gradients overflowed, and the scale that was used.
+  std::tuple<Tensor, Tensor, Tensor> construct(const Values& inputs) const;
+
+ private:
+  std::shared_ptr<const detail::Stepper> stepper_;
+};
+
+}  // namespace train
+}  // namespace engine

@@ -1,0 +1,17 @@
+// Tracing only marks gradients and batching. They are expanded once function values are gone, when there is
+// nothing left to differentiate or batch but operators, branches and loops.
+#pragma once
+
+#include "graph/ir.hpp"
+
+namespace engine::detail {
+
+bool has_transforms(const Ir& ir);
+
+/// Replaces each `gradient` and `vmap` node by what it computes, inner and earlier ones first.
+void expand_transforms(Ir& ir);
+
+/// Drops the markers of regions, once no gradient is left to be taken.
+void remove_regions(Ir& ir);
+
+}  // namespace engine::detail

@@ -1,0 +1,63 @@
+// A loop's gradient needs values from each step, and the number of steps is known only as it runs. They go on
+// stacks: immutable linked lists, each named by a uint64 tensor, where 0 is a stack of endless zeros. So
+// `push` and `pop` are pure and each is the other's gradient, which gives gradients of any order.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/graph/op.hpp"
+
+namespace engine::detail {
+
+inline constexpr DType stack_dtype = DType::uint64;
+inline Tensor empty_stack() { return Tensor::scalar(std::uint64_t{0}); }
+
+Op push_op();
+Op pop_op();
+Op merge_op();
+
+/// The memory of all the stacks of one run. It only grows, so a run with no more steps than an earlier one
+/// allocates nothing.
+class Stash {
+ public:
+  using Stack = std::uint64_t;
+
+  /// The one for this thread's eager calls, which lives as long as someone holds it.
+  static std::shared_ptr<Stash> eager();
+
+  /// Empties a stash, and gives it to the kernels that this thread runs until the scope ends.
+  class Scope {
+   public:
+    explicit Scope(Stash& stash);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Stash* outer_;
+  };
+
+  Stack push(Stack below, DType dtype, std::int64_t count, const void* elements);
+  /// Returns the rest of the stack.
+  Stack pop(Stack stack, DType dtype, std::int64_t count, void* elements) const;
+  Stack merge(Stack a, Stack b);
+
+ private:
+  struct Cell {
+    Stack below;
+    DType dtype;
+    std::int64_t count;
+    std::size_t offset;  // in words
+  };
+
+  Cell cell(Stack stack) const;
+  Stack add_cell(Stack below, DType dtype, std::int64_t count);
+  void add_elements(const Cell& a, const Cell& b, const Cell& sum);
+
+  Stack first_ = 0;  // tells this stash's stacks from any other's
+  std::vector<Cell> cells_;
+  std::vector<std::uint64_t> words_;
+};
+
+}  // namespace engine::detail

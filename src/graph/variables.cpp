@@ -1,0 +1,82 @@
+#include "graph/variables.hpp"
+
+#include "core/fail.hpp"
+#include "core/strides.hpp"
+#include "core/tensor_access.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/tracer.hpp"
+
+namespace engine::detail {
+namespace {
+
+Kernel assign_kernel(KernelRequest& request) {
+  const Operand& target = request.inputs[0];
+  for (std::size_t axis = 0; axis < target.sizes.size(); ++axis) {
+    if (target.sizes[axis] > 1 && target.strides[axis] == 0)
+      fail("cannot write to a broadcast view; clone() it first");
+  }
+  const StridedCopy copy(target.sizes, request.inputs[1].strides, target.strides, size_of(target.dtype));
+  return {[copy](const KernelArgs& args) { copy(args.inputs[1], args.inputs[0]); }};
+}
+
+Op pinned_identity(std::string name) {
+  Op op = identity_record(std::move(name), {});
+  op.is_pinned = true;
+  return op;
+}
+
+}  // namespace
+
+Op identity_record(std::string name, std::string summary) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .kind = OpKind::view,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall& call) { return DTypes{call.dtype()}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.shape()}; },
+          .view = [](const Operand& input, const Ints&,
+                     const Attributes&) { return std::optional(ViewLayout{input.strides}); },
+          .gradient = [](const GradientCall& call) { return Tensors{call.dy()}; },
+          .batch = [](const BatchCall& call) { return engine::apply(call.op, call.inputs); }};
+}
+
+Op read_op() {
+  Op op = pinned_identity("read");
+  op.kind = OpKind::general;
+  op.view = nullptr;  // the planner knows it
+  return op;
+}
+
+Op barrier_op() { return pinned_identity("barrier"); }
+
+Op assign_op() {
+  return {.name = "assign",
+          .inputs = 2,
+          .has_effect = true,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall&) { return DTypes(); },
+          .shapes =
+              [](const OpCall& call) {
+                const bool known = call.shape(0).is_static() && call.shape(1).is_static();
+                if (call.dtype(0) != call.dtype(1) || (known && call.shape(0) != call.shape(1))) {
+                  fail("the value must have the target's type");
+                }
+                return Shapes();
+              },
+          .reference = assign_kernel,
+          .reference_takes_strides = true};
+}
+
+void overwrite(const Tensor& target, const Tensor& value) {
+  Recorder* recorder = Recorder::current();
+  if (recorder == nullptr) return target.copy_from(value);
+  if (is_variable(target)) {
+    recorder->record(control_ops().assign, Tensors{target, value}, {});
+  } else {
+    dynamic_cast<Tracer&>(*recorder).overwrite(target, value);
+  }
+}
+
+Tensor barrier(const Tensor& x) { return apply_one(control_ops().barrier, {x}); }
+
+}  // namespace engine::detail

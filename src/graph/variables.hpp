@@ -1,0 +1,22 @@
+// A graph holds a variable as it holds a constant, but uses it only through `read` and `assign`. What a read
+// gives never changes, so the passes need not know of state; the planner drops the copies that this implies.
+#pragma once
+
+#include "engine/graph/op.hpp"
+
+namespace engine::detail {
+
+Op read_op();
+Op assign_op();
+Op barrier_op();
+
+/// Overwrites the elements of `target`, at once or in each run of the graph being traced.
+void overwrite(const Tensor& target, const Tensor& value);
+
+/// The same elements as a new value, which no pass merges, folds or fuses with `x`.
+Tensor barrier(const Tensor& x);
+
+/// The record of an operator whose result is its input's memory.
+Op identity_record(std::string name, std::string summary);
+
+}  // namespace engine::detail

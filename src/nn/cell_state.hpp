@@ -1,0 +1,102 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "engine/nn/cell.hpp"
+#include "graph/inference.hpp"
+
+namespace engine::detail {
+
+/// The graphs that a cell was compiled to, the most recently used first.
+struct CellGraphs {
+  struct Key {
+    std::vector<std::uint64_t> tree;  // the state of every cell and parameter in it
+    std::vector<std::pair<std::size_t, std::string>> settings;
+    std::string structure;
+    TensorTypes types;
+
+    friend bool operator==(const Key&, const Key&) = default;
+  };
+  struct Entry {
+    Key key;
+    std::string result_structure;
+    CompiledGraph graph;
+  };
+
+  std::recursive_mutex mutex;
+  std::list<std::shared_ptr<const Entry>> entries;
+  std::size_t compilations = 0;
+  std::vector<std::uint64_t> tree;
+  std::optional<std::uint64_t> tree_edits;  // `edits()` when `tree` was taken
+};
+
+struct CellState {
+  struct Child {
+    std::string name;
+    std::shared_ptr<nn::Cell> cell;
+    bool is_member;
+  };
+  struct Hook {
+    std::uint64_t number;
+    nn::Cell::HookKind kind;
+    nn::Cell::AnyHook function;
+  };
+
+  /// Records a change that a traced graph would show.
+  void edit();
+
+  std::uint64_t number = 0;
+  std::uint64_t revision = 0;
+  bool auto_prefix = true;
+  std::string prefix;  // of the names of its parameters
+  std::vector<std::pair<std::string, Parameter>> parameters;
+  std::vector<Child> children;
+  std::vector<std::shared_ptr<nn::Cell>> replaced;  // members still refer to these
+  std::shared_ptr<nn::Cell> replacement;
+
+  nn::Flags flags;
+  bool training = false;
+  std::optional<DType> compute_dtype;
+  bool recomputes = false;
+  bool seeks_batch_norms_to_skip = false;
+  std::vector<Hook> hooks;
+
+  std::vector<nn::InputSpec> declared_inputs;
+  Strings input_names;  // of the declared tensors, if they have any
+  std::optional<nn::JitConfig> jit;
+  bool is_compiled = false;
+  CellGraphs graphs;
+};
+
+struct CellAccess {
+  static CellState& state(const nn::Cell& cell) {
+    if (!cell.state_) throw ValueError("the cell was moved from");
+    return *cell.state_;
+  }
+  static Invocation invocation(nn::Cell& cell, const Values& inputs) {
+    return {inputs, {}, [&cell](const Values& all) { return cell.construct_from(all); }};
+  }
+  /// With hooks and modes, but never compiled.
+  static Value run_in_line(nn::Cell& cell, const Invocation& call);
+};
+
+/// Throws unless the call is what `set_inputs` declared. Returns the declared type of each tensor, or its
+/// own.
+TensorTypes check_declared_inputs(const CellState& state, const Invocation& call);
+
+/// Records the call, with inputs of these types for its tensors.
+Graph trace_call(nn::Cell& cell, const Invocation& call, const TensorTypes& types,
+                 std::string* result_structure = nullptr);
+
+/// Flags the BatchNorms that "less_bn" leaves out.
+void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call);
+inline constexpr const char* skipped_flag = "less_bn.skipped";
+
+/// By name. Throws if two have one name.
+NamedTensors uniquely_named(const Parameters& parameters);
+
+/// A wrapper compiles as the cell that it wraps does.
+void inherit_jit_config(nn::Cell& wrapper, const nn::Cell& wrapped);
+
+}  // namespace engine::detail

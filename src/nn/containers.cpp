@@ -1,0 +1,54 @@
+#include "engine/nn/containers.hpp"
+
+#include "core/fail.hpp"
+#include "engine/graph/control.hpp"
+#include "graph/function_access.hpp"
+#include "nn/cell_state.hpp"
+#include "ops/families.hpp"
+
+namespace engine {
+
+using namespace detail;
+
+nn::Cell& detail::numbered_child(const nn::Cell& parent, std::int64_t index) {
+  const auto& children = CellAccess::state(parent).children;
+  const std::int64_t count = std::ssize(children);
+  if (index < -count || index >= count)
+    fail<IndexError>("the index {} is out of range [{}, {})", index, -count, count);
+  return *children[index < 0 ? index + count : index].cell;
+}
+
+namespace nn {
+
+Tensor SequentialCell::construct(const Values& inputs) const {
+  Values values = inputs;
+  for (const auto& [name, cell] : children()) values = Values(1, cell->invoke(values));
+  require_arity(1, values.size());
+  return values[0];
+}
+
+Function CellList::operator[](const Tensor& index) const { return switch_layer(index, *this); }
+
+CellList::operator std::vector<Function>() const {
+  std::vector<Function> functions;
+  for (const auto& [name, cell] : children()) functions.push_back(*cell);
+  return functions;
+}
+
+MixedPrecision::MixedPrecision(const Held<Cell>& network, Amp level, DType dtype)
+    : CellOf({.auto_prefix = false}), network_(child("network", network)), level_(level), dtype_(dtype) {
+  if (dtype != DType::float16 && dtype != DType::bfloat16)
+    fail("mixed precision needs float16 or bfloat16, got {}", dtype);
+  inherit_jit_config(*this, network_);
+}
+
+Value MixedPrecision::construct(const Values& inputs) const {
+  const PrecisionScope scope(level_, dtype_);
+  const Value outputs = network_.invoke(inputs);
+  return level_ == Amp::O0 ? outputs : map_tensors(outputs, [](const Tensor& output) {
+    return is_floating(output.dtype()) ? widened(output) : output;
+  });
+}
+
+}  // namespace nn
+}  // namespace engine

@@ -1,0 +1,63 @@
+#include "engine/nn/graph_cell.hpp"
+
+#include "core/scope_exit.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/io/model_files.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/replay.hpp"
+#include "nn/cell_state.hpp"
+#include "runtime/pipeline.hpp"
+
+namespace engine::nn {
+
+using namespace detail;
+
+GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init)
+    : source_(graph.with_weights(params_init)),
+      lowered_(std::make_shared<const Ir>(as_stored(GraphAccess::ir(source_)))) {
+  const NamedTensors weights = source_.weights();
+  for (ValueId value = 0; value < lowered_->values.size(); ++value) {
+    const ValueInfo& info = lowered_->values[value];
+    if (!info.constant.defined() || !weights.contains(info.name)) continue;
+    const bool is_constant =
+        !is_floating(info.constant.dtype()) || (info.is_frozen && info.constant.rank() == 0);
+    if (!is_constant || is_variable(info.constant))
+      weights_.emplace_back(value, parameter(info.name, info.constant, !info.is_frozen));
+  }
+  CellState& state = CellAccess::state(*this);
+  for (const Port& input : graph.inputs()) {
+    state.declared_inputs.emplace_back(declarable(input.type));
+    state.input_names.push_back(input.name);
+  }
+  set_compiled();
+}
+
+Value GraphCell::construct(const Values& inputs) const {
+  Replay replay(lowered_);
+  for (const auto& [value, weight] : weights_) replay.bind(value, weight);
+  const Tensors outputs = replay.run(Value(inputs).as<Tensors>());
+  return outputs.size() == 1 ? Value(outputs[0]) : Value(outputs);
+}
+
+Graph GraphCell::graph() const {
+  NamedTensors now;
+  for (const auto& [value, weight] : weights_) now[lowered_->values[value].name] = weight;
+  return source_.with_weights(now);
+}
+
+void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path) {
+  uniquely_named(cell.get_parameters());
+  std::vector<Cell*> training;
+  cell.apply([&](Cell& each) {
+    if (each.training()) training.push_back(&each);
+  });
+  const ScopeExit restore([&] {
+    for (const Cell* each : training) CellAccess::state(*each).training = true;
+    note_edit();
+  });
+  cell.set_train(false);
+  const Invocation call = CellAccess::invocation(cell, inputs);
+  save(trace_call(cell, call, check_declared_inputs(CellAccess::state(cell), call)), path);
+}
+
+}  // namespace engine::nn

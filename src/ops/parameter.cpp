@@ -1,0 +1,114 @@
+#include "engine/ops/parameter.hpp"
+
+#include "core/random.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/ops/movement.hpp"
+#include "graph/tape.hpp"
+#include "graph/tracer.hpp"
+#include "graph/variables.hpp"
+#include "ops/families.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+thread_local bool defers_initialization = false;
+
+Variable& variable_of(const Tensor& parameter) { return *TensorAccess::impl(parameter).variable; }
+
+Tensor make_variable(const TensorType& type, Variable variable) {
+  type.shape.sizes();  // rejects a symbol
+  validate(type);
+  return TensorAccess::make({.type = type,
+                             .strides = {},
+                             .storage = {},
+                             .variable = std::make_shared<Variable>(std::move(variable))});
+}
+
+/// A row-major copy in this dtype.
+Tensor own_copy(const Tensor& value, DType dtype) {
+  return value.dtype() == dtype ? unobserved_clone(value) : TensorAccess::converted(value, dtype);
+}
+
+}  // namespace
+
+Ops state_ops() {
+  Op op = identity_record("stop_gradient", "x, without a gradient");
+  op.gradient = per_input({});
+  return {op};
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Parameter::Parameter(const Tensor& value, std::string name, bool requires_grad)
+    : Tensor(make_variable(value.type(),
+                           {std::move(name), requires_grad, [&] { return unobserved_clone(value); }})) {
+  data();
+}
+
+Parameter::Parameter(const Initializer& initializer, const Shape& shape, DType dtype, std::string name,
+                     bool requires_grad)
+    : Tensor(make_variable({dtype, shape}, {std::move(name), requires_grad})) {
+  if (!initializer) fail("a parameter needs an initialiser");
+  variable_of(*this).initialize = [=, seed = derive_seed(random_state().fetch_add(skip_ahead(0, 1)))] {
+    const RecorderScope eager(nullptr);
+    Generator random(seed);
+    const Tensor value = initializer(shape, random);
+    if (value.shape() != shape)
+      fail("an initialiser gave {} for a parameter of shape {}", value.type(), shape);
+    return own_copy(value, dtype);
+  };
+  if (!defers_initialization) data();
+}
+
+const std::string& Parameter::name() const { return variable_of(*this).name; }
+void Parameter::set_name(std::string name) const {
+  variable_of(*this).name = std::move(name);
+  note_edit();
+}
+
+bool Parameter::requires_grad() const { return variable_of(*this).requires_grad; }
+void Parameter::set_requires_grad(bool required) const {
+  variable_of(*this).requires_grad = required;
+  note_edit();
+}
+
+bool Parameter::has_data() const { return !variable_of(*this).initialize; }
+bool Parameter::is(const Parameter& other) const { return &variable_of(*this) == &variable_of(other); }
+
+NoInitParameters::NoInitParameters() : outer_(std::exchange(defers_initialization, true)) {}
+NoInitParameters::~NoInitParameters() { defers_initialization = outer_; }
+
+void assign(const Parameter& parameter, const TensorLike& value) {
+  const ExactScope exact;
+  require_broadcasts_to(value.tensor().shape(), parameter.shape(),
+                        fmt::format("assign to '{}': a value", parameter.name()));
+  Tensor fitted = value.as(parameter.dtype());
+  if (fitted.shape() != parameter.shape()) fitted = broadcast_to(fitted, parameter.shape());
+  if (!parameter.has_data() && Recorder::current() == nullptr) {
+    fitted.data();  // it may be the parameter itself
+    if (!parameter.has_data())
+      variable_of(parameter).initialize = [type = parameter.type()] {
+        return Tensor::empty(type.shape, type.dtype);
+      };
+  }
+  overwrite(parameter, fitted);
+}
+
+Tensor stop_gradient(const Tensor& x) { return apply_one(builtin<"stop_gradient">(), {x}); }
+
+void stop_gradient_(const Tensor& x) {
+  if (TensorAccess::impl(x).is_view)
+    fail<RuntimeError>("stop_gradient_: a view cannot be detached in place; use stop_gradient");
+  if (is_variable(x)) {
+    variable_of(x).requires_grad = false;
+    note_edit();
+  }
+  if (x.is_traced() && Tracer::current() != nullptr) Tracer::current()->rebind(x, stop_gradient(x));
+  for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer)
+    active->tape->forget(x);
+}
+
+}  // namespace engine

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/runtime/compiled_graph.hpp"
+#include "graph/ir.hpp"
+
+namespace engine::detail {
+
+/// The graph as operators, branches and loops alone.
+Ir lower(const Ir& ir);
+
+/// The same with constants for the parameters that it only reads, as a file holds it.
+Ir as_stored(const Ir& ir);
+
+using PassObserver = std::function<void(std::string_view pass, const Ir& ir)>;
+
+/// Every pass, in order. The tests verify the graph in `after_each`.
+Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each = {});
+
+}  // namespace engine::detail

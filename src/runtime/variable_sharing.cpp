@@ -1,0 +1,87 @@
+// The graph reads a variable by copying it and assigns by copying back. Nearly always the copy can be the
+// variable's own memory, so that weights are used where they are and an optimizer updates them in place.
+#include <algorithm>
+#include <map>
+
+#include "runtime/plan_builder.hpp"
+
+namespace engine::detail {
+
+Placed PlanBuilder::read(const Placed& variable) {
+  Placed value = temporary(variable.type, variable.strides);
+  if (byte_size(value.type) > 0)
+    transfers_.push_back({position(), variable.buffer, value.buffer, false, true});
+  copy(variable, value);
+  return value;
+}
+
+void PlanBuilder::write(const Placed& value, const Placed& variable) {
+  if (byte_size(value.type) > 0)
+    transfers_.push_back(
+        {position(), variable.buffer, value.buffer, true, is_whole_temporary(value, variable)});
+  copy(value, variable);
+}
+
+void PlanBuilder::share_variables() {
+  if (transfers_.empty()) return;
+  const std::vector<Span> span = spans();
+  std::map<std::size_t, std::vector<const Transfer*>> by_variable;
+  for (const Transfer& transfer : transfers_) by_variable[transfer.variable].push_back(&transfer);
+  std::vector<bool> removed(plan_.instructions.size());
+
+  // When the variable's memory holds what a transfer copies.
+  const auto stay = [&](const Transfer& transfer) {
+    const std::size_t at = transfer.instruction;
+    return removed[at] ? span[transfer.temporary] : Span{at, at, at + 1};
+  };
+  const auto conflicts = [&](const Transfer& shared, const Transfer& other) {
+    const Span& own = span[shared.temporary];
+    if (other.instruction < shared.instruction)
+      return shared.is_write && stay(other).reusable_from > own.first;
+    return other.instruction > shared.instruction && other.is_write && other.instruction <= own.last;
+  };
+  // Reads go first, since a write knows its conflicts only once they have their places.
+  for (const bool writes : {false, true}) {
+    for (const Transfer& transfer : transfers_) {
+      if (transfer.is_write != writes || !transfer.can_share || buffers_[transfer.temporary].merged_into)
+        continue;
+      if (std::ranges::any_of(by_variable[transfer.variable],
+                              [&](const Transfer* other) { return conflicts(transfer, *other); }))
+        continue;
+      buffers_[transfer.temporary].merged_into = transfer.variable;
+      removed[transfer.instruction] = true;
+    }
+  }
+  remove_instructions(removed);
+}
+
+void PlanBuilder::remove_instructions(const std::vector<bool>& removed) {
+  const auto kept_before = [](std::size_t count, const auto& is_removed) {
+    std::vector<std::uint32_t> kept{0};
+    for (std::size_t i = 0; i < count; ++i) kept.push_back(kept.back() + (is_removed(i) ? 0 : 1));
+    return kept;
+  };
+  const auto instruction_at = kept_before(removed.size(), [&](std::size_t i) { return removed[i]; });
+  const auto operand_at =
+      kept_before(uses_.size(), [&](std::size_t i) { return removed[uses_[i].instruction]; });
+
+  std::erase_if(uses_, [&](const Use& use) { return removed[use.instruction]; });
+  for (Use& use : uses_) use.instruction = instruction_at[use.instruction];
+  for (Region& region : regions_) {
+    region.first = instruction_at[std::min(region.first, removed.size())];  // it may have been rolled back
+    region.end = instruction_at[std::min(region.end, removed.size())];
+  }
+  std::vector<Instruction> instructions = std::exchange(plan_.instructions, {});
+  std::vector<PlanStep> steps = std::exchange(plan_.steps, {});
+  for (std::size_t i = 0; i < removed.size(); ++i) {
+    if (removed[i]) continue;
+    Instruction& instruction = plan_.instructions.emplace_back(std::move(instructions[i]));
+    plan_.steps.push_back(std::move(steps[i]));
+    for (std::uint32_t* operand :
+         {&instruction.first_operand, &instruction.first_output, &instruction.scratch})
+      *operand = operand_at[*operand];
+    for (std::uint32_t& target : instruction.targets) target = instruction_at[target];
+  }
+}
+
+}  // namespace engine::detail

@@ -1,0 +1,29 @@
+// A checkpoint is a safetensors file with a tensor per parameter. docs/files.md describes its metadata.
+#pragma once
+
+#include "engine/train/checkpoint.hpp"
+#include "engine/train/model.hpp"
+
+namespace engine::detail {
+
+/// Where a run stands, beyond its parameters.
+struct RunPosition {
+  train::Progress progress;
+  std::uint64_t random_state = 0;
+};
+
+struct Checkpoint {
+  NamedTensors tensors;
+  std::optional<RunPosition> position{};
+};
+
+/// With a graph, the file is a native model too.
+void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint,
+                      const std::optional<Graph>& graph = std::nullopt);
+/// Leaves out the tensors that are only a graph's constants.
+Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell);
+
+/// What `load_parameters` would report.
+train::LoadReport match_parameters(const nn::Cell& cell, const NamedTensors& entries);
+
+}  // namespace engine::detail

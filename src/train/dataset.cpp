@@ -1,0 +1,180 @@
+#include "engine/train/dataset.hpp"
+
+#include <numeric>
+
+#include "core/file.hpp"
+#include "core/random.hpp"
+#include "core/text.hpp"
+#include "engine/io/tensor_files.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+
+namespace engine::train {
+
+using namespace detail;
+
+namespace {
+
+/// One of many unrelated seeds that follow from `seed`.
+std::uint64_t subseed(std::uint64_t seed, std::int64_t which) {
+  return derive_seed(skip_ahead(derive_seed(seed), which));
+}
+
+std::int64_t column_named(const Table& table, const std::string& name) {
+  if (table.names.empty()) fail<FileError>("the file has no header, so no column is named '{}'", name);
+  auto found = std::ranges::find(table.names, name);
+  if (found == table.names.end()) found = std::ranges::find(table.names, lower_case(name), lower_case);
+  if (found == table.names.end())
+    fail<FileError>("no column is named '{}'; there are {}", name, join(table.names));
+  return found - table.names.begin();
+}
+
+}  // namespace
+
+Dataset::Dataset(Tensors columns) : rows_(-1) {
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    columns[i] = columns[i].contiguous();
+    if (columns[i].rank() == 0) continue;
+    if (rows_ >= 0 && columns[i].dim(0) != rows_)
+      fail("column {} has {} rows, but an earlier one has {}", i, columns[i].dim(0), rows_);
+    rows_ = columns[i].dim(0).value();
+  }
+  if (rows_ < 0) fail("a dataset needs a column with an axis of rows");
+  gather_ = [columns = std::move(columns)](std::span<const std::int64_t> chosen) {
+    const Tensor indices = Tensor::from(chosen, {chosen.size()});
+    Tensors batch;
+    for (const Tensor& column : columns)
+      batch.push_back(column.rank() == 0 ? column : gather(column, indices));
+    return batch;
+  };
+}
+
+Dataset::Dataset(std::int64_t rows, RowSource source) : rows_(rows) {
+  if (rows < 0 || !source) fail("a dataset needs a source, and a number of rows that is not negative");
+  gather_ = [source = std::move(source)](std::span<const std::int64_t> chosen) {
+    Tensors batch;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      const Tensors row = source(chosen[i]);
+      for (std::size_t column = 0; i == 0 && column < row.size(); ++column) {
+        Shape shape = row[column].shape();
+        shape.insert(0, chosen.size());
+        batch.push_back(Tensor::empty(shape, row[column].dtype()));
+      }
+      if (row.size() != batch.size())
+        fail("row {} has {} columns, but row {} has {}", chosen[i], row.size(), chosen[0], batch.size());
+      // Copied at once, since the source may reuse its memory.
+      for (std::size_t column = 0; column < row.size(); ++column) {
+        with_context([&] { select(batch[column], 0, i).copy_from(row[column]); },
+                     [&] {
+                       return fmt::format("row {} differs from row {} in column {}", chosen[i], chosen[0],
+                                          column);
+                     });
+      }
+    }
+    return batch;
+  };
+}
+
+Dataset Dataset::from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names) {
+  const NamedTensors arrays = load_tensors(path);
+  return about_file(path, [&] {
+    Tensors columns;
+    for (const std::string& name : names) {
+      if (!arrays.contains(name))
+        fail<FileError>("no array is named '{}'; there are {}", name,
+                        join(arrays, [](const auto& entry) { return entry.first; }));
+      columns.push_back(arrays.at(name));
+    }
+    return Dataset(columns);
+  });
+}
+
+Dataset Dataset::from_idx(const std::filesystem::path& data, const std::filesystem::path& labels) {
+  const Tensors columns{load_idx(data), load_idx(labels)};
+  return about_file(labels, [&] { return Dataset(columns); });
+}
+
+Dataset Dataset::from_csv(const std::filesystem::path& path, const std::string& label) {
+  const Table table = load_csv(path);
+  return about_file(path, [&] {
+    const std::int64_t width = table.values.dim(1).value();
+    if (width < 2) fail<FileError>("the file needs a column of labels and at least one other");
+    const bool is_named = !label.empty() || std::ranges::count(table.names, "label", lower_case) > 0;
+    const std::int64_t column = is_named ? column_named(table, label.empty() ? "label" : label) : width - 1;
+    const Tensor labels = select(table.values, 1, column);
+    const Tensor features =
+        concat({engine::slice(table.values, 1, 0, column), engine::slice(table.values, 1, column + 1)}, 1);
+    const Tensor whole = cast(labels, DType::int64);
+    return Dataset({cast(features, DType::float32),
+                    all(labels == whole).item<bool>() ? whole : cast(labels, DType::float32)});
+  });
+}
+
+Dataset Dataset::slice(std::int64_t begin, std::int64_t end) const {
+  if (begin < 0 || end < begin || end > rows_)
+    fail<IndexError>("the rows [{}, {}) are not among {}", begin, end, rows_);
+  Dataset changed = *this;
+  changed.first_ += begin;
+  changed.rows_ = end - begin;
+  return changed;
+}
+
+Dataset Dataset::shuffle(std::uint64_t seed) const {
+  Dataset changed = *this;
+  changed.seed_ = seed;
+  return changed;
+}
+
+Dataset Dataset::batch(std::int64_t size, bool drop_remainder) const {
+  if (size < 1) fail("the batch size must be at least 1, got {}", size);
+  Dataset changed = *this;
+  changed.batch_size_ = size;
+  changed.drops_remainder_ = drop_remainder;
+  return changed;
+}
+
+Dataset Dataset::map(std::function<Tensors(const Tensors&)> change) const {
+  return map([change = std::move(change)](const Tensors& columns, Generator&) { return change(columns); });
+}
+
+Dataset Dataset::map(std::function<Tensors(const Tensors&, Generator&)> change) const {
+  Dataset changed = *this;
+  changed.changes_.push_back(std::move(change));
+  return changed;
+}
+
+std::int64_t Dataset::size() const {
+  return rows_ / batch_size_ + (!drops_remainder_ && rows_ % batch_size_ != 0 ? 1 : 0);
+}
+
+Dataset::Epoch Dataset::epoch(std::int64_t number) const { return {*this, number}; }
+
+Dataset::Epoch::Epoch(Dataset data, std::int64_t number)
+    : data_(std::move(data)), seed_(subseed(data_.seed_.value_or(0), number)) {
+  if (!data_.seed_) return;
+  // Not std::shuffle, whose order differs between standard libraries.
+  order_.resize(data_.rows_);
+  std::iota(order_.begin(), order_.end(), 0);
+  for (std::int64_t i = data_.rows_ - 1; i > 0; --i)
+    std::swap(order_[i], order_[subseed(seed_, i) % (i + 1)]);
+}
+
+std::int64_t Dataset::Epoch::rows(std::int64_t batch) const {
+  if (batch < 0 || batch >= data_.size())
+    fail<IndexError>("there is no batch {} among {}", batch, data_.size());
+  return std::min(data_.batch_size_, data_.rows_ - batch * data_.batch_size_);
+}
+
+Tensors Dataset::Epoch::operator[](std::int64_t batch) const {
+  std::vector<std::int64_t> chosen(rows(batch));
+  std::iota(chosen.begin(), chosen.end(), batch * data_.batch_size_);
+  for (std::int64_t& row : chosen) row = data_.first_ + (order_.empty() ? row : order_[row]);
+  Tensors columns = data_.gather_(chosen);
+  Generator random(subseed(~seed_, batch));
+  for (const auto& change : data_.changes_) columns = change(columns, random);
+  return columns;
+}
+
+}  // namespace engine::train

@@ -1,0 +1,124 @@
+"""The training workloads in PyTorch, and the process that runs their twins in train_steps.cpp."""
+
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torchvision
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+Batch = tuple[Tensor, ...]  # the inputs, then the labels
+
+
+class SwitchNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(3, 12, 2, bias=False)
+        self.activations = nn.ModuleList([nn.ReLU(), nn.ReLU6()])
+        self.dense = nn.Linear(12, 12)
+
+    def forward(self, x: Tensor, which: Tensor) -> Tensor:
+        return self.dense(self.activations[int(which)](self.conv(x)).flatten(1))
+
+
+class MeanOverTokens(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(1)
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
+
+
+def cnn() -> nn.Module:
+    def block(inputs: int, outputs: int) -> list[nn.Module]:
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+
+    head = [nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)]
+    return nn.Sequential(*block(1, 32), *block(32, 64), *head)
+
+
+def encoder() -> nn.Module:
+    layers = [
+        nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, activation="gelu", batch_first=True, norm_first=True)
+        for _ in range(4)
+    ]
+    return nn.Sequential(nn.Embedding(1000, 256), *layers, MeanOverTokens(), nn.Linear(256, 10))
+
+
+@dataclass(frozen=True)
+class Workload:
+    build: Callable[[], nn.Module]
+    inputs: Callable[[], Batch]
+    classes: int = 10
+    uses_adam: bool = False
+    clips: bool = False
+
+    def batch(self) -> Batch:
+        inputs = self.inputs()
+        return (*inputs, torch.randint(self.classes, (len(inputs[0]),)))
+
+
+TRAINING = {
+    "switch_net": Workload(SwitchNet, lambda: (4 * torch.randn(32, 3, 2, 2), torch.randint(2, (), dtype=torch.int32)), classes=12),
+    "mlp": Workload(mlp, lambda: (torch.randn(128, 784),), uses_adam=True),
+    "cnn": Workload(cnn, lambda: (torch.randn(64, 1, 28, 28),)),
+    "resnet18": Workload(lambda: torchvision.models.resnet18(num_classes=10), lambda: (torch.randn(8, 3, 224, 224),)),
+    "encoder": Workload(encoder, lambda: (torch.randint(1000, (16, 64)),), uses_adam=True, clips=True),
+}
+
+
+def engine_weights(model: nn.Module) -> dict[str, Tensor]:
+    norm_names = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+    weights = {}
+    for name, tensor in model.state_dict().items():
+        path, member = name.rsplit(".", 1)
+        module = model.get_submodule(path)
+        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+            member = norm_names.get(member, member)
+        elif isinstance(module, nn.Embedding):
+            member = "embedding_table"
+        weights[f"{path.replace('linear', 'dense')}.{member}"] = tensor.contiguous()
+    return weights
+
+
+def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tensor]:
+    weights = list(model.parameters())
+    optimizer = torch.optim.AdamW(weights, 1e-3, fused=True) if workload.uses_adam else torch.optim.SGD(weights, 1e-3, momentum=0.9, fused=True)
+
+    def step(batch: Batch) -> Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(*batch[:-1]), batch[-1])
+        loss.backward()
+        if workload.clips:
+            nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+@contextmanager
+def engine_process(build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int) -> Iterator[Callable[[str], list[float]]]:
+    """Starts from the model's weights, and gives a function that sends train_steps one command."""
+    columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/workload.safetensors"
+        save_file(engine_weights(model) | columns, file)
+        command = [str(build / "tools/train_steps"), name, file, str(threads)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+            def ask(line: str) -> list[float]:
+                assert process.stdin is not None and process.stdout is not None
+                print(line, file=process.stdin, flush=True)
+                if not (answer := process.stdout.readline().split()):
+                    raise SystemExit(f"train_steps failed on {name}")
+                return [float(word) for word in answer]
+
+            yield ask

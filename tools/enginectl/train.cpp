@@ -1,0 +1,207 @@
+#include "train.hpp"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+
+#include "inputs.hpp"
+
+namespace enginectl {
+
+using namespace engine;
+using engine::train::RunContext;
+
+namespace {
+
+volatile std::sig_atomic_t is_interrupted = 0;
+
+/// A second signal ends the program at once.
+void note_interrupt(int signal) {
+  is_interrupted = 1;
+  std::signal(signal, SIG_DFL);
+}
+
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
+/// Finds out before training, not after, that a result cannot be written.
+void check_target(const char* option, const std::filesystem::path& path) {
+  if (path.empty()) return;
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  std::error_code ignored;
+  std::filesystem::create_directories(folder, ignored);
+  if (!std::filesystem::is_directory(folder) || access(folder.c_str(), W_OK) != 0 ||
+      std::filesystem::is_directory(path))
+    throw FileError(fmt::format("{}: cannot write to {}", option, path.string()));
+}
+
+void check_usage(const TrainArguments& arguments) {
+  if (!has_extension(arguments.save, ".safetensors") && !has_extension(arguments.save, ".json"))
+    throw UsageError("--save must name a .safetensors or .json file");
+  if (!arguments.checkpoint.empty() && !has_extension(arguments.checkpoint, ".safetensors"))
+    throw UsageError("--checkpoint must name a .safetensors file");
+  if (arguments.momentum && arguments.optimizer.starts_with("adam"))
+    throw UsageError("--momentum is for the optimizers sgd and momentum");
+  if (!arguments.amp_dtype.empty() && arguments.amp == "O0")
+    throw UsageError("--amp-dtype needs --amp O1, O2 or O3");
+  for (const auto& [option, path] : {std::pair{"--save", arguments.save},
+                                     {"--checkpoint", arguments.checkpoint},
+                                     {"--log", arguments.log},
+                                     {"--plot", arguments.plot}})
+    check_target(option, path);
+}
+
+void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    bool has_match = false;
+    for (const Parameter& weight : cell.get_parameters()) {
+      if (weight.name() != pattern && fnmatch(pattern.c_str(), weight.name().c_str(), 0) != 0) continue;
+      weight.set_requires_grad(false);
+      has_match = true;
+    }
+    if (!has_match)
+      throw UsageError(fmt::format(
+          "--freeze: no weight's name matches '{}'; 'enginectl inspect --text' shows them", pattern));
+  }
+  if (cell.trainable_params().empty()) throw ValueError("the model has no weight to train");
+}
+
+Held<optim::Optimizer> make_optimizer(const Parameters& weights, const TrainArguments& a) {
+  const double decay = a.weight_decay.value_or(a.optimizer == "adamw" ? 0.01 : 0);
+  if (a.optimizer == "sgd")
+    return optim::SGD(
+        weights, a.learning_rate,
+        {.momentum = a.momentum.value_or(0), .weight_decay = decay, .skip_unused = a.skips_unused});
+  if (a.optimizer == "momentum")
+    return optim::Momentum(weights, a.learning_rate, a.momentum.value_or(0.9),
+                           {.weight_decay = decay, .skip_unused = a.skips_unused});
+  if (a.optimizer == "adam")
+    return optim::Adam(weights, a.learning_rate, {.weight_decay = decay, .skip_unused = a.skips_unused});
+  return optim::AdamW(weights, a.learning_rate, {.weight_decay = decay, .skip_unused = a.skips_unused});
+}
+
+Held<nn::Cell> make_loss(const std::string& name, bool has_class_numbers) {
+  if (name == "mse") return nn::MSELoss();
+  if (name == "l1") return nn::L1Loss();
+  if (name == "bce") return nn::BCEWithLogitsLoss();
+  return nn::SoftmaxCrossEntropyWithLogits({has_class_numbers, nn::Reduction::mean});
+}
+
+engine::train::ModelOptions model_options(const TrainArguments& arguments) {
+  engine::train::ModelOptions options{
+      .amp = static_cast<Amp>(arguments.amp.back() - '0'),
+      .amp_dtype = arguments.amp_dtype == "bfloat16" ? DType::bfloat16 : DType::float16,
+      .step = {.accumulation_steps = arguments.accumulate, .clip_norm = arguments.clip_norm}};
+  if (arguments.loss_scale)
+    options.loss_scale_manager = engine::train::DynamicLossScaleManager(*arguments.loss_scale);
+  if (arguments.loss == "cross_entropy" || arguments.loss == "bce")
+    options.metrics["accuracy"] = engine::train::Accuracy();
+  return options;
+}
+
+struct OnBatches : nn::CellOf<OnBatches> {
+  OnBatches(nn::Cell& cell, std::vector<Feed> how)
+      : CellOf({.auto_prefix = false}), model(child("model", Held<Cell>(cell))), feeds(std::move(how)) {}
+  Tensor construct(const Values& columns) const { return run_on_batch(model, feeds, columns); }
+
+  Cell& model;
+  std::vector<Feed> feeds;
+};
+
+/// Saves checkpoints, and ends a run that is interrupted or has diverged.
+struct Supervisor : engine::train::Callback {
+  Supervisor(const TrainArguments& given, const nn::GraphCell& trained)
+      : arguments(given),
+        cell(trained),
+        path(given.checkpoint.empty()
+                 ? std::filesystem::path(given.save).replace_extension(".checkpoint.safetensors")
+                 : given.checkpoint) {}
+
+  void step_end(RunContext& run) override {
+    const bool skips_bad_steps = arguments.accumulate > 1 || run.overflow;
+    if (!std::isfinite(run.loss) && !skips_bad_steps)
+      throw RuntimeError(
+          fmt::format("the loss is {} at step {}; lower --lr, add --clip-norm, or look for NaN in the data. "
+                      "The model was not saved",
+                      run.loss, run.step));
+    const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
+    if (is_interrupted != 0 && !(ends_epoch && run.epoch == run.epochs)) run.request_stop();
+    const bool is_due = (ends_epoch && !arguments.checkpoint.empty()) ||
+                        (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
+    if (is_due || run.is_stop_requested) run.model.save_checkpoint(path, cell.graph());
+  }
+
+  const TrainArguments& arguments;
+  const nn::GraphCell& cell;
+  std::filesystem::path path;
+};
+
+/// The rates on the command line hold, not those that were saved.
+void resume(engine::train::Model& model, const TrainArguments& arguments) {
+  const engine::train::LoadReport report = model.resume(arguments.resume);
+  if (!report.unused.empty())
+    fmt::print(stderr, "{}: {}\n", arguments.resume.string(), printable(to_string(report)));
+  model.optimizer().set_learning_rate(arguments.learning_rate);
+  if (const auto* momentum = dynamic_cast<const optim::Momentum*>(&model.optimizer()))
+    assign(momentum->momentum(), arguments.momentum.value_or(0.9));
+  if (model.progress().epochs >= arguments.epochs)
+    fmt::print(stderr, "the checkpoint has finished {} epochs already; raise --epochs to train further\n",
+               model.progress().epochs);
+}
+
+}  // namespace
+
+int train(const ModelArguments& source, const TrainArguments& arguments) {
+  check_usage(arguments);
+  std::signal(SIGINT, note_interrupt);
+  std::signal(SIGTERM, note_interrupt);
+  const CompileOptions& execution = source.compile;
+  const EagerScope eager({execution.threads, execution.backend});
+  const Graph graph = load(source.model);
+  if (graph.outputs().empty()) throw ValueError("the model has no output");
+  nn::GraphCell cell(graph);
+  freeze(cell, arguments.freeze);
+
+  const TrainingData data = read_training_data(arguments.data, graph, arguments);
+  engine::train::TrainOptions options;
+  if (!arguments.validation.empty()) {
+    const TrainingData validation = read_training_data(arguments.validation, graph, arguments);
+    if (validation.feeds != data.feeds || validation.has_class_numbers != data.has_class_numbers)
+      throw ValueError("the validation data must have the form of the training data");
+    options.validation = validation.batches;
+  }
+
+  OnBatches network(cell, data.feeds);
+  network.set_jit_config(
+      {execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads, execution.backend});
+  engine::train::Model model(network, make_loss(arguments.loss, data.has_class_numbers),
+                             make_optimizer(cell.trainable_params(), arguments), model_options(arguments));
+  seed_random(arguments.seed);
+  if (!arguments.resume.empty()) resume(model, arguments);
+  fmt::print(stderr, "training {} of {} weights on {} rows\n", cell.trainable_params().size(),
+             cell.get_parameters().size(), data.batches.rows());
+
+  Supervisor supervisor(arguments, cell);
+  options.callbacks = {make_reporter(arguments), supervisor};
+  model.train(arguments.epochs, arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed),
+              options);
+  if (model.progress().epochs < arguments.epochs) {
+    fmt::print(stderr, "interrupted after step {}; go on with --resume {}\n", model.progress().steps,
+               supervisor.path.string());
+    return 1;
+  }
+  if (arguments.weights_only || has_extension(arguments.save, ".json")) {
+    save(cell.graph(), arguments.save);
+  } else {
+    model.save_checkpoint(arguments.save, cell.graph());
+  }
+  fmt::print("saved {}\n", arguments.save.string());
+  return 0;
+}
+
+}  // namespace enginectl

@@ -1,0 +1,160 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "train.hpp"
+
+namespace enginectl {
+
+using namespace engine;
+
+namespace {
+
+template <class... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
+  throw ValueError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+bool is_whole(const Tensor& values) {
+  return !is_floating(values.dtype()) || all(values == cast(values, DType::int64)).item<bool>();
+}
+
+bool fits(const Shape& given, const Shape& declared, std::size_t first_axis = 0) {
+  return !declared.has_rank() ||
+         (given.size() == declared.size() && std::equal(given.begin() + first_axis, given.end(),
+                                                        declared.begin() + first_axis, std::not_fn(differ)));
+}
+
+/// An array per input, and then the label.
+Tensors read_columns(const std::filesystem::path& path, const std::vector<Port>& inputs, std::string label) {
+  std::string extension = path.extension().string();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (extension == ".csv" || extension == ".tsv" || extension == ".txt") {
+    if (inputs.size() != 1) reject("a CSV file can feed one input, but the model has {}", inputs.size());
+    const engine::train::Dataset table = engine::train::Dataset::from_csv(path, label);
+    return table.batch(table.rows()).epoch()[0];
+  }
+  const NamedTensors arrays = load_tensors(path);
+  std::vector<std::string> names;
+  for (const auto& [name, array] : arrays) names.push_back(name);
+  const auto array_for = [&](const std::string& name) {
+    if (!arrays.contains(name))
+      reject("{}: no array is named '{}'; there are {}", path.string(), name, fmt::join(names, ", "));
+    return arrays.at(name);
+  };
+  Tensors columns;
+  for (const Port& input : inputs) columns.push_back(array_for(input.name));
+  columns.push_back(array_for(label.empty() ? "label" : label));
+  return columns;
+}
+
+/// Flat rows, as a CSV file has them, get the input's shape.
+Feed choose_feed(Tensor& array, const Port& input, std::int64_t rows, const TrainArguments& arguments) {
+  const Shape& declared = input.type.shape;
+  if (array.rank() == 0 || array.dim(0) != rows) {
+    if (array.rank() > 0 && (!declared.is_static() || !fits(array.shape(), declared)))
+      reject("'{}' has {} rows, but the label has {}", input.name, to_string(array.dim(0)), rows);
+    return Feed::constant;
+  }
+  if (!declared.has_rank()) return Feed::batch;
+  if (fits({array.shape().begin() + 1, array.shape().end()}, declared)) return Feed::row;
+  if (array.rank() <= 2 && !declared.empty()) {
+    Shape shaped = declared;
+    shaped[0] = rows;
+    if (shaped.count() == array.count()) array = reshape(array, shaped);
+  }
+  if (!fits(array.shape(), declared, 1))
+    reject("the input '{}' is {}, but its array is {}", input.name, to_string(input.type),
+           to_string(array.type()));
+  if (declared[0] == 1) return Feed::unit;
+  if (differ(declared[0], std::min(arguments.batch_size, rows)))
+    reject(
+        "the input '{}' is fixed at a batch size of {}; use that, or export the model with a dynamic batch "
+        "axis",
+        input.name, to_string(declared[0]));
+  if (declared[0].is_static() && rows % declared[0].value() != 0 && !arguments.drops_last)
+    reject(
+        "the input '{}' is fixed at a batch size of {}, which does not divide the {} rows; add --drop-last",
+        input.name, to_string(declared[0]), rows);
+  return Feed::batch;
+}
+
+}  // namespace
+
+TrainingData read_training_data(const std::filesystem::path& path, const Graph& graph,
+                                const TrainArguments& arguments) {
+  const std::vector<Port> inputs = graph.inputs();
+  Tensors columns = read_columns(path, inputs, arguments.label);
+  Tensor& label = columns.back();
+  if (label.rank() == 0 || label.dim(0) == 0) reject("{}: the label has no rows", path.string());
+
+  std::vector<Feed> feeds;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_floating(inputs[i].type.dtype) && !is_whole(columns[i]))
+      reject("the input '{}' is {}, but its array has fractions", inputs[i].name, to_string(inputs[i].type));
+    feeds.push_back(choose_feed(columns[i], inputs[i], label.dim(0).value(), arguments));
+  }
+  const bool goes_by_rows =
+      std::ranges::any_of(feeds, [](Feed feed) { return feed == Feed::row || feed == Feed::unit; });
+  if (goes_by_rows) std::ranges::replace(feeds, Feed::batch, Feed::unit);
+
+  const Shape scores = graph.outputs()[0].type.shape;
+  const bool adds_axis = goes_by_rows && std::ranges::count(feeds, Feed::unit) == 0;
+  const bool is_like_scores =
+      label.rank() == (scores.has_rank() ? scores.size() + (adds_axis ? 1 : 0) : 2) && label.dim(-1) != 1;
+  const bool has_class_numbers = arguments.loss == "cross_entropy" && !is_like_scores;
+  if (has_class_numbers) {
+    if (!is_whole(label))
+      reject(
+          "{}: for cross_entropy a label is the number of a class, or has a weight for each; these have "
+          "fractions",
+          path.string());
+    label = cast(label, DType::int64);
+    const Dim classes = scores.empty() ? Dim("classes") : scores.back();
+    const auto lowest = amin(label).item<std::int64_t>();
+    const auto highest = amax(label).item<std::int64_t>();
+    if (lowest < 0 || (highest - classes).is_nonnegative())
+      reject("{}: the labels range from {} to {}, but the model has {} classes, numbered from 0",
+             path.string(), lowest, highest, to_string(classes));
+  }
+
+  // Batch by batch, so that bytes stay bytes in memory.
+  const auto as_declared = [inputs, feeds, whole = columns](Tensors batch) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      batch[i] = cast(feeds[i] == Feed::constant ? whole[i] : batch[i], inputs[i].type.dtype);
+      if (feeds[i] == Feed::constant && inputs[i].type.shape.is_static())
+        batch[i] = reshape(batch[i], inputs[i].type.shape);
+    }
+    return batch;
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (feeds[i] == Feed::constant) columns[i] = Tensor::scalar(false);  // it has no rows to gather
+  }
+  return {engine::train::Dataset(columns).map(as_declared).batch(arguments.batch_size, arguments.drops_last),
+          feeds, has_class_numbers};
+}
+
+Tensor run_on_batch(nn::Cell& model, const std::vector<Feed>& feeds, const Values& columns) {
+  const auto first_output = [&](const Values& inputs) -> Tensor {
+    const Value outputs = model.invoke(inputs);
+    return outputs.is_tensor() ? outputs : outputs[0];
+  };
+  if (std::ranges::count(feeds, Feed::batch) > 0 ||
+      std::ranges::count(feeds, Feed::constant) == std::ssize(feeds))
+    return first_output(columns);
+
+  const auto on_row = [&](Values row) {
+    for (std::size_t i = 0; i < feeds.size(); ++i) {
+      if (feeds[i] == Feed::unit) row[i] = unsqueeze(row[i], {0});
+    }
+    const Tensor output = first_output(row);
+    return std::ranges::count(feeds, Feed::unit) > 0 && output.rank() > 0 && output.dim(0) == 1
+               ? squeeze(output, {0})
+               : Tensor(output);
+  };
+  MappedAxes axes;
+  for (const Feed feed : feeds) axes.push_back(feed == Feed::constant ? std::nullopt : std::optional(0));
+  return vmap(Function::variadic(on_row), {.in_axes = axes}).invoke(columns);
+}
+
+}  // namespace enginectl

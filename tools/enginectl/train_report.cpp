@@ -1,0 +1,159 @@
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cmath>
+#include <fstream>
+
+#include "curves.hpp"
+#include "train.hpp"
+
+namespace enginectl {
+
+using engine::train::RunContext;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+std::string as_clock(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
+  return whole >= 3600 ? fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
+                       : fmt::format("{}:{:02}", whole / 60, whole % 60);
+}
+
+std::size_t terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+}
+
+/// A line per step, with the validation metrics on an epoch's last. A resumed run adds to the file.
+class Log {
+ public:
+  explicit Log(const TrainArguments& arguments) : path_(arguments.log) {
+    if (path_.empty()) return;
+    const bool continues = !arguments.resume.empty() && std::filesystem::exists(path_);
+    file_.open(path_, continues ? std::ios::app : std::ios::trunc);
+    if (!continues)
+      write("epoch,step,seconds,loss,learning_rate,loss_scale,skipped,validation_loss,validation_accuracy");
+  }
+
+  void add(const RunContext& run, double seconds, bool with_metrics) {
+    if (path_.empty()) return;
+    const auto metric = [&](const char* name) {
+      return with_metrics && run.metrics.contains(name) ? fmt::format("{:.9g}", run.metrics.at(name)) : "";
+    };
+    write(fmt::format("{},{},{:.3f},{:.9g},{:.7g},{},{:d},{},{}", run.epoch, run.step, seconds, run.loss,
+                      run.model.optimizer().learning_rate(), run.loss_scale, run.overflow, metric("loss"),
+                      metric("accuracy")));
+  }
+
+ private:
+  void write(const std::string& line) {
+    if (!(file_ << line << '\n' << std::flush))
+      throw engine::FileError(fmt::format("{}: cannot write the log", path_.string()));
+  }
+
+  std::filesystem::path path_;
+  std::ofstream file_;
+};
+
+class Reporter final : public engine::train::Callback {
+ public:
+  explicit Reporter(const TrainArguments& arguments) : log_(arguments), plot_(arguments.plot) {}
+  ~Reporter() override { clear_bar(); }
+
+  void epoch_begin(RunContext& /*run*/) override { loss_sum_ = loss_rows_ = 0; }
+
+  void step_end(RunContext& run) override {
+    // The first step compiles, so the speed is measured from its end.
+    if (steps_++ == 0) warm_ = Clock::now();
+    rows_ += steps_ > 1 ? static_cast<double>(run.rows) : 0;
+    skipped_ += run.overflow ? 1 : 0;
+    if (std::isfinite(run.loss)) {
+      loss_sum_ += run.loss * static_cast<double>(run.rows);
+      loss_rows_ += static_cast<double>(run.rows);
+      if (!plot_.empty()) curves_.loss.push_back({epochs_done(run), run.loss});
+    }
+    if (run.step_in_epoch < run.steps_per_epoch) log_.add(run, seconds_since(start_), false);
+    if (steps_ > 1 && seconds_since(shown_) >= (is_terminal_ ? 0.1 : 5)) show_progress(run);
+  }
+
+  void epoch_end(RunContext& run) override {
+    clear_bar();
+    if (run.step_in_epoch < run.steps_per_epoch) return;
+    log_.add(run, seconds_since(start_), true);
+    std::string line = fmt::format("epoch {}/{}: loss {:.6g}", run.epoch, run.epochs, loss_sum_ / loss_rows_);
+    for (const auto& [name, value] : run.metrics) {
+      line += fmt::format(", validation {} {:.6g}", name, value);
+      (name == "loss" ? curves_.validation_loss : curves_.validation_accuracy)
+          .push_back({epochs_done(run), value});
+    }
+    fmt::print("{}\n", line);
+    std::fflush(stdout);
+  }
+
+  void end(RunContext& run) override {
+    if (skipped_ > 0) {
+      fmt::print(stderr, "{} of {} steps overflowed and were skipped{}\n", skipped_, steps_,
+                 skipped_ == steps_ && run.loss_scale > 1
+                     ? ", so no weight changed; train for longer, or start lower with --loss-scale"
+                     : "");
+    }
+    if (!plot_.empty()) save_svg(curves_, plot_);
+  }
+
+ private:
+  static double epochs_done(const RunContext& run) {
+    return static_cast<double>(run.epoch - 1) +
+           static_cast<double>(run.step_in_epoch) / static_cast<double>(run.steps_per_epoch);
+  }
+
+  void show_progress(const RunContext& run) {
+    shown_ = Clock::now();
+    const double elapsed = seconds_since(warm_);
+    const double steps_left =
+        (static_cast<double>(run.epochs) - epochs_done(run)) * static_cast<double>(run.steps_per_epoch);
+    const std::string figures = fmt::format("{}/{}  loss {:.4g}  {:.0f} rows/s  {} left", run.step_in_epoch,
+                                            run.steps_per_epoch, loss_sum_ / loss_rows_, rows_ / elapsed,
+                                            as_clock(steps_left * elapsed / static_cast<double>(steps_ - 1)));
+    if (!is_terminal_) return fmt::print(stderr, "epoch {}/{}  step {}\n", run.epoch, run.epochs, figures);
+    constexpr std::int64_t width = 20;
+    const std::string bar =
+        fmt::format("epoch {}/{} [{:<{}}] {}", run.epoch, run.epochs,
+                    std::string(width * run.step_in_epoch / run.steps_per_epoch, '#'), width, figures);
+    fmt::print(stderr, "\r{}\033[K", bar.substr(0, terminal_width() - 1));
+    has_bar_ = true;
+  }
+
+  void clear_bar() {
+    if (std::exchange(has_bar_, false)) std::fputs("\r\033[K", stderr);
+  }
+
+  Log log_;
+  std::filesystem::path plot_;
+  Curves curves_;
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool has_bar_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point warm_;
+  Clock::time_point shown_;
+  std::int64_t steps_ = 0;
+  std::int64_t skipped_ = 0;
+  double rows_ = 0;
+  double loss_sum_ = 0;  // of this epoch
+  double loss_rows_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<engine::train::Callback> make_reporter(const TrainArguments& arguments) {
+  return std::make_shared<Reporter>(arguments);
+}
+
+}  // namespace enginectl
