@@ -111,6 +111,7 @@ Tensor mean_gradient(G g) {
 
 /// Ties share the gradient.
 Tensor extreme_gradient(G g) {
+  if (g.x().shape().count() == 0) return {};
   const Tensor is_extreme = cast(g.x() == unreduced(g.y(), g), promote(g.x().dtype(), DType::float32));
   return is_extreme * (unreduced(g.dy(), g) / sum_again(is_extreme, g));
 }

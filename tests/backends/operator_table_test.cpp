@@ -6,16 +6,9 @@
 
 #include <engine/ops/registry.hpp>
 #include <set>
+#include "support/gradients.hpp"
 
 namespace {
-
-Tensors make_inputs(const OperatorCase& test, DType dtype) {
-  Generator random(11);
-  Tensors inputs;
-  for (const Input& input : test.inputs)
-    inputs.push_back(random.uniform(input.shape, input.low, input.high, input.dtype.value_or(dtype)));
-  return inputs;
-}
 
 Tensors reference_results(const Function& function, const Tensors& inputs) {
   const EagerScope scope({.backend = "reference"});
@@ -134,12 +127,28 @@ TEST_CASE("Winograd spreads a NaN to the patches that read it, and no further") 
   CHECK(sum(poisoned).item<int>() == 64 * 4 * 4);
 }
 
-TEST_CASE("every operator without an effect has a row in the table") {
-  std::set<std::string> used;
+TEST_CASE("the operator table's gradients on each backend and instruction set") {
+  for (OperatorCase test : operator_cases()) {
+    CAPTURE(test.name);
+    test.function = gradient_of(test.function);
+    test.taken_by = {};
+    const Tensors inputs = make_inputs(test, DType::float32);
+    const Tensors expected = reference_results(test.function, inputs);
+    check_backend(test, inputs, expected, "eigen", 1e-5);
+    for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
+  }
+}
+
+TEST_CASE("every operator without an effect has a row in the table, or is part of a row's gradient") {
+  // No finite difference confirms the first. The second stays only where sizes are symbolic, and the third
+  // is a part of conv_transpose.
+  std::set<std::string> used{"stop_gradient", "sum_to", "interleave"};
   for (const OperatorCase& test : operator_cases()) {
-    for (const auto& [name, count] :
-         summarize(trace(test.function, ports_for(make_inputs(test, DType::float32)))).operators)
-      used.insert(name);
+    for (const Function& function :
+         {test.function, gradient_of(test.function), gradient_of(gradient_of(test.function, true))}) {
+      const Graph graph = trace(function, ports_for(make_inputs(test, DType::float32)));
+      for (const auto& [name, count] : summarize(graph).operators) used.insert(name);
+    }
   }
   for (const Op* op : registered_ops()) {
     CAPTURE(op->name);

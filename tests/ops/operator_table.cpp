@@ -133,6 +133,13 @@ void add_reductions(Cases& cases) {
            {{3, 5, 37}, {37}, {37}},
            [](T x, T gamma, T beta) { return layer_norm(x, gamma, beta); },
            "simd"},
+          {"batch_norm with the batch's statistics",
+           {{3, 21, 5, 7}, {21}, {21}},
+           [](T x, T gamma, T beta) {
+             const Moments batch = channel_moments(x);
+             return batch_norm(x, gamma, beta, batch.mean, batch.variance);
+           },
+           "simd"},
           {"layer_norm over two axes",
            {{3, 5, 7}, {5, 7}, {7}},
            [](T x, T gamma, T beta) { return layer_norm(x, gamma, beta, 1, 1e-3); }},
@@ -263,6 +270,27 @@ void add_products(Cases& cases) {
       });
 }
 
+void add_recurrent(Cases& cases) {
+  cases.insert(
+      cases.end(),
+      {
+          {"lstm",
+           {{4, 3, 5}, {3, 6}, {3, 6}, small({24, 5}), small({24, 6}), small({24})},
+           [](T x, T h, T c, T from_x, T from_h, T bias) {
+             const RecurrentResult last = lstm(x, h, c, {from_x, from_h, bias, bias});
+             return std::tuple(last.output, last.h, last.c);
+           },
+           both},
+          {"gru, reversed and of uneven lengths",
+           {{4, 3, 5}, {3, 6}, small({18, 5}), small({18, 6}), small({18}), {{3}, 0, 5, DType::int32}},
+           [](T x, T h, T from_x, T from_h, T bias, T lengths) {
+             const RecurrentResult last = gru(x, h, {from_x, from_h, {}, bias}, {true, lengths});
+             return std::pair(last.output, last.h);
+           },
+           both},
+      });
+}
+
 void add_windows(Cases& cases) {
   const auto with = [](const ConvOptions& options) {
     return [options](T x, T w) { return conv(x, w, options); };
@@ -273,84 +301,139 @@ void add_windows(Cases& cases) {
                         avg_pool(x, kernel, options, true));
     };
   };
-  cases.insert(
-      cases.end(),
-      {
-          {"conv, pointwise", {{2, 19, 5, 7}, small({70, 19, 1, 1})}, with({}), both},
-          {"conv, pointwise with a stride",
-           {{1, 8, 9, 7}, small({5, 8, 1, 1})},
-           with({.strides = {2}}),
-           both},
-          {"conv, 3x3", {{2, 5, 11, 9}, small({21, 5, 3, 3})}, with({.pads = {1}}), both},
-          {"conv, deep", {small({1, 190, 4, 5}), small({9, 190, 3, 3})}, with({.pads = {1}}), both},
-          // With constant weights these are large enough for it, with 4x4 and 2x2 patches.
-          {"Winograd on a wide image",
-           {small({2, 35, 21, 18}), small({123, 35, 3, 3})},
-           with({.pads = {1, 0, 2, 1}}),
-           both},
-          {"Winograd on a small image",
-           {small({1, 70, 9, 7}), small({128, 70, 3, 3})},
-           with({.pads = {1}}),
-           both},
-          {"Winograd with bias, residual and more",
-           {small({1, 61, 15, 19}), small({61, 61, 3, 3}), {61}},
-           [](T x, T w, T b) { return tanh(relu(conv(x, w, {.bias = b, .pads = {1}}) + x)); },
-           both},
-          {"conv, 7x7 stem",
-           {{1, 3, 33, 29}, small({17, 3, 7, 7})},
-           with({.strides = {2}, .pads = {3}}),
-           both},
-          {"conv, uneven everything",
-           {{2, 6, 12, 13}, small({10, 3, 2, 3})},
-           with({.strides = {2, 1}, .pads = {0, 3, 2, 1}, .dilations = {3, 2}, .groups = 2}),
-           both},
-          {"conv, same",
-           {{1, 4, 7, 8}, small({3, 4, 2, 4})},
-           with({.strides = {2, 3}, .pad_mode = PadMode::same_lower}),
-           both},
-          {"conv, depthwise", {{2, 115, 7, 6}, {115, 1, 3, 3}}, with({.pads = {1}, .groups = 115}), both},
-          {"conv, depthwise, strided and dilated",
-           {{1, 9, 13, 11}, small({9, 1, 5, 3})},
-           with({.strides = {2}, .pads = {5}, .dilations = {2}, .groups = 9}),
-           both},
-          {"conv, two filters per channel", {{1, 3, 5, 5}, {6, 1, 3, 3}}, with({.groups = 3}), both},
-          {"conv, 1-D", {{2, 5, 31}, small({7, 5, 4})}, with({.strides = {3}, .pads = {2, 1}}), both},
-          {"conv, 3-D", {{1, 3, 4, 5, 6}, small({4, 3, 2, 3, 2})}, with({.pads = {1}}), "eigen"},
-          {"conv of no images", {{0, 3, 5, 5}, {2, 3, 3, 3}}, with({})},
-          {"conv, bias, residual and relu6",
-           {{2, 18, 6, 5}, small({18, 9, 3, 3}), {18}},
-           [](T x, T w, T b) { return relu6(conv(x, w, {.bias = b, .pads = {1}, .groups = 2}) + x); },
-           both},
-          {"conv, gated per image",
-           {{3, 6, 4, 5}, small({7, 6, 1, 1}), {3, 7, 1, 1}},
-           [](T x, T w, T gate) { return silu(conv(x, w)) * gate; },
-           both},
-          {"a stack that stays channels-last",
-           {{1, 3, 40, 37}, small({20, 3, 3, 3}), small({20, 1, 3, 3}), {20}},
-           [](T x, T w, T depthwise, T b) {
-             const Tensor h = max_pool(relu(conv(x, w)), {2});
-             return mean(concat({h, silu(conv(h, depthwise, {.bias = b, .pads = {1}, .groups = 20}) + h)}, 1),
-                         {2, 3});
-           },
-           both},
-          {"pooling", {{2, 83, 9, 10}}, pools({3}, {.strides = {2}, .pads = {1}}), "simd"},
-          {"pooling, ceil and dilated",
-           {{1, 5, 10, 9}},
-           pools({3, 2}, {.strides = {2, 3}, .pads = {1, 0}, .dilations = {1, 2}, .ceil_mode = true}),
-           "simd"},
-          {"pooling, 1-D same",
-           {{2, 3, 11}},
-           pools({4}, {.strides = {3}, .pad_mode = PadMode::same}),
-           "simd"},
-          {"pooling, 3-D", {{1, 2, 4, 5, 4}}, pools({2}, {})},
-      });
+  cases.insert(cases.end(), {
+                                {"conv, pointwise", {{2, 19, 5, 7}, small({70, 19, 1, 1})}, with({}), both},
+                                {"conv, pointwise with a stride",
+                                 {{1, 8, 9, 7}, small({5, 8, 1, 1})},
+                                 with({.strides = {2}}),
+                                 both},
+                                {"conv, 3x3",
+                                 {{2, 5, 11, 9}, small({21, 5, 3, 3})},
+                                 with({.pads = {1}}),
+                                 both},
+                                {"conv, deep",
+                                 {small({1, 190, 4, 5}), small({9, 190, 3, 3})},
+                                 with({.pads = {1}}),
+                                 both},
+                                // With constant weights these are large enough for it, with 4x4 and 2x2
+                                // patches.
+                                {"Winograd on a wide image",
+                                 {small({2, 35, 21, 18}), small({123, 35, 3, 3})},
+                                 with({.pads = {1, 0, 2, 1}}),
+                                 both},
+                                {"Winograd on a small image",
+                                 {small({1, 70, 9, 7}), small({128, 70, 3, 3})},
+                                 with({.pads = {1}}),
+                                 both},
+                                {"Winograd with bias, residual and more",
+                                 {small({1, 61, 15, 19}), small({61, 61, 3, 3}), {61}},
+                                 [](T x, T w, T b) {
+                                   return tanh(relu(conv(x, w, {.bias = b, .pads = {1}}) + x));
+                                 },
+                                 both},
+                                {"conv, 7x7 stem",
+                                 {{1, 3, 33, 29}, small({17, 3, 7, 7})},
+                                 with({.strides = {2}, .pads = {3}}),
+                                 both},
+                                {"conv, uneven everything",
+                                 {{2, 6, 12, 13}, small({10, 3, 2, 3})},
+                                 with({.strides = {2, 1},
+                                       .pads = {0, 3, 2, 1},
+                                       .dilations = {3, 2},
+                                       .groups = 2}),
+                                 both},
+                                {"conv, same",
+                                 {{1, 4, 7, 8}, small({3, 4, 2, 4})},
+                                 with({.strides = {2, 3}, .pad_mode = PadMode::same_lower}),
+                                 both},
+                                {"conv, depthwise",
+                                 {{2, 115, 7, 6}, {115, 1, 3, 3}},
+                                 with({.pads = {1}, .groups = 115}),
+                                 both},
+                                {"conv, depthwise, strided and dilated",
+                                 {{1, 9, 13, 11}, small({9, 1, 5, 3})},
+                                 with({.strides = {2}, .pads = {5}, .dilations = {2}, .groups = 9}),
+                                 both},
+                                {"conv, two filters per channel",
+                                 {{1, 3, 5, 5}, {6, 1, 3, 3}},
+                                 with({.groups = 3}),
+                                 both},
+                                {"conv, 1-D",
+                                 {{2, 5, 31}, small({7, 5, 4})},
+                                 with({.strides = {3}, .pads = {2, 1}}),
+                                 both},
+                                {"conv, 3-D",
+                                 {{1, 3, 4, 5, 6}, small({4, 3, 2, 3, 2})},
+                                 with({.pads = {1}}),
+                                 "eigen"},
+                                {"conv of no images", {{0, 3, 5, 5}, {2, 3, 3, 3}}, with({})},
+                                {"conv, bias, residual and relu6",
+                                 {{2, 18, 6, 5}, small({18, 9, 3, 3}), {18}},
+                                 [](T x, T w, T b) {
+                                   return relu6(conv(x, w, {.bias = b, .pads = {1}, .groups = 2}) + x);
+                                 },
+                                 both},
+                                {"conv, gated per image",
+                                 {{3, 6, 4, 5}, small({7, 6, 1, 1}), {3, 7, 1, 1}},
+                                 [](T x, T w, T gate) { return silu(conv(x, w)) * gate; },
+                                 both},
+                                {"a stack that stays channels-last",
+                                 {{1, 3, 40, 37}, small({20, 3, 3, 3}), small({20, 1, 3, 3}), {20}},
+                                 [](T x, T w, T depthwise, T b) {
+                                   const Tensor h = max_pool(relu(conv(x, w)), {2});
+                                   return mean(concat({h, silu(conv(h, depthwise,
+                                                                    {.bias = b, .pads = {1}, .groups = 20}) +
+                                                               h)},
+                                                      1),
+                                               {2, 3});
+                                 },
+                                 both},
+                                {"pooling",
+                                 {{2, 83, 9, 10}},
+                                 pools({3}, {.strides = {2}, .pads = {1}}),
+                                 "simd"},
+                                {"pooling, ceil and dilated",
+                                 {{1, 5, 10, 9}},
+                                 pools({3, 2}, {.strides = {2, 3},
+                                                .pads = {1, 0},
+                                                .dilations = {1, 2},
+                                                .ceil_mode = true}),
+                                 "simd"},
+                                {"pooling, 1-D same",
+                                 {{2, 3, 11}},
+                                 pools({4}, {.strides = {3}, .pad_mode = PadMode::same}),
+                                 "simd"},
+                                {"pooling, without overlap", {{2, 19, 7, 8}}, pools({2}, {}), "simd"},
+                                {"conv_transpose",
+                                 {{2, 6, 5, 4}, small({6, 9, 3, 4}), {18}},
+                                 [](T x, T w, T b) {
+                                   return conv_transpose(x, w,
+                                                         {.bias = b,
+                                                          .strides = {2, 3},
+                                                          .pads = {1, 0, 0, 2},
+                                                          .dilations = {1, 2},
+                                                          .groups = 2},
+                                                         {1, 2});
+                                 },
+                                 both},
+                                {"pooling, 3-D", {{1, 2, 4, 5, 4}}, pools({2}, {})},
+                            });
 }
 
 }  // namespace
 
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
-  for (const auto add_family : {add_elementwise, add_reductions, add_movement, add_products, add_windows})
+  for (const auto add_family :
+       {add_elementwise, add_reductions, add_movement, add_products, add_recurrent, add_windows})
     add_family(cases);
   return cases;
+}
+
+Tensors make_inputs(const OperatorCase& test, DType dtype, std::uint64_t seed) {
+  Generator random(seed);
+  Tensors inputs;
+  for (const Input& input : test.inputs)
+    inputs.push_back(random.uniform(input.shape, input.low, input.high, input.dtype.value_or(dtype)));
+  return inputs;
 }

@@ -23,3 +23,5 @@ struct OperatorCase {
 };
 
 std::vector<OperatorCase> operator_cases();
+
+Tensors make_inputs(const OperatorCase& test, DType dtype, std::uint64_t seed = 11);

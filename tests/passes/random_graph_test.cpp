@@ -1,6 +1,7 @@
 // Seeded random programs with branches, closures and loops must give the same results however they run.
 #include <random>
 
+#include "support/gradients.hpp"
 #include "support/testing.hpp"
 
 namespace {
@@ -18,7 +19,8 @@ using Step = std::function<Tensor(const Context&)>;
 /// Makes all its choices before anything runs, so that tracing and eager execution see one program.
 class ProgramMaker {
  public:
-  explicit ProgramMaker(unsigned seed) : choices_(seed), tensors_(seed) {}
+  explicit ProgramMaker(unsigned seed, bool changes_shapes = true)
+      : choices_(seed), tensors_(seed), changes_shapes_(changes_shapes) {}
 
   Step program(int depth) {
     std::vector<Step> steps(2 + below(depth == 0 ? 12 : 4));
@@ -54,8 +56,8 @@ class ProgramMaker {
         case 5: return where(a > b, a, b);
         case 6: return linear(a, matrix, row);
         case 7: return matmul(tanh(a), b) * 0.2;
-        case 8: return conv(a, filters, {.bias = per_channel, .pads = {1}});
-        case 9: return conv(a, slice(filters, 1, 0, 1), {.pads = {1}, .groups = 4}) + b;
+        case 8: return conv(a, cast(filters, a.dtype()), {.bias = per_channel, .pads = {1}});
+        case 9: return conv(a, cast(slice(filters, 1, 0, 1), a.dtype()), {.pads = {1}, .groups = 4}) + b;
         case 10: return batch_norm(a, per_channel, -per_channel, per_channel, per_channel);
         case 11: return max_pool(a, {3}, {.strides = {1}, .pads = {1}});
         case 12: return swap_axes(a, 2, 3);
@@ -82,7 +84,7 @@ class ProgramMaker {
 
   Step control(int depth) {
     return [first = program(depth), second = program(depth), a = operand(), b = operand(), kind = below(5),
-            which = below(2)](const Context& c) -> Tensor {
+            narrows = changes_shapes_, which = below(2)](const Context& c) -> Tensor {
       const Tensor selector = c.selectors[which];
       const Function f = bound(first, c);
       const Function g = bound(second, c);
@@ -98,7 +100,7 @@ class ProgramMaker {
         return call(call(switch_(selector, keeps_local, binds), a(c)), b(c));
       }
       if (kind == 2) {
-        const auto narrowed = [&](T x) { return slice(call(f, x), 1, 1); };
+        const auto narrowed = [&](T x) { return slice(call(f, x), 1, narrows ? 1 : 0); };
         return b(c) + mean(call(switch_(selector, narrowed, g), a(c)), {1}, true);
       }
       const auto body = [&](T i, T x, T y) {
@@ -112,6 +114,7 @@ class ProgramMaker {
 
   std::mt19937 choices_;
   Generator tensors_;
+  bool changes_shapes_;
 };
 
 }  // namespace
@@ -140,5 +143,27 @@ TEST_CASE("random graphs agree eagerly, unoptimised, optimised and after saving"
       const Tensors expected = call_eagerly(function, inputs);
       for (const CompiledGraph& model : models) CHECK_CLOSE(model.run(inputs), expected, 2e-5);
     }
+  }
+}
+
+TEST_CASE("the gradients of random graphs agree eagerly and compiled, and with finite differences") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    const Step program = ProgramMaker(seed, false).program(0);
+    const Function function = [&](T x, T y, T i, T j) { return program({{x, y}, {i, j}}); };
+    Generator random(seed);
+    const Shape shape{2, 4, 5, 5};
+    const Tensors inputs{random.normal(shape), random.normal(shape), index_of(static_cast<int>(seed % 3)),
+                         index_of(2)};
+    const TensorType image{DType::float32, {"batch", 4, 5, 5}};
+    const Graph graph =
+        trace(gradient_of(function),
+              {{"x", image}, {"y", image}, {"i", {DType::int32, {}}}, {"j", {DType::int32, {}}}});
+    verify_each_pass(graph);
+    const EagerScope scope({.backend = "reference"});
+    CHECK_CLOSE(compile(graph).run(inputs), call_eagerly(gradient_of(function), inputs), 2e-5);
+    check_derivatives(
+        function, {cast(inputs[0], DType::float64), cast(inputs[1], DType::float64), inputs[2], inputs[3]},
+        seed < 10 ? 2 : 1);
   }
 }

@@ -1,4 +1,5 @@
 // Counts below operator new, since Eigen and the tensor allocator call the C functions directly.
+#include <malloc.h>
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
@@ -14,7 +15,12 @@ std::size_t allocation_count() { return allocations; }
 extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::size_t /*bytes*/) {
   ++allocations;
 }
+
+extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
+std::size_t bytes_in_use() { return __sanitizer_get_current_allocated_bytes(); }
 #else
+std::size_t bytes_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
 extern "C" {
 void* __libc_malloc(std::size_t bytes);
 void* __libc_memalign(std::size_t alignment, std::size_t bytes);

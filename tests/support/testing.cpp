@@ -141,3 +141,8 @@ Finished run_program(const std::vector<std::string>& command) {
   waitpid(child, &status, 0);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
 }
+
+Finished enginectl(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), BUILD_FOLDER "/enginectl");
+  return run_program(arguments);
+}

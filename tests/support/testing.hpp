@@ -45,6 +45,7 @@ std::size_t occurrences(std::string_view text, std::string_view part);
 
 /// Heap allocations by any thread since the program started.
 std::size_t allocation_count();
+std::size_t bytes_in_use();
 
 class TemporaryFolder {
  public:
@@ -72,3 +73,4 @@ struct Finished {
 };
 
 Finished run_program(const std::vector<std::string>& command);
+Finished enginectl(std::vector<std::string> arguments);

@@ -6,11 +6,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Finished enginectl(Words words) {
-  words.insert(words.begin(), BUILD_FOLDER "/enginectl");
-  return run_program(words);
-}
-
 /// A saved model with inputs x [batch, 2] and which, and files for them.
 struct Workspace : TemporaryFolder {
   Workspace() {
@@ -83,7 +78,8 @@ TEST_CASE("enginectl exits with 2 on bad usage and has help for each command") {
     const Finished finished = enginectl(words);
     CHECK((finished.status == 2 && !finished.err.empty()));
   }
-  for (const char* command : {"run", "bench", "check", "inspect", "convert", "backends", "ops"}) {
+  for (const char* command :
+       {"run", "grad", "train", "bench", "check", "inspect", "convert", "backends", "ops"}) {
     const Finished finished = enginectl({command, "--help"});
     CHECK((finished.status == 0 && contains(finished.out, "Example")));
   }

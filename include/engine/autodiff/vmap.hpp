@@ -21,5 +21,10 @@ Function vmap(const Function& function, const VmapOptions& options = {});
 
 /// The same with one function per slice, such as the cells of a CellList.
 Function vmap(const std::vector<Function>& functions, const VmapOptions& options = {});
+template <std::convertible_to<std::vector<Function>> List>
+Function vmap(const List& list, const VmapOptions& options = {}) {
+  const std::vector<Function> functions = list;
+  return vmap(functions, options);
+}
 
 }  // namespace engine

@@ -15,6 +15,7 @@ struct ParameterGroup {
 /// The parameters to train: one list, or groups.
 struct ParameterGroups {
   ParameterGroups(Parameters parameters) : groups{{std::move(parameters)}} {}
+  ParameterGroups(std::initializer_list<Parameter> parameters) : ParameterGroups(Parameters(parameters)) {}
   ParameterGroups(std::vector<ParameterGroup> given) : groups(std::move(given)), is_grouped(true) {}
   ParameterGroups(std::initializer_list<ParameterGroup> given) : groups(given), is_grouped(true) {}
 

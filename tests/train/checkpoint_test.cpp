@@ -1,0 +1,136 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "support/testing.hpp"
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// Has every kind of state: float16 weights, moving statistics, random numbers, sums and a loss scale.
+struct Run {
+  explicit Run(std::uint64_t seed) : net(make_net(seed)) {}
+
+  static nn::SequentialCell make_net(std::uint64_t seed) {
+    seed_random(seed);
+    return nn::SequentialCell(nn::Dense(3, 8, {.dtype = DType::float16}), nn::BatchNorm(8), nn::Dropout(0.3),
+                              nn::Dense(8, 1));
+  }
+
+  nn::SequentialCell net;
+  train::Model model{net,
+                     nn::MSELoss(),
+                     optim::Adam(net.trainable_params(), optim::cosine_decay(0.05, 5)),
+                     {.amp = Amp::O2,
+                      .loss_scale_manager = train::DynamicLossScaleManager(1 << 16, 4, 2),
+                      .step = {.accumulation_steps = 2}}};
+  train::Dataset data = train::Dataset({Generator(1).normal({14, 3}), Generator(2).normal({14})})
+                            .map([](const Tensors& batch, Generator& random) {
+                              return Tensors{batch[0] + random.normal({3}), batch[1]};
+                            })
+                            .shuffle(3)
+                            .batch(4);
+};
+
+/// The wait status of a child that may write only so many bytes to a file.
+int with_file_limit(rlim_t bytes, bool is_killed, const std::function<void()>& action) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit no_core{0, 0};
+    const rlimit size{bytes, bytes};
+    setrlimit(RLIMIT_CORE, &no_core);
+    setrlimit(RLIMIT_FSIZE, &size);
+    std::signal(SIGXFSZ, is_killed ? SIG_DFL : SIG_IGN);
+    try {
+      action();
+    } catch (const FileError&) {
+      _exit(1);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+}  // namespace
+
+TEST_CASE("resuming from any step is bit-equal to an unbroken run") {
+  const TemporaryFolder folder;
+  Run unbroken(1);
+  unbroken.model.train(4, unbroken.data,
+                       {.callbacks = {train::ModelCheckpoint(folder / "", {.keep_checkpoint_max = 99})}});
+  const int updates = unbroken.model.optimizer().global_step().item<int>();
+  CHECK((updates > 2 && updates < 8));  // some were made, and some overflowed
+  for (const char* position : {"1_1", "1_4", "2_1", "3_2"}) {
+    for (const bool sinks : {false, true}) {
+      Run resumed(2);
+      CHECK(to_string(resumed.model.resume(folder / ("CKP-" + std::string(position) + ".safetensors")))
+                .empty());
+      resumed.model.train(4, resumed.data, {.dataset_sink_mode = sinks});
+      resumed.model.save_checkpoint(folder / "resumed.safetensors");
+      CHECK((read_file(folder / "resumed.safetensors") == read_file(folder / "CKP-4_4.safetensors")));
+    }
+  }
+}
+
+TEST_CASE("ModelCheckpoint saves at its interval and at the end, and keeps the newest") {
+  const TemporaryFolder folder;
+  Run run(1);
+  run.model.train(2, run.data, {.callbacks = {train::ModelCheckpoint(folder / "new", {"net", 3, 2})}});
+  CHECK(folder.files() == Names{"new/net-2_2.safetensors", "new/net-2_4.safetensors"});
+  CHECK_FAILS(ValueError, "without '/'", train::ModelCheckpoint(folder / "", {"../net"}));
+}
+
+TEST_CASE("loading reports missing, unused and mismatched entries by name") {
+  const TemporaryFolder folder;
+  const std::string path = folder / "net.safetensors";
+  const nn::SequentialCell saved(nn::Dense(2, 3), nn::PReLU());
+  train::save_checkpoint(saved, path);
+  const nn::SequentialCell other(nn::Dense(4, 3), nn::RMSNorm(3));
+  const train::LoadReport report = train::load_checkpoint(other, path);
+  CHECK(to_string(report) == "missing: 1.gamma; mismatched in shape or dtype: 0.weight; unused: 1.w");
+  CHECK_SAME(other.get_parameters()[1], saved.get_parameters()[1]);
+}
+
+TEST_CASE("resume refuses what it cannot continue, and changes nothing") {
+  const TemporaryFolder folder;
+  const std::string path = folder / "run.safetensors";
+  Run run(1);
+  train::save_checkpoint(run.net, path);
+  CHECK_FAILS(ValueError, "not the state of a training run", run.model.resume(path));
+
+  Run other(2);
+  train::Model(other.net, nn::MSELoss(), optim::SGD(other.net.trainable_params())).save_checkpoint(path);
+  const Tensor weight = run.net.get_parameters()[0].clone();
+  CHECK_FAILS(ValueError, "moment1.0.weight", run.model.resume(path));
+  CHECK_SAME(run.net.get_parameters()[0], weight);
+
+  run.model.save_checkpoint(path);
+  std::string bytes = read_file(path);
+  bytes.back() ^= 1;
+  CHECK_FAILS(FileError, "checksum", run.model.resume(folder.write("damaged.safetensors", bytes)));
+
+  run.model.train(1, run.data, {.callbacks = {train::ModelCheckpoint(folder / "")}});
+  run.model.resume(folder / "CKP-1_1.safetensors");
+  CHECK_FAILS(ValueError, "same data and batch size", run.model.train(2, run.data.batch(2)));
+}
+
+TEST_CASE("a kill or a full disk during a save leaves the last checkpoint whole") {
+  const TemporaryFolder folder;
+  const std::string path = folder / "run.safetensors";
+  Run(1).model.save_checkpoint(path);
+  const std::string last = read_file(path);
+  const Run newer(2);
+  for (const rlim_t bytes : {rlim_t{0}, rlim_t{100}, rlim_t{last.size() - 50}}) {
+    const int full = with_file_limit(bytes, false, [&] { newer.model.save_checkpoint(path); });
+    CHECK((WIFEXITED(full) && WEXITSTATUS(full) == 1));
+    CHECK(folder.files() == Names{"run.safetensors"});
+  }
+  for (const rlim_t bytes : {rlim_t{0}, rlim_t{100}, rlim_t{last.size() - 50}})
+    CHECK(WIFSIGNALED(with_file_limit(bytes, true, [&] { newer.model.save_checkpoint(path); })));
+  CHECK((read_file(path) == last));
+}
