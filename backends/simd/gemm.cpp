@@ -127,6 +127,11 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
       tile.prefetch = fetched < ahead ? next_slab + fetched : tile.b;
       tile.prefetch_step = fetched < ahead ? line_floats : 0;
       fetched += depth * line_floats;
+      if (shape_.a_step >= line_floats && slab.segments == 1) {
+        // Each step of a transposed A is on another line, in a pattern that no CPU foresees.
+        tile.prefetch = tile.a[0] + *tile.segment_offsets + line_floats;
+        tile.prefetch_step = shape_.a_step;
+      }
       kernels_->tiles[rows - 1][vectors - 1](tile);
     }
   }
