@@ -15,7 +15,17 @@ CLANG_FORMAT = "clang-format-16"
 CLANG_TIDY = "clang-tidy-16"
 
 # A folder may include those of a lower rank.
-LAYERS = {"core": 0, "graph": 1, "ops": 2, "passes": 3, "autodiff": 4, "runtime": 5, "io": 6, "nn": 7, "train": 8}
+LAYERS = {
+    "core": 0,
+    "graph": 1,
+    "ops": 2,
+    "passes": 3,
+    "autodiff": 4,
+    "runtime": 5,
+    "io": 6,
+    "nn": 7,
+    "train": 8,
+}
 BACKEND_RANK = LAYERS["ops"] + 1
 
 

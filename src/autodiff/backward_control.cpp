@@ -128,7 +128,7 @@ void save_for_steps(Node& forward, Node& reverse) {
 
 /// Per target, whether an arm gives it a gradient. It is a constant unless a nested branch decides.
 Tensor presence(const std::map<ValueId, Contribution>& given, const ValueIds& targets) {
-  const Tensor known = Tensor::empty({targets.size()}, DType::boolean);
+  Tensor known = Tensor::empty({targets.size()}, DType::boolean);
   Tensors flags;
   for (std::size_t i = 0; i < targets.size(); ++i)
     static_cast<bool*>(known.data())[i] = given.contains(targets[i]);

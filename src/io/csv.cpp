@@ -131,7 +131,9 @@ class TableReader {
 
   Table read() {
     while (rows_.next()) {
-      const bool is_comment = rows_.cells[0].starts_with('#');
+      // A spreadsheet's errors, such as #DIV/0!, start like a comment.
+      const bool is_comment =
+          rows_.cells[0].starts_with('#') && (rows_.cells[0].starts_with("# ") || is_heading());
       if (values_.empty() && (is_comment || is_heading())) {
         take_heading();
       } else if (!is_comment) {
@@ -153,10 +155,15 @@ class TableReader {
     Cells cells = rows_.cells;
     if (cells[0].starts_with('#')) cells[0].erase(0, cells[0].find_first_not_of("# "));
     if (cells.size() > layout_.width && cells[0].empty()) cells.erase(cells.begin());
-    if (cells.size() == layout_.width) names_ = std::move(cells);
+    if (cells.size() == layout_.width) names_ = cells;
+    const bool is_wider = cells.size() > layout_.width && !rows_.cells[0].starts_with('#');
+    unmatched_header_ = is_wider && names_.empty() ? cells.size() : 0;
   }
 
   void take_numbers() {
+    if (unmatched_header_ > 0)
+      fail<FileError>("line {} has {} values, but the header names {} columns", rows_.line,
+                      rows_.cells.size(), unmatched_header_);
     if (rows_.cells.size() != layout_.width)
       fail<FileError>("line {} has {} values, but the other rows have {}", rows_.line, rows_.cells.size(),
                       layout_.width);
@@ -181,6 +188,7 @@ class TableReader {
   Layout layout_;
   Rows rows_;
   Cells names_;
+  std::size_t unmatched_header_ = 0;  // its width, as when the last column is empty
   std::vector<double> values_;
   char decimal_mark_ = 0;
 };

@@ -101,6 +101,8 @@ TEST_CASE("a bad CSV file is refused with the place and the cause") {
   CHECK_FAILS(FileError, "line 2, column b: 'x' is not a number", read("a,b\n1,x\n3,4\n"));
   CHECK_FAILS(FileError, "line 2, column 2: '' is empty", read("1,2,3\n4,,6\n"));
   CHECK_FAILS(FileError, "line 3 has 3 values", read("1,2\n3,4\n5,6,7\n"));
+  CHECK_FAILS(FileError, "column a: '#DIV/0!' is not a number", read("a,b\n1,2\n#DIV/0!,4\n"));
+  CHECK_FAILS(FileError, "the header names 3 columns", read("a,b,label\n1,2,\n3,4,\n"));
   CHECK_FAILS(FileError, "another decimal mark", read("1.5;2\n1,000;3\n"));
   CHECK_FAILS(FileError, "never closed", read("1,2\n\"3,4\n"));
   CHECK_FAILS(FileError, "no row of numbers", read("a,b\n"));

@@ -1,4 +1,4 @@
-"""Prints the engine's speed as a ratio to ONNX Runtime's and PyTorch's. docs/performance.md has the method."""
+"""Prints the speed as a ratio to ONNX Runtime's and PyTorch's. docs/performance.md has the method."""
 
 import argparse
 import importlib.util

@@ -46,7 +46,9 @@ def cnn() -> nn.Module:
 
 def encoder() -> nn.Module:
     layers = [
-        nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, activation="gelu", batch_first=True, norm_first=True)
+        nn.TransformerEncoderLayer(
+            256, 4, 1024, dropout=0, activation="gelu", batch_first=True, norm_first=True
+        )
         for _ in range(4)
     ]
     return nn.Sequential(nn.Embedding(1000, 256), *layers, MeanOverTokens(), nn.Linear(256, 10))
@@ -66,16 +68,25 @@ class Workload:
 
 
 TRAINING = {
-    "switch_net": Workload(SwitchNet, lambda: (4 * torch.randn(32, 3, 2, 2), torch.randint(2, (), dtype=torch.int32)), classes=12),
+    "switch_net": Workload(
+        SwitchNet, lambda: (4 * torch.randn(32, 3, 2, 2), torch.randint(2, (), dtype=torch.int32)), classes=12
+    ),
     "mlp": Workload(mlp, lambda: (torch.randn(128, 784),), uses_adam=True),
     "cnn": Workload(cnn, lambda: (torch.randn(64, 1, 28, 28),)),
-    "resnet18": Workload(lambda: torchvision.models.resnet18(num_classes=10), lambda: (torch.randn(8, 3, 224, 224),)),
+    "resnet18": Workload(
+        lambda: torchvision.models.resnet18(num_classes=10), lambda: (torch.randn(8, 3, 224, 224),)
+    ),
     "encoder": Workload(encoder, lambda: (torch.randint(1000, (16, 64)),), uses_adam=True, clips=True),
 }
 
 
 def engine_weights(model: nn.Module) -> dict[str, Tensor]:
-    norm_names = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+    norm_names = {
+        "weight": "gamma",
+        "bias": "beta",
+        "running_mean": "moving_mean",
+        "running_var": "moving_variance",
+    }
     weights = {}
     for name, tensor in model.state_dict().items():
         path, member = name.rsplit(".", 1)
@@ -90,7 +101,11 @@ def engine_weights(model: nn.Module) -> dict[str, Tensor]:
 
 def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tensor]:
     weights = list(model.parameters())
-    optimizer = torch.optim.AdamW(weights, 1e-3, fused=True) if workload.uses_adam else torch.optim.SGD(weights, 1e-3, momentum=0.9, fused=True)
+    optimizer = (
+        torch.optim.AdamW(weights, 1e-3, fused=True)
+        if workload.uses_adam
+        else torch.optim.SGD(weights, 1e-3, momentum=0.9, fused=True)
+    )
 
     def step(batch: Batch) -> Tensor:
         optimizer.zero_grad()
@@ -105,7 +120,9 @@ def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tens
 
 
 @contextmanager
-def engine_process(build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int) -> Iterator[Callable[[str], list[float]]]:
+def engine_process(
+    build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int
+) -> Iterator[Callable[[str], list[float]]]:
     """Starts from the model's weights, and gives a function that sends train_steps one command."""
     columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
     with tempfile.TemporaryDirectory() as folder:

@@ -111,7 +111,7 @@ Invocation invocation(Cell& cell, const Arguments&... arguments) {
     }
   };
   (add(arguments), ...);
-  call.construct = [&cell, &arguments...](const Values& inputs) {
+  call.construct = [&](const Values& inputs) {
     if constexpr (TakesValues<Cell>) {
       return value_from([&] { return cell.construct(inputs); });
     } else {
