@@ -13,6 +13,7 @@
 #include "engine/graph/graph.hpp"
 #include "engine/io/inspect.hpp"
 #include "engine/io/model_files.hpp"
+#include "engine/io/obfuscation.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "engine/nn/containers.hpp"
 #include "engine/nn/graph_cell.hpp"

@@ -83,16 +83,18 @@ void save_tensor(const Tensor& tensor, const Path& path) {
 
 NamedTensors load_tensors(const Path& path) {
   return by_extension<NamedTensors(const Path&)>(
-      path, "load tensors", {{".npz", read_npz}, {".safetensors", [](const Path& file) {
-                                                    return read_safetensors(file).tensors;
-                                                  }}});
+      path, "load tensors",
+      {{".npz", read_npz},
+       {".safetensors", [](const Path& file) { return read_safetensors(file).tensors; }},
+       {".ckpt", [](const Path& file) { return read_ckpt(file).tensors; }}});
 }
 
 void save_tensors(const NamedTensors& tensors, const Path& path) {
   by_extension<void(const Path&, const NamedTensors&)>(
       path, "save tensors",
       {{".npz", write_npz},
-       {".safetensors", [](const Path& file, const NamedTensors& all) { write_safetensors(file, {all}); }}},
+       {".safetensors", [](const Path& file, const NamedTensors& all) { write_safetensors(file, {all}); }},
+       {".ckpt", [](const Path& file, const NamedTensors& all) { write_ckpt(file, {all}); }}},
       tensors);
 }
 
@@ -102,13 +104,15 @@ Graph load(const Path& path, const LoadOptions& options) {
       {{".onnx", read_onnx},
        {".safetensors", read_native},
        {".json",
-        [](const Path& file, const LoadOptions&) { return read_graph_json(map_file(file).bytes, {}); }}},
+        [](const Path& file, const LoadOptions&) { return read_graph_json(map_file(file).bytes, {}); }},
+       {".mindir", read_mindir}},
       options);
 }
 
 bool is_model_file(const Path& path) {
   const std::string extension = lower_case(path.extension().string());
-  if (extension != ".safetensors") return extension == ".onnx" || extension == ".json";
+  if (extension != ".safetensors")
+    return extension == ".onnx" || extension == ".json" || extension == ".mindir";
   return about_file(path, [&] { return read_safetensors(path).metadata.contains(graph_key); });
 }
 

@@ -18,6 +18,17 @@ struct Safetensors {
 Safetensors read_safetensors(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
 
+/// What a MindSpore checkpoint holds. The metadata are its ASCII texts whose names start with "engine.".
+struct Ckpt {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata{};
+};
+
+/// Verifies the checksum if the file has one.
+Ckpt read_ckpt(const std::filesystem::path& path);
+void write_ckpt(const std::filesystem::path& path, const Ckpt& content, std::size_t slice_bytes = 512 << 20);
+Graph read_mindir(const std::filesystem::path& path, const LoadOptions& options);
+
 NamedTensors read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 

@@ -1,5 +1,6 @@
 #include "engine/nn/graph_cell.hpp"
 
+#include "core/fail.hpp"
 #include "core/scope_exit.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/io/model_files.hpp"
@@ -12,9 +13,12 @@ namespace engine::nn {
 
 using namespace detail;
 
-GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init)
-    : source_(graph.with_weights(params_init)),
-      lowered_(std::make_shared<const Ir>(as_stored(GraphAccess::ir(source_)))) {
+GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
+                     std::optional<std::int64_t> obf_random_seed)
+    : source_(graph.with_weights(params_init)) {
+  if (!obf_random_seed && is_obfuscated(graph)) fail("the graph is obfuscated, so it needs obf_random_seed");
+  const Graph runnable = obf_random_seed ? unlock(source_, *obf_random_seed) : source_;
+  lowered_ = std::make_shared<const Ir>(as_stored(GraphAccess::ir(runnable)));
   const NamedTensors weights = source_.weights();
   for (ValueId value = 0; value < lowered_->values.size(); ++value) {
     const ValueInfo& info = lowered_->values[value];
@@ -25,7 +29,7 @@ GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init)
       weights_.emplace_back(value, parameter(info.name, info.constant, !info.is_frozen));
   }
   CellState& state = CellAccess::state(*this);
-  for (const Port& input : graph.inputs()) {
+  for (const Port& input : runnable.inputs()) {
     state.declared_inputs.emplace_back(declarable(input.type));
     state.input_names.push_back(input.name);
   }
@@ -45,7 +49,8 @@ Graph GraphCell::graph() const {
   return source_.with_weights(now);
 }
 
-void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path) {
+void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path,
+                 const std::optional<Obfuscation>& obfuscation) {
   uniquely_named(cell.get_parameters());
   std::vector<Cell*> training;
   cell.apply([&](Cell& each) {
@@ -57,7 +62,8 @@ void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& 
   });
   cell.set_train(false);
   const Invocation call = CellAccess::invocation(cell, inputs);
-  save(trace_call(cell, call, check_declared_inputs(CellAccess::state(cell), call)), path);
+  const Graph graph = trace_call(cell, call, check_declared_inputs(CellAccess::state(cell), call));
+  save(obfuscation ? obfuscate(graph, *obfuscation) : graph, path);
 }
 
 }  // namespace engine::nn

@@ -1,13 +1,11 @@
 // The file format is MindSpore's, in proto2:
 //   Print  { repeated Value value = 1; }
 //   Value  { oneof { string desc = 1; Tensor tensor = 2; } }
-//   Tensor { repeated int64 dims = 1; string type = 2; bytes content = 3; }
 #include <cstdio>
-#include <protozero/pbf_writer.hpp>
 
 #include "core/file.hpp"
 #include "core/protobuf.hpp"
-#include "core/tensor_text.hpp"
+#include "core/tensor_message.hpp"
 #include "engine/ops/debug.hpp"
 #include "ops/families.hpp"
 
@@ -23,10 +21,7 @@ std::string encode(const Printed& item) {
     protozero::pbf_writer print(message);
     protozero::pbf_writer value(print, 1);
     if (const auto* tensor = std::get_if<Tensor>(&item)) {
-      protozero::pbf_writer fields(value, 2);
-      for (const std::int64_t size : tensor->shape().sizes()) fields.add_int64(1, size);
-      fields.add_string(2, capitalized_name(tensor->dtype()));
-      fields.add_bytes(3, bytes_of(*tensor).data(), bytes_of(*tensor).size());
+      TensorMessage::of(*tensor).write(value, 2);
     } else {
       value.add_string(1, std::get<std::string>(item));
     }
@@ -35,17 +30,8 @@ std::string encode(const Printed& item) {
 }
 
 Tensor decode_tensor(const SharedBytes& file, std::string_view message) {
-  std::vector<std::int64_t> sizes;
-  std::string_view type;
-  std::string_view content;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == 1) fields.append_to(sizes);
-    if (fields.number() == 2) type = fields.bytes();
-    if (fields.number() == 3) content = fields.bytes();
-  }
-  if (sizes.size() == 1 && sizes[0] == 0 && !content.empty())
-    sizes.clear();  // how older writers mark a scalar
-  return file.tensor(content, {parse_dtype(type), Ints(sizes)}).clone();
+  const TensorMessage tensor = TensorMessage::parse(message);
+  return file.tensor(tensor.content, tensor.tensor_type()).clone();
 }
 
 std::vector<Printed> decode(const SharedBytes& file) {

@@ -46,8 +46,9 @@ void ModelCheckpoint::end(RunContext& run) {
 }
 
 void ModelCheckpoint::save(const RunContext& run) {
+  const char* extension = config_.format == CheckpointFormat::ckpt ? "ckpt" : "safetensors";
   const std::filesystem::path path =
-      directory_ / fmt::format("{}-{}_{}.safetensors", config_.prefix, run.epoch, run.step_in_epoch);
+      directory_ / fmt::format("{}-{}_{}.{}", config_.prefix, run.epoch, run.step_in_epoch, extension);
   run.model.save_checkpoint(path);
   last_step_ = run.step;
   std::erase(files_, path);

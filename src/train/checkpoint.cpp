@@ -21,8 +21,8 @@ constexpr std::pair<const char*, std::int64_t train::Progress::*> counters[] = {
     {"data_batch", &train::Progress::data_batch},
 };
 
-bool is_safetensors(const std::filesystem::path& path) {
-  return lower_case(path.extension().string()) == ".safetensors";
+bool has_extension(const std::filesystem::path& path, std::string_view extension) {
+  return lower_case(path.extension().string()) == extension;
 }
 
 std::string describe(const std::optional<RunPosition>& position) {
@@ -35,8 +35,9 @@ std::string describe(const std::optional<RunPosition>& position) {
   return text += '}';
 }
 
-std::optional<RunPosition> parse_position(const std::string& text) {
-  const Json document = parse_json(text);
+std::optional<RunPosition> position_in(const std::map<std::string, std::string>& metadata) {
+  if (!metadata.contains(checkpoint_key)) return std::nullopt;
+  const Json document = parse_json(metadata.at(checkpoint_key));
   const auto integer = [&](const char* name) { return as_integer(member(document, name), name); };
   if (integer("version") != checkpoint_version)
     fail<UnsupportedError>("the checkpoint has format version {}, and this release reads version {}",
@@ -56,7 +57,14 @@ std::optional<RunPosition> parse_position(const std::string& text) {
 void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint,
                       const std::optional<Graph>& graph) {
   about_file(path, [&] {
-    if (!is_safetensors(path)) fail<FileError>("to save a checkpoint the name must end in .safetensors");
+    if (has_extension(path, ".ckpt")) {
+      if (graph) fail<FileError>("a .ckpt file cannot hold a graph; use .safetensors");
+      Ckpt content{checkpoint.tensors};
+      if (checkpoint.position) content.metadata[checkpoint_key] = describe(checkpoint.position);
+      return write_ckpt(path, content);
+    }
+    if (!has_extension(path, ".safetensors"))
+      fail<FileError>("to save a checkpoint the name must end in .safetensors or .ckpt");
     Safetensors content = graph ? native_content(*graph) : Safetensors();
     for (const auto& [name, tensor] : checkpoint.tensors) {
       const auto [entry, added] = content.tensors.emplace(name, tensor);
@@ -70,12 +78,16 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell) {
-  if (!is_safetensors(path)) return {load_tensors(path)};
+  if (has_extension(path, ".ckpt")) {
+    return about_file(path, [&] {
+      const Ckpt content = read_ckpt(path);
+      return Checkpoint{content.tensors, position_in(content.metadata)};
+    });
+  }
+  if (!has_extension(path, ".safetensors")) return {load_tensors(path)};
   return about_file(path, [&] {
     const Safetensors content = read_safetensors(path);
-    Checkpoint checkpoint{content.tensors};
-    if (content.metadata.contains(checkpoint_key))
-      checkpoint.position = parse_position(content.metadata.at(checkpoint_key));
+    Checkpoint checkpoint{content.tensors, position_in(content.metadata)};
     if (const std::optional<Graph> graph = graph_in(content)) {
       const NamedTensors weights = graph->weights();
       const NamedTensors wanted = uniquely_named(cell.get_parameters());

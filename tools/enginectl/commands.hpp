@@ -3,6 +3,7 @@
 
 #include <engine/engine.hpp>
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@ struct ModelArguments {
   std::vector<std::string> inputs;  // NAME=FILE, a file of named tensors, or the file of the only input
   std::vector<std::string> sizes;   // SYMBOL=N, for inputs that are made up
   engine::CompileOptions compile;
+  std::optional<std::int64_t> obf_random_seed;
 };
 
 int run(const ModelArguments& arguments, const std::filesystem::path& folder,
@@ -32,7 +34,7 @@ int check(const std::vector<std::filesystem::path>& folders, const engine::Compi
 enum class View : std::uint8_t { summary, plan, dot, text };
 int inspect(const ModelArguments& arguments, View view);
 
-int convert(const std::filesystem::path& from, const std::filesystem::path& to);
+int convert(const ModelArguments& from, const std::filesystem::path& to, std::optional<double> obf_ratio);
 int list_backends();
 int list_ops();
 

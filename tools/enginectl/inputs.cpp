@@ -55,15 +55,24 @@ NamedTensors read_inputs(const ModelArguments& arguments) {
   return inputs;
 }
 
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
+Graph runnable(const Graph& graph, const ModelArguments& arguments) {
+  return arguments.obf_random_seed ? unlock(graph, *arguments.obf_random_seed) : graph;
+}
+
 Graph load_model(const ModelArguments& arguments, const NamedTensors& inputs) {
   const auto input_value = [&](const std::string& name, std::size_t) {
     const auto found = inputs.find(inputs.contains("") ? "" : name);
     return found == inputs.end() ? Tensor() : found->second;
   };
-  return load(arguments.model, {input_value});
+  return runnable(load(arguments.model, {input_value}), arguments);
 }
 
 NamedTensors named_for(const Graph& graph, NamedTensors inputs) {
+  if (is_obfuscated(graph)) throw UsageError("the model is obfuscated; give its --obf-random-seed");
   auto unnamed = inputs.extract("");
   if (unnamed.empty()) return inputs;
   if (graph.inputs().size() != 1 || !inputs.empty()) {

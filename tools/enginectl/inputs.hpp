@@ -7,10 +7,16 @@ namespace enginectl {
 /// The tensors that `-i` names. One given without a name is under the empty name.
 engine::NamedTensors read_inputs(const ModelArguments& arguments);
 
+/// In any letter case.
+bool has_extension(const std::filesystem::path& path, const char* extension);
+
+/// The graph, unlocked by the command line's seed if there is one.
+engine::Graph runnable(const engine::Graph& graph, const ModelArguments& arguments);
+
 /// The model, with these inputs at hand in case one is needed to build it.
 engine::Graph load_model(const ModelArguments& arguments, const engine::NamedTensors& inputs);
 
-/// Gives the tensor without a name to the graph's only input.
+/// Gives the tensor without a name to the graph's only input. Refuses a graph that is still locked.
 engine::NamedTensors named_for(const engine::Graph& graph, engine::NamedTensors inputs);
 
 /// Adds an input for each one that is missing: standard normal floats, zeros, or true. A symbol takes its

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <engine/core/parallel.hpp>
 #include <engine/graph/backend.hpp>
 
@@ -21,6 +22,7 @@ struct Settings {
   std::vector<std::string> wrt;
   TrainArguments train;
   std::vector<std::filesystem::path> folders;
+  std::optional<double> obf_ratio;
   double seconds = 2;
   bool json = false;
   View view = View::summary;
@@ -54,8 +56,22 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
       "Run each node as it stands, without folding or fusion");
 }
 
+CLI::Option* add_seed_option(CLI::App& command, ModelArguments& arguments) {
+  // CLI11 would clamp a number that is too large, and so accept a seed that was not given.
+  const auto parse = [&arguments](const std::string& text) {
+    std::int64_t seed = 0;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, seed).ptr != end || seed <= 0)
+      throw CLI::ValidationError("--obf-random-seed must be an integer from 1 to 2^63 - 1");
+    arguments.obf_random_seed = seed;
+  };
+  return command
+      .add_option_function<std::string>("--obf-random-seed", parse, "The seed of an obfuscated model")
+      ->type_name("N");
+}
+
 void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
-  command.add_option("MODEL", arguments.model, "An .onnx, .safetensors or .json model")
+  command.add_option("MODEL", arguments.model, "An .onnx, .mindir, .safetensors or .json model")
       ->option_text("REQUIRED");
   command
       .add_option("-i,--input", arguments.inputs,
@@ -66,6 +82,7 @@ void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_
         .add_option("--size", arguments.sizes, "A symbolic size of the inputs that are made up (default: 1)")
         ->option_text("SYMBOL=N ...");
   }
+  add_seed_option(command, arguments);
   add_execution_options(command, arguments.compile);
 }
 
@@ -103,7 +120,8 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   number("--lr", t.learning_rate, "The learning rate", 0)->required();
   count("--batch-size", t.batch_size, "Rows per step")->required();
   count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
-  file("--save", t.save, "The trained model: .safetensors, which --resume takes too, or .json")->required();
+  file("--save", t.save, "The trained model: .safetensors, which --resume takes too; .json; or .ckpt")
+      ->required();
   command.add_flag("--weights-only", t.weights_only, "Leave the optimizer's state out of that file");
   command
       .add_option("--label", t.label,
@@ -169,9 +187,10 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
                                 "model.onnx --data train.npz --loss cross_entropy --optimizer adam --lr 1e-3 "
                                 "--batch-size 64 --epochs 3 --save trained.safetensors",
                                 [&] { return train(with_model_found(s), s.train); });
-  train_command.add_option("MODEL", s.model.model, "An .onnx, .safetensors or .json model")
+  train_command.add_option("MODEL", s.model.model, "An .onnx, .mindir, .safetensors or .json model")
       ->option_text("REQUIRED");
   add_train_options(train_command, s.train);
+  add_seed_option(train_command, s.model);
   add_execution_options(train_command, s.model.compile);
 
   CLI::App& bench_command = add("bench", "Time a model; inputs that are not given are made up",
@@ -212,15 +231,20 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 
   CLI::App& convert_command =
       add("convert", "Convert between model formats, or between tensor formats, by extension",
-          "model.onnx model.safetensors", [&] { return convert(s.model.model, s.output); });
+          "model.onnx model.safetensors", [&] { return convert(s.model, s.output, s.obf_ratio); });
   convert_command
-      .add_option("IN", s.model.model, "A model (.onnx, .safetensors, .json) or tensors (.npz, .safetensors)")
+      .add_option("IN", s.model.model,
+                  "A model (.onnx, .mindir, .safetensors, .json) or tensors (.npz, .safetensors, .ckpt)")
       ->required()
       ->type_name("");
   convert_command
-      .add_option("OUT", s.output, "A model (.safetensors, .json) or tensors (.npz, .safetensors)")
+      .add_option("OUT", s.output, "A model (.safetensors, .json) or tensors (.npz, .safetensors, .ckpt)")
       ->required()
       ->type_name("");
+  CLI::Option* ratio =
+      convert_command.add_option("--obf-ratio", s.obf_ratio, "Obfuscate this fraction of the model's nodes")
+          ->type_name("X");
+  ratio->needs(add_seed_option(convert_command, s.model)->needs(ratio));
 
   add("backends", "List the linked backends, the preferred one first", "", list_backends);
   add("ops", "List the operators with their attributes", "", list_ops);

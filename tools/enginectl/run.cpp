@@ -107,13 +107,17 @@ int grad(const ModelArguments& arguments, const std::filesystem::path& folder, s
   return 0;
 }
 
-int convert(const std::filesystem::path& from, const std::filesystem::path& to) {
-  if (!engine::is_model_file(from)) {
-    engine::save_tensors(engine::load_tensors(from), to);
-  } else if (to.extension() == ".npz") {
-    engine::save_tensors(engine::load(from).weights(), to);
+int convert(const ModelArguments& from, const std::filesystem::path& to, std::optional<double> obf_ratio) {
+  if (!obf_ratio && !engine::is_model_file(from.model)) {
+    engine::save_tensors(engine::load_tensors(from.model), to);
+    return 0;
+  }
+  engine::Graph graph = engine::load(from.model);
+  if (obf_ratio) graph = engine::obfuscate(graph, {*obf_ratio, from.obf_random_seed.value()});
+  if (has_extension(to, ".npz") || has_extension(to, ".ckpt")) {
+    engine::save_tensors(graph.weights(), to);
   } else {
-    engine::save(engine::load(from), to);
+    engine::save(graph, to);
   }
   return 0;
 }

@@ -25,8 +25,14 @@ void note_interrupt(int signal) {
   std::signal(signal, SIG_DFL);
 }
 
-bool has_extension(const std::filesystem::path& path, const char* extension) {
-  return strcasecmp(path.extension().c_str(), extension) == 0;
+bool is_checkpoint_name(const std::filesystem::path& path) {
+  return has_extension(path, ".safetensors") || has_extension(path, ".ckpt");
+}
+
+/// With the graph, if the format has room for one.
+void save_run(const engine::train::Model& model, const nn::GraphCell& cell,
+              const std::filesystem::path& path) {
+  model.save_checkpoint(path, has_extension(path, ".ckpt") ? std::nullopt : std::optional(cell.graph()));
 }
 
 /// Finds out before training, not after, that a result cannot be written.
@@ -41,10 +47,10 @@ void check_target(const char* option, const std::filesystem::path& path) {
 }
 
 void check_usage(const TrainArguments& arguments) {
-  if (!has_extension(arguments.save, ".safetensors") && !has_extension(arguments.save, ".json"))
-    throw UsageError("--save must name a .safetensors or .json file");
-  if (!arguments.checkpoint.empty() && !has_extension(arguments.checkpoint, ".safetensors"))
-    throw UsageError("--checkpoint must name a .safetensors file");
+  if (!is_checkpoint_name(arguments.save) && !has_extension(arguments.save, ".json"))
+    throw UsageError("--save must name a .safetensors, .json or .ckpt file");
+  if (!arguments.checkpoint.empty() && !is_checkpoint_name(arguments.checkpoint))
+    throw UsageError("--checkpoint must name a .safetensors or .ckpt file");
   if (arguments.momentum && arguments.optimizer.starts_with("adam"))
     throw UsageError("--momentum is for the optimizers sgd and momentum");
   if (!arguments.amp_dtype.empty() && arguments.amp == "O0")
@@ -133,7 +139,7 @@ struct Supervisor : engine::train::Callback {
     if (is_interrupted != 0 && !(ends_epoch && run.epoch == run.epochs)) run.request_stop();
     const bool is_due = (ends_epoch && !arguments.checkpoint.empty()) ||
                         (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
-    if (is_due || run.is_stop_requested) run.model.save_checkpoint(path, cell.graph());
+    if (is_due || run.is_stop_requested) save_run(run.model, cell, path);
   }
 
   const TrainArguments& arguments;
@@ -162,9 +168,10 @@ int train(const ModelArguments& source, const TrainArguments& arguments) {
   std::signal(SIGTERM, note_interrupt);
   const CompileOptions& execution = source.compile;
   const EagerScope eager({execution.threads, execution.backend});
-  const Graph graph = load(source.model);
+  const Graph stored = load(source.model);
+  const Graph graph = runnable(stored, source);
   if (graph.outputs().empty()) throw ValueError("the model has no output");
-  nn::GraphCell cell(graph);
+  nn::GraphCell cell(stored, {}, source.obf_random_seed);
   freeze(cell, arguments.freeze);
 
   const TrainingData data = read_training_data(arguments.data, graph, arguments);
@@ -195,10 +202,12 @@ int train(const ModelArguments& source, const TrainArguments& arguments) {
                supervisor.path.string());
     return 1;
   }
-  if (arguments.weights_only || has_extension(arguments.save, ".json")) {
-    save(cell.graph(), arguments.save);
+  if (!arguments.weights_only && is_checkpoint_name(arguments.save)) {
+    save_run(model, cell, arguments.save);
+  } else if (has_extension(arguments.save, ".ckpt")) {
+    save_tensors(cell.graph().weights(), arguments.save);
   } else {
-    model.save_checkpoint(arguments.save, cell.graph());
+    save(cell.graph(), arguments.save);
   }
   fmt::print("saved {}\n", arguments.save.string());
   return 0;

@@ -15,7 +15,7 @@ struct LoadOptions {
   std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
 };
 
-/// Reads ".onnx", ".safetensors" or ".json". An UnsupportedError names every operator that is missing.
+/// Reads ".onnx", ".mindir", ".safetensors" or ".json". An UnsupportedError names every missing operator.
 Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Whether `load` takes this file, as opposed to `load_tensors`: a ".safetensors" file may hold either.

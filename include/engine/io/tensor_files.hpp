@@ -12,7 +12,8 @@ Tensor load_tensor(const std::filesystem::path& path);
 /// Writes ".npy". NumPy has no bfloat16, so that is stored as float32.
 void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
 
-/// Reads ".npz" or ".safetensors". The latter is mapped, not copied; writing to its tensors leaves it alone.
+/// ".npz", ".safetensors" or MindSpore's ".ckpt". The last two are mapped; writing to their tensors leaves
+/// the file alone.
 NamedTensors load_tensors(const std::filesystem::path& path);
 void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
+#include "engine/io/obfuscation.hpp"
 #include "engine/nn/cell.hpp"
 
 namespace engine::nn {
@@ -12,11 +14,13 @@ namespace engine::nn {
 class GraphCell : public CellOf<GraphCell> {
  public:
   /// `params_init` replaces weights; names that the graph lacks are ignored.
-  explicit GraphCell(const Graph& graph, const NamedTensors& params_init = {});
+  /// An obfuscated graph needs a seed, and no other takes one.
+  explicit GraphCell(const Graph& graph, const NamedTensors& params_init = {},
+                     std::optional<std::int64_t> obf_random_seed = {});
 
   Value construct(const Values& inputs) const;
 
-  /// The graph with copies of the parameters as they are now.
+  /// The graph with copies of the parameters as they are now. An obfuscated one stays so.
   Graph graph() const;
 
  private:
@@ -27,6 +31,7 @@ class GraphCell : public CellOf<GraphCell> {
 
 /// Saves the cell as it predicts, for the inputs that `set_inputs` declared or else ones of these types.
 /// The extension names the format, as for `save`.
-void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path);
+void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path,
+                 const std::optional<Obfuscation>& obfuscation = {});
 
 }  // namespace engine::nn

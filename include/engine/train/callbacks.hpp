@@ -58,13 +58,17 @@ class LossMonitor : public Callback {
   std::int64_t last_step_ = 0;
 };
 
+/// Each is also the files' extension. "ckpt" is MindSpore's.
+enum class CheckpointFormat : std::uint8_t { safetensors, ckpt };
+
 struct CheckpointConfig {
   std::string prefix = "CKP";
   std::int64_t save_checkpoint_steps = 1;
   std::int64_t keep_checkpoint_max = 5;
+  CheckpointFormat format = CheckpointFormat::safetensors;
 };
 
-/// Saves `<prefix>-<epoch>_<step in epoch>.safetensors` every so many steps and at the end. It removes the
+/// Saves `<prefix>-<epoch>_<step in epoch>.<format>` every so many steps and at the end. It removes the
 /// oldest of its own files once a new one is whole.
 class ModelCheckpoint : public Callback {
  public:

@@ -22,8 +22,8 @@ struct LoadReport {
 /// `missing: a, b; mismatched: c`, or nothing if all matched.
 std::string to_string(const LoadReport& report);
 
-/// Writes all the cell's parameters to a ".safetensors" file, whole or not at all. For a training step they
-/// include the optimizer's and the loss scale's; `Model::save_checkpoint` adds what resuming needs.
+/// Writes all the cell's parameters as ".safetensors" or ".ckpt", whole or not at all. For a training step
+/// they include the optimizer's and the loss scale's; `Model::save_checkpoint` adds what resuming needs.
 void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
 
 /// Assigns each parameter the entry of its name, if that has its type.

@@ -4,6 +4,7 @@
 
 #include "core/protobuf.hpp"
 #include "core/tensor_access.hpp"
+#include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
 
@@ -43,27 +44,6 @@ void parse_entry(std::string_view message, std::map<std::string_view, std::strin
     if (fields.number() == 2) value = fields.bytes();
   }
   entries[key] = value;
-}
-
-/// A symbolic link may also lead to where the model file's own link leads, as in a Hugging Face cache.
-fs::path locate_external_file(const fs::path& model, std::string_view location) {
-  const auto is_inside = [](const fs::path& relative) {
-    return !relative.empty() && relative.is_relative() && *relative.begin() != "..";
-  };
-  const fs::path relative = fs::path(location).lexically_normal();
-  if (!is_inside(relative) || location.find('\0') != std::string_view::npos) {
-    fail<FileError>("the external data '{}' is not inside the model's folder", location);
-  }
-  std::error_code error;
-  const fs::path folder = fs::absolute(model, error).parent_path();
-  fs::path file = fs::canonical(folder / relative, error);
-  if (error)
-    fail<FileError>("cannot open the external data '{}' beside the model: {}", location, error.message());
-  if (!is_inside(file.lexically_relative(fs::canonical(folder, error))) &&
-      file.parent_path() != fs::canonical(model, error).parent_path()) {
-    fail<FileError>("the external data '{}' is a link that leads out of the model's folder", location);
-  }
-  return file;
 }
 
 }  // namespace

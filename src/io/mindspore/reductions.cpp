@@ -1,0 +1,86 @@
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+#include "io/mindspore/converter.hpp"
+
+namespace engine::detail::mindir {
+namespace {
+
+using Reduce = Tensor (*)(const Tensor&, const Ints&, bool);
+using Locate = Tensor (*)(const Tensor&, std::int64_t, bool);
+
+Converter reduction(Reduce reduce) {
+  return [reduce](Call& call) {
+    const Ints axes = call.option(1, "axis").integers();
+    const bool keep_dims = call.flag(2, "keep_dims");
+    return call.flag(3, "skip_mode") && axes.empty() ? call[0] : reduce(call[0], axes, keep_dims);
+  };
+}
+
+/// The newer operators take the dtype in which to reduce. By default integers widen.
+Converter reduction_in_dtype(Reduce reduce) {
+  return [reduce](Call& call) {
+    const DType dtype =
+        call.option(3, "dtype", is_floating(call[0].dtype()) ? call[0].dtype() : DType::int64).dtype();
+    return reduce(cast(call[0], dtype), call.option(1, "dim").integers(), call.flag(2, "keepdim"));
+  };
+}
+
+Converter position(Locate locate) {
+  return [locate](Call& call) {
+    return cast(locate(call[0], call.integer(1, "axis", -1), false),
+                call.option(2, "output_type", DType::int32).dtype());
+  };
+}
+
+/// Without an axis, in the flattened tensor.
+Converter position_anywhere(Locate locate) {
+  return [locate](Call& call) {
+    const Item axis = call.option(1, "dim");
+    const bool keep_dims = call.flag(2, "keepdim");
+    if (!axis.is<None>()) return locate(call[0], axis.integer(), keep_dims);
+    return reshape(locate(flatten(call[0]), 0, false), Shape(keep_dims ? call[0].rank() : 0, 1));
+  };
+}
+
+Converter position_and_value(Locate locate, Reduce reduce) {
+  return [locate, reduce](Call& call) {
+    call.ignore({"dimension"});  // a copy of the axis
+    const std::int64_t axis = call.integer(1, "axis", 0);
+    const bool keep_dims = call.flag(2, "keep_dims");
+    return tuple_of(Tensors{locate(call[0], axis, keep_dims), reduce(call[0], {axis}, keep_dims)});
+  };
+}
+
+Item convert_l2_normalize(Call& call) {
+  const Tensor squares = sum(square(call[0]), call.attribute("axis", Dim(0)).integers(), true);
+  return call[0] / sqrt(maximum(squares, call.attribute("epsilon", 1e-4).real()));
+}
+
+}  // namespace
+
+Converters reduction_converters() {
+  return {
+      {"ArgMaxExt", position_anywhere(argmax)},
+      {"ArgMaxWithValue", position_and_value(argmax, amax)},
+      {"ArgMinExt", position_anywhere(argmin)},
+      {"ArgMinWithValue", position_and_value(argmin, amin)},
+      {"Argmax", position(argmax)},
+      {"Argmin", position(argmin)},
+      {"L2Normalize", convert_l2_normalize},
+      {"Max", [](Call& call) { return amax(call[0]); }},
+      {"MeanExt", reduction_in_dtype(mean)},
+      {"Min", [](Call& call) { return amin(call[0]); }},
+      {"ProdExt", reduction_in_dtype(prod)},
+      {"ReduceAll", reduction(all)},
+      {"ReduceAny", reduction(any)},
+      {"ReduceMax", reduction(amax)},
+      {"ReduceMean", reduction(mean)},
+      {"ReduceMin", reduction(amin)},
+      {"ReduceProd", reduction(prod)},
+      {"ReduceSum", reduction(sum)},
+      {"SumExt", reduction_in_dtype(sum)},
+  };
+}
+
+}  // namespace engine::detail::mindir

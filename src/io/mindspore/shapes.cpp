@@ -1,0 +1,208 @@
+// Operators that make a tensor, or arrange its elements anew.
+#include <cmath>
+
+#include "engine/ops/creation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
+#include "io/mindspore/converter.hpp"
+
+namespace engine::detail::mindir {
+namespace {
+
+constexpr std::int64_t max_pieces = 100'000;
+
+Item convert_reshape(Call& call) { return reshape(call[0], call.option(1, "shape").dims()); }
+Item convert_expand_dims(Call& call) { return unsqueeze(call[0], {call.option(1, "axis").integer()}); }
+Item convert_transpose(Call& call) { return transpose(call[0], call.option(1, "perm").integers()); }
+
+Item convert_flatten_axes(Call& call) {
+  const Tensor x = call[0].rank() == 0 ? unsqueeze(call[0], {0}) : call[0];
+  const std::size_t first = x.shape().axis(call.integer(1, "start_dim", 0));
+  const std::size_t last = x.shape().axis(call.integer(2, "end_dim", -1));
+  Shape shape;
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis <= first || axis > last) shape.push_back(1);
+    shape.back() = shape.back() * x.shape()[axis];
+  }
+  return reshape(x, shape);
+}
+
+Item convert_broadcast_to(Call& call) {
+  Shape shape = call.option(1, "shape").dims();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == -1) shape[axis] = call[0].dim(static_cast<std::int64_t>(axis - shape.size()));
+  }
+  return broadcast_to(call[0], shape);
+}
+
+Item convert_tile(Call& call) {
+  Shape repeats = call.option(1, "multiples").dims();
+  while (repeats.size() < call[0].rank()) repeats.insert(0, 1);
+  Tensor x = call[0];
+  while (x.rank() < repeats.size()) x = unsqueeze(x, {0});
+  for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    Shape copies = x.shape();
+    copies.insert(axis, repeats[axis]);
+    Shape merged = x.shape();
+    merged[axis] = merged[axis] * repeats[axis];
+    x = reshape(broadcast_to(unsqueeze(x, {static_cast<std::int64_t>(axis)}), copies), merged);
+  }
+  return x;
+}
+
+Converter joining(Tensor (*join)(const Tensors&, std::int64_t)) {
+  return [join](Call& call) {
+    call.ignore({"N", "T", "inputNums", "num"});  // they describe the inputs
+    return join(call.tensors(0), call.integer(1, "axis", 0));
+  };
+}
+
+std::size_t checked_piece_count(const Dim& count) {
+  const std::int64_t number = Item(count).integer();
+  if (number < 1 || number > max_pieces)
+    fail("a tensor may be cut into 1 to {} pieces, got {}", max_pieces, number);
+  return number;
+}
+
+Item convert_split(Call& call) {
+  call.ignore({"num_split", "size_splits"});  // they follow from output_num
+  const std::int64_t axis = call.integer(1, "axis", 0);
+  const std::size_t count = checked_piece_count(call.integer(2, "output_num", 1));
+  return tuple_of(split(call[0], axis, Shape(count, call[0].dim(axis) / count)));
+}
+
+/// The last piece may be shorter.
+Item split_by_length(const Tensor& x, std::int64_t axis, const Dim& length) {
+  const std::size_t count = checked_piece_count(max((x.dim(axis) + length - 1) / length, 1));
+  Shape lengths(count, length);
+  lengths.back() = x.dim(axis) - length * (count - 1);
+  return tuple_of(split(x, axis, lengths));
+}
+
+Item convert_split_tensor(Call& call) {
+  return split_by_length(call[0], call.integer(2, "dim", 0), call.input(1).dim());
+}
+
+Item convert_chunk(Call& call) {
+  const std::int64_t axis = call.integer(2, "dim", 0);
+  const Dim chunks = call.input(1).dim();
+  return split_by_length(call[0], axis, (call[0].dim(axis) + chunks - 1) / chunks);
+}
+
+Item convert_split_with_size(Call& call) {
+  return tuple_of(split(call[0], call.integer(2, "dim", 0), call.input(1).dims()));
+}
+
+Item convert_unstack(Call& call) {
+  call.ignore({"num"});
+  const std::int64_t axis = call.integer(1, "axis", 0);
+  Tensors pieces(checked_piece_count(call[0].dim(axis)));
+  for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = select(call[0], axis, i);
+  return tuple_of(pieces);
+}
+
+Converter filled(int value) {
+  return [value](Call& call) {
+    return full(call.option(0, "shape").dims(), value, call.option(1, "dtype", DType::float32).dtype());
+  };
+}
+
+Converter filled_like(int value) {
+  return [value](Call& call) {
+    return full(call[0].shape(), value, call.option(1, "dtype", call[0].dtype()).dtype());
+  };
+}
+
+Item convert_fill(Call& call) {
+  return full(call.option(0, "shape").dims(), call.operand(1),
+              call.option(2, "dtype", call[1].dtype()).dtype());
+}
+
+Item convert_range(Call& call) {
+  call.option(3, "maxlen");  // it only sizes MindSpore's buffer
+  if (is_floating(call[0].dtype()) || is_floating(call[1].dtype()) || is_floating(call[2].dtype())) {
+    const double count = std::ceil((call.input(1).real() - call.input(0).real()) / call.input(2).real());
+    return call.operand(0) +
+           arange(std::max<std::int64_t>(convert<std::int64_t>(count), 0), DType::float32) * call.operand(2);
+  }
+  const Dim span = call.option(1, "limit").dim() - call.option(0, "start").dim();
+  const std::int64_t step = call.option(2, "delta").integer();
+  return call.operand(0) + arange(max(-(-span / step), 0)) * step;
+}
+
+Converter triangle(Tensor (*keeps)(const TensorLike&, const TensorLike&)) {
+  return [keeps](Call& call) {
+    const Tensor offsets = arange(call[0].dim(-1)) - unsqueeze(arange(call[0].dim(-2)), {1});
+    return where(keeps(offsets, call.integer(1, "diagonal", 0)), call[0], zeros({}, call[0].dtype()));
+  };
+}
+
+Item convert_eye(Call& call) {
+  return cast(unsqueeze(arange(call.input(0).dim()), {1}) == arange(call.input(1).dim()),
+              call.input(2).dtype());
+}
+
+Item convert_one_hot(Call& call) {
+  const Tensor indices = unsqueeze(call[0], {call.integer(4, "axis", -1)});
+  const Tensor classes = arange(call.option(1, "depth").dim());
+  const std::size_t axis = indices.shape().axis(call.integer(4, "axis", -1));
+  return where(indices == along_axis(classes, axis, indices.rank()), call[2], call[3]);
+}
+
+}  // namespace
+
+Converters shape_converters() {
+  const Converter swap = [](Call& call) {
+    return swap_axes(call[0], call.input(1).integer(), call.input(2).integer());
+  };
+  return {
+      {"BroadcastTo", convert_broadcast_to},
+      {"BroadcastToView", as_view(convert_broadcast_to)},
+      {"Chunk", convert_chunk},
+      {"ChunkView", as_view(convert_chunk)},
+      {"Concat", joining(concat)},
+      {"DynamicBroadcastTo", convert_broadcast_to},
+      {"ExpandDims", convert_expand_dims},
+      {"ExpandDimsView", as_view(convert_expand_dims)},
+      {"Eye", convert_eye},
+      {"FillScalar", convert_fill},
+      {"FillV2", convert_fill},
+      {"Flatten",
+       [](Call& call) {
+         return flatten(call[0].rank() > 1 ? call[0] : reshape(call[0], {-1, 1}), 1);
+       }},
+      {"FlattenExt", convert_flatten_axes},
+      {"OneHot", convert_one_hot},
+      {"OneHotExt", convert_one_hot},
+      {"Ones", filled(1)},
+      {"OnesLike", filled_like(1)},
+      {"OnesLikeExt", filled_like(1)},
+      {"Pack", joining(stack)},
+      {"Range", convert_range},
+      {"Reshape", convert_reshape},
+      {"Split", convert_split},
+      {"SplitTensor", convert_split_tensor},
+      {"SplitTensorView", as_view(convert_split_tensor)},
+      {"SplitWithSize", convert_split_with_size},
+      {"SplitWithSizeView", as_view(convert_split_with_size)},
+      {"Squeeze", [](Call& call) { return squeeze(call[0], call.option(1, "axis").integers()); }},
+      {"Stack", joining(stack)},
+      {"StackExt", joining(stack)},
+      {"Tile", convert_tile},
+      {"Transpose", convert_transpose},
+      {"TransposeExtView", as_view(swap)},
+      {"TransposeView", as_view(convert_transpose)},
+      {"Tril", triangle(less_equal)},
+      {"TrilExt", triangle(less_equal)},
+      {"Triu", triangle(greater_equal)},
+      {"Unstack", convert_unstack},
+      {"UnstackExtView", as_view(convert_unstack)},
+      {"View", as_view(convert_reshape)},
+      {"Zeros", filled(0)},
+      {"ZerosLike", filled_like(0)},
+      {"ZerosLikeExt", filled_like(0)},
+  };
+}
+
+}  // namespace engine::detail::mindir

@@ -1,0 +1,38 @@
+#include "io/mindspore/updates.hpp"
+
+#include "core/tensor_access.hpp"
+#include "io/mindspore/item.hpp"
+
+namespace engine::detail::mindir {
+namespace {
+
+const TensorImpl* identity(const Tensor& tensor) { return &TensorAccess::impl(tensor); }
+
+}  // namespace
+
+void InPlaceUpdates::overwrite(const Tensor& target, const Tensor& value) {
+  if (protected_.contains(identity(target))) unsupported("changing a weight or a view in place");
+  // A constant is a new tensor each time that its function runs.
+  if (target.is_traced() && updates_.try_emplace(identity(target), Update{target, value}).second)
+    log_.push_back(target);
+}
+
+void InPlaceUpdates::protect(const Tensor& tensor) { protected_.emplace(identity(tensor), tensor); }
+
+Tensor InPlaceUpdates::current(Tensor tensor) const {
+  while (updates_.contains(identity(tensor))) {
+    tensor = updates_.at(identity(tensor)).value;
+    if (!tensor.defined()) unsupported("using a tensor after a branch or loop has changed it in place");
+  }
+  return tensor;
+}
+
+void InPlaceUpdates::forget(const Tensors& targets) {
+  for (const Tensor& target : targets) overwrite(target, {});
+}
+
+void InPlaceUpdates::undo(std::size_t first, Tensors& targets) {
+  for (; log_.size() > first; log_.pop_back()) updates_.erase(identity(targets.emplace_back(log_.back())));
+}
+
+}  // namespace engine::detail::mindir

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine::detail::mindir {
+
+/// Follows operators that change a tensor in place, as `i += 1` does. We compute a new tensor instead, so a
+/// later use of the old one must get that, or be refused.
+class InPlaceUpdates {
+ public:
+  void overwrite(const Tensor& target, const Tensor& value);
+  /// For a weight, and for a view and its base: something that we do not follow would see the change.
+  void protect(const Tensor& tensor);
+  Tensor current(Tensor tensor) const;
+
+  /// Records code that may not run, such as an arm. Its updates are undone, and their targets appended.
+  template <class Body>
+  void isolate(const Body& body, Tensors& targets) {
+    const std::size_t first = log_.size();
+    body();
+    undo(first, targets);
+  }
+  /// These may have been overwritten, so their values are unknown from here on.
+  void forget(const Tensors& targets);
+
+ private:
+  struct Update {
+    Tensor target;
+    Tensor value;  // undefined if it is unknown
+  };
+
+  void undo(std::size_t first, Tensors& targets);
+
+  Tensors log_;
+  std::map<const TensorImpl*, Update> updates_;
+  std::map<const TensorImpl*, Tensor> protected_;
+};
+
+}  // namespace engine::detail::mindir

@@ -1,0 +1,137 @@
+// Convolution and pooling.
+#include "core/text.hpp"
+#include "engine/ops/convolution.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+#include "io/mindspore/converter.hpp"
+
+namespace engine::detail::mindir {
+namespace {
+
+/// Some lists also have entries for the batch and the channels.
+Ints per_axis(const Item& list, const Tensor& x) {
+  const Ints all = list.integers();
+  if (all.size() != x.rank() || all.size() < 3) return all;
+  if (all[0] != 1 || all[1] != 1) unsupported("a window that moves over the batch or the channels");
+  return {all.begin() + 2, all.end()};
+}
+
+PadMode pad_mode(const Item& mode) {
+  constexpr std::pair<std::string_view, PadMode> modes[] = {
+      {"pad", PadMode::pad}, {"same", PadMode::same}, {"valid", PadMode::valid}};
+  for (std::int64_t i = 0; i < std::ssize(modes); ++i) {
+    if (mode.is<Dim>() ? mode.integer() == i : lower_case(mode.text()) == modes[i].first)
+      return modes[i].second;
+  }
+  if (mode.is<Dim>() || mode.text() != "CALCULATED") unsupported("this pad_mode");
+  return PadMode::pad;
+}
+
+/// From a pair per axis to all the starts, then all the ends.
+Ints starts_then_ends(const Ints& pairs) {
+  Ints pads;
+  for (const std::size_t side : {0, 1}) {
+    for (std::size_t i = side; i < pairs.size(); i += 2) pads.push_back(pairs[i]);
+  }
+  return pads;
+}
+
+template <class Options>
+void read_padding(Call& call, const Item& mode, Options& options) {
+  const Item pads = call.attribute("pad", call.attribute("pad_list", Dim(0)));
+  options.pad_mode = pad_mode(mode);
+  if (options.pad_mode == PadMode::pad) options.pads = starts_then_ends(pads.integers());
+}
+
+ConvOptions conv_options(Call& call) {
+  call.ignore(
+      {"kernel_size", "out_channel", "in_channel", "offset_a", "offset_x"});  // the weight tells these
+  call.require_channels_first();
+  if (call.attribute("mode", Dim(1)).integer() != 1) unsupported("a mode other than cross-correlation");
+  ConvOptions options;
+  options.strides = per_axis(call.attribute("stride", call.attribute("strides", Dim(1))), call[0]);
+  options.dilations = per_axis(call.attribute("dilation", call.attribute("dilations", Dim(1))), call[0]);
+  options.groups = call.attribute("group", call.attribute("groups", Dim(1))).integer();
+  read_padding(call, call.attribute("pad_mode"), options);
+  return options;
+}
+
+Item convert_conv(Call& call) { return conv(call[0], call[1], conv_options(call)); }
+
+/// The result is the window of the requested size in the convolution without padding.
+Item convert_conv_transpose(Call& call) {
+  ConvOptions options = conv_options(call);
+  const Shape wanted = call.option(2, "input_sizes").dims();
+  if (wanted.size() != call[0].rank()) fail("the result's shape {} does not fit {}", wanted, call[0].type());
+  const PadMode mode = std::exchange(options.pad_mode, PadMode::pad);
+  const Ints pads = std::exchange(options.pads, {0});
+  Tensor y = conv_transpose(call[0], call[1], options);
+  Shape missing(y.rank(), 0);
+  for (std::int64_t axis = 2; axis < std::ssize(wanted); ++axis) {
+    const Dim start = mode == PadMode::same ? max(y.dim(axis) - wanted[axis], 0) / 2
+                                            : pads[std::min<std::size_t>(axis - 2, pads.size() - 1)];
+    y = slice(y, axis, start, start + wanted[axis]);
+    missing[axis] = wanted[axis] - y.dim(axis);
+  }
+  const Shape none(y.rank(), 0);
+  return missing == none ? y : pad(y, none, missing);
+}
+
+Converter pool(bool is_max) {
+  return [is_max](Call& call) {
+    const Tensor x = call[0];
+    call.require_channels_first(4);
+    const Ints kernel = per_axis(call.option(1, "kernel_size", call.attribute("ksize")), x);
+    PoolOptions options;
+    options.strides = per_axis(call.option(2, "strides"), x);
+    read_padding(call, call.option(3, "pad_mode", call.attribute("padding")), options);
+    options.ceil_mode = call.attribute("ceil_mode", false).integer() != 0;
+    if (is_max) return max_pool(x, kernel, options);
+    if (call.attribute("divisor_override", Dim(0)).integer() != 0) unsupported("divisor_override");
+    const bool counts_padding = call.attribute("count_include_pad", false).integer() != 0;
+    return avg_pool(x, kernel, options, counts_padding);
+  };
+}
+
+/// Each axis in turn is cut into nearly equal stretches, which may overlap. A size of -1 leaves it alone.
+Converter adaptive_pool(Tensor (*reduce)(const Tensor&, const Ints&, bool)) {
+  return [reduce](Call& call) {
+    constexpr std::int64_t max_stretches = 4096;
+    Tensor x = call[0];
+    const Ints counts = call.option(1, "output_size").integers();
+    if (counts.size() != 2) fail("expected a height and a width, got {}", counts);
+    if (counts == Ints{1, 1}) return reduce(x, {-2, -1}, true);
+    for (const std::int64_t axis : {-2, -1}) {
+      const std::int64_t count = counts[axis + 2];
+      if (count == -1) continue;
+      if (count < 1 || count > max_stretches)
+        fail("an output size must be 1 to {}, got {}", max_stretches, count);
+      const Dim size = x.dim(axis);
+      Tensors stretches;
+      for (std::int64_t i = 0; i < count; ++i)
+        stretches.push_back(
+            reduce(slice(x, axis, size * i / count, (size * (i + 1) + count - 1) / count), {axis}, true));
+      x = concat(stretches, axis);
+    }
+    return x;
+  };
+}
+
+}  // namespace
+
+Converters window_converters() {
+  return {
+      {"AdaptiveAvgPool2D", adaptive_pool(mean)},
+      {"AdaptiveAvgPool2DExt", adaptive_pool(mean)},
+      {"AvgPool", pool(false)},
+      {"AvgPool3D", pool(false)},
+      {"Conv2D", convert_conv},
+      {"Conv2DBackpropInput", convert_conv_transpose},
+      {"Conv2DTranspose", convert_conv_transpose},
+      {"Conv3D", convert_conv},
+      {"MaxPool", pool(true)},
+      {"MaxPool3D", pool(true)},
+  };
+}
+
+}  // namespace engine::detail::mindir
