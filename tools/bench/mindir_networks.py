@@ -90,12 +90,20 @@ class UNet(nn.Cell):
         return ops.sigmoid(self.head(ops.cat((self.up(low), self.other_up(low), nearest, bilinear, corners), 1)))
 
 
+def pools() -> nn.Cell:
+    return nn.SequentialCell(
+        *(nn.Conv2dTranspose(4, 8, 3, 2, "pad", 1, output_padding=1, group=2), nn.LRN(2), nn.PixelShuffle(2)),
+        *(nn.MaxPool2d(3, 2, "pad", 1, ceil_mode=True), nn.ReplicationPad2d(1), nn.AvgPool2d(3, 2, "pad", 1)),
+        *(nn.AdaptiveAvgPool2d((5, None)), nn.AdaptiveMaxPool2d((3, 2))),
+    )
+
+
 def other_ranks() -> nn.Cell:
     return nn.SequentialCell(nn.Conv1d(3, 4, 3, 2, has_bias=True), nn.ELU(), nn.MaxPool1d(2, 2), nn.AvgPool1d(2))
 
 
 def volume() -> nn.Cell:
-    return nn.SequentialCell(nn.Conv3d(2, 3, 3, has_bias=True), nn.BatchNorm3d(3), nn.MaxPool3d(2, 2))
+    return nn.SequentialCell(nn.Conv3d(2, 3, 3, has_bias=True), nn.BatchNorm3d(3), nn.MaxPool3d(2, 2), nn.Conv3dTranspose(3, 2, 3, 2, "pad", 1), nn.AvgPool3d(2))
 
 
 class Recurrent(nn.Cell):
@@ -193,6 +201,14 @@ class NestedLoops(While):
         return x, total
 
 
+class OverRows(While):
+    def construct(self, x: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+        state = x[:1]
+        for row in range(x.shape[0]):
+            state = ops.tanh(self.step(state) + x[row])
+        return state, count
+
+
 class SwitchLayer(nn.Cell):
     def __init__(self) -> None:
         super().__init__()
@@ -244,7 +260,7 @@ def arithmetic(x: Tensor, y: Tensor) -> object:
         *(x.exp(), x.expm1(), positive.log(), positive.log1p(), positive.sqrt(), x.square(), x.reciprocal()),
         *(x.floor(), x.ceil(), x.round(), x.sign(), x.erf(), x.erfc(), x.tan(), x.sinh(), x.cosh()),
         *(ops.where(x > y, x, y), ops.logical_or(x <= y, x >= 1), ops.logical_and(x != y, ~(x < 0))),
-        *(ops.isnan(x), ops.isfinite(x), ops.isinf(x), ops.div(x, y, rounding_mode="trunc")),
+        *(ops.isnan(x), ops.isfinite(x), ops.isinf(x), (x > 0) & (y > 0), ops.div(x, y, rounding_mode="trunc")),
     )
 
 
@@ -259,7 +275,7 @@ def activations(x: Tensor, y: Tensor) -> object:
 def reductions(x: Tensor, y: Tensor) -> object:
     return (
         *(x.sum(), x.sum(1), x.mean(), x.prod(0), x.amax((0, 2), True), x.amin(1), x.max(), x.argmin(1)),
-        *(ops.max(x, 1), ops.min(x, 2, True), (x > 0).any(1), (y > -2).all(), x.var(1), x.std(2)),
+        *(ops.max(x, 1), ops.min(x, 2, True), (x > 0).any(1), (y > -2).all(), x.var(1), ops.std(x), x.std(2)),
         *(ops.logsumexp(x, 1), ops.norm(x, dim=1), ops.bmm(x, y.swapaxes(1, 2)), ops.matmul(x, y[0].T)),
     )
 
@@ -281,7 +297,7 @@ def mint_functions(x: Tensor, y: Tensor) -> object:
     return (
         *(mint.add(x, y, alpha=2), mint.sub(x, y, alpha=3), mint.mean(x, 1), mint.sum(x, 2, True)),
         *(mint.matmul(x, y[0].T), mint.permute(x, (2, 0, 1)), mint.cat((x, y), 1), mint.argmax(x, 1)),
-        *(mint.nn.functional.softmax(x, 1), mint.stack((x, y), 2)),
+        *(mint.nn.functional.softmax(x, 1), mint.split(x, 3, 2)),
     )
 
 
@@ -292,6 +308,7 @@ def cases() -> Iterator[Case]:
     yield Case("resnet, any size", ResNet, [[normal(2, 3, n, 21)] for n in (17, 24)], [[None, 3, None, None]])
     yield Case("mobilenet", MobileNet, [[normal(2, 3, 11, 12)]])
     yield Case("unet", UNet, [[normal(2, 2, 8, 12)]])
+    yield Case("pools", pools, [[normal(2, 4, 7, 8)]])
     yield Case("1-d convolution", other_ranks, [[normal(2, 3, 21)]])
     yield Case("3-d convolution", volume, [[normal(1, 2, 4, 5, 6)]])
 
@@ -302,6 +319,10 @@ def cases() -> Iterator[Case]:
         yield Case(f"deep {name}", partial(Recurrent, kind, num_layers=2, bidirectional=True), [[tokens]])
         yield Case(f"padded {name}", partial(PaddedRecurrent, kind, bidirectional=True), [[tokens, lengths]])
 
+    sentences = [[tokens], [integers(20, 2, 11)]]
+    yield Case("lstm, any size", partial(Recurrent, nn.LSTM, bidirectional=True), sentences, [[None, None]])
+
+    yield Case("transformer", partial(nn.Transformer, 8, 2, 1, 1, 16), [[normal(5, 2, 8), normal(4, 2, 8)]])
     batches = [[integers(30, 2, 9)], [integers(30, 4, 9)]]
     yield Case("encoder", Encoder, batches[:1])
     yield Case("encoder, any batch", Encoder, batches, [[None, 9]])
@@ -314,6 +335,7 @@ def cases() -> Iterator[Case]:
     yield Case("if and else", IfElse, steered(0, 1, 2))
     yield Case("while", While, steered(0, 1, 1000))
     yield Case("nested loops", NestedLoops, steered(0, 1, 3, 9))
+    yield Case("for, any size", OverRows, [[normal(n, 4), index(0)] for n in (1, 6)], [[None, 4], []])
     yield Case("switch_layer", SwitchLayer, [[normal(4, 3, 2, 2), index(i)] for i in (0, 1, 2, -2)])
     yield Case("switch_layer in a loop", SwitchInLoop, steered(0, 2, 3))
     yield Case("call of a call", CallOfCall, [[normal(3), normal(3), index(i)] for i in (0, 1)])

@@ -42,7 +42,7 @@ def export(case: Case, folder: Path) -> tuple[nn.Cell, Path]:
     for weight in network.get_parameters():  # the first statistics and scales would hide a mix-up
         if weight.name.endswith(("gamma", "beta", "moving_mean", "moving_variance")):
             weight.set_data(ms.Tensor(np.random.uniform(0.5, 1.5, weight.shape), weight.dtype))
-    declared = [ms.Tensor(shape=shape, dtype=x.dtype) for shape, x in zip(case.shapes, case.runs[0], strict=False)]
+    declared = [ms.Tensor(shape=shape, dtype=x.dtype) if shape else x for shape, x in zip(case.shapes, case.runs[0], strict=False)]
     ms.export(network, *(declared or case.runs[0]), file_name=str(folder / "model"), file_format="MINDIR")
     return network, next(folder.glob("*.mindir"))
 
@@ -133,7 +133,7 @@ class Checks:
         by_name = {case.name: case for case in cases()}
         for name, case in by_name.items():
             yield name, partial(self.inference, case)
-        for name in ("resnet", "unet", "deep gru", "encoder", "if and else", "switch_layer"):
+        for name in ("resnet", "unet", "deep gru", "encoder", "if and else", "for, any size", "switch_layer"):
             yield f"gradients of {name}", partial(self.gradients, by_name[name])
         yield "weights in files of their own", partial(self.external_data, by_name["lenet"])
         yield "training, saved as .ckpt", partial(self.trained_checkpoint, by_name["resnet"])

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/ops/creation.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "io/mindspore/importer.hpp"
 
@@ -130,6 +132,10 @@ Item with_arguments(const Item& callee, const Items& arguments) {
   }
   parts.insert(parts.end(), arguments.begin(), arguments.end());
   return Closure{callee.get_if<Closure>()->function, parts};
+}
+
+Tensor integer_range(const Dim& start, const Dim& stop, std::int64_t step) {
+  return Item(start).tensor() + arange(max(-((start - stop) / step), 0)) * step;
 }
 
 Tensor along_axis(const Tensor& values, std::size_t axis, std::size_t rank) {

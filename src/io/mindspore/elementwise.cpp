@@ -37,6 +37,15 @@ Converter in_place(const Converter& converter) {
   };
 }
 
+/// `&`, `|` and `^` between masks.
+Converter on_bools(Binary function) {
+  return [function](Call& call) {
+    if (call[0].dtype() != DType::boolean || call[1].dtype() != DType::boolean)
+      unsupported("an integer operand");
+    return function(call[0], call[1]);
+  };
+}
+
 Item convert_copy(Call& call) { return call.snapshot(0); }
 
 /// Integers are divided as integers.
@@ -128,6 +137,11 @@ Item convert_glu(Call& call) {
 
 Item convert_softmax(Call& call) { return softmax(call[0], call.integer(1, "axis", -1)); }
 
+Item convert_log_softmax(Call& call) {
+  return log_softmax(cast(call[0], call.option(2, "dtype", call[0].dtype()).dtype()),
+                     call.option(1, "axis").integer());
+}
+
 Item convert_hard_shrink(Call& call) {
   return where(abs(call[0]) <= call.option(1, "lambd", 0.5).real(), 0, call[0]);
 }
@@ -147,6 +161,9 @@ Converters elementwise_converters() {
       {"AddExt", with_alpha(add)},
       {"AddN", convert_add_n},
       {"AddScalar", with_alpha(add)},
+      {"BitwiseAnd", on_bools(logical_and)},
+      {"BitwiseOr", on_bools(logical_or)},
+      {"BitwiseXor", on_bools(logical_xor)},
       {"Cast", convert_cast},
       {"CeLU", convert_celu},
       {"Ceil", unary(ceil)},
@@ -205,7 +222,8 @@ Converters elementwise_converters() {
       {"LessScalar", binary(less)},
       {"Log", natural(log)},
       {"Log1p", unary(log1p)},
-      {"LogSoftmax", [](Call& call) { return log_softmax(call[0], call.integer(1, "axis", -1)); }},
+      {"LogSoftmax", convert_log_softmax},
+      {"LogSoftmaxExt", convert_log_softmax},
       {"LogicalAnd", binary(logical_and)},
       {"LogicalNot", unary(logical_not)},
       {"LogicalOr", binary(logical_or)},

@@ -90,6 +90,19 @@ Item convert_reverse(Call& call) {
   return x;
 }
 
+Item convert_roll(Call& call) {
+  const Shape shifts = call.option(1, "shift").dims();
+  const Ints axes = call.option(2, "axis").integers();
+  if (axes.size() != shifts.size()) unsupported("a shift without an axis");
+  Tensor x = call[0];
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Dim size = max(x.dim(axes[i]), 1);
+    const Dim cut = -shifts[i] - -shifts[i] / size * size;
+    x = concat({slice(x, axes[i], cut), slice(x, axes[i], 0, cut)}, axes[i]);
+  }
+  return x;
+}
+
 Item convert_reverse_sequence(Call& call) {
   const Tensor x = call[0];
   const std::int64_t time = call.attribute("seq_dim").integer();
@@ -199,6 +212,7 @@ Converters indexing_converters() {
       {"ResizeNearestNeighborV2", resize(false)},
       {"ReverseSequence", convert_reverse_sequence},
       {"ReverseV2", convert_reverse},
+      {"Roll", convert_roll},
       {"SelectExtView",
        as_view([](Call& call) { return pick(call[0], call.input(1).integer(), call.input(2)); })},
       {"Slice", convert_slice},

@@ -1,5 +1,6 @@
 // Products, normalisation and recurrence.
 #include "engine/ops/activation.hpp"
+#include "engine/ops/convolution.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/matmul.hpp"
@@ -97,17 +98,23 @@ Item convert_rms_norm(Call& call) {
   return Tuple({cast(wide * scale * call[1], call[0].dtype()), scale});
 }
 
-/// The weights are one vector: both matrices of each layer and direction, then a bias for each.
+Item convert_local_response_norm(Call& call) {
+  if (call.attribute("norm_region").text() != "ACROSS_CHANNELS") unsupported("this norm_region");
+  const std::int64_t radius = call.attribute("depth_radius").integer();
+  const std::int64_t window = (2 * Dim(radius) + 1).value();
+  const Tensor squares = unsqueeze(flatten(square(call[0]), 2), {1});
+  const Tensor sums = avg_pool(squares, {window, 1}, {.strides = {1}, .pads = {radius, 0}}, true) * window;
+  const Tensor base =
+      call.attribute("bias").real() + call.attribute("alpha").real() * reshape(sums, call[0].shape());
+  return call[0] / pow(base, call.attribute("beta").real());
+}
+
+/// `nn.LSTM` has one for each layer and direction. The weights are one vector: both matrices, then the bias.
 Item convert_lstm(Call& call) {
-  call.ignore({"input_size", "hidden_size", "num_directions"});  // the inputs tell these
-  const std::int64_t layers = call.attribute("num_layers").integer();
-  const std::int64_t directions = call.attribute("bidirectional", false).integer() != 0 ? 2 : 1;
-  const bool has_bias = call.attribute("has_bias").integer() != 0;
+  call.ignore({"input_size", "hidden_size", "num_directions", "dropout"});  // dropout is between layers
+  if (call.attribute("num_layers").integer() != 1 || call.attribute("bidirectional", false).integer() != 0)
+    unsupported("more than one layer or direction in one node");
   if (call.attribute("proj_size", Dim(0)).integer() != 0) unsupported("proj_size");
-  if (call.attribute("dropout", 0.0).real() != 0 && layers > 1) unsupported("dropout between layers");
-  constexpr std::int64_t max_lstm_layers = 1000;
-  if (layers < 1 || layers > max_lstm_layers)
-    fail("num_layers must be 1 to {}, got {}", max_lstm_layers, layers);
 
   const Tensor packed = flatten(call[3]);
   const Dim hidden = call[1].dim(-1);
@@ -116,33 +123,14 @@ Item convert_lstm(Call& call) {
     const Dim start = std::exchange(offset, offset + shape.count());
     return reshape(slice(packed, 0, start, offset), shape);
   };
-  std::vector<RecurrentWeights> weights;
-  for (std::int64_t i = 0; i < layers * directions; ++i) {
-    const Dim features = i < directions ? call[0].dim(-1) : directions * hidden;
-    weights.push_back({take({4 * hidden, features}), take({4 * hidden, hidden})});
-  }
-  if (has_bias) {
-    for (RecurrentWeights& each : weights) each.input_bias = take({4 * hidden});
-    // A model for GPUs has two.
-    if (weights.size() == 1 && offset != packed.dim(0)) weights[0].hidden_bias = take({4 * hidden});
+  RecurrentWeights weights{take({4 * hidden, call[0].dim(-1)}), take({4 * hidden, hidden})};
+  if (call.attribute("has_bias").integer() != 0) {
+    weights.input_bias = take({4 * hidden});
+    if (offset != packed.dim(0)) weights.hidden_bias = take({4 * hidden});  // a model for GPUs has two
   }
   if (offset != packed.dim(0)) fail("expected {} weights, got {}", offset, packed.dim(0));
-
-  Tensor x = call[0];
-  Tensors last_h;
-  Tensors last_c;
-  for (std::int64_t layer = 0; layer < layers; ++layer) {
-    Tensors outputs;
-    for (std::int64_t i = layer * directions; i < (layer + 1) * directions; ++i) {
-      const RecurrentResult result =
-          lstm(x, select(call[1], 0, i), select(call[2], 0, i), weights[i], {.reverse = i % directions == 1});
-      outputs.push_back(result.output);
-      last_h.push_back(result.h);
-      last_c.push_back(result.c);
-    }
-    x = concat(outputs, -1);
-  }
-  return Tuple({x, stack(last_h), stack(last_c), Opaque(), Opaque()});
+  const RecurrentResult result = lstm(call[0], squeeze(call[1], {0}), squeeze(call[2], {0}), weights);
+  return Tuple({result.output, unsqueeze(result.h, {0}), unsqueeze(result.c, {0}), Opaque(), Opaque()});
 }
 
 }  // namespace
@@ -155,6 +143,7 @@ Converters layer_converters() {
       {"BiasAdd", convert_bias_add},
       {"Dense", convert_dense},
       {"GroupNorm", convert_group_norm},
+      {"LRN", convert_local_response_norm},
       {"LSTM", convert_lstm},
       {"LayerNorm", convert_layer_norm},
       {"LayerNormExt", convert_layer_norm_by_shape},

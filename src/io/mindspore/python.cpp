@@ -6,6 +6,7 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/control_ops.hpp"
 #include "io/mindspore/importer.hpp"
@@ -44,7 +45,20 @@ Item item_at(Call& call, const Item& sequence, const Item& index) {
   return choose(call, selector, items);
 }
 
-Item convert_get_item(Call& call) { return item_at(call, call.input(0), call.input(1)); }
+Item convert_get_item(Call& call) {
+  return call.input(0).is<Tensor>() ? gather(call[0], call[1]) : item_at(call, call.input(0), call.input(1));
+}
+
+Item convert_length(Call& call) {
+  return call.input(0).is<Tensor>() ? call[0].dim(0) : Dim(call.input(0).items().size());
+}
+
+/// Its length may depend on a size, so a vector stands for it.
+Item convert_make_range(Call& call) {
+  if (call.input(1).is<None>()) return integer_range(0, call.input(0).dim(), 1);
+  return integer_range(call.input(0).dim(), call.input(1).dim(), call.integer(2, "step", 1));
+}
+
 Item convert_switch_layer(Call& call) { return item_at(call, call.input(1), call.input(0)); }
 Item convert_make_tuple(Call& call) { return Tuple(call.inputs()); }
 
@@ -237,8 +251,9 @@ Converters python_converters() {
       {"list_getitem", convert_get_item},
       {"list_setitem", convert_set_item},
       {"make_list", convert_make_tuple},
+      {"make_range", convert_make_range},
       {"raise", convert_raise},
-      {"sequence_len", [](Call& call) { return Dim(call.input(0).items().size()); }},
+      {"sequence_len", convert_length},
       {"shape_mul", [](Call& call) { return call.input(0).dims().count(); }},
       {"switch_layer", convert_switch_layer},
       {"tuple_equal", convert_sequence_equal},

@@ -52,6 +52,24 @@ Converter position_and_value(Locate locate, Reduce reduce) {
   };
 }
 
+Item convert_deviation_and_mean(Call& call) {
+  const Tensor x = call[0];
+  const Ints axes = call.option(1, "axis").integers();
+  const bool keep_dims = call.flag(3, "keep_dims");
+  const Tensor centre = mean(x, axes, true);
+  const Dim freedom = x.shape().count() / centre.shape().count() - call.integer(2, "unbiased", 1);
+  const Tensor variance = sum(square(x - centre), axes, keep_dims) / cast(Item(freedom).tensor(), x.dtype());
+  return tuple_of(Tensors{sqrt(variance), mean(x, axes, keep_dims)});
+}
+
+Item convert_lp_norm(Call& call) {
+  const double p = call.attribute("p").real();
+  if (p < 1) unsupported("p below 1");
+  const Tensor total = sum(pow(abs(call[0]), p), call.attribute("axis").integers(),
+                           call.attribute("keep_dims", false).integer() != 0);
+  return maximum(pow(total, 1 / p), call.attribute("epsilon", 0.0).real());
+}
+
 Item convert_l2_normalize(Call& call) {
   const Tensor squares = sum(square(call[0]), call.attribute("axis", Dim(0)).integers(), true);
   return call[0] / sqrt(maximum(squares, call.attribute("epsilon", 1e-4).real()));
@@ -68,6 +86,7 @@ Converters reduction_converters() {
       {"Argmax", position(argmax)},
       {"Argmin", position(argmin)},
       {"L2Normalize", convert_l2_normalize},
+      {"LpNorm", convert_lp_norm},
       {"Max", [](Call& call) { return amax(call[0]); }},
       {"MeanExt", reduction_in_dtype(mean)},
       {"Min", [](Call& call) { return amin(call[0]); }},
@@ -78,6 +97,7 @@ Converters reduction_converters() {
       {"ReduceMean", reduction(mean)},
       {"ReduceMin", reduction(amin)},
       {"ReduceProd", reduction(prod)},
+      {"ReduceStd", convert_deviation_and_mean},
       {"ReduceSum", reduction(sum)},
       {"SumExt", reduction_in_dtype(sum)},
   };

@@ -102,6 +102,22 @@ Item convert_unstack(Call& call) {
   return tuple_of(pieces);
 }
 
+/// Moves square blocks of positions into the channels, or back.
+Converter block_shuffle(bool to_depth) {
+  return [to_depth](Call& call) {
+    call.require_channels_first();
+    const Tensor x = call[0];
+    const Dim side = call.attribute("block_size").dim();
+    const Dim& batch = x.dim(0);
+    if (to_depth) {
+      const Tensor blocks = reshape(x, {batch, x.dim(1), x.dim(2) / side, side, x.dim(3) / side, side});
+      return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), {batch, -1, blocks.dim(2), blocks.dim(4)});
+    }
+    const Tensor blocks = reshape(x, {batch, side, side, -1, x.dim(2), x.dim(3)});
+    return reshape(transpose(blocks, {0, 3, 4, 1, 5, 2}), {batch, -1, x.dim(2) * side, x.dim(3) * side});
+  };
+}
+
 Converter filled(int value) {
   return [value](Call& call) {
     return full(call.option(0, "shape").dims(), value, call.option(1, "dtype", DType::float32).dtype());
@@ -126,9 +142,8 @@ Item convert_range(Call& call) {
     return call.operand(0) +
            arange(std::max<std::int64_t>(convert<std::int64_t>(count), 0), DType::float32) * call.operand(2);
   }
-  const Dim span = call.option(1, "limit").dim() - call.option(0, "start").dim();
-  const std::int64_t step = call.option(2, "delta").integer();
-  return call.operand(0) + arange(max(-(-span / step), 0)) * step;
+  return integer_range(call.option(0, "start").dim(), call.option(1, "limit").dim(),
+                       call.option(2, "delta").integer());
 }
 
 Converter triangle(Tensor (*keeps)(const TensorLike&, const TensorLike&)) {
@@ -162,6 +177,7 @@ Converters shape_converters() {
       {"Chunk", convert_chunk},
       {"ChunkView", as_view(convert_chunk)},
       {"Concat", joining(concat)},
+      {"DepthToSpace", block_shuffle(false)},
       {"DynamicBroadcastTo", convert_broadcast_to},
       {"ExpandDims", convert_expand_dims},
       {"ExpandDimsView", as_view(convert_expand_dims)},
@@ -181,6 +197,7 @@ Converters shape_converters() {
       {"Pack", joining(stack)},
       {"Range", convert_range},
       {"Reshape", convert_reshape},
+      {"SpaceToDepth", block_shuffle(true)},
       {"Split", convert_split},
       {"SplitTensor", convert_split_tensor},
       {"SplitTensorView", as_view(convert_split_tensor)},

@@ -61,7 +61,8 @@ Item convert_conv(Call& call) { return conv(call[0], call[1], conv_options(call)
 /// The result is the window of the requested size in the convolution without padding.
 Item convert_conv_transpose(Call& call) {
   ConvOptions options = conv_options(call);
-  const Shape wanted = call.option(2, "input_sizes").dims();
+  call.ignore({"output_padding"});  // the size includes it
+  const Shape wanted = call.option(2, "input_size", call.attribute("input_sizes")).dims();
   if (wanted.size() != call[0].rank()) fail("the result's shape {} does not fit {}", wanted, call[0].type());
   const PadMode mode = std::exchange(options.pad_mode, PadMode::pad);
   const Ints pads = std::exchange(options.pads, {0});
@@ -77,20 +78,54 @@ Item convert_conv_transpose(Call& call) {
   return missing == none ? y : pad(y, none, missing);
 }
 
-Converter pool(bool is_max) {
-  return [is_max](Call& call) {
-    const Tensor x = call[0];
-    call.require_channels_first(4);
-    const Ints kernel = per_axis(call.option(1, "kernel_size", call.attribute("ksize")), x);
-    PoolOptions options;
-    options.strides = per_axis(call.option(2, "strides"), x);
-    read_padding(call, call.option(3, "pad_mode", call.attribute("padding")), options);
-    options.ceil_mode = call.attribute("ceil_mode", false).integer() != 0;
-    if (is_max) return max_pool(x, kernel, options);
-    if (call.attribute("divisor_override", Dim(0)).integer() != 0) unsupported("divisor_override");
-    const bool counts_padding = call.attribute("count_include_pad", false).integer() != 0;
-    return avg_pool(x, kernel, options, counts_padding);
+using Pool = std::function<Tensor(const Tensor& x, const Ints& kernel, const PoolOptions& options)>;
+
+/// MindSpore pools a padded image as a volume of depth 1. Without that axis the fast kernels take it.
+Tensor pool_in_fewest_axes(const Pool& pool, const Tensor& x, const Ints& kernel, PoolOptions options) {
+  const bool is_flat = x.rank() == 5 && x.dim(2) == 1 && kernel.size() == 3 && kernel[0] == 1 &&
+                       options.pads.size() == 6 && options.pads[0] == 0 && options.pads[3] == 0;
+  if (!is_flat) return pool(x, kernel, options);
+  const auto without_depth = [](const Ints& list) {
+    return list.size() == 3 ? Ints{list[1], list[2]} : list;
   };
+  options.strides = without_depth(options.strides);
+  options.dilations = without_depth(options.dilations);
+  options.pads = {options.pads[1], options.pads[2], options.pads[4], options.pads[5]};
+  return unsqueeze(pool(squeeze(x, {2}), without_depth(kernel), options), {2});
+}
+
+Item convert_pool(Call& call, const Pool& pool) {
+  const Tensor x = call[0];
+  call.require_channels_first(4);
+  PoolOptions options;
+  options.strides = per_axis(call.option(2, "strides"), x);
+  read_padding(call, call.option(3, "pad_mode", call.attribute("padding")), options);
+  options.ceil_mode = call.attribute("ceil_mode", false).integer() != 0;
+  return pool_in_fewest_axes(pool, x, per_axis(call.option(1, "kernel_size", call.attribute("ksize")), x),
+                             options);
+}
+
+Item convert_max_pool(Call& call) { return convert_pool(call, max_pool); }
+
+Item convert_avg_pool(Call& call) {
+  if (call.attribute("divisor_override", Dim(0)).integer() != 0) unsupported("divisor_override");
+  const bool counts_padding = call.attribute("count_include_pad", false).integer() != 0;
+  return convert_pool(call, [&](const Tensor& x, const Ints& kernel, const PoolOptions& options) {
+    return avg_pool(x, kernel, options, counts_padding);
+  });
+}
+
+/// Using the positions is not supported.
+Item convert_max_pool_with_positions(Call& call) {
+  call.ignore({"argmax_type"});
+  call.require_channels_first();
+  const Tensor x = call[0];
+  const Item pads = call.attribute("pads");  // for both ends
+  const PoolOptions options{.strides = per_axis(call.attribute("strides"), x),
+                            .pads = Item(Tuple({pads, pads})).integers(),
+                            .dilations = per_axis(call.attribute("dilation"), x),
+                            .ceil_mode = call.attribute("ceil_mode").integer() != 0};
+  return Tuple({pool_in_fewest_axes(max_pool, x, per_axis(call.attribute("ksize"), x), options), Opaque()});
 }
 
 /// Each axis in turn is cut into nearly equal stretches, which may overlap. A size of -1 leaves it alone.
@@ -123,14 +158,20 @@ Converters window_converters() {
   return {
       {"AdaptiveAvgPool2D", adaptive_pool(mean)},
       {"AdaptiveAvgPool2DExt", adaptive_pool(mean)},
-      {"AvgPool", pool(false)},
-      {"AvgPool3D", pool(false)},
+      {"AdaptiveMaxPool2D",
+       [](Call& call) {
+         return Tuple({adaptive_pool(amax)(call), Opaque()});
+       }},
+      {"AvgPool", convert_avg_pool},
+      {"AvgPool3D", convert_avg_pool},
       {"Conv2D", convert_conv},
       {"Conv2DBackpropInput", convert_conv_transpose},
       {"Conv2DTranspose", convert_conv_transpose},
       {"Conv3D", convert_conv},
-      {"MaxPool", pool(true)},
-      {"MaxPool3D", pool(true)},
+      {"Conv3DTranspose", convert_conv_transpose},
+      {"MaxPool", convert_max_pool},
+      {"MaxPool3D", convert_max_pool},
+      {"MaxPool3DWithArgmax", convert_max_pool_with_positions},
   };
 }
 
