@@ -134,3 +134,22 @@ TEST_CASE("a kill or a full disk during a save leaves the last checkpoint whole"
     CHECK(WIFSIGNALED(with_file_limit(bytes, true, [&] { newer.model.save_checkpoint(path); })));
   CHECK((read_file(path) == last));
 }
+
+TEST_CASE("a run can be saved as .ckpt, loaded and resumed") {
+  const TemporaryFolder folder;
+  Run unbroken(1);
+  const train::CheckpointConfig config{.keep_checkpoint_max = 99, .format = train::CheckpointFormat::ckpt};
+  unbroken.model.train(2, unbroken.data, {.callbacks = {train::ModelCheckpoint(folder / "", config)}});
+  Run resumed(2);
+  CHECK(to_string(resumed.model.resume(folder / "CKP-1_3.ckpt")).empty());
+  resumed.model.train(2, resumed.data);
+  resumed.model.save_checkpoint(folder / "resumed.ckpt");
+  CHECK((read_file(folder / "resumed.ckpt") == read_file(folder / "CKP-2_4.ckpt")));
+
+  train::save_checkpoint(unbroken.net, folder / "net.ckpt");
+  const nn::SequentialCell fresh = Run::make_net(3);
+  CHECK(to_string(train::load_checkpoint(fresh, folder / "net.ckpt")).empty());
+  CHECK_SAME(fresh.get_parameters()[0], unbroken.net.get_parameters()[0]);
+  CHECK_FAILS(FileError, "cannot hold a graph",
+              resumed.model.save_checkpoint(folder / "model.ckpt", trace(relu, ports_for({number(1)}))));
+}

@@ -93,7 +93,7 @@ class Checks:
         return error(*([np.concatenate([g.ravel() for g in gradients])] for gradients in (ours, theirs)))
 
     def external_data(self, case: Case, folder: Path) -> float:
-        with mock.patch.multiple(serialization, TOTAL_SAVE=1, PARAMETER_SPLIT_SIZE=8):
+        with mock.patch.multiple(serialization, TOTAL_SAVE=1, PARAMETER_SPLIT_SIZE=1):
             result = self.inference(case, folder)
         return result if len(list(folder.glob("model_variables/data_*"))) > 1 else float("inf")
 
@@ -135,7 +135,7 @@ class Checks:
             yield name, partial(self.inference, case)
         for name in ("resnet", "unet", "deep gru", "encoder", "if and else", "for, any size", "switch_layer"):
             yield f"gradients of {name}", partial(self.gradients, by_name[name])
-        yield "weights in files of their own", partial(self.external_data, by_name["lenet"])
+        yield "weights in files of their own", partial(self.external_data, by_name["resnet"])
         yield "training, saved as .ckpt", partial(self.trained_checkpoint, by_name["resnet"])
         yield ".ckpt in slices", partial(self.checkpoints, crc_check=False)
         yield ".ckpt with a checksum", partial(self.checkpoints, crc_check=True)

@@ -14,6 +14,8 @@ class Budget {
   void spend(std::size_t steps) {
     if ((spent_ += steps) > limit) fail("importing takes more than {} steps, with every call inlined", limit);
   }
+  /// For a walk over its parts, which is much quicker than a node.
+  void spend_on(const Item& item) { spend(1 + (item.parts() != nullptr ? item.parts()->total() / 8 : 0)); }
 
  private:
   static constexpr std::size_t limit = 10'000'000;

@@ -128,8 +128,7 @@ Item Carrier::unpack(const Forms& forms, const Tensor*& next) {
     Item& option = options.emplace_back(form.slot ? Item(*next++) : form.example);
     Items parts;
     for (const Forms& part : form.parts) parts.push_back(unpack(part, next));
-    if (auto* closure = std::get_if<Closure>(&option)) closure->bound = parts;
-    if (option.is<Tuple>()) option = Tuple(parts);
+    if (option.parts() != nullptr) option = option.with_parts(parts);
   }
   if (options.empty()) return Never();
   return options.size() == 1 ? options[0] : Choice{tag, options};

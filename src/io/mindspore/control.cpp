@@ -24,7 +24,7 @@ Item Importer::call(const Item& callee, const Items& arguments, const Loop* loop
 
   Closure closure = *with_arguments(callee, arguments).get_if<Closure>();
   const GraphProto* function = closure.function;
-  budget_.spend(1 + closure.bound.items().size());
+  budget_.spend_on(closure);
   closure.is_due = loop != nullptr && (function == loop->header || !loop->members.contains(function));
   if (closure.is_due) return closure;
 
@@ -43,7 +43,7 @@ Item Importer::decide(const Choice& choice, const std::function<Item(const Item&
   Tensors overwritten;
   for (const Item& option : choice.options.items()) {
     const auto run_arm = [&](const Tensors&) {
-      carrier.admit(results.emplace_back(use(option)));
+      carrier.admit(results.emplace_back(updates_.current(use(option))));
       return Tensors();
     };
     updates_.isolate([&] { arms.push_back(tracer_.record_block({}, run_arm)); }, overwritten);
@@ -82,7 +82,8 @@ std::optional<Item> Importer::try_loop(const Closure& entry, const Loop& loop, C
   };
   const auto step = [&](const Tensors& state) {
     const Item now = carrier.unpack(state);
-    const Item next = run_body(*(now.is<Choice>() ? now.parts()->items()[0] : now).get_if<Closure>(), &loop);
+    const Item& due = now.is<Choice>() ? now.parts()->items()[0] : now;
+    const Item next = updates_.current(run_body(*due.get_if<Closure>(), &loop));
     if (carrier.admit(next)) throw StateGrew();
     return carrier.pack(next);
   };

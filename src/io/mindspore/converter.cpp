@@ -52,7 +52,7 @@ Items Call::inputs(std::size_t first) {
   return rest;
 }
 
-Tensor Call::snapshot(std::size_t i) {
+Tensor Call::operator[](std::size_t i) {
   Tracer& tracer = importer_.tracer();
   return tracer.tensor(tracer.id_of(input(i).tensor()));
 }
@@ -62,7 +62,7 @@ Tensor Call::optional_tensor(std::size_t i) { return input(i).is<None>() ? Tenso
 Tensors Call::tensors(std::size_t i) {
   const Item tuple = input(i);
   Tensors all;
-  for (const Item& item : tuple.items()) all.push_back(importer_.updates().current(item.tensor()));
+  for (const Item& item : tuple.items()) all.push_back(item.tensor());
   if (all.empty()) fail<FileError>("the tuple of tensors is empty");
   return all;
 }
@@ -115,7 +115,7 @@ Converter as_view(const Converter& converter) {
   return [converter](Call& call) {
     Item result = converter(call);
     InPlaceUpdates& updates = call.importer().updates();
-    updates.protect(call[0]);
+    updates.protect(call.input(0).tensor());
     for (const Item& view : result.is<Tuple>() ? result.items() : Items{result})
       updates.protect(view.tensor());
     return result;

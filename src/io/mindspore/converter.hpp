@@ -22,9 +22,8 @@ class Call {
   Item input(std::size_t i);
   /// The inputs from `first` on, tokens included.
   Items inputs(std::size_t first = 0);
-  Tensor operator[](std::size_t i) { return input(i).tensor(); }
-  /// The same value under a handle of its own, which a later change in place leaves alone.
-  Tensor snapshot(std::size_t i);
+  /// Under a handle of its own, so that an operator which returns it does not make an alias of the input.
+  Tensor operator[](std::size_t i);
   /// Undefined for None.
   Tensor optional_tensor(std::size_t i);
   /// A tuple of them.

@@ -4,6 +4,7 @@
 
 #include "engine/ops/activation.hpp"
 #include "engine/ops/clip.hpp"
+#include "engine/ops/creation.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/parameter.hpp"
 #include "io/mindspore/importer.hpp"
@@ -32,7 +33,7 @@ Converter with_alpha(Binary function) {
 Converter in_place(const Converter& converter) {
   return [converter](Call& call) {
     Tensor result = cast(converter(call).tensor(), call[0].dtype());
-    call.importer().updates().overwrite(call[0], result);
+    call.importer().updates().overwrite(call.input(0).tensor(), result);
     return result;
   };
 }
@@ -46,7 +47,7 @@ Converter on_bools(Binary function) {
   };
 }
 
-Item convert_copy(Call& call) { return call.snapshot(0); }
+Item convert_copy(Call& call) { return call[0]; }
 
 /// Integers are divided as integers.
 Item convert_div(Call& call) {
@@ -64,8 +65,8 @@ Item convert_div_mod(Call& call) {
 Item convert_add_n(Call& call) {
   call.ignore({"n"});
   const Tensors terms = call.tensors(0);
-  Tensor total = terms[0];
-  for (std::size_t i = 1; i < terms.size(); ++i) total = total + terms[i];
+  Tensor total = zeros({}, terms[0].dtype());
+  for (const Tensor& term : terms) total = total + term;
   return total;
 }
 
@@ -95,7 +96,7 @@ Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
 
 Item convert_cast(Call& call) {
   call.ignore({"SrcT", "DstT"});  // copies of the dtypes
-  return cast(call.snapshot(0), call.option(1, "dst_type").dtype());
+  return cast(call[0], call.option(1, "dst_type").dtype());
 }
 
 Item convert_clamp(Call& call) {

@@ -2,6 +2,7 @@
 
 #include "core/scope_exit.hpp"
 #include "core/symbols.hpp"
+#include "core/tensor_access.hpp"
 #include "core/text.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "io/formats.hpp"
@@ -67,7 +68,7 @@ Graph Importer::run() {
                  [&] { return fmt::format("input '{}'", short_name(input.name)); });
   }
   Tensors outputs;
-  declare_outputs(call(lookup({}, model_.main.name), inputs, nullptr), outputs);
+  declare_outputs(updates_.current(call(Closure{&model_.main, {}}, inputs, nullptr)), outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     tracer_.output(outputs.size() == 1 ? "output" : fmt::format("output{}", i), outputs[i]);
   return GraphAccess::make(tracer_.finish());
@@ -103,10 +104,14 @@ Item Importer::recall(const Item& item) {
   return item;
 }
 
-Item Importer::lookup(const Frame& frame, std::string_view name) {
-  if (const auto found = frame.find(name); found != frame.end())
-    return found->second.is<Tensor>() ? updates_.current(found->second.tensor()) : found->second;
-  if (model_.constants.contains(name)) return model_.constants.at(name);
+Item Importer::lookup(Frame& frame, std::string_view name) {
+  if (const auto found = frame.find(name); found != frame.end()) return updates_.current(found->second);
+  if (model_.constants.contains(name)) {
+    // Each call has its own handle of a tensor, which it may change in place.
+    const Item& constant = model_.constants.at(name);
+    return frame[name] =
+               constant.is<Tensor>() ? TensorAccess::make(TensorAccess::impl(constant.tensor())) : constant;
+  }
   if (model_.weights.contains(name)) return model_.weights.at(name);
   const GraphProto* function = model_.function_named(name);
   if (function == nullptr)
@@ -116,8 +121,9 @@ Item Importer::lookup(const Frame& frame, std::string_view name) {
     if (!frame.contains(outer)) fail<FileError>("'{}' captures '{}' before that is computed", name, outer);
     captured.push_back(frame.at(outer));
   }
-  budget_.spend(captured.size());
-  return Closure{function, captured};
+  Item closure = Closure{function, captured};
+  budget_.spend_on(closure);
+  return closure;
 }
 
 Item Importer::run_body(const Closure& closure, const Loop* loop) {
@@ -140,15 +146,18 @@ Item Importer::run_body(const Closure& closure, const Loop* loop) {
         run_node(node, frame, &node == call_graph_.tail(function) ? loop : nullptr);
     if (result.is<Never>()) return result;
   }
-  return lookup(frame, function.output);
+  Item output = lookup(frame, function.output);
+  budget_.spend_on(output);
+  return output;
 }
 
-Item Importer::run_node(const NodeProto& node, const Frame& frame, const Loop* loop) {
-  budget_.spend(1 + node.inputs.size());
+Item Importer::run_node(const NodeProto& node, Frame& frame, const Loop* loop) {
+  budget_.spend(1);
   Items inputs;
   // UpdateState names tensors without reading them, even ones that have been overwritten.
   if (!node.primitive || node.primitive->op_type != "UpdateState") {
-    for (const std::string_view name : node.inputs) inputs.push_back(lookup(frame, name));
+    for (const std::string_view name : node.inputs)
+      budget_.spend_on(inputs.emplace_back(lookup(frame, name)));
   }
   if (!node.primitive) return call(lookup(frame, node.callee), inputs, loop);
 
@@ -156,7 +165,7 @@ Item Importer::run_node(const NodeProto& node, const Frame& frame, const Loop* l
     Call call(*this, *node.primitive, std::move(inputs));
     const Item result = converters().at(node.primitive->op_type)(call);
     call.require_all_consumed();
-    if (const Tuple* parts = result.parts()) budget_.spend(parts->items().size());
+    budget_.spend_on(result);
     return node.type && result.is<Tensor>() ? conform(result.tensor(), *node.type) : result;
   };
   return with_context(convert, [&] {

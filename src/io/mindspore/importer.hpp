@@ -39,9 +39,9 @@ class Importer {
   // importer.cpp
   Tensor declare_input(const InputProto& input);
   void declare_outputs(const Item& result, Tensors& outputs);
-  Item lookup(const Frame& frame, std::string_view name);
+  Item lookup(Frame& frame, std::string_view name);
   Item run_body(const Closure& closure, const Loop* loop);
-  Item run_node(const NodeProto& node, const Frame& frame, const Loop* loop);
+  Item run_node(const NodeProto& node, Frame& frame, const Loop* loop);
 
   // control.cpp. `loop` is null unless the call's result is that of a step of this loop.
   Item call(const Item& callee, const Items& arguments, const Loop* loop);

@@ -60,6 +60,12 @@ const Tuple* Item::parts() const {
   return get_if<Tuple>();
 }
 
+Item Item::with_parts(const Tuple& parts) const {
+  if (const auto* closure = get_if<Closure>()) return Closure{closure->function, parts, closure->is_due};
+  if (const auto* choice = get_if<Choice>()) return Choice{choice->selector, parts};
+  return parts;
+}
+
 Tensor Item::tensor() const {
   if (const auto* tensor = get_if<Tensor>()) return *tensor;
   if (const auto* flag = get_if<bool>()) return Tensor::scalar(*flag);

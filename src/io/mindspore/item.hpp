@@ -20,6 +20,8 @@ class Tuple {
   Tuple(Items items = {});
 
   const Items& items() const { return *items_; }
+  /// Nested ones included.
+  std::size_t total() const { return total_; }
 
  private:
   std::shared_ptr<const Items> items_;
@@ -67,6 +69,7 @@ struct Item : std::variant<None, Token, Opaque, Never, bool, Dim, double, std::s
   bool is_number() const { return is<bool>() || is<Dim>() || is<double>(); }
   /// What a tuple, closure or choice holds; null for the others.
   const Tuple* parts() const;
+  Item with_parts(const Tuple& parts) const;
 
   // These convert, and throw if they cannot.
 

@@ -86,7 +86,7 @@ Item convert_sequence_slice(Call& call) {
   return Tuple(items);
 }
 
-Item convert_load(Call& call) { return call.input(0).is<Tensor>() ? call.snapshot(0) : call.input(0); }
+Item convert_load(Call& call) { return call.input(0).is<Tensor>() ? call[0] : call.input(0); }
 
 Item convert_depend(Call& call) {
   const Items inputs = call.inputs();

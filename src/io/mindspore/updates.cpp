@@ -1,7 +1,6 @@
 #include "io/mindspore/updates.hpp"
 
 #include "core/tensor_access.hpp"
-#include "io/mindspore/item.hpp"
 
 namespace engine::detail::mindir {
 namespace {
@@ -12,14 +11,20 @@ const TensorImpl* identity(const Tensor& tensor) { return &TensorAccess::impl(te
 
 void InPlaceUpdates::overwrite(const Tensor& target, const Tensor& value) {
   if (protected_.contains(identity(target))) unsupported("changing a weight or a view in place");
-  // A constant is a new tensor each time that its function runs.
-  if (target.is_traced() && updates_.try_emplace(identity(target), Update{target, value}).second)
-    log_.push_back(target);
+  if (updates_.try_emplace(identity(target), Update{target, value}).second) log_.push_back(target);
 }
 
 void InPlaceUpdates::protect(const Tensor& tensor) { protected_.emplace(identity(tensor), tensor); }
 
-Tensor InPlaceUpdates::current(Tensor tensor) const {
+Item InPlaceUpdates::current(const Item& item) const {
+  if (updates_.empty()) return item;
+  if (const Tuple* parts = item.parts()) {
+    Items now;
+    for (const Item& part : parts->items()) now.push_back(current(part));
+    return item.with_parts(now);
+  }
+  if (!item.is<Tensor>()) return item;
+  Tensor tensor = item.tensor();
   while (updates_.contains(identity(tensor))) {
     tensor = updates_.at(identity(tensor)).value;
     if (!tensor.defined()) unsupported("using a tensor after a branch or loop has changed it in place");

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/core/tensor.hpp"
+#include "io/mindspore/item.hpp"
 
 namespace engine::detail::mindir {
 
@@ -13,7 +13,8 @@ class InPlaceUpdates {
   void overwrite(const Tensor& target, const Tensor& value);
   /// For a weight, and for a view and its base: something that we do not follow would see the change.
   void protect(const Tensor& tensor);
-  Tensor current(Tensor tensor) const;
+  /// The item with each tensor as it is now.
+  Item current(const Item& item) const;
 
   /// Records code that may not run, such as an arm. Its updates are undone, and their targets appended.
   template <class Body>
