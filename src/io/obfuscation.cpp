@@ -47,7 +47,8 @@ Tensor stretch(const Tensor& key, std::int64_t start, std::int64_t length) {
 
 Tensor signs(const Tensor& integers, DType dtype) { return cast(1 - integers % 2 * 2, dtype); }
 
-/// Sees a weight as a matrix, rotates each row by an amount of its own, and flips rows and columns.
+/// Sees a weight as a matrix, shuffles its columns, and flips rows and columns. Taking that off needs nothing
+/// larger than the weight, so it folds away once the key is a constant.
 class WeightDisguise {
  public:
   WeightDisguise(const Tensor& weight, std::int64_t start)
@@ -55,24 +56,32 @@ class WeightDisguise {
         rows_(weight.rank() > 1 ? weight.dim(0).value() : 1),
         columns_(weight.count() / rows_) {}
 
-  std::int64_t entries() const { return 2 * rows_ + columns_; }
+  std::int64_t entries() const { return rows_ + columns_ + rounds * (1 + columns_); }
 
   Tensor put_on(const Tensor& weight, const Tensor& key) const {
-    return reshape(rotate(flip(reshape(weight, {rows_, columns_}), key), shifts(key)), weight.shape());
+    Tensor order = arange(columns_);
+    for (int round = 0; round < rounds; ++round) order = swap_some(order, key, round);
+    return reshape(gather(flip(reshape(weight, {rows_, columns_}), key), order, 1), weight.shape());
   }
   Tensor take_off(const Tensor& weight, const Tensor& key) const {
-    return reshape(flip(rotate(reshape(weight, {rows_, columns_}), -shifts(key)), key), weight.shape());
+    Tensor order = arange(columns_);
+    for (int round = rounds - 1; round >= 0; --round) order = swap_some(order, key, round);
+    return reshape(flip(gather(reshape(weight, {rows_, columns_}), order, 1), key), weight.shape());
   }
 
  private:
-  Tensor shifts(const Tensor& key) const { return unsqueeze(stretch(key, start_, rows_), {1}); }
-  Tensor rotate(const Tensor& matrix, const Tensor& shifts) const {
-    return gather_elements(matrix, (arange(columns_) + shifts) % columns_, 1);
+  static constexpr int rounds = 4;
+
+  /// A round of the swap-or-not shuffle, which is its own inverse: positions pair up, and a coin decides.
+  Tensor swap_some(const Tensor& positions, const Tensor& key, int round) const {
+    const std::int64_t first = start_ + rows_ + columns_ + round * (1 + columns_);
+    const Tensor partners = (select(key, 0, first) - positions) % columns_;
+    const Tensor coins = gather(stretch(key, first + 1, columns_), maximum(positions, partners));
+    return where(coins % 2 == 1, partners, positions);
   }
   Tensor flip(const Tensor& matrix, const Tensor& key) const {
-    const Tensor by_row = signs(stretch(key, start_ + rows_, rows_), matrix.dtype());
-    const Tensor by_column = signs(stretch(key, start_ + 2 * rows_, columns_), matrix.dtype());
-    return matrix * unsqueeze(by_row, {1}) * by_column;
+    const Tensor all = signs(stretch(key, start_, rows_ + columns_), matrix.dtype());
+    return matrix * unsqueeze(slice(all, 0, 0, rows_), {1}) * slice(all, 0, rows_);
   }
 
   std::int64_t start_;

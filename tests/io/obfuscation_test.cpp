@@ -67,6 +67,15 @@ TEST_CASE("obfuscation disguises weights, and its decoys look like the originals
   CHECK(programs.size() == 1);
 }
 
+TEST_CASE("an unlocked model compiles to the original's kernels") {
+  GraphBuilder builder;
+  const Tensor w = builder.name("w", Generator(1).normal({300, 3000}));
+  builder.output("y", relu(matmul(builder.input("x", DType::float32, {1, 300}), w)));
+  const Graph plain = builder.finish();
+  const auto kernels = [](const Graph& graph) { return compile(graph).plan({ones({1, 300})}).steps.size(); };
+  CHECK(kernels(unlock(obfuscate(plain, {1, seed}), seed)) == kernels(plain));
+}
+
 TEST_CASE("a GraphCell runs and trains an obfuscated model, which stays obfuscated") {
   const TemporaryFolder folder;
   nn::SequentialCell net(nn::Dense(3, 5), nn::Tanh(), nn::Dense(5, 2));

@@ -87,7 +87,9 @@ class UNet(nn.Cell):
         nearest = ops.interpolate(low, (8, 12), mode="nearest")
         bilinear = ops.interpolate(low, (8, 12), mode="bilinear")
         corners = ops.interpolate(x, (8, 12), mode="bilinear", align_corners=True)
-        return ops.sigmoid(self.head(ops.cat((self.up(low), self.other_up(low), nearest, bilinear, corners), 1)))
+        return ops.sigmoid(
+            self.head(ops.cat((self.up(low), self.other_up(low), nearest, bilinear, corners), 1))
+        )
 
 
 def pools() -> nn.Cell:
@@ -99,11 +101,19 @@ def pools() -> nn.Cell:
 
 
 def other_ranks() -> nn.Cell:
-    return nn.SequentialCell(nn.Conv1d(3, 4, 3, 2, has_bias=True), nn.ELU(), nn.MaxPool1d(2, 2), nn.AvgPool1d(2))
+    return nn.SequentialCell(
+        nn.Conv1d(3, 4, 3, 2, has_bias=True), nn.ELU(), nn.MaxPool1d(2, 2), nn.AvgPool1d(2)
+    )
 
 
 def volume() -> nn.Cell:
-    return nn.SequentialCell(nn.Conv3d(2, 3, 3, has_bias=True), nn.BatchNorm3d(3), nn.MaxPool3d(2, 2), nn.Conv3dTranspose(3, 2, 3, 2, "pad", 1), nn.AvgPool3d(2))
+    return nn.SequentialCell(
+        nn.Conv3d(2, 3, 3, has_bias=True),
+        nn.BatchNorm3d(3),
+        nn.MaxPool3d(2, 2),
+        nn.Conv3dTranspose(3, 2, 3, 2, "pad", 1),
+        nn.AvgPool3d(2),
+    )
 
 
 class Recurrent(nn.Cell):
@@ -260,7 +270,13 @@ def arithmetic(x: Tensor, y: Tensor) -> object:
         *(x.exp(), x.expm1(), positive.log(), positive.log1p(), positive.sqrt(), x.square(), x.reciprocal()),
         *(x.floor(), x.ceil(), x.round(), x.sign(), x.erf(), x.erfc(), x.tan(), x.sinh(), x.cosh()),
         *(ops.where(x > y, x, y), ops.logical_or(x <= y, x >= 1), ops.logical_and(x != y, ~(x < 0))),
-        *(ops.isnan(x), ops.isfinite(x), ops.isinf(x), (x > 0) & (y > 0), ops.div(x, y, rounding_mode="trunc")),
+        *(
+            ops.isnan(x),
+            ops.isfinite(x),
+            ops.isinf(x),
+            (x > 0) & (y > 0),
+            ops.div(x, y, rounding_mode="trunc"),
+        ),
     )
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 from unittest import mock
 
 import mindspore as ms
@@ -15,7 +16,7 @@ from mindspore import nn
 from mindspore.train import serialization
 from numpy.typing import NDArray
 
-Array = NDArray[np.generic]
+Array: TypeAlias = NDArray[np.generic]
 Check = tuple[str, Callable[[Path], float]]
 
 TOLERANCE = 1e-5
@@ -42,7 +43,10 @@ def export(case: Case, folder: Path) -> tuple[nn.Cell, Path]:
     for weight in network.get_parameters():  # the first statistics and scales would hide a mix-up
         if weight.name.endswith(("gamma", "beta", "moving_mean", "moving_variance")):
             weight.set_data(ms.Tensor(np.random.uniform(0.5, 1.5, weight.shape), weight.dtype))
-    declared = [ms.Tensor(shape=shape, dtype=x.dtype) if shape else x for shape, x in zip(case.shapes, case.runs[0], strict=False)]
+    declared = [
+        ms.Tensor(shape=shape, dtype=x.dtype) if shape else x
+        for shape, x in zip(case.shapes, case.runs[0], strict=False)
+    ]
     ms.export(network, *(declared or case.runs[0]), file_name=str(folder / "model"), file_format="MINDIR")
     return network, next(folder.glob("*.mindir"))
 
@@ -64,7 +68,9 @@ class Checks:
         return path
 
     def results(self, command: str, model: Path, inputs: list[Array], *options: str) -> list[Array]:
-        report = self.enginectl(command, model, "-i", self.write_inputs(model, inputs), "-o", model.parent, *options)
+        report = self.enginectl(
+            command, model, "-i", self.write_inputs(model, inputs), "-o", model.parent, *options
+        )
         return [np.load(line.split(" -> ")[1]) for line in report.splitlines()]
 
     def inference(self, case: Case, folder: Path) -> float:
@@ -77,7 +83,9 @@ class Checks:
             inputs = [x.asnumpy().copy() for x in run]  # a network may change its input in place
             theirs = arrays_in(network(*run))
             errors.append(error(self.results("run", model, inputs), theirs))
-            errors.append(error(self.results("run", folder / "obfuscated.safetensors", inputs, *seed), theirs))
+            errors.append(
+                error(self.results("run", folder / "obfuscated.safetensors", inputs, *seed), theirs)
+            )
         return float(np.max(errors))
 
     def gradients(self, case: Case, folder: Path) -> float:
@@ -104,24 +112,47 @@ class Checks:
         label = np.arange(len(x), dtype=np.int32)
         np.savez(folder / "data.npz", **{self.input_names(model)[0]: x.asnumpy()}, label=label)
         self.enginectl(
-            *("train", model, "--data", folder / "data.npz", "--save", folder / "trained.ckpt", "--epochs", "2"),
-            *("--loss", "cross_entropy", "--optimizer", "momentum", "--lr", "0.1", "--batch-size", str(len(x))),
+            *(
+                "train",
+                model,
+                "--data",
+                folder / "data.npz",
+                "--save",
+                folder / "trained.ckpt",
+                "--epochs",
+                "2",
+            ),
+            *(
+                "--loss",
+                "cross_entropy",
+                "--optimizer",
+                "momentum",
+                "--lr",
+                "0.1",
+                "--batch-size",
+                str(len(x)),
+            ),
         )
         loss = nn.WithLossCell(network, nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean"))
         step = nn.TrainOneStepCell(loss, nn.Momentum(network.trainable_params(), 0.1, 0.9)).set_train(False)
         for _ in range(2):
             step(x, ms.Tensor(label))
         loaded = case.make().set_train(False)
-        missing, _ = ms.load_param_into_net(loaded, ms.load_checkpoint(str(folder / "trained.ckpt"), crc_check=True))
+        missing, _ = ms.load_param_into_net(
+            loaded, ms.load_checkpoint(str(folder / "trained.ckpt"), crc_check=True)
+        )
         return float("inf") if missing else error(arrays_in(loaded(x)), arrays_in(network(x)))
 
     def checkpoints(self, folder: Path, crc_check: bool) -> float:
-        dtypes = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
+        dtypes = ["bool", "float16", "float32", "float64"]
+        dtypes += [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
         arrays = {dtype: np.random.uniform(0, 100, (3, 400)).astype(dtype) for dtype in dtypes}
         arrays["scalar"] = np.array(2.5, np.float32)
         entries = [{"name": name, "data": ms.Tensor(array)} for name, array in arrays.items()]
         with mock.patch.object(serialization, "SLICE_SIZE", 1):  # in KiB
-            ms.save_checkpoint(entries, str(folder / "theirs.ckpt"), append_dict={"note": "text"}, crc_check=crc_check)
+            ms.save_checkpoint(
+                entries, str(folder / "theirs.ckpt"), append_dict={"note": "text"}, crc_check=crc_check
+            )
         self.enginectl("convert", folder / "theirs.ckpt", folder / "read.npz")
         self.enginectl("convert", folder / "read.npz", folder / "ours.ckpt")
         read = np.load(folder / "read.npz")

@@ -252,11 +252,13 @@ Converters python_converters() {
       {"list_setitem", convert_set_item},
       {"make_list", convert_make_tuple},
       {"make_range", convert_make_range},
+      {"make_tuple", convert_make_tuple},
       {"raise", convert_raise},
       {"sequence_len", convert_length},
       {"shape_mul", [](Call& call) { return call.input(0).dims().count(); }},
       {"switch_layer", convert_switch_layer},
       {"tuple_equal", convert_sequence_equal},
+      {"tuple_getitem", convert_get_item},
       {"tuple_setitem", convert_set_item},
   };
 }
