@@ -232,6 +232,16 @@ TEST_CASE("a change in place in MindIR is seen by later uses, or refused") {
     m.output(total);
     CHECK_SAME(run(m.load(), {number(3)})[0], number(14));
   }
+  SUBCASE("of a loop's state") {
+    m.output(m.call("header", {"x"}));
+    m.function("header", {"h"});
+    m.output(m.branch(m.op("Less", {"h", m.constant(int_value(9))}), {"body", "h"}, {"after", "h"}));
+    m.function("body", {"b"});
+    m.output(m.call("header", {m.op("InplaceMuls", {"b", m.constant(int_value(2))})}));
+    m.function("after", {"a"});
+    m.output("a");
+    CHECK_SAME(run(m.load(), {number(1)})[0], number(16));
+  }
   SUBCASE("in one arm") {
     m.branch("x", {"change"}, {"keep"});
     m.output("x");

@@ -48,14 +48,14 @@ Item Importer::decide(const Choice& choice, const std::function<Item(const Item&
     };
     updates_.isolate([&] { arms.push_back(tracer_.record_block({}, run_arm)); }, overwritten);
   }
-  updates_.forget(overwritten);
   // Only now is it known what the arms must pass on.
   for (std::size_t i = 0; i < arms.size(); ++i) {
     Block ending = tracer_.record_block({}, [&](const Tensors&) { return carrier.pack(results[i]); });
     std::ranges::move(ending.nodes, std::back_inserter(arms[i].nodes));
     arms[i].results = std::move(ending.results);
   }
-  return carrier.unpack(tracer_.add_branch(tracer_.value_of(choice.selector), std::move(arms)));
+  const Tensors packed = tracer_.add_branch(tracer_.value_of(choice.selector), std::move(arms));
+  return updates_.forget(overwritten, carrier.unpack(packed));
 }
 
 Item Importer::run_loop(const Closure& entry, const Loop& loop) {
@@ -67,9 +67,7 @@ Item Importer::run_loop(const Closure& entry, const Loop& loop) {
   for (int attempt = 0; attempt < max_loop_attempts; ++attempt) {
     std::optional<Item> exit;
     updates_.isolate([&] { exit = try_loop(entry, loop, carrier); }, overwritten);
-    if (!exit) continue;
-    updates_.forget(overwritten);
-    return *exit;
+    if (exit) return updates_.forget(overwritten, *exit);
   }
   unsupported("a loop whose state keeps changing its structure, such as a list that grows,");
 }

@@ -53,8 +53,8 @@ Items Call::inputs(std::size_t first) {
 }
 
 Tensor Call::operator[](std::size_t i) {
-  Tracer& tracer = importer_.tracer();
-  return tracer.tensor(tracer.id_of(input(i).tensor()));
+  const Tensor tensor = input(i).tensor();
+  return tensor.is_traced() ? new_handle(tensor) : tensor;  // a weight is known by its handle
 }
 
 Tensor Call::optional_tensor(std::size_t i) { return input(i).is<None>() ? Tensor() : input(i).tensor(); }

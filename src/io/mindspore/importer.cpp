@@ -2,7 +2,6 @@
 
 #include "core/scope_exit.hpp"
 #include "core/symbols.hpp"
-#include "core/tensor_access.hpp"
 #include "core/text.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "io/formats.hpp"
@@ -68,7 +67,7 @@ Graph Importer::run() {
                  [&] { return fmt::format("input '{}'", short_name(input.name)); });
   }
   Tensors outputs;
-  declare_outputs(updates_.current(call(Closure{&model_.main, {}}, inputs, nullptr)), outputs);
+  declare_outputs(updates_.current(call(Closure{&model_.main, Items()}, inputs, nullptr)), outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     tracer_.output(outputs.size() == 1 ? "output" : fmt::format("output{}", i), outputs[i]);
   return GraphAccess::make(tracer_.finish());
@@ -109,8 +108,7 @@ Item Importer::lookup(Frame& frame, std::string_view name) {
   if (model_.constants.contains(name)) {
     // Each call has its own handle of a tensor, which it may change in place.
     const Item& constant = model_.constants.at(name);
-    return frame[name] =
-               constant.is<Tensor>() ? TensorAccess::make(TensorAccess::impl(constant.tensor())) : constant;
+    return frame[name] = constant.is<Tensor>() ? new_handle(constant.tensor()) : constant;
   }
   if (model_.weights.contains(name)) return model_.weights.at(name);
   const GraphProto* function = model_.function_named(name);

@@ -17,7 +17,7 @@ using Items = std::vector<Item>;
 /// Items that are shared, not copied. Their number and nesting are limited, so that walking them is cheap.
 class Tuple {
  public:
-  Tuple(Items items = {});
+  Tuple(Items items);
 
   const Items& items() const { return *items_; }
   /// Nested ones included.

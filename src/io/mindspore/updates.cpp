@@ -9,6 +9,8 @@ const TensorImpl* identity(const Tensor& tensor) { return &TensorAccess::impl(te
 
 }  // namespace
 
+Tensor new_handle(const Tensor& tensor) { return TensorAccess::make(TensorAccess::impl(tensor)); }
+
 void InPlaceUpdates::overwrite(const Tensor& target, const Tensor& value) {
   if (protected_.contains(identity(target))) unsupported("changing a weight or a view in place");
   if (updates_.try_emplace(identity(target), Update{target, value}).second) log_.push_back(target);
@@ -32,8 +34,11 @@ Item InPlaceUpdates::current(const Item& item) const {
   return tensor;
 }
 
-void InPlaceUpdates::forget(const Tensors& targets) {
-  for (const Tensor& target : targets) overwrite(target, {});
+Item InPlaceUpdates::forget(const Tensors& targets, const Item& result) {
+  for (const Tensor& target : targets) overwrite(target, new_handle(target));
+  Item handed_on = current(result);
+  for (const Tensor& target : targets) updates_.at(identity(target)).value = {};
+  return handed_on;
 }
 
 void InPlaceUpdates::undo(std::size_t first, Tensors& targets) {

@@ -6,6 +6,9 @@
 
 namespace engine::detail::mindir {
 
+/// The same value, which a change in place through the other handle leaves alone.
+Tensor new_handle(const Tensor& tensor);
+
 /// Follows operators that change a tensor in place, as `i += 1` does. We compute a new tensor instead, so a
 /// later use of the old one must get that, or be refused.
 class InPlaceUpdates {
@@ -23,8 +26,8 @@ class InPlaceUpdates {
     body();
     undo(first, targets);
   }
-  /// These may have been overwritten, so their values are unknown from here on.
-  void forget(const Tensors& targets);
+  /// After such code the values of its targets are unknown, except where its result hands them on.
+  Item forget(const Tensors& targets, const Item& result);
 
  private:
   struct Update {
