@@ -185,7 +185,7 @@ Item convert_tensor_to_scalar(Call& call) {
 }
 
 Item convert_scalar_cast(Call& call) {
-  const Item number = call.input(0);
+  Item number = call.input(0);
   const DType dtype = call.option(1, "dtype").dtype();
   if (number.is<Dim>() && is_integer(dtype)) return number;
   const Tensor tensor = number.tensor();

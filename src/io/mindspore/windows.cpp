@@ -10,7 +10,7 @@ namespace {
 
 /// Some lists also have entries for the batch and the channels.
 Ints per_axis(const Item& list, const Tensor& x) {
-  const Ints all = list.integers();
+  Ints all = list.integers();
   if (all.size() != x.rank() || all.size() < 3) return all;
   if (all[0] != 1 || all[1] != 1) unsupported("a window that moves over the batch or the channels");
   return {all.begin() + 2, all.end()};
