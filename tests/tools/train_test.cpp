@@ -138,7 +138,7 @@ TEST_CASE("enginectl train reports validation, and writes a log and a plot") {
 
 TEST_CASE("enginectl train shows a bar on a terminal, and after Ctrl-C resumes to the same bits") {
   const Workspace space;
-  const Finished stopped = interrupt_on_terminal(space.classify(2'000'000, "adam"), " left");
+  const Finished stopped = interrupt_on_terminal(space.classify(2'000'000, "adam"), "rows/s");
   INFO(stopped.err);
   CHECK((stopped.status == 1 && contains(stopped.err, "\repoch ") && contains(stopped.err, "rows/s") &&
          contains(stopped.err, "--resume")));
