@@ -59,9 +59,15 @@ inline void softmax(const float* in, float* out, Index count, bool zero_if_maske
 
 inline void log_softmax(const float* in, float* out, Index count) {
   const Vector peak = splat(peak_of(in, count, 1));
-  const double total =
-      sum_over(count, [&](Index i, auto access) { return exp_of_negative(access.load(in + i) - peak); });
-  const Vector log_total = splat(std::log(static_cast<float>(total)));
+  // The peak's own term is kept apart: beside that 1, a confident row's other terms would be rounded away.
+  Vector peaks = hn::Zero(d);
+  const double others = sum_over(count, [&](Index i, auto access) {
+    const Vector shifted = access.or_else(access.load(in + i) - peak, splat(-1));
+    const auto is_peak = hn::Eq(shifted, hn::Zero(d));
+    peaks = peaks + hn::IfThenElseZero(is_peak, splat(1));
+    return hn::IfThenZeroElse(is_peak, exp_of_negative(shifted));
+  });
+  const Vector log_total = splat(std::log1p(static_cast<float>(others + (sum_of_lanes(peaks) - 1))));
   for_each_vector(
       count, [&](Index i, auto access) { access.store(access.load(in + i) - peak - log_total, out + i); });
 }

@@ -29,6 +29,7 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/fourier.hpp"
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"

@@ -1,10 +1,13 @@
 // The gradient of a branch is a branch on the same selector, and that of a loop is a loop of as many steps.
 // Each backward block is first recorded as if it could see the forward block's values. Those that it uses
-// then leave the forward branch as further results, or go on one stack each in the forward loop.
+// then leave the forward branch as further results, or go on one stack each in the forward loop. So do
+// the sizes that the forward block finds as it runs.
 #include <algorithm>
 
 #include "autodiff/backward.hpp"
 #include "core/fail.hpp"
+#include "core/symbols.hpp"
+#include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/control_ops.hpp"
@@ -58,6 +61,47 @@ ValueIds values_to_save(const Block& forward, Block& reverse) {
   return {needed.begin(), needed.end()};
 }
 
+/// The symbols that `reverse` uses, of those that the nodes of `forward` find, or that are `found` already.
+Shape sizes_to_save(const Block& forward, const Block& reverse, std::vector<LateSize> found = {}) {
+  const Ir& ir = recorder().ir();
+  std::set<std::string> used;
+  for_each_node(reverse, [&](const Node& node) {
+    node.attributes.collect_symbols(used);
+    for (const TensorType& type : ir.types(node.outputs)) {
+      for (const Dim& size : type.shape) size.collect_symbols(used);
+    }
+  });
+  for (const Node& node : forward.nodes) std::ranges::copy(late_sizes(ir, node), std::back_inserter(found));
+  Shape saved;
+  for (const LateSize& late : found) {
+    if (used.contains(late.symbol)) saved.push_back(make_symbol(late.symbol));
+  }
+  return saved;
+}
+
+/// New symbols for the `saved` ones, whose values are in `sizes`.
+Bindings measure_again(const Shape& saved, const Tensor& sizes) {
+  const Shape measured = tensor_as_sizes(sizes);
+  Bindings renamed;
+  for (std::size_t i = 0; i < saved.size(); ++i) renamed.emplace(saved[i].symbol(), measured[i]);
+  return renamed;
+}
+
+void substitute(Block& block, const Bindings& sizes) {
+  const auto retype = [&](ValueId value) {
+    Shape& shape = recorder().ir().values[value].type.tensor.shape;
+    shape = shape.substitute(sizes);
+  };
+  std::ranges::for_each(block.parameters, retype);
+  for (Node& node : block.nodes) {
+    node.attributes = node.attributes.substitute(sizes);
+    std::ranges::for_each(node.outputs, retype);
+    for (Block& nested : node.blocks) substitute(nested, sizes);
+  }
+}
+
+Tensor with_shape(const Tensor& x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
+
 /// Gives the forward branch the outputs that the reverse arms need. Arms share those of one type.
 void save_for_arms(Node& forward, std::vector<Block>& reverse) {
   const Ir& ir = recorder().ir();
@@ -66,18 +110,34 @@ void save_for_arms(Node& forward, std::vector<Block>& reverse) {
   std::vector<std::map<std::size_t, ValueId>> filled(reverse.size());
   for (std::size_t arm = 0; arm < reverse.size(); ++arm) {
     std::map<std::string, std::size_t> taken;
-    Replacements outputs;
-    for (const ValueId value : values_to_save(forward.blocks[arm], reverse[arm])) {
-      const std::string type = to_string(ir.type(value));
-      if (taken[type] == slots[type].size()) {
-        slots[type].push_back(forward.outputs.size());
-        forward.outputs.push_back(new_value(ir.type(value)));
+    const auto output_for = [&](ValueId value) {
+      TensorType type = declarable(ir.type(value));
+      const std::string key = to_string(type);
+      if (taken[key] == slots[key].size()) {
+        for (Dim& size : type.shape) size = size == -1 ? recorder().fresh_symbol() : size;
+        slots[key].push_back(forward.outputs.size());
+        forward.outputs.push_back(new_value(type));
       }
-      const std::size_t slot = slots[type][taken[type]++];
+      const std::size_t slot = slots[key][taken[key]++];
       filled[arm][slot] = value;
-      outputs[value] = forward.outputs[slot];
-    }
+      return recorder().tensor(forward.outputs[slot]);
+    };
+    Block& block = forward.blocks[arm];
+    Replacements outputs;
+    for (const ValueId value : values_to_save(block, reverse[arm]))
+      outputs[value] =
+          extend(reverse[arm], 0, [&] { return with_shape(output_for(value), ir.type(value).shape); });
     replace_uses(reverse[arm], outputs);
+
+    const Shape saved = sizes_to_save(block, reverse[arm]);
+    if (saved.empty()) continue;
+    Tensor sizes = output_for(extend(block, block.nodes.size(), [&] { return sizes_as_tensor(saved); }));
+    Bindings renamed;
+    extend(reverse[arm], 0, [&] {
+      renamed = measure_again(saved, sizes);
+      return sizes;
+    });
+    substitute(reverse[arm], renamed);
   }
   for (std::size_t arm = 0; arm < reverse.size(); ++arm) {
     Block& block = forward.blocks[arm];
@@ -124,6 +184,24 @@ void save_for_steps(Node& forward, Node& reverse) {
   Block& condition = reverse.blocks[0];
   condition.results = {
       extend(condition, 0, [&] { return recorder().tensor(condition.parameters.back()) > 0; })};
+}
+
+void save_sizes_for_steps(Node& forward, Node& reverse) {
+  const Shape saved =
+      sizes_to_save(forward.blocks[1], reverse.blocks[1], late_sizes(recorder().ir(), forward));
+  if (saved.empty()) return;
+  const ValueId stack = add_state(forward, empty_stack(), [&](const Tensor& below) {
+    return apply_one(control_ops().push, {below, sizes_as_tensor(saved)});
+  });
+  Bindings renamed;
+  const auto pop = [&](const Tensor& top) {
+    const Tensors parts = engine::apply(control_ops().pop, {&top, 1},
+                                        {{"dtype", DType::int64}, {"shape", Shape{saved.size()}}});
+    renamed = measure_again(saved, parts[1]);
+    return parts[0];
+  };
+  add_state(reverse, recorder().tensor(stack), pop, true);
+  substitute(reverse.blocks[1], renamed);
 }
 
 /// Per target, whether an arm gives it a gradient. It is a constant unless a nested branch decides.
@@ -191,41 +269,37 @@ void Backward::through_branch(Node& node) {
   auto result = results.begin();
   std::int64_t flag = 0;
   for (const ValueId target : targets) {
-    const Shape& shape = ir_.type(target).shape;
-    const Tensor gradient = result->shape() == shape ? *result : reshape(*result, shape);
-    sum_for(target).add({gradient, may_be_missing(target) ? select(results.back(), 0, flag++) : Tensor()});
+    sum_for(target).add({with_shape(*result, ir_.type(target).shape),
+                         may_be_missing(target) ? select(results.back(), 0, flag++) : Tensor()});
     ++result;
   }
 }
 
 void Backward::through_loop(Node& node) {
-  if (has_dynamic_shapes(ir_, node)) {
-    fail<UnsupportedError>(
-        "a compiled gradient needs the shapes in a loop to stay the same; pad them, or differentiate "
-        "eagerly");
-  }
+  Block& body = node.blocks[1];
+  TensorTypes state = ir_.types(node.outputs);
+  for (const LateSize& late : late_sizes(ir_, node))
+    state[late.output].shape[late.axis] = recorder().fresh_symbol();
   std::vector<std::size_t> carried;
-  Tensors last;
+  Node reverse{&control_ops().while_loop, {}, {}, {}, {Block()}};
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (!is_active(node.outputs[i])) continue;
     carried.push_back(i);
-    last.push_back(take(node.outputs[i]));
+    reverse.inputs.push_back(recorder().value_of(take(node.outputs[i])));
+    reverse.blocks[0].parameters.push_back(new_value(state[i]));
+    reverse.outputs.push_back(new_value(state[i]));
   }
 
-  Node reverse{&control_ops().while_loop, recorder().values_of(last), {}, {}, {Block()}};
-  for (const Tensor& gradient : last) {
-    reverse.blocks[0].parameters.push_back(new_value(gradient.type()));
-    reverse.outputs.push_back(new_value(gradient.type()));
-  }
   std::map<ValueId, Contribution> given;
-  reverse.blocks.push_back(recorder().record_block(types_of(last), [&](const Tensors& later) {
+  reverse.blocks.push_back(recorder().record_block(ir_.types(reverse.outputs), [&](const Tensors& later) {
     Tensors seeds(node.outputs.size());
-    for (std::size_t i = 0; i < carried.size(); ++i) seeds[carried[i]] = later[i];
-    given = through_block(node.blocks[1], seeds);
+    for (std::size_t i = 0; i < carried.size(); ++i)
+      seeds[carried[i]] = with_shape(later[i], ir_.type(body.results[carried[i]]).shape);
+    given = through_block(body, seeds);
     Tensors earlier;
-    for (std::size_t i = 0; i < carried.size(); ++i) {
-      const auto found = given.extract(node.blocks[1].parameters[carried[i]]);
-      earlier.push_back(found.empty() ? broadcast_zeros(later[i].type()) : found.mapped().value);
+    for (const std::size_t i : carried) {
+      const auto found = given.extract(body.parameters[i]);
+      earlier.push_back(found.empty() ? broadcast_zeros(ir_.type(body.parameters[i])) : found.mapped().value);
     }
     return earlier;
   }));
@@ -248,10 +322,12 @@ void Backward::through_loop(Node& node) {
     totals[target].is_present = recorder().tensor(add_state(reverse, Tensor::scalar(false), note_use));
   }
   save_for_steps(node, reverse);
+  save_sizes_for_steps(node, reverse);
 
   const Tensors first = recorder().tensors(reverse.outputs);
   recorder().add_node(std::move(reverse), {});
-  for (std::size_t i = 0; i < carried.size(); ++i) seed(node.inputs[carried[i]], first[i]);
+  for (std::size_t i = 0; i < carried.size(); ++i)
+    seed(node.inputs[carried[i]], with_shape(first[i], ir_.type(node.inputs[carried[i]]).shape));
   for (const auto& [target, total] : totals) sum_for(target).add(total);
 }
 

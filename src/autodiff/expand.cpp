@@ -35,17 +35,6 @@ bool hoist_reads(Rewriter& rewriter, Node& node) {
   return false;
 }
 
-/// Two expressions for one size need not be spelled alike, so a result may have to be reshaped.
-bool replace_by(Rewriter& rewriter, const Node& node, Tensors results) {
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const Shape& shape = rewriter.ir().type(node.outputs[i]).shape;
-    if (results[i].shape() != shape) results[i] = reshape(results[i], shape);
-  }
-  if (!rewriter.replace(node, rewriter.values_of(results)))
-    fail<TypeError>("{}: a rule gave results of the wrong types", node.op->name);
-  return true;
-}
-
 bool expand_gradient(Rewriter& rewriter, Node& node) {
   if (!node.is(control_ops().gradient)) return false;
   const Node* enter = rewriter.producer(node.inputs[0]);
@@ -77,13 +66,13 @@ bool expand_gradient(Rewriter& rewriter, Node& node) {
     results.push_back(found ? found->value : broadcast_zeros(rewriter.ir().type(root)));
   }
   results.insert(results.end(), uses.begin(), uses.end());
-  return replace_by(rewriter, node, results);
+  return rewriter.replace_reshaped(node, results);
 }
 
 bool expand_vmap(Rewriter& rewriter, Node& node) {
   return node.is(control_ops().vmap) &&
-         replace_by(rewriter, node,
-                    run_batched(rewriter.ir(), node.blocks[0], rewriter.tensors(node.inputs)));
+         rewriter.replace_reshaped(node,
+                                   run_batched(rewriter.ir(), node.blocks[0], rewriter.tensors(node.inputs)));
 }
 
 bool drop_marker(Rewriter& rewriter, Node& node) {

@@ -5,7 +5,7 @@
 #include "engine/ops/movement.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/replay.hpp"
-#include "graph/stash.hpp"
+
 #include "graph/tracer.hpp"
 #include "ops/batching.hpp"
 #include "passes/passes.hpp"
@@ -90,7 +90,7 @@ Tensors run_vmap(const Tensors& batched, const TensorsFunction& body) {
     return ir;
   }();
   const ExactScope exact;
-  const std::shared_ptr<Stash> stash = Stash::eager();
+
   return Replay(expanded).run(Tensors());
 }
 

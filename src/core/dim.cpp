@@ -216,6 +216,26 @@ Dim evaluate(const Atom& atom, const Bindings& bindings) {
 
 Dim make_symbol(std::string name) { return from_atom({AtomKind::symbol, {}, std::move(name), true}); }
 
+DimOperation take_apart(const Dim& dim) {
+  using Kind = DimOperation::Kind;
+  const Polynomial terms = DimAlgebra::expand(dim);
+  std::vector<Dim> operands;
+  if (terms.size() > 1) {
+    for (const auto& term : terms) operands.push_back(DimAlgebra::normalize({term}));
+    return {Kind::sum, operands};
+  }
+  const auto& [factors, coefficient] = *terms.begin();
+  if (coefficient != 1) operands.emplace_back(coefficient);
+  for (const auto& factor : factors) operands.push_back(from_atom(*factor));
+  if (operands.size() > 1) return {Kind::product, operands};
+  const AtomKind kind = factors[0]->kind;
+  return {kind == AtomKind::quotient ? Kind::quotient
+          : kind == AtomKind::min    ? Kind::min
+          : kind == AtomKind::max    ? Kind::max
+                                     : Kind::broadcast,
+          factors[0]->operands};
+}
+
 }  // namespace detail
 
 using namespace detail;

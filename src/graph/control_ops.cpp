@@ -30,25 +30,39 @@ std::vector<const ValueIds*> sources(const Node& node) {
 }  // namespace
 
 const ControlOps& control_ops() {
-  static const auto* const ops = new ControlOps{
-      {"switch_layer"}, {"switch"},         {"partial"}, {"call"},    {"while_loop"}, {"branch"},
-      {"fused"},        uninitialized_op(), read_op(),   assign_op(), barrier_op(),   {"enter"},
-      {"leave"},        {"gradient"},       {"vmap"},    push_op(),   pop_op(),       merge_op()};
+  static const auto* const ops =
+      new ControlOps{{"switch_layer"}, {"switch"},     {"partial"},
+                     {"call"},         {"while_loop"}, {.name = "measure", .is_pinned = true},
+                     {"branch"},       {"fused"},      uninitialized_op(),
+                     read_op(),        assign_op(),    barrier_op(),
+                     {"enter"},        {"leave"},      {"gradient"},
+                     {"vmap"},         push_op(),      pop_op(),
+                     merge_op(),       push_rows_op(), pop_rows_op()};
   return *ops;
+}
+
+const Op* find_stack_op(std::string_view name) {
+  const ControlOps& ops = control_ops();
+  for (const Op* op : {&ops.push, &ops.pop, &ops.merge, &ops.push_rows, &ops.pop_rows}) {
+    if (op->name == name) return op;
+  }
+  return nullptr;
 }
 
 bool is_control_name(std::string_view name) {
   const ControlOps& ops = control_ops();
-  const auto all = {&ops.switch_layer, &ops.switch_, &ops.partial,       &ops.call,     &ops.while_loop,
-                    &ops.branch,       &ops.fused,   &ops.uninitialized, &ops.read,     &ops.assign,
-                    &ops.barrier,      &ops.enter,   &ops.leave,         &ops.gradient, &ops.vmap,
-                    &ops.push,         &ops.pop,     &ops.merge};
-  return name == "size_of" || std::ranges::count(all, name, &Op::name) > 0;
+  const auto all = {&ops.switch_layer, &ops.switch_,  &ops.partial, &ops.call,
+                    &ops.while_loop,   &ops.branch,   &ops.fused,   &ops.uninitialized,
+                    &ops.read,         &ops.assign,   &ops.barrier, &ops.enter,
+                    &ops.leave,        &ops.gradient, &ops.vmap,    &ops.measure};
+  return name == "size_of" || find_stack_op(name) != nullptr || std::ranges::count(all, name, &Op::name) > 0;
 }
 
 std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {
   const std::vector<const ValueIds*> joined = sources(node);
   std::vector<LateSize> sizes;
+  for (std::size_t output = 0; node.is(control_ops().measure) && output < node.outputs.size(); ++output)
+    sizes.push_back({std::string(ir.type(node.outputs[output]).shape[0].symbol()), output, 0});
   for (std::size_t output = 0; !joined.empty() && output < node.outputs.size(); ++output) {
     const Shape& shape = ir.type(node.outputs[output]).shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -63,6 +77,7 @@ std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {
 }
 
 bool has_dynamic_shapes(const Ir& ir, const Node& node) {
+  if (node.is(control_ops().measure)) return true;
   for (const ValueIds* values : sources(node)) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorType& type = ir.type(node.outputs[i]);

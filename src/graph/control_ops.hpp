@@ -14,6 +14,9 @@ struct ControlOps {
   Op call;          // (function, arguments...); `bodies` has the traced body of each possible callee
   Op while_loop;    // (state...); the blocks are the condition and the body, both taking the state
 
+  /// (int64 sizes) -> per size, an empty tensor whose first axis has it
+  Op measure;
+
   // As the passes leave them.
   Op branch;         // (index) runs blocks[index]; an int32 may count from the end, and a bool is 0 or 1
   Op fused;          // one block without parameters, offered to the backends as one kernel
@@ -33,19 +36,23 @@ struct ControlOps {
   Op gradient;
   Op vmap;  // (batched inputs...) maps its block over their first axis
 
-  // What a loop saves for its gradient; see stash.hpp.
-  Op push;   // (stack, value) -> stack
-  Op pop;    // (stack) -> (stack, value)
-  Op merge;  // (stack, stack) -> the stack of their sums
+  // What a loop saves for its gradient, takes row by row, or collects; see stash.hpp.
+  Op push;       // (stack, value) -> stack
+  Op pop;        // (stack) -> (stack, value)
+  Op merge;      // (stack, stack) -> the stack of their sums
+  Op push_rows;  // (x) -> the stack of its rows, with the first on top
+  Op pop_rows;   // (stack) -> x
 };
 
 const ControlOps& control_ops();
 
+/// The one of the last five that has this name, or null.
+const Op* find_stack_op(std::string_view name);
 /// Whether one of these, or a graph file, has claimed the name.
 bool is_control_name(std::string_view name);
 
-/// A size that becomes known when a branch or loop has run: `symbol` is that axis of that output.
-/// In a loop it is also that axis of each step's state.
+/// A size that becomes known when a branch, a loop or a `measure` has run: `symbol` is that axis of that
+/// output. In a loop it is also that axis of each step's state.
 struct LateSize {
   std::string symbol;
   std::size_t output;

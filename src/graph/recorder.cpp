@@ -110,6 +110,12 @@ Tensors Recorder::loop(const LoopCondition& condition, const TensorsFunction& bo
   return add_node(std::move(node), state);
 }
 
+Tensors Recorder::measure(const Tensor& sizes) {
+  TensorTypes markers;
+  while (std::ssize(markers) < sizes.count()) markers.push_back({DType::boolean, {fresh_symbol(), 0}});
+  return add_node({&control_ops().measure, {value_of(sizes)}}, markers);
+}
+
 ValueId Recorder::value_of(const Tensor& tensor) {
   return id_of(is_variable(tensor) ? record(control_ops().read, {&tensor, 1}, {})[0] : tensor);
 }
@@ -184,6 +190,19 @@ Tensors branch(const Tensor& selector, std::size_t count, const BranchArms& arms
   for (std::size_t arm = 0; arm < count; ++arm)
     blocks.push_back(recorder->record_block({}, [&](const Tensors&) { return run_arm(arm); }));
   return recorder->add_branch(chosen, std::move(blocks));
+}
+
+Tensors measure(const Tensor& sizes) {
+  if (sizes.dtype() != DType::int64 || std::cmp_greater(sizes.count(), 2 * max_rank))
+    fail("expected at most {} sizes as int64, got {}", 2 * max_rank, sizes.type());
+  Recorder* recorder = Recorder::current();
+  if (recorder != nullptr && (sizes.is_traced() || is_variable(sizes))) return recorder->measure(sizes);
+  Tensors markers;
+  for (const std::int64_t size : sizes.to_vector<std::int64_t>()) {
+    if (size < 0) fail("a size that is computed from data cannot be negative, got {}", size);
+    markers.push_back(Tensor::empty({size, 0}, DType::boolean));
+  }
+  return markers;
 }
 
 Tensors loop(const LoopCondition& condition, const TensorsFunction& body, Tensors state) {

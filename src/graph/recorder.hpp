@@ -32,6 +32,8 @@ class Recorder {
   /// A branch over these blocks, with sizes on which they differ widened.
   Tensors add_branch(ValueId selector, std::vector<Block> arms);
   Tensors loop(const LoopCondition& condition, const TensorsFunction& body, const Tensors& initial);
+  Tensors measure(const Tensor& sizes);
+  Dim fresh_symbol();
 
   /// A tensor with data becomes a constant, and a variable is read.
   ValueId value_of(const Tensor& tensor);
@@ -52,7 +54,6 @@ class Recorder {
   /// Throws unless `recording` is this recorder's.
   void require_own(std::uint64_t recording) const;
   std::uint64_t id() const { return id_; }
-  Dim fresh_symbol();
   /// The narrowest type that holds both.
   Type join_types(const Type& a, const Type& b, std::string_view what);
 
@@ -67,5 +68,7 @@ class Recorder {
 /// An int32 selector may count from the end; a bool is 0 or 1.
 Tensors branch(const Tensor& selector, std::size_t count, const BranchArms& arms);
 Tensors loop(const LoopCondition& condition, const TensorsFunction& body, Tensors state);
+/// See `ControlOps::measure`.
+Tensors measure(const Tensor& sizes);
 
 }  // namespace engine::detail

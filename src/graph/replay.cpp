@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/stash.hpp"
 #include "graph/variables.hpp"
 
 namespace engine::detail {
@@ -49,6 +50,7 @@ Tensors Replay::run(const Tensors& inputs) {
   }
   for_each_node(ir_->main,
                 [&](const Node& node) { copies_reads_ = copies_reads_ || node.is(control_ops().assign); });
+  const std::shared_ptr<Stash> stash = Stash::eager();
   return run(ir_->main, inputs);
 }
 
@@ -107,6 +109,13 @@ Tensors Replay::results_of(const Node& node) {
   const Tensors inputs = tensors(node.inputs);
   if (node.is(ops.branch))
     return branch(inputs[0], node.blocks.size(), [&](std::size_t arm) { return run(node.blocks[arm], {}); });
+  if (node.is(ops.measure)) return measure(inputs[0]);
+  if ((node.is(ops.push) || node.is(ops.push_rows)) && mode().precision != nullptr) {
+    // It is popped as the dtype that the graph has.
+    Tensors pushed = inputs;
+    pushed.back() = mode().precision->state(pushed.back(), ir_->type(node.inputs.back()).dtype);
+    return engine::apply(*node.op, pushed);
+  }
   if (node.is(ops.assign)) {
     const PrecisionPolicy* policy = mode().precision;
     overwrite(inputs[0], policy != nullptr ? policy->state(inputs[1], inputs[0].dtype()) : inputs[1]);

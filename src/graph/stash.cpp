@@ -24,6 +24,23 @@ Kernel stash_kernel(Use use) {
   return {[use](const KernelArgs& args) { use(run_stash != nullptr ? *run_stash : *Stash::eager(), args); }};
 }
 
+struct Rows {
+  explicit Rows(const Operand& x)
+      : dtype(x.dtype), rows(x.count() == 0 ? 0 : x.sizes[0]), count(rows == 0 ? 0 : x.count() / rows) {}
+  std::int64_t offset(std::int64_t row) const { return row * count * size_of(dtype); }
+
+  DType dtype;
+  std::int64_t rows;
+  std::int64_t count;  // of one row
+};
+
+/// A graph file may name these operators.
+void require_stacks(const OpCall& call, std::size_t count) {
+  for (const TensorType& type : call.inputs.first(count)) {
+    if (type != TensorType{stack_dtype, {}}) fail<TypeError>("a stack is a uint64 scalar, got {}", type);
+  }
+}
+
 Attributes describing(const Tensor& value) { return {{"dtype", value.dtype()}, {"shape", value.shape()}}; }
 
 }  // namespace
@@ -33,7 +50,11 @@ Op push_op() {
           .inputs = 2,
           .is_pinned = true,
           .precision = Precision::unchanged,
-          .dtypes = [](const OpCall&) { return DTypes{stack_dtype}; },
+          .dtypes =
+              [](const OpCall& call) {
+                require_stacks(call, 1);
+                return DTypes{stack_dtype};
+              },
           .shapes = [](const OpCall&) { return Shapes{Shape()}; },
           .reference =
               [](KernelRequest& request) {
@@ -56,6 +77,7 @@ Op pop_op() {
       .precision = Precision::unchanged,
       .dtypes =
           [](const OpCall& call) {
+            require_stacks(call, 1);
             return DTypes{stack_dtype, call.attribute<DType>("dtype")};
           },
       .shapes =
@@ -92,6 +114,60 @@ Op merge_op() {
           [](const GradientCall& call) {
             return Tensors{call.dy(), call.dy()};
           }};
+}
+
+Op push_rows_op() {
+  return {.name = "push_rows",
+          .is_pinned = true,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall&) { return DTypes{stack_dtype}; },
+          .shapes =
+              [](const OpCall& call) {
+                call.shape().axis(0);
+                return Shapes{Shape()};
+              },
+          .reference =
+              [](KernelRequest& request) {
+                return stash_kernel([x = Rows(request.inputs[0])](Stash& stash, const KernelArgs& args) {
+                  Stack stack = 0;
+                  for (std::int64_t row = x.rows; row-- > 0;)
+                    stack = stash.push(stack, x.dtype, x.count, args.input<std::byte>(0) + x.offset(row));
+                  *args.output<Stack>() = stack;
+                });
+              },
+          .gradient =
+              [](const GradientCall& call) {
+                return engine::apply(control_ops().pop_rows, call.output_gradients, describing(call.x()));
+              }};
+}
+
+Op pop_rows_op() {
+  return {.name = "pop_rows",
+          .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+          .is_pinned = true,
+          .precision = Precision::unchanged,
+          .dtypes =
+              [](const OpCall& call) {
+                require_stacks(call, 1);
+                return DTypes{call.attribute<DType>("dtype")};
+              },
+          .shapes =
+              [](const OpCall& call) {
+                call.attribute<Shape>("shape").axis(0);
+                return Shapes{call.attribute<Shape>("shape")};
+              },
+          .reference =
+              [](KernelRequest& request) {
+                return stash_kernel([x = Rows(request.outputs[0])](Stash& stash, const KernelArgs& args) {
+                  Stack stack = *args.input<Stack>(0);
+                  for (std::int64_t row = 0; row < x.rows; ++row)
+                    stack = stash.pop(stack, x.dtype, x.count, args.output<std::byte>() + x.offset(row));
+                });
+              },
+          .gradient =
+              [](const GradientCall& call) {
+                return engine::apply(control_ops().push_rows, call.output_gradients);
+              }};
 }
 
 std::shared_ptr<Stash> Stash::eager() {

@@ -1,6 +1,8 @@
 // A loop's gradient needs values from each step, and the number of steps is known only as it runs. They go on
 // stacks: immutable linked lists, each named by a uint64 tensor, where 0 is a stack of endless zeros. So
-// `push` and `pop` are pure and each is the other's gradient, which gives gradients of any order.
+// `push` and `pop` are pure and each is the other's gradient, which gives gradients of any order. A loop over
+// the rows of a tensor, or one that collects rows, uses them too: that keeps its shapes fixed and its cost
+// linear.
 #pragma once
 
 #include <memory>
@@ -16,6 +18,8 @@ inline Tensor empty_stack() { return Tensor::scalar(std::uint64_t{0}); }
 Op push_op();
 Op pop_op();
 Op merge_op();
+Op push_rows_op();
+Op pop_rows_op();
 
 /// The memory of all the stacks of one run. It only grows, so a run with no more steps than an earlier one
 /// allocates nothing.

@@ -106,6 +106,9 @@ class Verifier {
         require(block.parameters.empty(), "this block takes no parameters");
         require_flow(block.results, node.outputs);
       }
+    } else if (node.is(ops.measure)) {
+      require(node.inputs.size() == 1 && ir_.type(node.inputs[0]).shape.count() == node.outputs.size(),
+              "expected a result per size");
     } else if (node.is(ops.enter)) {
       require(!node.outputs.empty(), "expected a token");
       require_flow(node.inputs, {node.outputs.begin() + 1, node.outputs.end()});

@@ -49,6 +49,7 @@ Safetensors native_content(const Graph& graph);
 std::optional<Graph> graph_in(const Safetensors& content);
 
 Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options);
+void write_onnx(const std::filesystem::path& path, const Graph& graph);
 Tensor read_onnx_tensor(const std::filesystem::path& path);
 
 }  // namespace engine::detail

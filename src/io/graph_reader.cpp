@@ -188,9 +188,9 @@ class GraphReader {
   Values read_node(Scope& scope, const Json& node) {
     const std::string name = operator_name(node);
     if (name == "size_of") return read_size_of(scope, node);
-    if (is_control_name(name)) return read_control(scope, name, node);
-
-    const Op& op = find_op(name);
+    const Op* on_stack = find_stack_op(name);
+    if (on_stack == nullptr && is_control_name(name)) return read_control(scope, name, node);
+    const Op& op = on_stack != nullptr ? *on_stack : find_op(name);
     Attributes attributes;
     for (const auto& [key, value] : entries(node, "attributes")) {
       const auto spec = std::ranges::find(op.attributes, key, &AttributeSpec::name);
@@ -229,6 +229,7 @@ class GraphReader {
 
     const auto result = [&]() -> Value {
       if (name == "switch_layer") return switch_layer(inputs[0], Value(rest).as<std::vector<Function>>());
+      if (name == "measure" && rest.empty()) return measure(inputs[0]);
       if (name == "partial") return partial_with(inputs[0], rest);
       if (name == "call") return call_with(inputs[0], rest);
       if (name == "while_loop") return while_loop(inputs[0], inputs[1], Value(rest).as<Tensors>());
@@ -239,7 +240,8 @@ class GraphReader {
   }
 
   static std::set<std::string> all_operator_names() {
-    std::set<std::string> names{"switch_layer", "switch", "partial", "call", "while_loop", "size_of"};
+    std::set<std::string> names{"switch_layer", "switch", "partial", "call",      "while_loop", "size_of",
+                                "measure",      "push",   "pop",     "push_rows", "pop_rows"};
     for (const Op* op : registered_ops()) names.insert(op->name);
     return names;
   }

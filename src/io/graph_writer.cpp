@@ -137,8 +137,7 @@ class GraphWriter {
             ir_.values[node.inputs[0]].constant.defined() ? "trace a cell with set_train(false)"
                                                           : "return the new value instead");
       }
-      if (node.is(ops.push) || node.is(ops.pop))
-        fail<UnsupportedError>("the gradient of a loop cannot be saved");
+      if (node.is(ops.merge)) fail<UnsupportedError>("a second derivative of a loop cannot be saved");
       if (node.is(ops.barrier)) {
         names_[node.outputs[0]] = name(node.inputs[0]);
         continue;

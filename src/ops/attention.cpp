@@ -70,17 +70,26 @@ Tensors attention_gradient(G g) {
 
 }  // namespace
 
-Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  constexpr double excluded = lowest_value<double>;
+Tensor attention_scores(const Tensor& query, const Tensor& key, double scale) {
+  return matmul(widened(query), key, {.transpose_b = true}) * score_scale(query, scale);
+}
+
+Tensor masked_scores(Tensor scores, const AttentionOptions& options) {
   const Tensor& mask = options.mask;
-  Tensor scores = matmul(widened(query), key, {.transpose_b = true}) * score_scale(query, options.scale);
-  if (mask.defined()) scores = mask.dtype() == DType::boolean ? where(mask, scores, excluded) : scores + mask;
-  if (options.causal) {
-    const Tensor query_position = unsqueeze(arange(scores.dim(-2)), {1});
-    scores = where(arange(scores.dim(-1)) <= query_position, scores, excluded);
-  }
-  const Tensor sees_nothing = amax(scores, {-1}, true) == excluded;
+  if (mask.defined())
+    scores = mask.dtype() == DType::boolean ? where(mask, scores, lowest_value<double>) : scores + mask;
+  if (!options.causal) return scores;
+  return where(arange(scores.dim(-1)) <= unsqueeze(arange(scores.dim(-2)), {1}), scores,
+               lowest_value<double>);
+}
+
+Tensor softmax_or_zeros(const Tensor& scores) {
+  const Tensor sees_nothing = amax(scores, {-1}, true) == lowest_value<double>;
   return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)));
+}
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
+  return softmax_or_zeros(masked_scores(attention_scores(query, key, options.scale), options));
 }
 
 Ops attention_ops() {

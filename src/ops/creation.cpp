@@ -4,6 +4,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/mode.hpp"
+#include "graph/recorder.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 
@@ -17,15 +18,16 @@ Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill
     return DTypes{common_dtype({&wanted, 1}, Accepts::floats)};
   };
   const auto reference = [fill](KernelRequest& request) {
-    return Kernel{
-        [fill, dtype = request.outputs[0].dtype, count = request.outputs[0].count()](const KernelArgs& args) {
-          fill(args.outputs[0], dtype, count, random_state().fetch_add(skip_ahead(0, count)), 0, 1);
-        }};
+    return Kernel{[fill, dtype = request.outputs[0].dtype, count = request.outputs[0].count(),
+                   seed = request.attribute<std::int64_t>("seed")](const KernelArgs& args) {
+      fill(args.outputs[0], dtype, count,
+           seed < 0 ? random_state().fetch_add(skip_ahead(0, count)) : derive_seed(seed), 0, 1);
+    }};
   };
   return {.name = std::move(name),
           .summary = std::move(summary),
           .inputs = 0,
-          .attributes = {required<Shape>("shape"), {"dtype", DType::float32}},
+          .attributes = {required<Shape>("shape"), {"dtype", DType::float32}, {"seed", -1}},
           .has_effect = true,
           .dtypes = dtypes,
           .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
@@ -70,8 +72,10 @@ Ops creation_ops() {
        .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
        .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute<Shape>("sizes").rank()}}; },
        .reference = sizes_kernel},
-      random_op("random_uniform", "new values uniform in [0, 1)", fill_uniform),
-      random_op("random_normal", "new standard normal values", fill_normal),
+      random_op("random_uniform", "values uniform in [0, 1), new in each run unless there is a seed",
+                fill_uniform),
+      random_op("random_normal", "standard normal values, new in each run unless there is a seed",
+                fill_normal),
   };
 }
 
@@ -93,6 +97,13 @@ Tensor arange(const Dim& count, DType dtype) {
 
 Tensor sizes_as_tensor(const Shape& sizes) {
   return apply_one(builtin<"sizes_as_tensor">(), {}, {{"sizes", sizes}});
+}
+
+Shape tensor_as_sizes(const Tensor& sizes) {
+  if (!is_integer(sizes.dtype())) detail::fail<TypeError>("sizes must be integers, got {}", sizes.type());
+  Shape shape;
+  for (const Tensor& marker : detail::measure(cast(sizes, DType::int64))) shape.push_back(marker.dim(0));
+  return shape;
 }
 
 Tensor random_uniform(const Shape& shape, DType dtype) {

@@ -106,9 +106,10 @@ DType common_dtype(std::span<const TensorType> inputs, Accepts accepted) {
   }
   if (!accepts(accepted, dtype)) {
     detail::fail<TypeError>("expected {}, got {}; cast it",
-                            accepted == Accepts::floats    ? "a floating dtype"
-                            : accepted == Accepts::numbers ? "a numeric dtype"
-                                                           : "bool",
+                            accepted == Accepts::floats     ? "a floating dtype"
+                            : accepted == Accepts::numbers  ? "a numeric dtype"
+                            : accepted == Accepts::integers ? "an integer dtype"
+                                                            : "bool",
                             dtype);
   }
   return dtype;

@@ -16,22 +16,27 @@ using G = const GradientCall&;  // keeps each formula on one line
 Ops activation_ops();
 Ops arithmetic_ops();
 Ops attention_ops();
+Ops bit_ops();
 Ops clip_ops();
 Ops convolution_ops();
 Ops convolution_gradient_ops();
 Ops creation_ops();
 Ops dump_ops();
+Ops fourier_ops();
 Ops indexing_ops();
 Ops logic_ops();
 Ops matmul_ops();
 Ops movement_ops();
 Ops normalization_ops();
+Ops ordering_ops();
 Ops pooling_ops();
 Ops print_ops();
 Ops recurrent_ops();
 Ops reduction_ops();
+Ops scatter_ops();
 Ops softmax_ops();
 Ops state_ops();
+Ops transcendental_ops();
 Ops view_ops();
 
 template <std::size_t N>
@@ -55,6 +60,8 @@ Tensor as_floating(const Tensor& x);
 /// Half floats as float32, for formulas that need the range or the precision.
 Tensor widened(const Tensor& x);
 
+/// `log(exp(a) + exp(b))`, without overflow.
+Tensor log_add_exp(const Tensor& a, const Tensor& b);
 /// Throws unless `shape` broadcasts to `target` without growing it.
 void require_broadcasts_to(const Shape& shape, const Shape& target, std::string_view what);
 

@@ -16,9 +16,15 @@ template <class T>
 void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
   double peak = lowest_value<double>;
   for (std::int64_t i = 0; i < length; ++i) peak = larger(peak, convert<double>(in[i]));
-  double total = 0;
-  for (std::int64_t i = 0; i < length; ++i) total += std::exp(convert<double>(in[i]) - peak);
-  const double log_total = std::log(total);
+  // Without the peak's term of 1, which would round small ones away.
+  double others = 0;
+  bool is_past_peak = false;
+  for (std::int64_t i = 0; i < length; ++i) {
+    const double shifted = convert<double>(in[i]) - peak;
+    if (shifted != 0 || std::exchange(is_past_peak, true)) others += std::exp(shifted);
+  }
+  const double total = 1 + others;
+  const double log_total = std::log1p(others);
   for (std::int64_t i = 0; i < length; ++i) {
     const double shifted = convert<double>(in[i]) - peak;
     out[i] = convert<T>(logarithm ? shifted - log_total : std::exp(shifted) / total);

@@ -28,43 +28,35 @@ Ints kernel_of(const KernelRequest& request) {
   return kernel != nullptr ? std::get<Ints>(*kernel) : spatial(request.inputs[1].sizes).sizes();
 }
 
-struct SymbolicAxis {
-  SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes, std::size_t axes,
-               std::size_t axis)
-      : stride(parameter(attributes, "strides", axes, axis)),
-        dilation(parameter(attributes, "dilations", axes, axis)),
-        before(parameter(attributes, "pads", axes, axis)),
-        after(parameter(attributes, "pads", axes, axes + axis)) {
-    if ((-kernel).is_nonnegative()) fail("the kernel must have at least one tap per axis");
-    const Dim extent = (kernel - 1) * dilation + 1;
-    const auto& mode = attributes.get<std::string>("pad_mode");
-    if (std::ranges::count(pad_mode_names, mode) == 0)
-      fail("pad_mode must be one of {}, got '{}'", join(pad_mode_names), mode);
-    if (mode != "pad" && (before != 0 || after != 0)) fail("pads must be 0 when pad_mode is '{}'", mode);
-    if (mode.starts_with("same")) {
-      output = (input + (stride - 1)) / stride;
-      const Dim total = max((output - 1) * stride + extent - input, 0);
-      before = (mode == "same" ? total : total + 1) / 2;
-      after = total - before;
-      return;
-    }
-    const bool rounds_up = attributes.find("ceil_mode") != nullptr && attributes.get<bool>("ceil_mode");
-    const Dim travel = input + before + after - extent + (rounds_up ? stride - 1 : 0);
-    if ((-1 - travel).is_nonnegative())
-      fail("a window of {} does not fit the padded size {}", extent, input + before + after);
-    output = travel / stride + 1;
-    // A window must start inside the input or its leading padding.
-    if (rounds_up) output = min(output, (input + before + (stride - 1)) / stride);
-  }
-
-  std::int64_t stride;
-  std::int64_t dilation;
-  Dim before;
-  Dim after;
-  Dim output;
-};
-
 }  // namespace
+
+SymbolicAxis::SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes,
+                           std::size_t axes, std::size_t axis)
+    : stride(parameter(attributes, "strides", axes, axis)),
+      dilation(parameter(attributes, "dilations", axes, axis)),
+      before(parameter(attributes, "pads", axes, axis)),
+      after(parameter(attributes, "pads", axes, axes + axis)) {
+  if ((-kernel).is_nonnegative()) fail("the kernel must have at least one tap per axis");
+  const Dim extent = (kernel - 1) * dilation + 1;
+  const auto& mode = attributes.get<std::string>("pad_mode");
+  if (std::ranges::count(pad_mode_names, mode) == 0)
+    fail("pad_mode must be one of {}, got '{}'", join(pad_mode_names), mode);
+  if (mode != "pad" && (before != 0 || after != 0)) fail("pads must be 0 when pad_mode is '{}'", mode);
+  if (mode.starts_with("same")) {
+    output = (input + (stride - 1)) / stride;
+    const Dim total = max((output - 1) * stride + extent - input, 0);
+    before = (mode == "same" ? total : total + 1) / 2;
+    after = total - before;
+    return;
+  }
+  const bool rounds_up = attributes.find("ceil_mode") != nullptr && attributes.get<bool>("ceil_mode");
+  const Dim travel = input + before + after - extent + (rounds_up ? stride - 1 : 0);
+  if ((-1 - travel).is_nonnegative())
+    fail("a window of {} does not fit the padded size {}", extent, input + before + after);
+  output = travel / stride + 1;
+  // A window must start inside the input or its leading padding.
+  if (rounds_up) output = min(output, (input + before + (stride - 1)) / stride);
+}
 
 std::vector<AttributeSpec> window_attributes(std::vector<AttributeSpec> own) {
   own.insert(

@@ -32,6 +32,18 @@ Shape with_spatial(const Dim& batch, const Dim& channels, const Shape& sizes);
 /// Throws unless `given` can be the shape of a window operator's result.
 void require_window_output(const Shape& given, const Shape& expected);
 
+/// One of `axes` spatial axes, with its padding worked out.
+struct SymbolicAxis {
+  SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes, std::size_t axes,
+               std::size_t axis);
+
+  std::int64_t stride;
+  std::int64_t dilation;
+  Dim before;
+  Dim after;
+  Dim output;
+};
+
 struct WindowAxis {
   std::int64_t input = 1;
   std::int64_t output = 1;

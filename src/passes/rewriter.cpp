@@ -1,6 +1,8 @@
 #include "passes/rewriter.hpp"
 
 #include <algorithm>
+#include "core/fail.hpp"
+#include "engine/ops/movement.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {
@@ -50,6 +52,16 @@ bool Rewriter::replace(const Node& node, const ValueIds& values) {
     if (name.empty()) name = ir().values[node.outputs[i]].name;  // for error messages
   }
   return changed_ = true;
+}
+
+bool Rewriter::replace_reshaped(const Node& node, Tensors results) {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Shape& shape = ir().type(node.outputs[i]).shape;
+    if (results[i].shape() != shape) results[i] = reshape(results[i], shape);
+  }
+  if (!replace(node, values_of(results)))
+    fail<TypeError>("{}: a rule gave results of the wrong types", node.op->name);
+  return true;
 }
 
 void Rewriter::splice(Block& block) {

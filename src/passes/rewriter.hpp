@@ -39,6 +39,9 @@ class Rewriter final : public Recorder {
   /// Redirects all uses of the node's outputs. Does nothing, and returns false, if the types differ.
   bool replace(const Node& node, const ValueIds& values);
   bool replace(const Node& node, const Tensor& tensor) { return replace(node, {value_of(tensor)}); }
+  /// The same for results that must fit. Two expressions for one size need not be spelled alike, so they are
+  /// reshaped where they differ.
+  bool replace_reshaped(const Node& node, Tensors results);
   /// Moves the nodes of a block without parameters in front of the node being looked at.
   void splice(Block& block);
   /// The nodes of its block from the producer of `value` on, which a rule may give more results.

@@ -50,7 +50,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   const EagerScope folding({options.threads, options.backend});
   ir = run_passes(GraphAccess::ir(graph), options);
   for_each_node(ir.main, [&](const Node& node) {
-    uses_stash = uses_stash || node.is(control_ops().push) || node.is(control_ops().pop);
+    uses_stash = uses_stash || find_stack_op(node.op->name) != nullptr;
     if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);
   });
   if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {

@@ -1,6 +1,6 @@
-// A graph whose shapes all follow from its inputs' is one segment, and a run is one plan. Where a branch or
-// loop finds sizes from data, the graph is cut there: that node is interpreted, and each segment around and
-// inside it has plans of its own.
+// A graph whose shapes all follow from its inputs' is one segment, and a run is one plan. Where a branch, a
+// loop or a `measure` finds sizes from data, the graph is cut there: that node is interpreted, and each
+// segment around and inside it has plans of its own.
 #pragma once
 
 #include <list>
@@ -39,7 +39,7 @@ class PlanCache {
 struct Stage;
 using Stages = std::vector<Stage>;
 
-/// A segment, or a branch or loop with the stages of each of its blocks.
+/// A segment, a `measure`, or a branch or loop with the stages of each of its blocks.
 struct Stage {
   std::size_t segment = 0;
   const Node* control = nullptr;

@@ -1,5 +1,6 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
+#include "graph/recorder.hpp"
 #include "graph/tape.hpp"
 #include "runtime/executable.hpp"
 
@@ -124,7 +125,9 @@ void RunState::run_control(const Stage& stage) {
       sizes_[size.symbol] = results[size.output].shape()[size.axis];
   };
 
-  if (node.is(control_ops().branch)) {
+  if (node.is(control_ops().measure)) {
+    adopt(measure(tensors(node.inputs)[0]));
+  } else if (node.is(control_ops().branch)) {
     const Tensor selector = tensors(node.inputs)[0];
     (selector.dtype() == DType::boolean ? check_condition_type : check_index_type)(selector.type());
     adopt(run_nested(chosen_block(selector.item<std::int64_t>(), node.blocks.size()), {}));

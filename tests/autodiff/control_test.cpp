@@ -149,7 +149,7 @@ TEST_CASE("branches whose results differ in size have gradients") {
   for (const int c : {0, 1}) check_derivatives(f, {wide({0.1, 0.2, 0.3}), index_of(c)});
 }
 
-TEST_CASE("a loop whose state grows is differentiated eagerly, and refused by name when compiled") {
+TEST_CASE("a loop whose state grows is differentiated") {
   const auto f = [](T x) {
     return while_loop([](T y) { return sizes_as_tensor(y.shape()) < 4; },
                       [](T y) {
@@ -157,8 +157,8 @@ TEST_CASE("a loop whose state grows is differentiated eagerly, and refused by na
                       },
                       x);
   };
-  CHECK_SAME(grad(f)(values({1})).tensor(), values({9}));
-  CHECK_FAILS(UnsupportedError, "shapes in a loop", compile(grad(f))(values({1})));
+  check_every_way(grad(f), {values({1})}, {values({9})});
+  check_derivatives(f, {wide({0.3})});
 }
 
 TEST_CASE("a warm gradient through a loop allocates nothing") {

@@ -260,10 +260,10 @@ TEST_CASE("a change in place in MindIR is seen by later uses, or refused") {
 TEST_CASE("what a MindIR model needs and we lack is named") {
   Model m({{"x", floats({2})}});
   SUBCASE("all operators at once") {
-    m.output(m.op("TopK", {m.call("f", {})}));
+    m.output(m.op("Svd", {m.call("f", {})}));
     m.function("f", {});
-    m.output(m.op("CumSum", {"x"}));
-    CHECK_FAILS(UnsupportedError, "unsupported operators: CumSum, TopK", m.load());
+    m.output(m.op("CTCLoss", {"x"}));
+    CHECK_FAILS(UnsupportedError, "unsupported operators: CTCLoss, Svd", m.load());
   }
   SUBCASE("an attribute") {
     m.output(m.op("ReLU", {"x"}, {{"slope", float_value(2)}}));

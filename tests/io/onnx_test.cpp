@@ -6,10 +6,6 @@ using namespace onnx_writer;
 
 namespace {
 
-Graph load_graph(const std::string& main_graph, const LoadOptions& options = {}) {
-  return load(TemporaryFolder().write("model.onnx", model(main_graph)), options);
-}
-
 /// x [batch, seq, 4] is split into heads by a shape that is computed from its own, and gains its positions.
 std::string dynamic_graph() {
   return graph(
@@ -85,6 +81,8 @@ TEST_CASE("ONNX corner cases that other engines got wrong") {
             .shape() == Shape{1, 1, 22, 27});
   CHECK_SAME(run_node(node("Pad", {"x", "p"}, {"y"}), values({1, 2, 3}), {int64s("p", {-4, 2})}),
              values({0}));
+  CHECK_SAME(run_node(node("ReduceL2", {"x"}, {"y"}), values({300, 400}, DType::float16), {}),
+             values({500}, DType::float16));
   // A float16 zero stored as the integer of its bits.
   const std::string zero = tensor_header("low", {DType::float16, {}}) + integer(5, 0);
   CHECK_SAME(run_node(node("Clip", {"x", "low"}, {"y"}), values({-1, 0.5, 1}, DType::float16), {zero}),
@@ -97,15 +95,40 @@ TEST_CASE("ONNX corner cases that other engines got wrong") {
   CHECK_FALSE(difference(noisy.run({zeros({4})}), noisy.run({zeros({4})})).empty());
 }
 
-TEST_CASE("a shape that is an input is asked for, and then enforced") {
-  const std::string reshaper = graph({input("x", DType::float32, {"4"}), input("s", DType::int64, {"2"})}, {},
-                                     {node("Reshape", {"x", "s"}, {"y"})}, {"y"});
-  CHECK_FAILS(UnsupportedError, "the value of the input 's' is needed", load_graph(reshaper));
-  Tensor square_shape = values({2, 2}, DType::int64);
+TEST_CASE("a shape may be an input") {
   const CompiledGraph compiled =
-      compile(load_graph(reshaper, {[&](const std::string&, std::size_t) { return square_shape; }}));
-  CHECK_SAME(compiled.run({ones({4}), square_shape})[0], ones({2, 2}));
-  CHECK_FAILS(RuntimeError, "must keep the value", compiled.run({ones({4}), values({4, 1}, DType::int64)}));
+      compile(load_graph(graph({input("x", DType::float32, {"4"}), input("s", DType::int64, {"2"})}, {},
+                               {node("Reshape", {"x", "s"}, {"y"})}, {"y"})));
+  CHECK_SAME(compiled.run({ones({4}), values({2, -1}, DType::int64)})[0], ones({2, 2}));
+  CHECK_SAME(compiled.run({ones({4}), values({0, 1}, DType::int64)})[0], ones({4, 1}));
+  CHECK_THROWS_AS(compiled.run({ones({4}), values({3, 2}, DType::int64)}), Error);
+}
+
+TEST_CASE("axes that are an input are asked for, and then enforced") {
+  const std::string summing =
+      graph({input("x", DType::float32, {"2", "3"}), input("axes", DType::int64, {"1"})}, {},
+            {node("ReduceSum", {"x", "axes"}, {"y"})}, {"y"});
+  CHECK_FAILS(UnsupportedError, "the value of the input 'axes' is needed", load_graph(summing));
+  Tensor last = values({1}, DType::int64);
+  const CompiledGraph compiled =
+      compile(load_graph(summing, {[&](const std::string&, std::size_t) { return last; }}));
+  CHECK_SAME(compiled.run({ones({2, 3}), last})[0], full({2, 1}, 3));
+  CHECK_FAILS(RuntimeError, "must keep the value", compiled.run({ones({2, 3}), values({0}, DType::int64)}));
+}
+
+TEST_CASE("strings and narrow types are refused by name") {
+  for (const auto& [code, name] :
+       std::map<int, const char*>{{8, "string"}, {17, "float8"}, {22, "sub-byte"}}) {
+    CHECK_FAILS(UnsupportedError, name,
+                load_graph(graph({input("x", DType::float32, {})}, {},
+                                 {node("Cast", {"x"}, {"y"}, {int_attribute("to", code)})}, {"y"})));
+  }
+}
+
+TEST_CASE("the manual lists the ONNX operators that are imported") {
+  const std::string table = enginectl({"ops", "--onnx"}).out;
+  CHECK(contains(table, "GridSample"));
+  CHECK(contains(read_file(SOURCE_FOLDER "/docs/onnx.md"), table));
 }
 
 TEST_CASE("external data loads from beside the model, through a cache's links too, and from nowhere else") {

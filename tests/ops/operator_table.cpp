@@ -100,6 +100,55 @@ void add_elementwise(Cases& cases) {
       });
 }
 
+void add_special_functions(Cases& cases) {
+  const Input bits{{3, 7}, -100, 100, DType::int32};
+  cases.insert(cases.end(),
+               {
+                   {"trigonometry",
+                    {{{3, 7}, -0.9, 0.9}},
+                    [](T x) { return std::tuple(tan(x), asin(x), acos(x), atan(x), atanh(x)); }},
+                   {"hyperbolic functions",
+                    {{3, 7}, {{5}, 1.1, 4}},
+                    [](T x, T y) { return std::tuple(sinh(x), cosh(x), asinh(x), acosh(y)); }},
+                   {"expm1 and log1p", {{{23}, -0.9, 2}}, [](T x) { return std::pair(expm1(x), log1p(x)); }},
+                   {"bits",
+                    {bits, bits, {{7}, -2, 35, DType::int32}},
+                    [](T a, T b, T n) {
+                      return std::tuple(bitwise_and(a, b), bitwise_or(a, b), bitwise_xor(a, b),
+                                        shift_left(a, n), shift_right(a, n));
+                    }},
+                   {"bit_cast", {bits}, [](T x) { return bit_cast(x, DType::uint32); }},
+                   {"fft",
+                    {small({3, 8, 2}), small({15, 2})},
+                    [](T x, T y) { return std::pair(fft(x), fft(y, true)); }},
+               });
+}
+
+void add_orderings(Cases& cases) {
+  cases.insert(
+      cases.end(),
+      {
+          {"running results",
+           {{{3, 5, 2}, -1, 1}},
+           [](T x) { return std::tuple(cumsum(x, 1), cumprod(x, 1), logcumsumexp(x, -2)); }},
+          {"top_k and argsort",
+           {{4, 9}},
+           [](T x) { return std::tuple(top_k(x, 3).values, top_k(x, 2, 0, false).indices, argsort(x)); }},
+          {"scatter_elements",
+           {{3, 5}, indices({3, 4}, 5), {3, 4}},
+           [](T x, T i, T updates) {
+             Tensors results;
+             for (const Scatter combine :
+                  {Scatter::replace, Scatter::add, Scatter::multiply, Scatter::maximum, Scatter::minimum})
+               results.push_back(scatter_elements(x, i, updates, 1, combine));
+             return results;
+           }},
+          {"scatter_nd",
+           {{3, 3, 2}, indices({5, 2}, 3), {5, 2}},
+           [](T x, T i, T updates) { return scatter_nd(x, i, updates, Scatter::add); }},
+      });
+}
+
 void add_reductions(Cases& cases) {
   using Reduce = Tensor (*)(T, const Ints&, bool);
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Reduce>>{
@@ -424,8 +473,8 @@ void add_windows(Cases& cases) {
 
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
-  for (const auto add_family :
-       {add_elementwise, add_reductions, add_movement, add_products, add_recurrent, add_windows})
+  for (const auto add_family : {add_elementwise, add_special_functions, add_orderings, add_reductions,
+                                add_movement, add_products, add_recurrent, add_windows})
     add_family(cases);
   return cases;
 }

@@ -3,6 +3,7 @@
 #include <engine/ops/define.hpp>
 #include <engine/ops/registry.hpp>
 
+#include <numbers>
 #include "support/testing.hpp"
 
 using T = const Tensor&;
@@ -62,6 +63,54 @@ TEST_CASE("gather counts from the end and checks its indices") {
   check_every_way(take, {values({2, 3, 4}), values({-1}, DType::int64)}, {values({4})});
   CHECK_FAILS(IndexError, "3 is out of range", compile(take)(values({2, 3, 4}), index_of(3)));
   CHECK_FAILS(TypeError, "int32 or int64", take(ones({2}), ones({1})));
+}
+
+TEST_CASE("scatter counts from the end, combines repeats and checks its indices") {
+  const Tensor at = values({-1, 0, 2}, DType::int64);
+  const auto scattered = [&](Scatter combine) {
+    return scatter_elements(values({1, 2, 3}), at, values({5, 6, 4}), 0, combine);
+  };
+  CHECK_SAME(scattered(Scatter::replace), values({6, 2, 4}));
+  CHECK_SAME(scattered(Scatter::add), values({7, 2, 12}));
+  CHECK_SAME(scattered(Scatter::multiply), values({6, 2, 60}));
+  CHECK_SAME(scattered(Scatter::maximum), values({6, 2, 5}));
+  CHECK_SAME(scattered(Scatter::minimum), values({1, 2, 3}));
+  CHECK_THROWS_AS(scatter_elements(ones({2, 2}), values({2}, {1, 1}, DType::int64), ones({1, 1}), 1), Error);
+}
+
+TEST_CASE("sorting is stable and puts NaN last") {
+  const Tensor x = values({2, not_a_number, 1, 2, -inf});
+  CHECK_SAME(argsort(x), values({4, 2, 0, 3, 1}, DType::int64));
+  CHECK_SAME(top_k(x, 3).indices, values({1, 0, 3}, DType::int64));
+}
+
+TEST_CASE("expm1, log1p and logcumsumexp keep what their plain formulas lose") {
+  CHECK_CLOSE(expm1(number(1e-12)) * 1e12, number(1));
+  CHECK_CLOSE(log1p(number(1e-12)) * 1e12, number(1));
+  CHECK_CLOSE(logcumsumexp(values({-inf, 1000, 1000})), values({-inf, 1000, 1000 + std::numbers::ln2}));
+}
+
+TEST_CASE("log_softmax of a confident row is not rounded to zero") {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    check_every_way([](T x) { return select(log_softmax(x), 0, 1) * std::exp(40.0); },
+                    {values({-40, 0, -40}, dtype)}, {values({-2}, {}, dtype)}, 1e-5);
+  }
+}
+
+TEST_CASE("fft is the defining sum at every length") {
+  for (const int length : {1, 2, 7, 12, 64, 101}) {
+    const Tensor x = Generator(length).normal({length, 2}, 0, 1, DType::float64);
+    const Tensor k = arange(length, DType::float64);
+    const Tensor angles = unsqueeze(k, {1}) * k * (-2 * std::numbers::pi / length);
+    const Tensor real = select(x, 1, 0);
+    const Tensor imaginary = select(x, 1, 1);
+    CHECK_CLOSE(fft(x),
+                stack({matmul(cos(angles), real) - matmul(sin(angles), imaginary),
+                       matmul(sin(angles), real) + matmul(cos(angles), imaginary)},
+                      1),
+                1e-11);
+    CHECK_CLOSE(fft(fft(x), true) / length, x, 1e-12);
+  }
 }
 
 TEST_CASE("matmul of empty operands") {

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "support/gradients.hpp"
+#include "support/onnx_export.hpp"
 #include "support/testing.hpp"
 
 namespace {
@@ -19,8 +20,7 @@ using Step = std::function<Tensor(const Context&)>;
 /// Makes all its choices before anything runs, so that tracing and eager execution see one program.
 class ProgramMaker {
  public:
-  explicit ProgramMaker(unsigned seed, bool changes_shapes = true)
-      : choices_(seed), tensors_(seed), changes_shapes_(changes_shapes) {}
+  explicit ProgramMaker(unsigned seed) : choices_(seed), tensors_(seed) {}
 
   Step program(int depth) {
     std::vector<Step> steps(2 + below(depth == 0 ? 12 : 4));
@@ -84,7 +84,7 @@ class ProgramMaker {
 
   Step control(int depth) {
     return [first = program(depth), second = program(depth), a = operand(), b = operand(), kind = below(5),
-            narrows = changes_shapes_, which = below(2)](const Context& c) -> Tensor {
+            which = below(2)](const Context& c) -> Tensor {
       const Tensor selector = c.selectors[which];
       const Function f = bound(first, c);
       const Function g = bound(second, c);
@@ -100,7 +100,7 @@ class ProgramMaker {
         return call(call(switch_(selector, keeps_local, binds), a(c)), b(c));
       }
       if (kind == 2) {
-        const auto narrowed = [&](T x) { return slice(call(f, x), 1, narrows ? 1 : 0); };
+        const auto narrowed = [&](T x) { return slice(call(f, x), 1, 1); };
         return b(c) + mean(call(switch_(selector, narrowed, g), a(c)), {1}, true);
       }
       const auto body = [&](T i, T x, T y) {
@@ -114,7 +114,6 @@ class ProgramMaker {
 
   std::mt19937 choices_;
   Generator tensors_;
-  bool changes_shapes_;
 };
 
 }  // namespace
@@ -142,6 +141,7 @@ TEST_CASE("random graphs agree eagerly, unoptimised, optimised and after saving"
       const EagerScope scope({.backend = "reference"});
       const Tensors expected = call_eagerly(function, inputs);
       for (const CompiledGraph& model : models) CHECK_CLOSE(model.run(inputs), expected, 2e-5);
+      if (run == static_cast<int>(seed % 3)) check_export("random graph", graph, inputs, expected, 2e-5);
     }
   }
 }
@@ -149,7 +149,7 @@ TEST_CASE("random graphs agree eagerly, unoptimised, optimised and after saving"
 TEST_CASE("the gradients of random graphs agree eagerly and compiled, and with finite differences") {
   for (unsigned seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
-    const Step program = ProgramMaker(seed, false).program(0);
+    const Step program = ProgramMaker(seed).program(0);
     const Function function = [&](T x, T y, T i, T j) { return program({{x, y}, {i, j}}); };
     Generator random(seed);
     const Shape shape{2, 4, 5, 5};

@@ -35,7 +35,9 @@ inline std::string integers(std::uint32_t number, const Ints& items) {
 }
 
 inline std::int64_t type_code(DType dtype) {
-  return dtype == DType::float32 ? 1 : dtype == DType::int64 ? 7 : dtype == DType::boolean ? 9 : 10;
+  return std::map<DType, int>{
+      {DType::float32, 1}, {DType::int64, 7}, {DType::boolean, 9}, {DType::float16, 10}, {DType::float64, 11}}
+      .at(dtype);
 }
 
 inline std::string tensor_header(const std::string& name, const TensorType& type) {
@@ -85,6 +87,10 @@ inline std::string graph(const Texts& inputs, const Texts& initializers, const T
 
 inline std::string model(const std::string& main_graph, std::int64_t opset = 18) {
   return field(7, main_graph) + field(8, integer(2, opset));
+}
+
+inline Graph load_graph(const std::string& main_graph, const LoadOptions& options = {}) {
+  return load(TemporaryFolder().write("model.onnx", model(main_graph)), options);
 }
 
 }  // namespace onnx_writer

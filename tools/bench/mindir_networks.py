@@ -309,6 +309,26 @@ def movement(x: Tensor, y: Tensor) -> object:
     )
 
 
+def orderings(x: Tensor, y: Tensor) -> object:
+    rows, unit, whole = Tensor([[1, 2], [0, 1]], ms.int32), x.tanh() * 0.9, (x * 9).astype(ms.int32)
+    return (
+        *(
+            ops.cumsum(x, 1),
+            ops.CumSum(reverse=True)(x, 2),
+            ops.CumProd()(x, 0),
+            ops.topk(x, 2),
+            ops.sort(x, 1, True),
+        ),
+        *(
+            ops.TensorScatterUpdate()(x, rows, y[0, :2]),
+            ops.tensor_scatter_add(x, rows, y[0, :2]),
+            whole & 6,
+            whole ^ whole[0],
+        ),
+        *(ops.asin(unit), ops.acos(unit), ops.atan(x), ops.atanh(unit), ops.asinh(x), ops.acosh(unit + 2)),
+    )
+
+
 def mint_functions(x: Tensor, y: Tensor) -> object:
     return (
         *(mint.add(x, y, alpha=2), mint.sub(x, y, alpha=3), mint.mean(x, 1), mint.sum(x, 2, True)),
@@ -356,5 +376,5 @@ def cases() -> Iterator[Case]:
     yield Case("switch_layer in a loop", SwitchInLoop, steered(0, 2, 3))
     yield Case("call of a call", CallOfCall, [[normal(3), normal(3), index(i)] for i in (0, 1)])
 
-    for function in (arithmetic, activations, reductions, movement, mint_functions):
+    for function in (arithmetic, activations, reductions, movement, orderings, mint_functions):
         yield Case(function.__name__, partial(Formula, function), [[normal(2, 3, 4), normal(2, 3, 4)]])

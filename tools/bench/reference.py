@@ -1,100 +1,117 @@
-"""Checks `enginectl run` against ONNX Runtime: on pretrained models with real input, and on each workload as
-both of PyTorch's exporters write it, with dynamic axes."""
+"""Checks real models against ONNX Runtime at several input sizes: as `enginectl run` computes them, and as
+ONNX Runtime computes the file that `enginectl convert` writes from them."""
 
-import argparse
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
-import skimage
 import torch
 import transformers
+from architectures import ARCHITECTURES, exported
+from comparison import Arrays, Report, enginectl, parse_arguments, relative_error, results_of
 from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
-from workloads import WORKLOADS, Workload, export, images
-
-Arrays = dict[str, NDArray[np.generic]]
-Case = tuple[str, Path, Arrays]
 
 TOLERANCE = 1e-4
 SENTENCES = [
     "Hello.",
-    "The ferry leaves at dawn, unless the fog is too thick to see the harbour wall.",
+    "The ferry leaves at dawn, unless the fog's too thick to see the 12 lights of the harbour wall.",
     "A tensor library has to be right before it is fast, and it has to stay right once it is fast. " * 6,
 ]
 
 
-class Logits(torch.nn.Module):
-    def __init__(self, classifier: torch.nn.Module) -> None:
-        super().__init__()
-        self.classifier = classifier
-
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.classifier(image).logits
-
-
-def sentence_cases() -> Iterator[Case]:
-    model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+def sentence_encoder() -> tuple[Path, list[Arrays]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    for batch in [*([sentence] for sentence in SENTENCES), SENTENCES]:
-        encoded = tokenizer(batch, padding=True, return_tensors="np", return_token_type_ids=True)
-        yield "pretrained all-MiniLM-L6-v2", model, dict(encoded)
+    batches = [*([sentence] for sentence in SENTENCES), SENTENCES]
+    runs = [
+        dict(tokenizer(batch, padding=True, return_tensors="np", return_token_type_ids=True))
+        for batch in batches
+    ]
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), runs
 
 
-def photograph_cases(folder: Path) -> Iterator[Case]:
-    classifier = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    model = folder / "pretrained_resnet50.onnx"
-    export(Workload(lambda: Logits(classifier), images), model, dynamo=True, dynamic=True)
-    for photograph in ("chelsea", "coffee"):
-        pixels = skimage.transform.resize(getattr(skimage.data, photograph)(), (224, 224))
-        normalized = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]  # ImageNet's statistics
-        image = normalized.transpose(2, 0, 1)[None].astype(np.float32)
-        yield f"pretrained resnet-50, {photograph}", model, {"image": image}
+def voice() -> tuple[Path, list[Arrays]]:
+    """Its scales are those of the sound's noise, the speed, and the durations' noise."""
+    random = np.random.default_rng(0)
+    runs: list[Arrays] = [
+        {
+            "input": random.integers(3, 60, (1, n)),
+            "input_lengths": np.array([n]),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
+        for n in (3, 20, 57)
+    ]
+    return Path(
+        hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    ), runs
 
 
-def exporter_cases(folder: Path) -> Iterator[Case]:
-    for name, workload in WORKLOADS.items():
-        for exporter in ("dynamo", "torchscript"):
-            model = folder / f"{name}_{exporter}.onnx"
-            if not model.exists():
-                export(workload, model, dynamo=exporter == "dynamo", dynamic=True)
-            for batch in (1, 3):
-                inputs = {key: value.numpy() for key, value in workload.inputs(batch).items()}
-                yield f"{name}, {exporter}", model, inputs
+PUBLISHED = {"all-MiniLM-L6-v2": sentence_encoder, "piper": voice}
 
 
-def relative_error(enginectl: Path, model: Path, inputs: Arrays) -> float:
-    session = onnxruntime.InferenceSession(model)
-    expected = session.run(None, inputs)[0].astype(np.float64)
+def files_of(name: str, build: Path) -> Iterator[tuple[str, Path, list[Arrays]]]:
+    if name in PUBLISHED:
+        yield f"{name}, as published", *PUBLISHED[name]()
+        return
+    for exporter in ARCHITECTURES[name].exporters:
+        model = exported(name, exporter, build)
+        torch.manual_seed(1)
+        runs = [
+            {key: value.numpy() for key, value in ARCHITECTURES[name].inputs(n).items()} for n in (1, 2, 3)
+        ]
+        yield f"{name}, {exporter}", model, runs
+
+
+def check_model(report: Report, build: Path, name: str, model: Path, runs: list[Arrays]) -> None:
+    original = onnxruntime.InferenceSession(model)
+    expected = [original.run(None, inputs) for inputs in runs]
+    ours = [results_of(build, "run", model, inputs) for inputs in runs]
+    report.add(name, float(np.max(list(map(relative_error, ours, expected)))), TOLERANCE)
     with tempfile.TemporaryDirectory() as scratch:
-        command = [str(enginectl), "run", str(model), "-o", scratch]
-        for name, array in inputs.items():
-            np.save(f"{scratch}/input_{name}.npy", array)
-            command += ["-i", f"{name}={scratch}/input_{name}.npy"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        result = np.load(f"{scratch}/{session.get_outputs()[0].name}.npy")
-    if result.shape != expected.shape:
-        return float("inf")
-    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+        enginectl(build, "convert", model, f"{scratch}/again.onnx")
+        onnx.checker.check_model(f"{scratch}/again.onnx", full_check=True)
+        again = onnxruntime.InferenceSession(f"{scratch}/again.onnx")
+        theirs = [again.run(None, inputs) for inputs in runs]
+    report.add(f"{name}, exported again", float(np.max(list(map(relative_error, theirs, ours)))), TOLERANCE)
+
+
+def check_generation(report: Report, build: Path, name: str, model: Path) -> None:
+    source = "distilbert/distilgpt2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    prompt = tokenizer(SENTENCES[1], return_tensors="pt")
+    tokens = transformers.AutoModelForCausalLM.from_pretrained(source).generate(
+        **prompt, max_new_tokens=32, do_sample=False
+    )
+    command = [
+        str(build / "examples/generate_gpt2"),
+        str(model),
+        hf_hub_download(source, "merges.txt"),
+        SENTENCES[1],
+    ]
+    text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    report.add(
+        f"{name}, the example's text is PyTorch's",
+        text != tokenizer.decode(tokens[0], skip_special_tokens=True) + "\n",
+        0,
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev reference", description=__doc__)
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    build = parser.parse_args().build
-    folder = build / "reference"
-    outcomes = []
-    for cases in (sentence_cases(), photograph_cases(folder), exporter_cases(folder)):
-        for name, model, inputs in cases:
-            error = relative_error(build / "enginectl", model, inputs)
-            outcomes.append(error <= TOLERANCE)
-            shape = list(next(iter(inputs.values())).shape)
-            print(f"{'ok  ' if outcomes[-1] else 'FAIL'} {error:.1e}  {name} on {shape}", flush=True)
-    print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")
-    raise SystemExit(0 if all(outcomes) else 1)
+    arguments = parse_arguments("inference", __doc__, [*ARCHITECTURES, *PUBLISHED])
+    onnxruntime.set_default_logger_severity(3)
+    report = Report()
+    for architecture in arguments.names:
+        for name, model, runs in files_of(architecture, arguments.build):
+            try:
+                check_model(report, arguments.build, name, model, runs)
+                if architecture == "distilgpt2":
+                    check_generation(report, arguments.build, name, model)
+            except Exception as error:  # each peer has its own kinds
+                report.fail(name, error)
+    report.finish()
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Checks that training follows PyTorch's losses, step by step, from the same weights on the same batches."""
 
-import argparse
 from pathlib import Path
 
 import torch
+from comparison import Report, build_folder
 from training_workloads import TRAINING, engine_process, pytorch_step
 
 STEPS = 20
@@ -24,16 +24,11 @@ def largest_difference(build: Path, name: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev reference training", description=__doc__)
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    build = parser.parse_args().build
-    outcomes = []
+    build = build_folder("training", __doc__)
+    report = Report()
     for name in ("switch_net", "mlp", "cnn", "encoder"):
-        difference = largest_difference(build, name)
-        outcomes.append(difference <= TOLERANCE)
-        print(f"{'ok  ' if outcomes[-1] else 'FAIL'} {difference:.1e}  {STEPS} losses of {name}", flush=True)
-    print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")
-    raise SystemExit(0 if all(outcomes) else 1)
+        report.add(f"{STEPS} losses of {name}", largest_difference(build, name), TOLERANCE)
+    report.finish()
 
 
 if __name__ == "__main__":

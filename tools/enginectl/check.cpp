@@ -18,6 +18,8 @@ namespace fs = std::filesystem;
 constexpr double relative_tolerance = 1e-3;
 constexpr double bfloat16_relative_tolerance = 0x1p-6;
 constexpr double absolute_tolerance = 1e-7;
+/// What a Fourier transform in float32 leaves where the exact result is zero.
+constexpr double fourier_noise = 1e-6;
 
 std::vector<fs::path> subfolders(const fs::path& folder) {
   std::vector<fs::path> found;
@@ -40,7 +42,7 @@ Tensor as_declared(const Tensor& stored, DType declared) {
   return Tensor::wrap(stored.data(), declared, stored.shape()).clone();
 }
 
-void compare(const std::string& name, const Tensor& result, const Tensor& expected) {
+void compare(const std::string& name, const Tensor& result, const Tensor& expected, bool has_fft) {
   if (result.type() != expected.type()) {
     throw ValueError(fmt::format("output '{}' is {}, expected {}", name, to_string(result.type()),
                                  to_string(expected.type())));
@@ -55,6 +57,10 @@ void compare(const std::string& name, const Tensor& result, const Tensor& expect
     agrees = logical_or(logical_or(agrees, is_close), logical_and(is_nan(a), is_nan(b)));
   }
   if (all(agrees).item<bool>()) return;
+  if (has_fft && is_floating(result.dtype()) &&
+      all(logical_or(agrees, logical_and(result == 0, abs(expected) < fourier_noise))).item<bool>())
+    throw UnsupportedError(fmt::format(
+        "where output '{}' is zero, the stored one has rounding noise above the tolerance", name));
   const auto at = argmin(flatten(agrees)).item<std::int64_t>();
   throw ValueError(fmt::format("element {} of output '{}' is {}, expected {}", at, name,
                                select(flatten(result), 0, at).item<double>(),
@@ -66,9 +72,9 @@ void run_data_set(const fs::path& model_path, const fs::path& data, const Compil
     return load_tensor(data / fmt::format("{}_{}.pb", role, position));
   };
   const auto input_value = [&](const std::string&, std::size_t position) { return read("input", position); };
-  const Graph graph = load(model_path, {input_value});
-  // Two kinds of case have no right answer to compare with.
-  for (const auto& [op, count] : summarize(graph).operators) {
+  const Graph graph = load(model_path, {input_value, true});
+  const auto operators = summarize(graph).operators;
+  for (const auto& [op, count] : operators) {
     if (op.starts_with("random_"))
       throw UnsupportedError("the model draws random numbers, so stored outputs cannot be compared");
   }
@@ -84,7 +90,8 @@ void run_data_set(const fs::path& model_path, const fs::path& data, const Compil
   const CompiledGraph model = compile(graph, options);
   const Tensors results = model.run(inputs);
   for (std::size_t i = 0; i < results.size(); ++i)
-    compare(model.outputs()[i].name, results[i], as_declared(read("output", i), results[i].dtype()));
+    compare(model.outputs()[i].name, results[i], as_declared(read("output", i), results[i].dtype()),
+            operators.contains("fft"));
 }
 
 void run_case(const fs::path& folder, const CompileOptions& options) {

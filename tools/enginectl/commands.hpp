@@ -37,5 +37,6 @@ int inspect(const ModelArguments& arguments, View view);
 int convert(const ModelArguments& from, const std::filesystem::path& to, std::optional<double> obf_ratio);
 int list_backends();
 int list_ops();
+int list_onnx_ops();
 
 }  // namespace enginectl

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <engine/graph/backend.hpp>
 #include <engine/ops/registry.hpp>
@@ -103,6 +103,13 @@ int list_ops() {
     fmt::print("{:<16} {:<12} {:<7} {}{}{}\n", op->name, kind_name(*op), inputs, op->summary, attributes,
                attributes.empty() ? "" : "}");
   }
+  return 0;
+}
+
+int list_onnx_ops() {
+  fmt::print("| family | operators |\n|---|---|\n");
+  for (const auto& [family, names] : onnx_operators())
+    fmt::print("| {} | {} |\n", family, fmt::join(names, ", "));
   return 0;
 }
 

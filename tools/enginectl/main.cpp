@@ -25,6 +25,7 @@ struct Settings {
   std::optional<double> obf_ratio;
   double seconds = 2;
   bool json = false;
+  bool onnx = false;
   View view = View::summary;
 };
 
@@ -120,7 +121,7 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   number("--lr", t.learning_rate, "The learning rate", 0)->required();
   count("--batch-size", t.batch_size, "Rows per step")->required();
   count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
-  file("--save", t.save, "The trained model: .safetensors, which --resume takes too; .json; or .ckpt")
+  file("--save", t.save, "The trained model: .safetensors, which --resume takes too; .json; .onnx; or .ckpt")
       ->required();
   command.add_flag("--weights-only", t.weights_only, "Leave the optimizer's state out of that file");
   command
@@ -238,7 +239,8 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
       ->required()
       ->type_name("");
   convert_command
-      .add_option("OUT", s.output, "A model (.safetensors, .json) or tensors (.npz, .safetensors, .ckpt)")
+      .add_option("OUT", s.output,
+                  "A model (.safetensors, .json, .onnx) or tensors (.npz, .safetensors, .ckpt)")
       ->required()
       ->type_name("");
   CLI::Option* ratio =
@@ -247,7 +249,9 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
   ratio->needs(add_seed_option(convert_command, s.model)->needs(ratio));
 
   add("backends", "List the linked backends, the preferred one first", "", list_backends);
-  add("ops", "List the operators with their attributes", "", list_ops);
+  add("ops", "List the operators with their attributes", "", [&] {
+    return s.onnx ? list_onnx_ops() : list_ops();
+  }).add_flag("--onnx", s.onnx, "List the ONNX operators that are imported, as a Markdown table");
 }
 
 int parse_and_run(int argc, char** argv) {

@@ -47,8 +47,9 @@ void check_target(const char* option, const std::filesystem::path& path) {
 }
 
 void check_usage(const TrainArguments& arguments) {
-  if (!is_checkpoint_name(arguments.save) && !has_extension(arguments.save, ".json"))
-    throw UsageError("--save must name a .safetensors, .json or .ckpt file");
+  if (!is_checkpoint_name(arguments.save) && !has_extension(arguments.save, ".json") &&
+      !has_extension(arguments.save, ".onnx"))
+    throw UsageError("--save must name a .safetensors, .json, .onnx or .ckpt file");
   if (!arguments.checkpoint.empty() && !is_checkpoint_name(arguments.checkpoint))
     throw UsageError("--checkpoint must name a .safetensors or .ckpt file");
   if (arguments.momentum && arguments.optimizer.starts_with("adam"))

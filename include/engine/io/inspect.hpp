@@ -17,6 +17,9 @@ struct GraphSummary {
 
 GraphSummary summarize(const Graph& graph);
 
+/// The ONNX operators that `load` takes, by family.
+std::map<std::string, std::vector<std::string>> onnx_operators();
+
 /// A Graphviz drawing, with branches and loops as nested boxes.
 std::string to_dot(const Graph& graph);
 

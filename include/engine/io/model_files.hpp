@@ -9,10 +9,13 @@
 namespace engine {
 
 struct LoadOptions {
-  /// Some ONNX models take a shape or a list of axes as an input, which is needed to build the graph.
+  /// Some ONNX models take a list of axes, or the like, as an input, which is needed to build the graph.
   /// This is then asked for its value, and may return an undefined tensor. Each run checks that it gets the
   /// same.
   std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
+  /// ONNX has changed the meaning of a few attributes without a new opset; docs/onnx.md lists them. They get
+  /// their newest meaning or, with this, an UnsupportedError.
+  bool refuses_changed_meanings = false;
 };
 
 /// Reads ".onnx", ".mindir", ".safetensors" or ".json". An UnsupportedError names every missing operator.
@@ -21,7 +24,7 @@ Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// Whether `load` takes this file, as opposed to `load_tensors`: a ".safetensors" file may hold either.
 bool is_model_file(const std::filesystem::path& path);
 
-/// Writes ".safetensors", the native model, or ".json", the same graph with its weights as text.
+/// Writes ".safetensors", the native model; ".json", the same graph with its weights as text; or ".onnx".
 void save(const Graph& graph, const std::filesystem::path& path);
 
 }  // namespace engine

@@ -13,6 +13,9 @@ Tensor ones(const Shape& shape, DType dtype = DType::float32);
 Tensor arange(const Dim& count, DType dtype = DType::int64);
 /// The sizes as an int64 vector, which brings symbolic ones into arithmetic.
 Tensor sizes_as_tensor(const Shape& sizes);
+/// The reverse, for a fixed number of integers that are not negative. For a traced tensor they are new
+/// symbols whose values each run finds, so the graph is then run in pieces.
+Shape tensor_as_sizes(const Tensor& sizes);
 
 /// Uniform in [0, 1), and standard normal. Every call, and every run of a graph, draws new values from one
 /// stream per process.

@@ -11,12 +11,13 @@
 
 namespace engine {
 
-enum class Accepts : std::uint8_t { any, numbers, floats, booleans };
+enum class Accepts : std::uint8_t { any, numbers, floats, integers, booleans };
 
 constexpr bool accepts(Accepts accepted, DType dtype) {
   switch (accepted) {
     case Accepts::numbers: return dtype != DType::boolean;
     case Accepts::floats: return is_floating(dtype);
+    case Accepts::integers: return is_integer(dtype);
     case Accepts::booleans: return dtype == DType::boolean;
     default: return true;
   }
@@ -57,7 +58,8 @@ void apply_to_row(void* const* operands, const std::int64_t* strides, std::int64
 template <class Formula, Accepts Accepted, std::size_t... I>
 Op record_for_formula(std::string name, std::string summary, std::index_sequence<I...>) {
   const auto dtypes = [](const OpCall& call) -> DTypes {
-    using Sample = std::conditional_t<Accepted == Accepts::booleans, bool, float>;
+    using Sample = std::conditional_t<Accepted == Accepts::booleans, bool,
+                                      std::conditional_t<Accepted == Accepts::integers, int, float>>;
     const DType dtype = common_dtype(call.inputs, Accepted);
     return {std::is_same_v<decltype(Formula()((static_cast<void>(I), Sample())...)), bool> ? DType::boolean
                                                                                            : dtype};

@@ -36,6 +36,26 @@ Tensor log(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor erf(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor asin(const Tensor& x);
+Tensor acos(const Tensor& x);
+Tensor atan(const Tensor& x);
+Tensor sinh(const Tensor& x);
+Tensor cosh(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
+Tensor expm1(const Tensor& x);
+Tensor log1p(const Tensor& x);
+
+Tensor bitwise_and(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_or(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_xor(const TensorLike& a, const TensorLike& b);
+/// A negative amount, or one of the whole width or more, shifts every bit out.
+Tensor shift_left(const TensorLike& a, const TensorLike& b);
+Tensor shift_right(const TensorLike& a, const TensorLike& b);
+/// The same bits as a numeric dtype of the same width.
+Tensor bit_cast(const Tensor& x, DType dtype);
 
 Tensor equal(const TensorLike& a, const TensorLike& b);
 Tensor not_equal(const TensorLike& a, const TensorLike& b);

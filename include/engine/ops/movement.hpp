@@ -24,6 +24,7 @@ Tensor swap_axes(const Tensor& x, std::int64_t a, std::int64_t b);
 /// Python's `x[start:stop:step]` on one axis.
 Tensor slice(const Tensor& x, std::int64_t axis, const std::optional<Dim>& start,
              const std::optional<Dim>& stop = {}, std::int64_t step = 1);
+inline Tensor flip(const Tensor& x, std::int64_t axis) { return slice(x, axis, {}, {}, -1); }
 /// Python's `x[index]` on one axis, which the result does not have.
 Tensor select(const Tensor& x, std::int64_t axis, const Dim& index);
 /// Consecutive pieces of these sizes.

@@ -21,4 +21,18 @@ Tensor all(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
 Tensor argmax(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
 Tensor argmin(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
 
+/// Running results, each of which includes its own element.
+Tensor cumsum(const Tensor& x, std::int64_t axis = 0);
+Tensor cumprod(const Tensor& x, std::int64_t axis = 0);
+Tensor logcumsumexp(const Tensor& x, std::int64_t axis = 0);
+
+// Equal elements keep their order, and NaN is the largest.
+Tensor argsort(const Tensor& x, std::int64_t axis = -1, bool descending = false);
+
+struct Top {
+  Tensor values;
+  Tensor indices;
+};
+Top top_k(const Tensor& x, const Dim& k, std::int64_t axis = -1, bool largest = true);
+
 }  // namespace engine

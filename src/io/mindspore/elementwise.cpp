@@ -38,12 +38,10 @@ Converter in_place(const Converter& converter) {
   };
 }
 
-/// `&`, `|` and `^` between masks.
-Converter on_bools(Binary function) {
-  return [function](Call& call) {
-    if (call[0].dtype() != DType::boolean || call[1].dtype() != DType::boolean)
-      unsupported("an integer operand");
-    return function(call[0], call[1]);
+Converter bitwise(Binary on_bools, Binary on_integers) {
+  return [=](Call& call) {
+    return (call[0].dtype() == DType::boolean && call[1].dtype() == DType::boolean ? on_bools : on_integers)(
+        call[0], call[1]);
   };
 }
 
@@ -78,18 +76,6 @@ Converter natural(Tensor (*function)(const Tensor&)) {
       unsupported("a base, scale or shift");
     return function(call[0]);
   };
-}
-
-// These keep their precision near zero, where adding or subtracting 1 would lose it.
-
-Tensor expm1(const Tensor& x) {
-  const Tensor half = tanh(clamp(x, -1, 1) / 2);
-  return where(abs(x) < 1, 2 * half / (1 - half), exp(x) - 1);
-}
-
-Tensor log1p(const Tensor& x) {
-  const Tensor rounded = 1 + x;
-  return log(rounded) + stop_gradient(where(is_finite(1 / rounded + x), (x - (rounded - 1)) / rounded, 0));
 }
 
 Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
@@ -157,14 +143,20 @@ Item convert_soft_shrink(Call& call) {
 Converters elementwise_converters() {
   using T = const Tensor&;
   return {
+      {"ACos", unary(acos)},
       {"Abs", unary(abs)},
+      {"Acosh", unary(acosh)},
       {"Add", binary(add)},
       {"AddExt", with_alpha(add)},
       {"AddN", convert_add_n},
       {"AddScalar", with_alpha(add)},
-      {"BitwiseAnd", on_bools(logical_and)},
-      {"BitwiseOr", on_bools(logical_or)},
-      {"BitwiseXor", on_bools(logical_xor)},
+      {"Asin", unary(asin)},
+      {"Asinh", unary(asinh)},
+      {"Atan", unary(atan)},
+      {"Atanh", unary(atanh)},
+      {"BitwiseAnd", bitwise(logical_and, bitwise_and)},
+      {"BitwiseOr", bitwise(logical_or, bitwise_or)},
+      {"BitwiseXor", bitwise(logical_xor, bitwise_xor)},
       {"Cast", convert_cast},
       {"CeLU", convert_celu},
       {"Ceil", unary(ceil)},
@@ -173,7 +165,7 @@ Converters elementwise_converters() {
       {"Clone", convert_copy},
       {"Contiguous", convert_copy},
       {"Cos", unary(cos)},
-      {"Cosh", unary([](T x) { return (exp(x) + exp(-x)) / 2; })},
+      {"Cosh", unary(cosh)},
       {"Div", binary(div)},
       {"DivMod", convert_div_mod},
       {"DivMods", convert_div_mod},
@@ -256,7 +248,7 @@ Converters elementwise_converters() {
       {"Sigmoid", unary(sigmoid)},
       {"Sign", unary(sign)},
       {"Sin", unary(sin)},
-      {"Sinh", unary([](T x) { return (expm1(x) - expm1(-x)) / 2; })},
+      {"Sinh", unary(sinh)},
       {"SoftShrink", convert_soft_shrink},
       {"Softmax", convert_softmax},
       {"Softplus", unary(softplus)},
@@ -269,7 +261,7 @@ Converters elementwise_converters() {
       {"Sub", binary(sub)},
       {"SubExt", with_alpha(sub)},
       {"SubScalar", with_alpha(sub)},
-      {"Tan", unary([](T x) { return sin(x) / cos(x); })},
+      {"Tan", unary(tan)},
       {"Tanh", unary(tanh)},
       {"TensorAdd", binary(add)},
       {"TensorMove", convert_copy},

@@ -148,6 +148,10 @@ Tensor pad_axes(Tensor x, const Shape& amounts, bool from_last, std::string_view
   return mode == "constant" ? pad(x, before, after, value) : x;
 }
 
+Converter scatter(Scatter combine) {
+  return [combine](Call& call) { return scatter_nd(call[0], call[1], call[2], combine); };
+}
+
 Item convert_pad(Call& call) {
   return pad_axes(call[0], call.option(1, "paddings").dims(), false,
                   lower_case(call.attribute("mode", std::string_view("constant")).text()), 0);
@@ -219,6 +223,8 @@ Converters indexing_converters() {
       {"SliceExt", convert_slice_axis},
       {"SliceExtView", as_view(convert_slice_axis)},
       {"StridedSlice", convert_strided_slice},
+      {"TensorScatterAdd", scatter(Scatter::add)},
+      {"TensorScatterUpdate", scatter(Scatter::replace)},
   };
 }
 

@@ -1,4 +1,5 @@
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
 #include "io/mindspore/converter.hpp"
@@ -62,6 +63,27 @@ Item convert_deviation_and_mean(Call& call) {
   return tuple_of(Tensors{sqrt(variance), mean(x, axes, keep_dims)});
 }
 
+Converter running(Tensor (*accumulate)(const Tensor&, std::int64_t)) {
+  return [accumulate](Call& call) {
+    if (call.flag(2, "exclusive")) unsupported("exclusive=True");
+    const std::int64_t axis = call.integer(1, "axis", 0);
+    return call.flag(3, "reverse") ? flip(accumulate(flip(call[0], axis), axis), axis)
+                                   : accumulate(call[0], axis);
+  };
+}
+
+Item convert_top_k(Call& call) {
+  call.ignore({"sorted"});
+  const Top top = top_k(call[0], call.integer(1, "k", 1));
+  return tuple_of(Tensors{top.values, cast(top.indices, DType::int32)});
+}
+
+Item convert_sort(Call& call) {
+  const std::int64_t axis = call.integer(1, "axis", -1);
+  const Tensor order = argsort(call[0], axis, call.flag(2, "descending"));
+  return tuple_of(Tensors{gather_elements(call[0], order, axis), cast(order, DType::int32)});
+}
+
 Item convert_lp_norm(Call& call) {
   const double p = call.attribute("p").real();
   if (p < 1) unsupported("p below 1");
@@ -85,6 +107,8 @@ Converters reduction_converters() {
       {"ArgMinWithValue", position_and_value(argmin, amin)},
       {"Argmax", position(argmax)},
       {"Argmin", position(argmin)},
+      {"CumProd", running(cumprod)},
+      {"CumSum", running(cumsum)},
       {"L2Normalize", convert_l2_normalize},
       {"LpNorm", convert_lp_norm},
       {"Max", [](Call& call) { return amax(call[0]); }},
@@ -99,7 +123,9 @@ Converters reduction_converters() {
       {"ReduceProd", reduction(prod)},
       {"ReduceStd", convert_deviation_and_mean},
       {"ReduceSum", reduction(sum)},
+      {"Sort", convert_sort},
       {"SumExt", reduction_in_dtype(sum)},
+      {"TopK", convert_top_k},
   };
 }
 

@@ -1,43 +1,90 @@
+#include "io/onnx/converter.hpp"
+
 #include "io/onnx/importer.hpp"
 
 namespace engine::detail::onnx {
 
-std::int64_t Call::opset() const { return importer_.model_.opset; }
+Call::Call(Importer& importer, const NodeProto& node, Items inputs)
+    : importer_(importer), node_(node), inputs_(std::move(inputs)) {
+  const auto& of_caller = importer.frames_.back().attributes;
+  for (const AttributeProto& given : node.attributes) {
+    if (given.reference.empty()) {
+      attributes_[given.name] = &given;
+    } else if (of_caller.contains(given.reference)) {
+      attributes_[given.name] = of_caller.at(given.reference);
+    }
+  }
+}
 
-const Tensor& Call::input(std::size_t i) const {
+std::int64_t Call::opset() const { return importer_.frames_.back().opset; }
+
+const Item& Call::item(std::size_t i) const {
   if (!has_input(i)) fail<FileError>("its input {} is missing", i);
   return inputs_[i];
 }
 
-void Call::freeze(std::size_t i) const { importer_.freeze(input(i)); }
+const Sequence& Call::sequence(std::size_t i) const {
+  const std::optional<Sequence>& found = item(i).sequence;
+  if (!found) fail<FileError>("its input {} is not a sequence", i);
+  return *found;
+}
 
 Tensors Call::inputs() const {
-  for (std::size_t i = 0; i == 0 || i < inputs_.size(); ++i) input(i);
-  return inputs_;
+  Tensors all;
+  while (all.empty() || all.size() < inputs_.size()) all.push_back((*this)[all.size()]);
+  return all;
+}
+
+Tensor Call::known(std::size_t i) const {
+  freeze(i);
+  return importer_.folder_.value((*this)[i]);
 }
 
 Tensor Call::constant(std::size_t i) const {
-  return input(i).is_traced() ? importer_.pin_input(node_.inputs[i], input(i)) : input(i);
+  Tensor value = known(i);
+  return value.defined() ? value : importer_.pin(node_.inputs[i], (*this)[i]);
 }
 
-Shape Call::dims(std::size_t i) const {
-  const std::optional<Shape> known = importer_.folder_.elements(input(i));
-  return known ? *known : Shape(integers(i));
+Shape Call::elements(std::size_t i) const {
+  const Tensor& input = (*this)[i];
+  if (!input.shape().is_static()) return integers(i);
+  if (const std::optional<Shape> found = importer_.folder_.elements(input)) return *found;
+  if (const Tensor value = known(i); value.defined()) return Ints(value.to_vector<std::int64_t>());
+  if (input.count() > ShapeFolder::max_elements)
+    unsupported("a list of {} sizes that depend on data", input.count());
+  return Shape(input.count(), unknown_element());
 }
 
-Ints Call::integers(std::size_t i) const { return constant(i).to_vector<std::int64_t>(); }
+Shape Call::sizes(std::size_t i) const {
+  Shape all = elements(i);
+  Ints open;
+  for (std::int64_t at = 0; at < std::ssize(all); ++at) {
+    if (all[at] == unknown_element()) open.push_back(at);
+  }
+  if (open.empty()) return all;
+  const Tensor positions = Tensor::from(std::span<const std::int64_t>(open), {open.size()});
+  const Shape found = tensor_as_sizes(gather(flatten(cast((*this)[i], DType::int64)), positions));
+  for (std::size_t k = 0; k < open.size(); ++k) all[open[k]] = found[k];
+  return all;
+}
 
-std::optional<Shape> Call::list(std::size_t i, std::string_view name) {
-  if (has_input(i)) return dims(i);
+Dim Call::size(std::size_t i) const {
+  const Shape all = sizes(i);
+  if (all.size() != 1) fail("its input {} must have one element, got {}", i, (*this)[i].type());
+  return all[0];
+}
+
+std::optional<Ints> Call::list(std::size_t i, std::string_view name) {
+  if (has_input(i)) return integers(i);
   const AttributeProto* found = attribute(name);
-  return found ? std::optional<Shape>(Ints(found->integers)) : std::nullopt;
+  return found ? std::optional<Ints>(found->integers) : std::nullopt;
 }
 
 const AttributeProto* Call::attribute(std::string_view name) {
-  const auto found = std::ranges::find(node_.attributes, name, &AttributeProto::name);
-  if (found == node_.attributes.end()) return nullptr;
-  consumed_.insert(found->name);
-  return &*found;
+  const auto found = attributes_.find(name);
+  if (found == attributes_.end()) return nullptr;
+  consumed_.insert(found->first);
+  return found->second;
 }
 
 const AttributeProto& Call::required(std::string_view name) {
@@ -49,26 +96,55 @@ const AttributeProto& Call::required(std::string_view name) {
 std::int64_t Call::integer(std::string_view name, std::int64_t otherwise) {
   return attribute(name) ? required(name).integer : otherwise;
 }
+
 double Call::real(std::string_view name, double otherwise) {
   return attribute(name) ? required(name).real : otherwise;
 }
-std::string_view Call::text(std::string_view name, std::string_view otherwise) {
-  return attribute(name) ? required(name).text : otherwise;
+
+std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::string_view given =
+      attribute(name) && !required(name).text.empty() ? required(name).text : *choices.begin();
+  if (std::ranges::count(choices, given) == 0) unsupported("the {} '{}'", name, given);
+  return given;
 }
+
 Ints Call::integers(std::string_view name, const Ints& otherwise) {
   return attribute(name) ? Ints(required(name).integers) : otherwise;
 }
-Tensor Call::tensor(std::string_view name) { return importer_.decoder_.decode(required(name).tensor).second; }
 
-Tensors Call::subgraph(std::string_view name) {
+DType Call::dtype(std::string_view name, DType otherwise) {
+  const std::int64_t code = integer(name, 0);
+  return code == 0 ? otherwise : dtype_from_code(code);
+}
+
+Tensor Call::tensor(std::string_view name) {
+  const AttributeProto& found = required(name);
+  return found.sparse_tensor.empty() ? importer_.decoded(found.tensor).second
+                                     : importer_.densified(found.sparse_tensor).second;
+}
+
+const GraphProto& Call::graph(std::string_view name) {
   const std::vector<GraphProto>& graphs = required(name).graphs;
   if (graphs.size() != 1) fail<FileError>("its attribute '{}' is not a graph", name);
-  return importer_.convert_subgraph(graphs[0]);
+  return graphs[0];
+}
+
+Items Call::run(const GraphProto& subgraph, const Items& arguments) const {
+  return importer_.convert_subgraph(subgraph, arguments);
+}
+
+void Call::freeze(std::size_t i) const {
+  if (has_input(i)) importer_.freeze((*this)[i]);
+}
+
+void Call::note_changed_meaning(std::string_view what) const {
+  if (importer_.options_.refuses_changed_meanings)
+    fail<UnsupportedError>("releases of ONNX differ on {}", what);
 }
 
 void Call::require_all_attributes_consumed() const {
-  for (const AttributeProto& given : node_.attributes) {
-    if (!consumed_.contains(given.name)) unsupported("its attribute '{}'", given.name);
+  for (const auto& [name, given] : attributes_) {
+    if (!consumed_.contains(name)) unsupported("its attribute '{}'", name);
   }
 }
 

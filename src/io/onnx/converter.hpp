@@ -4,7 +4,18 @@
 #include <set>
 
 #include "engine/graph/attributes.hpp"
+#include "engine/ops/activation.hpp"
+#include "engine/ops/clip.hpp"
+#include "engine/ops/creation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
+#include "engine/ops/matmul.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+#include "io/onnx/item.hpp"
 #include "io/onnx/proto.hpp"
+#include "ops/batching.hpp"
+#include "ops/families.hpp"
 
 namespace engine::detail::onnx {
 
@@ -14,73 +25,129 @@ class Importer;
 /// unsupported, so none can be ignored by accident.
 class Call {
  public:
-  Call(Importer& importer, const NodeProto& node, Tensors inputs)
-      : importer_(importer), node_(node), inputs_(std::move(inputs)) {}
+  Call(Importer& importer, const NodeProto& node, Items inputs);
 
   std::int64_t opset() const;
+  std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
+  bool wants_output(std::size_t i) const { return i < output_count() && !node_.outputs[i].empty(); }
 
-  bool has_input(std::size_t i) const { return i < inputs_.size() && inputs_[i].defined(); }
-  const Tensor& input(std::size_t i) const;
-  const Tensor& operator[](std::size_t i) const { return input(i); }
+  bool has_input(std::size_t i) const { return i < inputs_.size() && inputs_[i].is_given(); }
+  const Item& item(std::size_t i) const;
+  const Sequence& sequence(std::size_t i) const;
+  const Tensor& operator[](std::size_t i) const { return item(i).as_tensor(); }
   /// Undefined if it is left out.
-  Tensor optional_input(std::size_t i) const { return has_input(i) ? inputs_[i] : Tensor(); }
+  Tensor optional_input(std::size_t i) const { return has_input(i) ? (*this)[i] : Tensor(); }
   /// One or more.
   Tensors inputs() const;
 
-  /// The value of an input that is needed while the graph is built. Only `dims` may be symbolic.
+  /// The value of an input, or an undefined tensor if it depends on data or on symbolic sizes.
+  Tensor known(std::size_t i) const;
+  /// The value of an input that is needed while the graph is built.
   Tensor constant(std::size_t i) const;
-  Shape dims(std::size_t i) const;
-  Ints integers(std::size_t i) const;
+  Ints integers(std::size_t i) const { return constant(i).to_vector<std::int64_t>(); }
+  /// The elements of an integer input, with `unknown_element()` for those that depend on data.
+  Shape elements(std::size_t i) const;
+  /// The same with new symbols for those.
+  Shape sizes(std::size_t i) const;
+
+  Dim size(std::size_t i) const;
   /// A list that newer opsets pass as an input, and older ones as an attribute.
-  std::optional<Shape> list(std::size_t i, std::string_view name);
+  std::optional<Ints> list(std::size_t i, std::string_view name);
 
   const AttributeProto* attribute(std::string_view name);
   const AttributeProto& required(std::string_view name);
   std::int64_t integer(std::string_view name, std::int64_t otherwise);
   bool flag(std::string_view name, bool otherwise = false) { return integer(name, otherwise ? 1 : 0) != 0; }
   double real(std::string_view name, double otherwise);
-  std::string_view text(std::string_view name, std::string_view otherwise);
+  /// One of these, of which the first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
   Ints integers(std::string_view name, const Ints& otherwise);
+  DType dtype(std::string_view name, DType otherwise);
+  /// A dense or a sparse one.
   Tensor tensor(std::string_view name);
-  /// Records the nodes of a subgraph that has no inputs, and returns its outputs.
-  Tensors subgraph(std::string_view name);
+  const GraphProto& graph(std::string_view name);
+  /// Records the nodes of a subgraph, and returns its outputs.
+  Items run(const GraphProto& subgraph, const Items& arguments = {}) const;
 
   /// If this input is a weight, training leaves it alone.
   void freeze(std::size_t i) const;
-
+  /// See `LoadOptions::refuses_changed_meanings`.
+  void note_changed_meaning(std::string_view what) const;
   /// For attributes that cannot change a result.
   void ignore(std::initializer_list<std::string_view> names) { consumed_.insert(names); }
   void require_all_attributes_consumed() const;
 
  private:
+  friend class Importer;
+
   Importer& importer_;
   const NodeProto& node_;
-  Tensors inputs_;
+  Items inputs_;
+  std::map<std::string_view, const AttributeProto*> attributes_;
   std::set<std::string_view> consumed_;
 };
 
-/// One tensor or several.
+/// One result or several.
 struct Outputs {
-  Outputs(Tensor tensor) : tensors{std::move(tensor)} {}
-  Outputs(Tensors all) : tensors(std::move(all)) {}
-
-  Tensors tensors;
+  Outputs(Tensor tensor) : items{std::move(tensor)} {}
+  Outputs(const Tensors& all) : items(all.begin(), all.end()) {}
+  Outputs(Sequence sequence) : items{std::move(sequence)} {}
+  Outputs(Item item) : items{std::move(item)} {}
+  Outputs(Items all) : items(std::move(all)) {}
+  Items items;
 };
 
 using Converter = std::function<Outputs(Call&)>;
 using Converters = std::map<std::string_view, Converter>;
 
 // One per source file.
+Converters attention_converters();
+Converters control_converters();
 Converters elementwise_converters();
-Converters layer_converters();
+Converters indexing_converters();
+Converters loss_converters();
+Converters normalization_converters();
+Converters product_converters();
+Converters quantization_converters();
+Converters recurrent_converters();
 Converters reduction_converters();
+Converters resampling_converters();
+Converters selection_converters();
+Converters sequence_converters();
 Converters shape_converters();
+Converters signal_converters();
 Converters source_converters();
+Converters window_converters();
 
 template <class... Args>
 [[noreturn]] void unsupported(fmt::format_string<const Args&...> what, const Args&... args) {
   fail<UnsupportedError>("{} is not supported", fmt::vformat(what, fmt::make_format_args(args...)));
+}
+
+// ---- What several families share
+
+/// Stands for an element that only a run can know.
+const Dim& unknown_element();
+Tensor as_scalar(const Dim& size, DType dtype = DType::int64);
+Ints axes_from(std::size_t first, const Tensor& x);
+/// x with axes of size 1 after its own, so that those line up with `reference` from `axis` on.
+Tensor aligned_at(const Tensor& x, const Tensor& reference, std::int64_t axis);
+void require_rank(const Tensor& x, std::size_t least, std::size_t most);
+/// `shape` with the one axis replaced by several.
+Shape with_axis(Shape shape, std::int64_t axis, const Shape& sizes);
+/// Each element `times` times in a row.
+Tensor repeated(const Tensor& x, std::int64_t axis, const Dim& times);
+/// A negative amount crops.
+Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const TensorLike& value = 0);
+/// x cut or padded at the end of an axis.
+Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value = 0);
+
+/// How an index beyond an axis finds an element. `reflect` does not repeat the one at the edge.
+enum class Border : std::uint8_t { edge, wrap, reflect, symmetric };
+Tensor index_within(const Tensor& index, const Tensor& size, Border border);
+inline Tensor index_within(const Tensor& index, const Dim& size, Border border) {
+  return index_within(index, as_scalar(size), border);
 }
 
 }  // namespace engine::detail::onnx

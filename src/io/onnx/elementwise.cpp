@@ -1,10 +1,6 @@
-#include "engine/ops/elementwise.hpp"
 
 #include <cmath>
 
-#include "engine/ops/activation.hpp"
-#include "engine/ops/clip.hpp"
-#include "engine/ops/movement.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
@@ -14,13 +10,6 @@ using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
 
 Converter unary(Tensor (*function)(const Tensor&)) {
   return [function](Call& call) { return function(call[0]); };
-}
-
-/// Adds axes of size 1 after those of `x`, so that they line up with `reference` from `axis` on.
-Tensor aligned_at(const Tensor& x, const Tensor& reference, std::int64_t axis) {
-  Shape shape = x.shape();
-  while (reference.shape().axis(axis) + shape.rank() < reference.rank()) shape.push_back(1);
-  return reshape(x, shape);
 }
 
 Converter binary(Binary function) {
@@ -70,10 +59,30 @@ Tensor convert_cast(Call& call, DType dtype) {
 }
 
 Tensor convert_gelu(Call& call) {
-  const std::string_view approximation = call.text("approximate", "none");
-  if (approximation != "none" && approximation != "tanh")
-    unsupported("the approximation '{}'", approximation);
-  return approximation == "tanh" ? gelu_tanh(call[0]) : gelu(call[0]);
+  return call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(call[0]) : gelu(call[0]);
+}
+
+Tensor convert_swish(Call& call) {
+  const double alpha = call.real("alpha", 1);
+  return alpha == 1 ? silu(call[0]) : call[0] * sigmoid(call[0] * alpha);
+}
+
+Tensor convert_celu(Call& call) {
+  const double alpha = call.real("alpha", 1);
+  return where(call[0] > 0, call[0], expm1(minimum(call[0], 0) / alpha) * alpha);
+}
+
+Tensor convert_shrink(Call& call) {
+  const Tensor& x = call[0];
+  const double bias = call.real("bias", 0);
+  const double threshold = call.real("lambd", 0.5);
+  return cast(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), x.dtype());
+}
+
+Tensor convert_bit_shift(Call& call) {
+  call.required("direction");
+  return call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? shift_left(call[0], call[1])
+                                                               : shift_right(call[0], call[1]);
 }
 
 Tensor convert_is_inf(Call& call) {
@@ -88,19 +97,35 @@ Tensor hard_sigmoid(const Tensor& x, double slope, double offset) { return clamp
 Converters elementwise_converters() {
   return {
       {"Abs", unary(abs)},
+      {"Acos", unary(acos)},
+      {"Acosh", unary(acosh)},
       {"Add", binary(add)},
       {"And", binary(logical_and)},
+      {"Asin", unary(asin)},
+      {"Asinh", unary(asinh)},
+      {"Atan", unary(atan)},
+      {"Atanh", unary(atanh)},
+      {"BitCast", [](Call& call) { return bit_cast(call[0], dtype_from_code(call.required("to").integer)); }},
+      {"BitShift", convert_bit_shift},
+      {"BitwiseAnd", binary(bitwise_and)},
+      {"BitwiseNot", [](Call& call) { return -call[0] - 1; }},
+      {"BitwiseOr", binary(bitwise_or)},
+      {"BitwiseXor", binary(bitwise_xor)},
       {"Cast", [](Call& call) { return convert_cast(call, dtype_from_code(call.required("to").integer)); }},
       {"CastLike", [](Call& call) { return convert_cast(call, call[1].dtype()); }},
       {"Ceil", unary(ceil)},
+      {"Celu", convert_celu},
       {"Clip", convert_clip},
       {"Cos", unary(cos)},
+      {"Cosh", unary(cosh)},
       {"Div", binary(divide)},
       {"Elu", [](Call& call) { return elu(call[0], call.real("alpha", 1)); }},
       {"Equal", binary(equal)},
       {"Erf", [](Call& call) { return cast(erf(call[0]), call[0].dtype()); }},
       {"Exp", unary(exp)},
+      {"Expm1", unary(expm1)},
       {"Floor", unary(floor)},
+      {"GeGLU", [](Call& call) { return convert_gelu(call) * call[1]; }},
       {"Gelu", convert_gelu},
       {"Greater", binary(greater)},
       {"GreaterOrEqual", binary(greater_equal)},
@@ -113,9 +138,11 @@ Converters elementwise_converters() {
       {"Less", binary(less)},
       {"LessOrEqual", binary(less_equal)},
       {"Log", unary(log)},
+      {"Log1p", unary(log1p)},
       {"Max", variadic(maximum)},
       {"Mean", [](Call& call) { return fold_inputs(call, add) / call.inputs().size(); }},
       {"Min", variadic(minimum)},
+      {"Mish", [](Call& call) { return call[0] * tanh(softplus(call[0])); }},
       {"Mod", [](Call& call) { return call.flag("fmod") ? fmod(call[0], call[1]) : mod(call[0], call[1]); }},
       {"Mul", binary(mul)},
       {"Neg", unary(neg)},
@@ -135,15 +162,21 @@ Converters elementwise_converters() {
        [](Call& call) {
          return elu(call[0], call.real("alpha", 1.6732632423543772)) * call.real("gamma", 1.0507009873554805);
        }},
+      {"Shrink", convert_shrink},
       {"Sigmoid", unary(sigmoid)},
       {"Sign", unary(sign)},
       {"Sin", unary(sin)},
+      {"Sinh", unary(sinh)},
       {"Softplus", unary(softplus)},
       {"Softsign", [](Call& call) { return call[0] / (1 + abs(call[0])); }},
       {"Sqrt", unary(sqrt)},
       {"Sub", binary(sub)},
       {"Sum", variadic(add)},
+      {"SwiGLU", [](Call& call) { return convert_swish(call) * call[1]; }},
+      {"Swish", convert_swish},
+      {"Tan", unary(tan)},
       {"Tanh", unary(tanh)},
+      {"ThresholdedRelu", [](Call& call) { return where(call[0] > call.real("alpha", 1), call[0], 0); }},
       {"Where", [](Call& call) { return where(call[0], call[1], call[2]); }},
       {"Xor", binary(logical_xor)},
   };

@@ -8,6 +8,7 @@ namespace {
 constexpr int max_graph_depth = 100;
 
 GraphProto parse_graph(std::string_view message, int depth);
+TypeProto parse_type(std::string_view message, bool is_item = false);
 
 AttributeProto parse_attribute(std::string_view message, int depth) {
   AttributeProto attribute;
@@ -21,6 +22,10 @@ AttributeProto parse_attribute(std::string_view message, int depth) {
       case 6: attribute.graphs.push_back(parse_graph(fields.bytes(), depth + 1)); break;
       case 7: fields.append_to(attribute.reals); break;
       case 8: fields.append_to(attribute.integers); break;
+      case 9: attribute.texts.push_back(fields.bytes()); break;
+      case 14: attribute.type = parse_type(fields.bytes()); break;
+      case 21: attribute.reference = fields.bytes(); break;
+      case 22: attribute.sparse_tensor = fields.bytes(); break;
       default: break;
     }
   }
@@ -37,6 +42,7 @@ NodeProto parse_node(std::string_view message, int depth) {
       case 4: node.op_type = fields.bytes(); break;
       case 5: node.attributes.push_back(parse_attribute(fields.bytes(), depth)); break;
       case 7: node.domain = fields.bytes(); break;
+      case 8: node.overload = fields.bytes(); break;
       default: break;
     }
   }
@@ -56,21 +62,26 @@ std::vector<DimensionProto> parse_shape(std::string_view message) {
   return shape;
 }
 
-void parse_type(std::string_view message, ValueInfoProto& value) {
+TypeProto parse_type(std::string_view message, bool is_item) {
+  TypeProto type;
   for (Fields kinds(message); kinds.next();) {
-    if (kinds.number() != 1) continue;
+    const bool is_sequence = kinds.number() == 4 && !is_item;
+    if (kinds.number() != 1 && !is_sequence) continue;
     for (Fields fields(kinds.bytes()); fields.next();) {
-      if (fields.number() == 1) value.element_type = fields.integer();
-      if (fields.number() == 2) value.shape = parse_shape(fields.bytes());
+      if (fields.number() == 1 && is_sequence) type = parse_type(fields.bytes(), true);
+      if (fields.number() == 1 && !is_sequence) type.element_type = fields.integer();
+      if (fields.number() == 2) type.shape = parse_shape(fields.bytes());
     }
+    type.is_sequence = is_sequence;
   }
+  return type;
 }
 
 ValueInfoProto parse_value_info(std::string_view message) {
   ValueInfoProto value;
   for (Fields fields(message); fields.next();) {
     if (fields.number() == 1) value.name = fields.bytes();
-    if (fields.number() == 2) parse_type(fields.bytes(), value);
+    if (fields.number() == 2) value.type = parse_type(fields.bytes());
   }
   return value;
 }
@@ -84,33 +95,68 @@ GraphProto parse_graph(std::string_view message, int depth) {
       case 5: graph.initializers.push_back(fields.bytes()); break;
       case 11: graph.inputs.push_back(parse_value_info(fields.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(fields.bytes())); break;
-      case 15: graph.has_sparse_initializers = true; break;
+      case 15: graph.sparse_initializers.push_back(fields.bytes()); break;
       default: break;
     }
   }
   return graph;
 }
 
-void parse_opset(std::string_view message, ModelProto& model) {
+void parse_opset(std::string_view message, std::int64_t& default_version) {
   std::string_view domain;
   std::int64_t version = 0;
   for (Fields fields(message); fields.next();) {
     if (fields.number() == 1) domain = fields.bytes();
     if (fields.number() == 2) version = fields.integer();
   }
-  if (is_default_domain(domain)) model.opset = version;
+  if (is_default_domain(domain)) default_version = version;
+}
+
+void parse_function(std::string_view message, ModelProto& model) {
+  std::array<std::string_view, 3> key;
+  FunctionProto function;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.number()) {
+      case 1: key[1] = fields.bytes(); break;
+      case 4: function.body.inputs.push_back({fields.bytes()}); break;
+      case 5: function.body.outputs.push_back({fields.bytes()}); break;
+      case 7: function.body.nodes.push_back(parse_node(fields.bytes(), 0)); break;
+      case 9: parse_opset(fields.bytes(), function.opset); break;
+      case 10: key[0] = fields.bytes(); break;
+      case 11: function.defaults.push_back(parse_attribute(fields.bytes(), 0)); break;
+      case 13: key[2] = fields.bytes(); break;
+      default: break;
+    }
+  }
+  model.functions[key] = std::move(function);
 }
 
 }  // namespace
+
+SparseTensorProto parse_sparse_tensor(std::string_view message) {
+  SparseTensorProto sparse;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == 1) sparse.values = fields.bytes();
+    if (fields.number() == 2) sparse.indices = fields.bytes();
+    if (fields.number() == 3) fields.append_to(sparse.sizes);
+  }
+  return sparse;
+}
 
 ModelProto parse_model(std::string_view bytes) {
   ModelProto model;
   for (Fields fields(bytes); fields.next();) {
     if (fields.number() == 7) model.graph = parse_graph(fields.bytes(), 0);
-    if (fields.number() == 8) parse_opset(fields.bytes(), model);
+    if (fields.number() == 8) parse_opset(fields.bytes(), model.opset);
+    if (fields.number() == 25) parse_function(fields.bytes(), model);
   }
   if (model.graph.outputs.empty()) fail<FileError>("this is not an ONNX model: it has no graph with outputs");
   return model;
+}
+
+std::int64_t code_of(DType dtype) {
+  constexpr std::array codes{9, 3, 5, 6, 7, 2, 4, 12, 13, 10, 16, 1, 11};
+  return codes[static_cast<std::size_t>(dtype)];
 }
 
 }  // namespace engine::detail::onnx

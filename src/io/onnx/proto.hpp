@@ -6,11 +6,23 @@
 #include <string_view>
 #include <vector>
 
+#include <array>
 #include "core/file.hpp"
 
 namespace engine::detail::onnx {
 
 struct GraphProto;
+
+struct DimensionProto {
+  std::int64_t size = -1;
+  std::string_view symbol;
+};
+
+struct TypeProto {
+  std::optional<std::int64_t> element_type;  // absent unless it is a tensor, or a sequence of tensors
+  std::optional<std::vector<DimensionProto>> shape;
+  bool is_sequence = false;
+};
 
 struct AttributeProto {
   std::string_view name;
@@ -21,47 +33,61 @@ struct AttributeProto {
   std::vector<GraphProto> graphs;
   std::vector<float> reals;
   std::vector<std::int64_t> integers;
+  std::vector<std::string_view> texts;
+  std::string_view sparse_tensor;
+  TypeProto type;
+  std::string_view reference;  // in a function, the caller's attribute that this one stands for
 };
 
 struct NodeProto {
   std::string_view name;
   std::string_view op_type;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
 };
 
-struct DimensionProto {
-  std::int64_t size = -1;
-  std::string_view symbol;
-};
-
 struct ValueInfoProto {
   std::string_view name;
-  std::optional<std::int64_t> element_type;  // absent unless it is a tensor
-  std::optional<std::vector<DimensionProto>> shape;
+  TypeProto type{};
+};
+
+struct SparseTensorProto {
+  std::string_view values;
+  std::string_view indices;
+  std::vector<std::int64_t> sizes;
 };
 
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<std::string_view> initializers;
+  std::vector<std::string_view> sparse_initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
-  bool has_sparse_initializers = false;
+};
+
+struct FunctionProto {
+  std::int64_t opset = 0;  // of the default domain
+  GraphProto body;
+  std::vector<AttributeProto> defaults;
 };
 
 struct ModelProto {
-  std::int64_t opset = 0;  // of the default domain
+  std::int64_t opset = 0;
   GraphProto graph;
+  std::map<std::array<std::string_view, 3>, FunctionProto> functions;  // by domain, name and overload
 };
 
+SparseTensorProto parse_sparse_tensor(std::string_view message);
 ModelProto parse_model(std::string_view bytes);
 
 inline bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 /// For a TensorProto.DataType. Throws UnsupportedError, by name, for one that we do not have.
 DType dtype_from_code(std::int64_t code);
+std::int64_t code_of(DType dtype);
 
 /// Turns the TensorProtos of one file into tensors.
 class TensorDecoder {

@@ -1,8 +1,4 @@
-#include "engine/ops/activation.hpp"
-#include "engine/ops/creation.hpp"
-#include "engine/ops/elementwise.hpp"
-#include "engine/ops/movement.hpp"
-#include "engine/ops/reduction.hpp"
+#include "engine/ops/parameter.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
@@ -12,7 +8,7 @@ using Reduce = Tensor (*)(const Tensor&, const Ints&, bool);
 
 Converter reduction(Reduce reduce) {
   return [reduce](Call& call) {
-    const Ints axes = call.list(1, "axes").value_or(Shape()).sizes();
+    const Ints axes = call.list(1, "axes").value_or(Ints());
     const bool keep_dims = call.flag("keepdims", true);
     // To reduce no axes still applies what surrounds the reduction, such as the square in ReduceSumSquare.
     const bool reduces_nothing = call.flag("noop_with_empty_axes") && axes.empty();
@@ -27,8 +23,7 @@ Converter position(Tensor (*find)(const Tensor&, std::int64_t, bool)) {
     const std::int64_t axis = call.integer("axis", 0);
     const bool keep_dims = call.flag("keepdims", true);
     if (!call.flag("select_last_index")) return find(call[0], axis, keep_dims);
-    const Tensor last = select(sizes_as_tensor({call[0].dim(axis) - 1}), 0, 0);
-    return last - find(slice(call[0], axis, {}, {}, -1), axis, keep_dims);
+    return as_scalar(call[0].dim(axis) - 1) - find(flip(call[0], axis), axis, keep_dims);
   };
 }
 
@@ -40,20 +35,49 @@ Converter along_axis(Tensor (*function)(const Tensor&, std::int64_t)) {
   };
 }
 
+Tensor hardmax(const Tensor& x, std::int64_t axis) {
+  return cast(aligned_at(arange(x.dim(axis)), x, axis) == argmax(x, axis, true), x.dtype());
+}
+
+Tensor log_sum_exp(const Tensor& given, const Ints& axes, bool keep_dims) {
+  const Tensor x = is_floating(given.dtype()) ? widened(given) : cast(given, DType::float64);
+  const Tensor peak = stop_gradient(amax(x, axes, true));
+  const Tensor shift = where(is_finite(peak), peak, 0);
+  const Tensor total = sum(exp(x - shift), axes, keep_dims);
+  return log(total) + reshape(shift, total.shape());
+}
+
+Converter running(Tensor (*accumulate)(const Tensor&, std::int64_t), int identity) {
+  return [=](Call& call) {
+    const auto axis = call.constant(1).item<std::int64_t>();
+    const bool is_reversed = call.flag("reverse");
+    Tensor x = is_reversed ? flip(call[0], axis) : call[0];
+    if (const Shape none(x.rank(), 0); call.flag("exclusive"))
+      x = pad_or_crop(x, with_axis(none, axis, {1}), with_axis(none, axis, {-1}), identity);
+    return is_reversed ? flip(accumulate(x, axis), axis) : accumulate(x, axis);
+  };
+}
+
 }  // namespace
 
 Converters reduction_converters() {
   return {
       {"ArgMax", position(argmax)},
       {"ArgMin", position(argmin)},
+      {"CumProd", running(cumprod, 1)},
+      {"CumSum", running(cumsum, 0)},
+      {"Hardmax", along_axis(hardmax)},
+      {"LogCumSumExp", [](Call& call) { return logcumsumexp(call[0], call.integer("axis", 0)); }},
       {"LogSoftmax", along_axis(log_softmax)},
       {"ReduceL1",
        reduction([](const Tensor& x, const Ints& axes, bool keep) { return sum(abs(x), axes, keep); })},
       {"ReduceL2", reduction([](const Tensor& x, const Ints& axes, bool keep) {
-         return sqrt(sum(square(x), axes, keep));
+         return sqrt(sum(square(is_floating(x.dtype()) ? widened(x) : cast(x, DType::float64)), axes, keep));
        })},
-      {"ReduceLogSum",
-       reduction([](const Tensor& x, const Ints& axes, bool keep) { return log(sum(x, axes, keep)); })},
+      {"ReduceLogSum", reduction([](const Tensor& x, const Ints& axes, bool keep) {
+         return log(sum(widened(x), axes, keep));
+       })},
+      {"ReduceLogSumExp", reduction(log_sum_exp)},
       {"ReduceMax", reduction(amax)},
       {"ReduceMean", reduction([](const Tensor& x, const Ints& axes, bool keep) {
          return mean(is_floating(x.dtype()) ? x : cast(x, DType::float64), axes, keep);

@@ -6,15 +6,17 @@
 #include "core/tensor_access.hpp"
 #include "engine/core/error.hpp"
 #include "graph/eager.hpp"
+#include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
 namespace {
 
-constexpr std::int64_t max_elements = 1024;
+bool is_small(const TensorType& type) {
+  return type.shape.is_static() && type.shape.count().value() <= ShapeFolder::max_elements;
+}
 
 bool is_small_integer(const TensorType& type) {
-  return !is_floating(type.dtype) && type.dtype != DType::uint64 && type.shape.is_static() &&
-         type.shape.count().value() <= max_elements;
+  return !is_floating(type.dtype) && type.dtype != DType::uint64 && is_small(type);
 }
 
 Tensor to_tensor(const Ints& values, const TensorType& type) {
@@ -30,6 +32,8 @@ std::optional<Dim> is_less(const Dim& a, const Dim& b) {
 }
 
 std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
+  if (node.is("where") && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
+  if (std::ranges::count(x, unknown_element()) > 0) return std::nullopt;
   if (node.is("add")) return x[0] + x[1];
   if (node.is("sub")) return x[0] - x[1];
   if (node.is("mul")) return x[0] * x[1];
@@ -40,8 +44,9 @@ std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
   if (node.is("mod")) return x[0] - x[0] / x[1] * x[1];
   if (node.is("trunc_div") && x[1].is_nonnegative()) return max(x[0], 0) / x[1] - max(-x[0], 0) / x[1];
   if (node.is("cast") && size_of(result) >= 4 && !is_unsigned(result)) return x[0];
-  if (node.is("where") && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
   if (node.is("equal") && (x[0] == x[1] || differ(x[0], x[1]))) return x[0] == x[1];
+  if (node.is("less_equal")) return is_less(x[0], x[1] + 1);
+  if (node.is("greater_equal")) return is_less(x[1], x[0] + 1);
   if (node.is("less")) return is_less(x[0], x[1]);
   if (node.is("greater")) return is_less(x[1], x[0]);
   return std::nullopt;
@@ -49,17 +54,30 @@ std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
 
 }  // namespace
 
-void ShapeFolder::observe(const Node& node) {
-  if (node.outputs.size() != 1 || !node.op->dtypes || node.op->has_effect ||
-      !is_small_integer(tracer_.ir().type(node.outputs[0])))
-    return;
-  std::vector<Shape> inputs;
+bool ShapeFolder::evaluate_constants(const Node& node) {
+  Tensors inputs;
   for (const ValueId input : node.inputs) {
-    std::optional<Shape> known = elements(input);
-    if (!known) return;
-    inputs.push_back(std::move(*known));
+    if (!is_small(tracer_.ir().type(input)) || !inputs.emplace_back(value(input)).defined()) return false;
   }
+  std::set<std::string> symbols;
+  node.attributes.collect_symbols(symbols);
+  if (!symbols.empty()) return false;
+  values_[node.outputs[0]] = evaluate(*node.op, inputs, node.attributes)[0];
+  return true;
+}
+
+void ShapeFolder::observe(const Node& node) {
+  if (node.outputs.size() != 1 || !node.op->dtypes || node.op->has_effect || node.op->is_pinned ||
+      !is_small(tracer_.ir().type(node.outputs[0])))
+    return;
   try {
+    if (evaluate_constants(node) || !is_small_integer(tracer_.ir().type(node.outputs[0]))) return;
+    std::vector<Shape> inputs;
+    for (const ValueId input : node.inputs) {
+      std::optional<Shape> known = elements(input);
+      if (!known) return;
+      inputs.push_back(std::move(*known));
+    }
     if (std::optional<Shape> result = evaluate_node(node, inputs))
       known_[node.outputs[0]] = std::move(*result);
   } catch (const Error&) {
@@ -72,11 +90,6 @@ std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vec
   const TensorTypes types = tracer_.ir().types(node.inputs);
   const TensorType& result_type = tracer_.ir().type(node.outputs[0]);
   Tensors tensors;
-  if (std::ranges::all_of(inputs, &Shape::is_static)) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) tensors.push_back(to_tensor(inputs[i].sizes(), types[i]));
-    return to_elements(evaluate(*node.op, tensors, node.attributes)[0]);
-  }
-
   Shape result;
   if (node.op->kind == OpKind::elementwise) {
     const Ints sizes = result_type.shape.sizes();
@@ -87,13 +100,13 @@ std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vec
         operands.push_back(inputs[i][offset_at(
             at, sizes, broadcast_strides(own, contiguous_strides(own), sizes.size()), sizes.size())]);
       }
-      const std::optional<Dim> element = combine(node, result_type.dtype, operands);
-      if (!element) return std::nullopt;
-      result.push_back(*element);
+      result.push_back(combine(node, result_type.dtype, operands).value_or(unknown_element()));
     }
     return result;
   }
-  if (node.is("prod") && result_type.shape.count() == 1) return Shape{inputs[0].count()};
+  if (node.is("prod") && result_type.shape.count() == 1 &&
+      std::ranges::count(inputs[0], unknown_element()) == 0)
+    return Shape{inputs[0].count()};
   if (!node.op->view && !node.is("concat") && !node.is("gather")) return std::nullopt;
 
   // An operator that only moves elements is run on their positions.
@@ -111,16 +124,27 @@ std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vec
   return result;
 }
 
-std::optional<Shape> ShapeFolder::elements(ValueId value) const {
-  const ValueInfo& info = tracer_.ir().values[value];
-  if (info.constant.defined() && is_small_integer(info.type.tensor)) return to_elements(info.constant);
-  const auto known = known_.find(value);
-  return known == known_.end() ? std::nullopt : std::optional(known->second);
+Tensor ShapeFolder::value(ValueId id) const {
+  const ValueInfo& info = tracer_.ir().values[id];
+  if (info.constant.defined()) return info.constant;
+  if (const auto found = values_.find(id); found != values_.end()) return found->second;
+  const auto known = known_.find(id);
+  return known != known_.end() && known->second.is_static()
+             ? to_tensor(known->second.sizes(), info.type.tensor)
+             : Tensor();
+}
+
+std::optional<Shape> ShapeFolder::elements(ValueId id) const {
+  const TensorType& type = tracer_.ir().type(id);
+  if (!is_small_integer(type)) return std::nullopt;
+  if (const auto known = known_.find(id); known != known_.end()) return known->second;
+  const Tensor found = value(id);
+  return found.defined() ? to_elements(found) : Shape(type.shape.count().value(), unknown_element());
 }
 
 Tensor ShapeFolder::folded(const Tensor& tensor) {
-  const std::optional<Shape> known = tensor.is_traced() ? elements(tensor) : std::nullopt;
-  return known && known->is_static() ? to_tensor(known->sizes(), tensor.type()) : tensor;
+  Tensor found = is_floating(tensor.dtype()) ? Tensor() : value(tensor);
+  return found.defined() ? found : tensor;
 }
 
 }  // namespace engine::detail::onnx

@@ -12,20 +12,27 @@ namespace engine::detail::onnx {
 /// arithmetic becomes dead code.
 class ShapeFolder {
  public:
+  static constexpr std::int64_t max_elements = 1024;
+
   explicit ShapeFolder(Tracer& tracer) : tracer_(tracer) {}
 
   void observe(const Node& node);
-  /// In row-major order, if they are known.
+  /// Undefined unless the tensor is a constant, or small and computed from constants alone.
+  Tensor value(const Tensor& tensor) { return value(tracer_.value_of(tensor)); }
+  /// Those of a small integer tensor in row-major order, with `unknown_element()` where they depend on data.
   std::optional<Shape> elements(const Tensor& tensor) { return elements(tracer_.value_of(tensor)); }
-  /// A constant if every element is a number, otherwise `tensor`.
+  /// A constant if every element is a known integer, otherwise `tensor`. Floats may come from weights.
   Tensor folded(const Tensor& tensor);
 
  private:
-  std::optional<Shape> elements(ValueId value) const;
+  Tensor value(ValueId id) const;
+  bool evaluate_constants(const Node& node);
+  std::optional<Shape> elements(ValueId id) const;
   std::optional<Shape> evaluate_node(const Node& node, const std::vector<Shape>& inputs) const;
 
   Tracer& tracer_;
   std::unordered_map<ValueId, Shape> known_;
+  std::unordered_map<ValueId, Tensor> values_;
 };
 
 }  // namespace engine::detail::onnx

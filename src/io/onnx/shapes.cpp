@@ -1,17 +1,17 @@
-// Operators that rearrange or index.
-#include "engine/ops/creation.hpp"
-#include "engine/ops/indexing.hpp"
-#include "engine/ops/movement.hpp"
+// Operators that rearrange.
+#include "engine/ops/debug.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
 namespace {
 
-Shape required_list(Call& call, std::size_t input, std::string_view name) {
-  const std::optional<Shape> list = call.list(input, name);
+Ints required_list(Call& call, std::size_t input, std::string_view name) {
+  const std::optional<Ints> list = call.list(input, name);
   if (!list) fail<FileError>("its '{}' are missing", name);
   return *list;
 }
+
+bool is_known(const Shape& elements) { return std::ranges::count(elements, unknown_element()) == 0; }
 
 Tensor convert_shape(Call& call) {
   const auto rank = static_cast<std::int64_t>(call[0].rank());
@@ -23,11 +23,22 @@ Tensor convert_shape(Call& call) {
   return sizes_as_tensor({call[0].shape().begin() + start, call[0].shape().begin() + end});
 }
 
+/// A symbol is never negative, so the run resolves a 0 or a -1 before it reads the sizes.
+Shape measured_shape(const Tensor& x, Tensor wanted, bool zero_copies) {
+  if (zero_copies)
+    wanted = where(wanted == 0, with_length(sizes_as_tensor(x.shape()), 0, wanted.dim(0)), wanted);
+  const Tensor others = maximum(prod(where(wanted == -1, 1, wanted)), 1);
+  return tensor_as_sizes(
+      where(wanted == -1, engine::floor_div(as_scalar(x.shape().count()), others), wanted));
+}
+
 Tensor convert_reshape(Call& call) {
-  Shape shape = call.dims(1);
+  Shape shape = call.elements(1);
   const bool zero_copies = !call.flag("allowzero");
+  const Shape measured = is_known(shape) ? shape : measured_shape(call[0], flatten(call[1]), zero_copies);
   for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 0 && zero_copies) shape[axis] = call[0].dim(axis);
+    if (shape[axis] == unknown_element() || shape[axis] == -1) shape[axis] = measured[axis];
   }
   return reshape(call[0], shape);
 }
@@ -39,100 +50,191 @@ Tensor convert_flatten(Call& call) {
   return reshape(call[0], {Shape(shape.begin(), split).count(), Shape(split, shape.end()).count()});
 }
 
+/// Only the length becomes a symbol, so that a window which moves needs no new plan.
+Tensor slice_by_data(const Tensor& x, std::int64_t axis, const Tensor& start, const Tensor& end,
+                     const Tensor& given_step) {
+  const Tensor size = as_scalar(x.dim(axis));
+  const Tensor step = minimum(maximum(given_step, -size - 1), size + 1);
+  const Tensor low = where(step < 0, -1, 0);
+  const auto position = [&](const Tensor& bound) {
+    return minimum(maximum(where(bound < 0, bound + size, bound), low), size + low);
+  };
+  const Tensor first = position(start);
+  const Dim length = tensor_as_sizes(maximum(-engine::floor_div(first - position(end), step), 0))[0];
+  return gather(x, arange(length) * step + first, axis);
+}
+
 Tensor convert_slice(Call& call) {
-  const Shape starts = required_list(call, 1, "starts");
-  const Shape ends = required_list(call, 2, "ends");
-  const std::optional<Shape> axes = call.list(3, "axes");
-  const Ints steps = call.has_input(4) ? call.integers(4) : Ints(starts.size(), 1);
+  const bool has_inputs = call.has_input(1);
+  const Shape starts = has_inputs ? call.elements(1) : required_list(call, 1, "starts");
+  const Shape ends = has_inputs ? call.elements(2) : required_list(call, 2, "ends");
+  const std::optional<Ints> axes = call.list(3, "axes");
+  const Shape steps = call.has_input(4) ? call.elements(4) : Shape(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
-      (axes && axes->size() != starts.size())) {
+      (axes && axes->size() != starts.size()))
     fail<FileError>("starts, ends, axes and steps differ in length");
+  Tensor x = call[0];
+  for (std::int64_t i = 0; i < std::ssize(starts); ++i) {
+    const std::int64_t axis = axes ? (*axes)[i] : i;
+    const auto element = [&](std::size_t input) {
+      return call.has_input(input) ? cast(select(flatten(call[input]), 0, i), DType::int64) : as_scalar(1);
+    };
+    x = is_known({starts[i], ends[i]}) && steps[i].is_static()
+            ? slice(x, axis, starts[i], ends[i], steps[i].value())
+            : slice_by_data(x, axis, element(1), element(2), element(4));
   }
-  Tensor result = call[0];
-  for (std::int64_t i = 0; i < std::ssize(starts); ++i)
-    result = slice(result, axes ? (*axes)[i].value() : i, starts[i], ends[i], steps[i]);
-  return result;
+  return x;
 }
 
 Tensors convert_split(Call& call) {
   const std::int64_t axis = call.integer("axis", 0);
-  std::optional<Shape> sizes = call.list(1, "split");
   const auto count = static_cast<std::int64_t>(call.output_count());
   if (count == 0 || call.integer("num_outputs", count) != count)
     fail<FileError>("num_outputs differs from the number of outputs");
-  if (!sizes) {
+  Shape sizes = call.has_input(1) ? call.sizes(1) : call.integers("split", {});
+  if (sizes.empty()) {
     const Dim piece = (call[0].dim(axis) + (count - 1)) / count;
     sizes = Shape(count, piece);
-    sizes->back() = call[0].dim(axis) - piece * (count - 1);
+    sizes.back() = call[0].dim(axis) - piece * (count - 1);
   }
-  return split(call[0], axis, *sizes);
+  return split(call[0], axis, sizes);
+}
+
+Tensor convert_squeeze(Call& call) {
+  const std::optional<Ints> axes = call.list(1, "axes");
+  if (!axes && !call[0].shape().is_static()) {
+    // The rank must be known, so an axis of symbolic size stays.
+    Shape shape;
+    std::ranges::copy_if(call[0].shape(), std::back_inserter(shape),
+                         [](const Dim& size) { return size != 1; });
+    for (const Dim& size : shape) {
+      if (!differ(size, 1))
+        ensure(as_scalar(size) != 1, "Squeeze without axes cannot remove an axis whose size varies");
+    }
+    return reshape(call[0], shape);
+  }
+  return squeeze(call[0], axes.value_or(Ints()));
 }
 
 Tensor convert_tile(Call& call) {
-  const Shape repeats = call.dims(1);
+  const Shape repeats = call.sizes(1);
   if (repeats.size() != call[0].rank()) fail("expected one repeat count per axis, got {}", repeats);
   Shape single;
-  Shape repeated;
+  Shape copies;
   Shape merged;
   for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
     const Dim& size = call[0].shape()[axis];
     for (const Dim& dim : {Dim(1), size}) single.push_back(dim);
-    for (const Dim& dim : {repeats[axis], size}) repeated.push_back(dim);
+    for (const Dim& dim : {repeats[axis], size}) copies.push_back(dim);
     merged.push_back(repeats[axis] * size);
   }
-  return reshape(broadcast_to(reshape(call[0], single), repeated), merged);
+  return reshape(broadcast_to(reshape(call[0], single), copies), merged);
+}
+
+/// Pads one axis by gathering, so the amounts may depend on data. Without a border it adds `value`.
+Tensor pad_by_gathering(const Tensor& x, std::int64_t axis, const Tensor& before, const Tensor& after,
+                        const Dim& size, std::optional<Border> border, const TensorLike& value) {
+  const Tensor length = as_scalar(x.dim(axis));
+  if (!border) {
+    const Tensor positions = arange(size) - before;
+    return gather(with_length(x, axis, x.dim(axis) + 1, value),
+                  where(logical_and(positions >= 0, positions < length), positions, -1), axis);
+  }
+  const Tensor kept = length + minimum(before, 0) + minimum(after, 0);
+  return gather(x, index_within(arange(size) - maximum(before, 0), kept, *border) - minimum(before, 0), axis);
 }
 
 Tensor convert_pad(Call& call) {
-  if (const std::string_view mode = call.text("mode", "constant"); mode != "constant")
-    unsupported("the mode '{}'", mode);
+  const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
+  std::optional<Border> border;
+  if (mode != "constant")
+    border = mode == "edge" ? Border::edge : mode == "wrap" ? Border::wrap : Border::reflect;
   Tensor x = call[0];
-  const Shape pads = required_list(call, 1, "pads");
-  const std::size_t count = pads.size() / 2;
-  const Ints axes = call.has_input(3) ? call.integers(3) : Ints();
-  if (pads.size() != 2 * (call.has_input(3) ? axes.size() : x.rank()))
-    fail("expected two pads per axis, got {}", pads);
-  const auto axis_of = [&](std::size_t i) { return axes.empty() ? i : x.shape().axis(axes[i]); };
+  const Shape pads = call.has_input(1) ? call.elements(1) : required_list(call, 1, "pads");
+  const Ints axes = call.has_input(3) ? call.integers(3) : axes_from(0, x);
+  if (pads.size() != 2 * axes.size()) fail("expected two pads per axis, got {}", pads);
+  const TensorLike value = call.has_input(2) && call[2].shape().count() != 0
+                               ? TensorLike(call[2])
+                               : TensorLike(call.real("value", 0));
+
+  const auto amount = [&](std::size_t i) {
+    return is_known({pads[i]}) ? as_scalar(pads[i]) : select(call[1], 0, i);
+  };
   Shape before(x.rank());
   Shape after(x.rank());
-  for (std::size_t i = 0; i < count; ++i) {
-    before[axis_of(i)] = max(pads[i], 0);
-    after[axis_of(i)] = max(pads[count + i], 0);
+  for (std::size_t i = 0, end = axes.size(); i < axes.size(); ++i, ++end) {
+    const bool are_known = is_known({pads[i], pads[end]});
+    if (are_known && (!border || (pads[i] == 0 && pads[end] == 0))) {
+      before[x.shape().axis(axes[i])] = pads[i];
+      after[x.shape().axis(axes[i])] = pads[end];
+      continue;
+    }
+    const Dim& length = x.dim(axes[i]);
+    const Dim size = are_known ? length + pads[i] + pads[end]
+                               : tensor_as_sizes(as_scalar(length) + amount(i) + amount(end))[0];
+    x = pad_by_gathering(x, axes[i], amount(i), amount(end), size, border, value);
   }
-  x = pad(x, before, after, call.has_input(2) ? TensorLike(call[2]) : TensorLike(call.real("value", 0)));
-  // Negative pads crop, possibly into the padding at the other end.
-  for (std::size_t i = 0; i < count; ++i) {
-    if (pads[i].is_nonnegative() && pads[count + i].is_nonnegative()) continue;
-    const auto axis = static_cast<std::int64_t>(axis_of(i));
-    x = slice(x, axis, max(-pads[i], 0), max(x.dim(axis) + min(pads[count + i], 0), 0));
+  return pad_or_crop(x, before, after, value);
+}
+
+Tensor convert_center_crop_pad(Call& call) {
+  const Tensor& x = call[0];
+  const Ints axes = call.integers("axes", axes_from(0, x));
+  const Shape sizes = call.sizes(1);
+  if (sizes.size() != axes.size()) fail("expected one size per axis, got {}", sizes);
+  Shape before(x.rank());
+  Shape after(x.rank());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::size_t axis = x.shape().axis(axes[i]);
+    const Dim growth = sizes[i] - x.shape()[axis];
+    before[axis] = max(growth, 0) / 2 - max(-growth, 0) / 2;
+    after[axis] = growth - before[axis];
   }
-  return x;
+  return pad_or_crop(x, before, after);
+}
+
+Converter between_depth_and_space(bool to_space) {
+  return [to_space](Call& call) {
+    require_rank(call[0], 4, 4);
+    const Shape& x = call[0].shape();
+    const Dim block = call.required("blocksize").integer;
+    const bool depth_first = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+    if (!to_space) {
+      const Tensor blocks = reshape(call[0], {x[0], x[1], x[2] / block, block, x[3] / block, block});
+      return reshape(transpose(blocks, depth_first ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}),
+                     {x[0], x[1] * block * block, x[2] / block, x[3] / block});
+    }
+    const Dim channels = x[1] / (block * block);
+    const Tensor blocks =
+        reshape(call[0],
+                with_axis(x, 1, depth_first ? Shape{block, block, channels} : Shape{channels, block, block}));
+    return reshape(transpose(blocks, depth_first ? Ints{0, 3, 4, 1, 5, 2} : Ints{0, 1, 4, 2, 5, 3}),
+                   {x[0], channels, x[2] * block, x[3] * block});
+  };
 }
 
 }  // namespace
 
 Converters shape_converters() {
   return {
+      {"CenterCropPad", convert_center_crop_pad},
       {"Concat", [](Call& call) { return concat(call.inputs(), call.required("axis").integer); }},
+      {"DepthToSpace", between_depth_and_space(true)},
       {"Expand",
-       [](Call& call) { return broadcast_to(call[0], broadcast_shapes(call[0].shape(), call.dims(1))); }},
+       [](Call& call) { return broadcast_to(call[0], broadcast_shapes(call[0].shape(), call.sizes(1))); }},
       {"Flatten", convert_flatten},
-      {"Gather", [](Call& call) { return gather(call[0], call[1], call.integer("axis", 0)); }},
-      {"GatherElements",
-       [](Call& call) { return gather_elements(call[0], call[1], call.integer("axis", 0)); }},
-      {"GatherND", [](Call& call) { return gather_nd(call[0], call[1], call.integer("batch_dims", 0)); }},
-      {"Identity", [](Call& call) { return call[0]; }},
+      {"Identity", [](Call& call) { return call.item(0); }},
       {"Pad", convert_pad},
       {"Reshape", convert_reshape},
       {"Shape", convert_shape},
-      {"Size", [](Call& call) { return reshape(sizes_as_tensor({call[0].shape().count()}), {}); }},
+      {"Size", [](Call& call) { return as_scalar(call[0].shape().count()); }},
       {"Slice", convert_slice},
+      {"SpaceToDepth", between_depth_and_space(false)},
       {"Split", convert_split},
-      {"Squeeze",
-       [](Call& call) { return squeeze(call[0], call.list(1, "axes").value_or(Shape()).sizes()); }},
+      {"Squeeze", convert_squeeze},
       {"Tile", convert_tile},
       {"Transpose", [](Call& call) { return transpose(call[0], call.integers("perm", {})); }},
-      {"Unsqueeze", [](Call& call) { return unsqueeze(call[0], required_list(call, 1, "axes").sizes()); }},
+      {"Unsqueeze", [](Call& call) { return unsqueeze(call[0], required_list(call, 1, "axes")); }},
   };
 }
 

@@ -1,10 +1,7 @@
-// Operators whose results come from attributes, sizes, chance or subgraphs.
+// Operators whose results come from attributes, sizes or chance.
+#include <bit>
 #include <cmath>
 
-#include "engine/graph/control.hpp"
-#include "engine/ops/creation.hpp"
-#include "engine/ops/elementwise.hpp"
-#include "engine/ops/movement.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
@@ -17,62 +14,112 @@ Tensor convert_constant(Call& call) {
     return Tensor::from(value->reals, {value->reals.size()});
   if (const AttributeProto* value = call.attribute("value_ints"))
     return Tensor::from(value->integers, {value->integers.size()});
-  if (call.attribute("value") == nullptr) unsupported("a string or sparse constant");
+  if (call.attribute("sparse_value") != nullptr) return call.tensor("sparse_value");
+  if (call.attribute("value") == nullptr) unsupported("a string constant");
   return call.tensor("value");
 }
 
 Tensor convert_constant_of_shape(Call& call) {
   const Tensor value = call.attribute("value") ? call.tensor("value") : Tensor::scalar(0.0F);
-  return broadcast_to(reshape(value, {}), call.dims(0));
+  return broadcast_to(reshape(value, {}), call.sizes(0));
+}
+
+Tensor convert_eye_like(Call& call) {
+  require_rank(call[0], 2, 2);
+  const Tensor offsets = arange(call[0].dim(1)) - unsqueeze(arange(call[0].dim(0)), {1});
+  return cast(offsets == call.integer("k", 0), call.dtype("dtype", call[0].dtype()));
 }
 
 Dim range_length(const Call& call) {
-  if (is_floating(call[0].dtype())) {
-    const auto number = [&](std::size_t input) { return call.constant(input).item<double>(); };
+  Shape bounds;
+  for (std::size_t i = 0; i < 3; ++i) {
+    if (differ(call[i].shape().count(), 1)) fail("start, limit and delta must be scalars");
+    if (is_integer(call[i].dtype()) && call.elements(i)[0] != unknown_element())
+      bounds.push_back(call.elements(i)[0]);
+  }
+  if (bounds.size() == 3) return max(-((bounds[0] - bounds[1]) / bounds[2]), 0);
+  if (call.known(0).defined() && call.known(1).defined() && call.known(2).defined()) {
+    const auto number = [&](std::size_t input) { return call.known(input).item<double>(); };
     return std::max<std::int64_t>(convert<std::int64_t>(std::ceil((number(1) - number(0)) / number(2))), 0);
   }
-  const auto only = [&](std::size_t input) {
-    const Shape elements = call.dims(input);
-    if (elements.size() != 1) fail("start, limit and delta must be scalars");
-    return elements[0];
-  };
-  return max(-((only(0) - only(1)) / only(2)), 0);
+  const auto wide = [&](std::size_t input) { return cast(call[input], DType::float64); };
+  return tensor_as_sizes(maximum(cast(ceil((wide(1) - wide(0)) / wide(2)), DType::int64), 0))[0];
 }
 
-/// ONNX does not say which numbers a seed gives, so a seeded node is left unsupported.
-Tensor convert_random(Call& call, bool is_uniform) {
-  const Shape shape = call.has_input(0) ? call[0].shape() : Shape(Ints(call.required("shape").integers));
-  const DType dtype = call.attribute("dtype") ? dtype_from_code(call.integer("dtype", 1))
-                      : call.has_input(0)     ? call[0].dtype()
-                                              : DType::float32;
-  if (!is_uniform) return random_normal(shape, dtype) * call.real("scale", 1) + call.real("mean", 0);
-  return random_uniform(shape, dtype) * (call.real("high", 1) - call.real("low", 0)) + call.real("low", 0);
+Tensor convert_range(Call& call) {
+  const DType dtype = call[0].dtype();
+  const DType working =
+      is_floating(dtype) && size_of(dtype) == 2 ? call.dtype("stash_type", DType::float32) : dtype;
+  call.ignore({"stash_type"});
+  return cast(arange(range_length(call), working) * reshape(call[2], {}) + reshape(call[0], {}), dtype);
 }
 
-Tensors convert_if(Call& node) {
-  node.ignore({"then_branch", "else_branch"});
-  // A condition on fixed sizes often guards an arm that would not fit them.
-  if (!node[0].is_traced()) return node.subgraph(node[0].item<bool>() ? "then_branch" : "else_branch");
-  const auto arm = [&](const char* name) {
-    return Function([&node, name] { return node.subgraph(name); }, name);
+/// ONNX does not say which numbers a seed gives. Here they are the same in each run.
+Tensor draw(Call& call, const Op& distribution, const Shape& shape, DType dtype,
+            bool has_integer_seed = false) {
+  const AttributeProto* given = call.attribute("seed");
+  const std::int64_t seed = given == nullptr   ? -1
+                            : has_integer_seed ? given->integer & INT64_MAX
+                                               : std::bit_cast<std::uint32_t>(given->real);
+  return apply_one(distribution, {}, {{"shape", shape}, {"dtype", dtype}, {"seed", seed}});
+}
+
+Converter random(bool is_uniform) {
+  return [is_uniform](Call& call) {
+    const Shape shape = call.has_input(0) ? call[0].shape() : Shape(Ints(call.required("shape").integers));
+    const DType dtype = call.dtype("dtype", call.has_input(0) ? call[0].dtype() : DType::float32);
+    if (!is_uniform)
+      return draw(call, builtin<"random_normal">(), shape, dtype) * call.real("scale", 1) +
+             call.real("mean", 0);
+    return draw(call, builtin<"random_uniform">(), shape, dtype) *
+               (call.real("high", 1) - call.real("low", 0)) +
+           call.real("low", 0);
   };
-  return call(switch_(node[0], arm("then_branch"), arm("else_branch"))).as<Tensors>();
+}
+
+Tensor convert_bernoulli(Call& call) {
+  return cast(draw(call, builtin<"random_uniform">(), call[0].shape(), DType::float64) < call[0],
+              call.dtype("dtype", call[0].dtype()));
+}
+
+Tensor convert_multinomial(Call& call) {
+  require_rank(call[0], 2, 2);
+  const Tensor bounds = slice(cumsum(softmax(cast(call[0], DType::float64)), 1), 1, 0, -1);
+  const Tensor drawn = draw(call, builtin<"random_uniform">(),
+                            {call[0].dim(0), call.integer("sample_size", 1), 1}, DType::float64);
+  return cast(sum(drawn >= unsqueeze(bounds, {1}), {2}), call.dtype("dtype", DType::int32));
+}
+
+Tensors convert_dropout(Call& call) {
+  call.ignore({"ratio", "seed"});
+  const Tensor& x = call[0];
+  const DType mask_dtype = call.opset() < 10 ? x.dtype() : DType::boolean;
+  const bool trains =
+      call.opset() < 7 ? !call.flag("is_test") : call.has_input(2) && call.constant(2).item<bool>();
+  const double ratio = !trains             ? 0
+                       : call.has_input(1) ? call.constant(1).item<double>()
+                                           : call.real("ratio", 0.5);
+  if (!(ratio >= 0 && ratio < 1)) fail("the ratio must be in [0, 1), got {}", ratio);
+  if (ratio == 0) return {x, call.wants_output(1) ? ones(x.shape(), mask_dtype) : Tensor()};
+  const Tensor is_kept = draw(call, builtin<"random_uniform">(), x.shape(), DType::float32, true) >= ratio;
+  return {where(is_kept, x * (1 / (1 - ratio)), 0), cast(is_kept, mask_dtype)};
 }
 
 }  // namespace
 
 Converters source_converters() {
-  const auto uniform = [](Call& call) { return convert_random(call, true); };
-  const auto normal = [](Call& call) { return convert_random(call, false); };
   return {
+      {"Bernoulli", convert_bernoulli},
       {"Constant", convert_constant},
       {"ConstantOfShape", convert_constant_of_shape},
-      {"If", convert_if},
-      {"RandomNormal", normal},
-      {"RandomNormalLike", normal},
-      {"RandomUniform", uniform},
-      {"RandomUniformLike", uniform},
-      {"Range", [](Call& call) { return arange(range_length(call), call[0].dtype()) * call[2] + call[0]; }},
+      {"Dropout", convert_dropout},
+      {"EyeLike", convert_eye_like},
+      {"Multinomial", convert_multinomial},
+      {"RandomNormal", random(false)},
+      {"RandomNormalLike", random(false)},
+      {"RandomUniform", random(true)},
+      {"RandomUniformLike", random(true)},
+      {"Range", convert_range},
   };
 }
 

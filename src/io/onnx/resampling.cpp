@@ -1,0 +1,213 @@
+// Operators that read images at coordinates between their pixels.
+#include "io/onnx/interpolation.hpp"
+#include "io/onnx/repeat.hpp"
+#include "io/onnx/windows.hpp"
+#include "ops/scalar_math.hpp"
+#include "ops/window.hpp"
+
+namespace engine::detail::onnx {
+namespace {
+
+/// Images [count, channels, spatial...] as one row of channels per pixel.
+class Pixels {
+ public:
+  explicit Pixels(const Tensor& images)
+      : sizes_(spatial(images.shape())),
+        rows_(reshape(move_axis(images, 1, -1), {images.dim(0) * sizes_.count(), images.dim(1)})) {}
+
+  /// The weighted pixels [..., neighbours, channels] for the image numbers [...] and the neighbours on each
+  /// axis.
+  Tensor terms(const Tensor& images, const std::vector<Neighbours>& axes) const {
+    Tensor rows = unsqueeze(images, {-1});
+    Tensor weights = ones({1}, rows_.dtype());
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      rows = flatten(unsqueeze(rows, {-1}) * as_scalar(sizes_[i]) + unsqueeze(axes[i].indices, {-2}), -2);
+      weights = flatten(unsqueeze(weights, {-1}) * unsqueeze(cast(axes[i].weights, rows_.dtype()), {-2}), -2);
+    }
+    return gather(rows_, rows) * unsqueeze(weights, {-1});
+  }
+
+ private:
+  Shape sizes_;
+  Tensor rows_;
+};
+
+Tensor convert_grid_sample(Call& call) {
+  const Tensor& x = call[0];
+  const Tensor grid = widened(call[1]);
+  require_rank(x, 3, max_rank);
+  require_rank(grid, x.rank(), x.rank());
+  const std::string_view mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string_view padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
+  const bool aligns = call.flag("align_corners");
+  const Border border = padding == "border" ? Border::edge : aligns ? Border::reflect : Border::symmetric;
+  std::vector<Neighbours> axes;
+  for (const Dim& size : spatial(x.shape())) {
+    const Tensor unit = select(grid, -1, x.rank() - 3 - axes.size()) + 1;
+    const Tensor at = aligns ? unit / 2 * as_scalar(size - 1, grid.dtype())
+                             : (unit * as_scalar(size, grid.dtype()) - 1) / 2;
+    const Neighbours near =
+        mode == "nearest" ? Neighbours{unsqueeze(cast(round(at), DType::int64), {-1}), ones({1})}
+                          : neighbours_of(at, mode.ends_with("cubic") ? std::optional(-0.75) : std::nullopt);
+    axes.push_back(padding == "zeros" ? zero_outside(near, size)
+                                      : Neighbours{index_within(near.indices, size, border), near.weights});
+  }
+  const Tensor images = aligned_at(arange(x.dim(0)), select(grid, -1, 0), 0);
+  return cast(move_axis(sum(Pixels(widened(x)).terms(images, axes), {-2}), -1, 1), x.dtype());
+}
+
+Tensor convert_affine_grid(Call& call) {
+  const Shape size = call.sizes(1);
+  if (size.size() < 3) fail("the size must be [batch, channels, spatial...], got {}", size);
+  const Shape image = spatial(size);
+  const Tensor theta = widened(call[0]);
+  const bool aligns = call.flag("align_corners");
+  Tensors coordinates{ones(image, theta.dtype())};
+  for (std::int64_t axis = 0; axis < std::ssize(image); ++axis) {
+    const Tensor steps = arange(image[axis], theta.dtype()) * 2;
+    const Tensor line = (aligns ? steps / as_scalar(max(image[axis] - 1, 1), theta.dtype())
+                                : (steps + 1) / as_scalar(image[axis], theta.dtype())) -
+                        1;
+    coordinates.insert(coordinates.begin(), broadcast_to(aligned_at(line, coordinates.back(), axis), image));
+  }
+  const Tensor points = matmul(reshape(stack(coordinates, -1), {image.count(), image.size() + 1}), theta,
+                               {.transpose_b = true});
+  return cast(reshape(points, with_axis(points.shape(), 1, image)), call[0].dtype());
+}
+
+Tensor convert_deform_conv(Call& call) {
+  call.ignore({"kernel_shape"});
+  const Tensor& x = call[0];
+  const Tensor& weight = call[1];
+  for (std::size_t input = 0; input < 3; ++input)
+    require_rank(call[input], std::max<std::size_t>(x.rank(), 3), x.rank());
+  const Shape image = spatial(x.shape());
+  const Shape output = spatial(call[2].shape());
+  const Dim taps = spatial(weight.shape()).count();
+  const Dim groups = call.integer("group", 1);
+  const Dim offset_groups = call.integer("offset_group", 1);
+  const Dim planes = x.dim(0) * offset_groups;
+
+  const Tensor offsets = reshape(widened(call[2]), {planes, taps, image.size(), output.count()});
+  const Tensors sources = Geometry(call, image.size()).sources(spatial(weight.shape()), output);
+  std::vector<Neighbours> axes;
+  for (std::size_t i = 0; i < image.size(); ++i)
+    axes.push_back(zero_outside(neighbours_of(select(offsets, 2, i) + sources[i]), image[i]));
+  const Pixels pixels(reshape(x, with_spatial(planes, x.dim(1) / offset_groups, image)));
+  Tensor samples = sum(pixels.terms(unsqueeze(arange(planes), {1, 2}), axes), {-2});
+  if (call.has_input(4)) samples = samples * reshape(call[4], {planes, taps, output.count(), 1});
+
+  const Tensor columns =
+      reshape(move_axis(samples, -1, 1), {x.dim(0), groups, weight.dim(1) * taps, output.count()});
+  const Tensor products =
+      matmul(reshape(weight, {groups, weight.dim(0) / groups, weight.dim(1) * taps}), columns);
+  const Tensor y = reshape(products, with_spatial(x.dim(0), weight.dim(0), output));
+  return call.has_input(3) ? y + aligned_at(call[3], y, 1) : y;
+}
+
+/// The samples of each bin on one axis of one region, as [bins, 2 * most]. It has `samples` of them.
+Neighbours bin_samples(const Tensor& start, const Tensor& length, const Dim& bins, const Tensor& samples,
+                       const Dim& most, const Dim& size, bool averages) {
+  const DType dtype = start.dtype();
+  const Tensor number = arange(most, dtype);
+  const Tensor step = length / as_scalar(bins, dtype);
+  const Tensor at = start + unsqueeze(arange(bins, dtype), {1}) * step +
+                    (minimum(number, samples - 1) + 0.5) * step / maximum(samples, 1);
+  const Neighbours near = neighbours_of(clamp(at, 0, as_scalar(size - 1, dtype)));
+  const Tensor is_inside = logical_and(logical_and(at >= -1, at <= as_scalar(size, dtype)), samples > 0);
+  const Tensor share =
+      where(is_inside, averages ? where(number < samples, 1 / maximum(samples, 1), 0) : ones({}, dtype), 0);
+  return {flatten(index_within(near.indices, size, Border::edge), 1),
+          flatten(near.weights * unsqueeze(share, {2}), 1)};
+}
+
+Tensor convert_roi_align(Call& call) {
+  const Tensor& x = call[0];
+  require_rank(x, 4, 4);
+  const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
+  const bool shifts = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Ints bins{call.integer("output_height", 1), call.integer("output_width", 1)};
+  const std::int64_t ratio = call.integer("sampling_ratio", 0);
+  // As y and then x.
+  const Tensors corners =
+      split(flip(widened(call[1]) * call.real("spatial_scale", 1) - (shifts ? 0.5 : 0), 1), 1, {2, 2});
+  const Tensor lengths = shifts ? corners[0] - corners[1] : maximum(corners[0] - corners[1], 1);
+  const Tensor samples = ratio > 0 ? full(lengths.shape(), ratio, lengths.dtype())
+                                   : ceil(lengths / Tensor::from({bins[0], bins[1]}));
+  const Shape most =
+      ratio > 0 ? Shape(2, ratio) : tensor_as_sizes(cast(maximum(amax(samples, {0}), 1), DType::int64));
+
+  const Pixels pixels(widened(x));
+  const auto pool_region = [&](const Tensors& /*state*/, const Tensors& region) {
+    std::vector<Neighbours> axes;
+    for (std::int64_t i = 0; i < 2; ++i) {
+      const Neighbours near = bin_samples(select(region[0], 0, i), select(region[1], 0, i), bins[i],
+                                          select(region[2], 0, i), most[i], x.dim(2 + i), averages);
+      axes.push_back({unsqueeze(near.indices, {1 - i}), unsqueeze(near.weights, {1 - i})});
+    }
+    const Tensor terms = pixels.terms(region[3], axes);
+    return LoopStep{{}, {averages ? sum(terms, {2}) : amax(terms, {2})}};
+  };
+  return cast(
+      move_axis(scan({}, {corners[1], lengths, samples, call[2]}, 1, pool_region).rows[0].stacked(), -1, 1),
+      x.dtype());
+}
+
+Tensor convert_max_roi_pool(Call& call) {
+  const Tensor& x = call[0];
+  require_rank(x, 4, 4);
+  const Ints bins = call.required("pooled_shape").integers;
+  if (bins.size() != 2) fail("pooled_shape must have two sizes, got {}", bins);
+  const Tensor scaled = widened(call[1]) * call.real("spatial_scale", 1);
+  const auto pool_region = [&](const Tensors& /*state*/, const Tensors& region) {
+    Tensor y = gather(x, region[0]);
+    for (const std::int64_t i : {1, 0}) {
+      const Tensor start = select(region[1], 0, 2 - i);
+      const Tensor step = maximum(select(region[1], 0, 4 - i) - start + 1, 1) / bins[i];
+      const Tensor bin = unsqueeze(arange(bins[i], step.dtype()), {1});
+      const Tensor at = arange(x.dim(2 + i), step.dtype()) - start;
+      const Tensor is_inside = logical_and(at >= floor(bin * step), at < ceil((bin + 1) * step));
+      y = swap_axes(amax(where(is_inside, unsqueeze(y, {2}), lowest_value<double>), {3}), 1, 2);
+    }
+    return LoopStep{{}, {where(y == lowest_value<double>, 0, y)}};
+  };
+  return scan({}, {cast(select(call[1], 1, 0), DType::int64), sign(scaled) * floor(abs(scaled) + 0.5)}, 1,
+              pool_region)
+      .rows[0]
+      .stacked();
+}
+
+}  // namespace
+
+Neighbours neighbours_of(const Tensor& coordinates, std::optional<double> cubic, const Tensor& scale,
+                         const std::optional<Dim>& count) {
+  const Dim width = count.value_or(cubic ? 4 : 2);
+  const Tensor at = unsqueeze(coordinates, {-1});
+  const Tensor steps = arange(width, at.dtype()) - as_scalar(width / 2 - 1, at.dtype());
+  const Tensor indices = cast(floor(at) + steps, DType::int64);
+  // The sign comes from the step, so that a coordinate on a pixel has the slope towards the next.
+  Tensor distance = (steps - (at - floor(at))) * where(steps > 0, 1, -1);
+  if (scale.defined()) distance = distance * scale;
+  if (!cubic) return {indices, where(distance <= 1, 1 - distance, 0)};
+  const double a = *cubic;
+  const Tensor far = ((distance - 5) * distance + 8) * distance * a - 4 * a;
+  return {indices, where(distance <= 1, (distance * (a + 2) - (a + 3)) * square(distance) + 1,
+                         where(distance <= 2, far, 0))};
+}
+
+Neighbours zero_outside(const Neighbours& neighbours, const Dim& size) {
+  const Tensor within = index_within(neighbours.indices, size, Border::edge);
+  return {within, where(within == neighbours.indices, neighbours.weights, 0)};
+}
+
+Converters resampling_converters() {
+  return {
+      {"AffineGrid", convert_affine_grid}, {"DeformConv", convert_deform_conv},
+      {"GridSample", convert_grid_sample}, {"MaxRoiPool", convert_max_roi_pool},
+      {"Resize", convert_resize},          {"RoiAlign", convert_roi_align},
+      {"Upsample", convert_resize},
+  };
+}
+
+}  // namespace engine::detail::onnx

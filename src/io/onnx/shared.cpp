@@ -1,0 +1,86 @@
+// Compositions that several families of converters use.
+#include "core/symbols.hpp"
+#include "core/tensor_access.hpp"
+#include "io/onnx/converter.hpp"
+
+namespace engine::detail::onnx {
+
+const Dim& unknown_element() {
+  static const Dim unknown = make_symbol("_unknown");
+  return unknown;
+}
+
+Tensor as_scalar(const Dim& size, DType dtype) {
+  if (size.is_static()) return TensorAccess::converted(Tensor::scalar(size.value()), dtype);
+  return cast(reshape(sizes_as_tensor({size}), {}), dtype);
+}
+
+Ints axes_from(std::size_t first, const Tensor& x) {
+  Ints axes;
+  for (std::size_t axis = first; axis < x.rank(); ++axis) axes.push_back(static_cast<std::int64_t>(axis));
+  return axes;
+}
+
+Tensor aligned_at(const Tensor& x, const Tensor& reference, std::int64_t axis) {
+  Shape shape = x.shape();
+  while (reference.shape().axis(axis) + shape.rank() < reference.rank()) shape.push_back(1);
+  return reshape(x, shape);
+}
+
+void require_rank(const Tensor& x, std::size_t least, std::size_t most) {
+  if (x.rank() < least || x.rank() > most)
+    fail("expected {}{} axes, got {}", least,
+         most == least      ? ""
+         : most == max_rank ? " or more"
+                            : fmt::format(" to {}", most),
+         x.type());
+}
+
+Shape with_axis(Shape shape, std::int64_t axis, const Shape& sizes) {
+  std::size_t at = shape.axis(axis);
+  shape.erase(at);
+  for (const Dim& size : sizes) shape.insert(at++, size);
+  return shape;
+}
+
+Tensor repeated(const Tensor& x, std::int64_t axis, const Dim& times) {
+  if (times == 1) return x;
+  const Dim& size = x.dim(axis);
+  const Tensor copies = broadcast_to(reshape(x, with_axis(x.shape(), axis, {size, 1})),
+                                     with_axis(x.shape(), axis, {size, times}));
+  return reshape(copies, with_axis(x.shape(), axis, {size * times}));
+}
+
+Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const TensorLike& value) {
+  Shape shape = x.shape();
+  Shape added_before;
+  Shape added_after;
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+    added_before.push_back(max(before[axis], 0));
+    added_after.push_back(max(after[axis], 0));
+    shape[axis] = shape[axis] + before[axis] + after[axis];
+  }
+  if (added_before != Shape(shape.size(), 0) || added_after != added_before)
+    x = pad(x, added_before, added_after, value);
+  // Cropping may reach into the padding at the other end.
+  for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (before[axis].is_nonnegative() && after[axis].is_nonnegative()) continue;
+    x = slice(x, axis, max(-before[axis], 0), max(x.dim(axis) + min(after[axis], 0), 0));
+  }
+  return x.shape() == shape ? x : reshape(x, shape);
+}
+
+Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value) {
+  const Shape none(x.rank(), 0);
+  return pad_or_crop(x, none, with_axis(none, axis, {length - x.dim(axis)}), value);
+}
+
+Tensor index_within(const Tensor& index, const Tensor& size, Border border) {
+  if (border == Border::edge) return minimum(maximum(index, 0), size - 1);
+  if (border == Border::wrap) return index % size;
+  const Tensor period = border == Border::reflect ? maximum(2 * size - 2, 1) : 2 * size;
+  const Tensor phase = index % period;
+  return minimum(phase, (border == Border::reflect ? period : period - 1) - phase);
+}
+
+}  // namespace engine::detail::onnx

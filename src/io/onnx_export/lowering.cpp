@@ -1,0 +1,146 @@
+// Formulas for the operators, and the dtypes of operators, that ONNX does not have.
+#include <cmath>
+#include "graph/control_ops.hpp"
+#include "io/onnx/converter.hpp"
+#include "io/onnx_export/writer.hpp"
+#include "ops/gradients.hpp"
+#include "ops/window.hpp"
+#include "passes/rewriter.hpp"
+
+namespace engine::detail::onnx_export {
+namespace {
+
+using X = const Tensors&;
+using A = const Attributes&;
+/// An undefined result leaves the node as it is.
+using Formula = std::function<Tensor(X, A)>;
+
+Tensor floored_remainder(const Tensor& a, const Tensor& b) {
+  const Tensor remainder = fmod(a, b);
+  return where(logical_and(remainder != 0, (remainder < 0) != (b < 0)), remainder + b, remainder);
+}
+
+/// `combine` joins each element with one that is twice as far back in each step.
+Formula by_doubling(Tensor (*combine)(const Tensor&, const Tensor&)) {
+  return [combine](X x, A attributes) {
+    const auto axis = attributes.get<std::int64_t>("axis");
+    const Tensor positions = arange(x[0].dim(axis));
+    const auto step = [&](const Tensors& state) {
+      const Tensor earlier = gather(state[1], maximum(positions - state[0], 0), axis);
+      return Tensors{state[0] * 2, where(onnx::aligned_at(positions >= state[0], x[0], axis),
+                                         combine(earlier, state[1]), state[1])};
+    };
+    return loop([&](const Tensors& state) { return state[0] < onnx::as_scalar(x[0].dim(axis)); }, step,
+                {onnx::as_scalar(1), x[0]})[1];
+  };
+}
+
+/// The adjoint of an operator that only reads elements: add them where it would read.
+Tensor scattered(const Op& reader, Tensors inputs, const Shape& shape, const Attributes& attributes) {
+  const Tensor values = std::exchange(inputs[0], reshape(arange(shape.count()), shape));
+  const Tensor positions = engine::apply(reader, inputs, attributes_for(reader, attributes))[0];
+  return reshape(scatter_elements(zeros({shape.count()}, values.dtype()), flatten(positions), flatten(values),
+                                  0, Scatter::add),
+                 shape);
+}
+
+Formula scatter_add(const char* reader) {
+  return [reader](X x, A attributes) {
+    return scattered(find_op(reader), x, attributes.get<Shape>("shape"), attributes);
+  };
+}
+
+Tensor unslice(X x, A attributes) {
+  return scattered(
+      find_op("slice"), x,
+      onnx::with_axis(x[0].shape(), attributes.get<std::int64_t>("axis"), {attributes.get<Dim>("size")}),
+      attributes);
+}
+
+/// BitShift takes only unsigned integers, and amounts within their width.
+Formula shift(bool is_left) {
+  return [is_left](X x, A) {
+    const DType dtype = x[0].dtype();
+    if (dtype == DType::uint64) return Tensor();
+    const Tensor wide = cast(x[0], DType::int64);
+    const Tensor fill = is_left ? onnx::as_scalar(0) : where(wide < 0, -1, 0);
+    const Tensor bits = cast(bitwise_xor(wide, fill), DType::uint64);
+    const Tensor amount = cast(x[1], DType::int64);
+    const Tensor moved = cast(
+        (is_left ? shift_left : shift_right)(bits, cast(clamp(amount, 0, 63), DType::uint64)), DType::int64);
+    return cast(bitwise_xor(where(logical_and(amount >= 0, amount < 64), moved, 0), fill), dtype);
+  };
+}
+
+const std::map<std::string_view, Formula>& formulas() {
+  static const std::map<std::string_view, Formula> table{
+      {"clamp",
+       [](X x, A) { return x[1].rank() + x[2].rank() == 0 ? Tensor() : minimum(maximum(x[0], x[1]), x[2]); }},
+      {"cumprod", by_doubling([](const Tensor& a, const Tensor& b) { return a * b; })},
+      {"elu", [](X x, A) { return where(x[0] < 0, expm1(minimum(x[0], 0)) * x[1], x[0]); }},
+      {"expm1",
+       [](X x, A) { return where(abs(x[0]) < 1, 2 * tanh(x[0] / 2) / (1 - tanh(x[0] / 2)), exp(x[0]) - 1); }},
+      {"floor_div",
+       [](X x, A) {
+         return is_floating(x[0].dtype()) ? round((x[0] - x[0] % x[1]) / x[1])
+                                          : trunc_div(x[0] - x[0] % x[1], x[1]);
+       }},
+      {"is_finite", [](X x, A) { return abs(x[0]) < INFINITY; }},
+      {"leaky_relu",
+       [](X x, A) {
+         return x[1].rank() == 0 && !x[1].is_traced() ? Tensor() : where(x[0] < 0, x[0] * x[1], x[0]);
+       }},
+      {"log1p", [](X x, A) { return where(abs(x[0]) < 0.5, 2 * atanh(x[0] / (2 + x[0])), log(1 + x[0])); }},
+      {"logcumsumexp", by_doubling(log_add_exp)},
+      {"mod", [](X x, A) { return is_floating(x[0].dtype()) ? floored_remainder(x[0], x[1]) : Tensor(); }},
+      {"neg", [](X x, A) { return is_unsigned(x[0].dtype()) ? 0 - x[0] : Tensor(); }},
+      {"not_equal", [](X x, A) { return logical_not(x[0] == x[1]); }},
+      {"relu", [](X x, A) { return is_floating(x[0].dtype()) ? Tensor() : maximum(x[0], 0); }},
+      {"relu6", [](X x, A) { return clamp(x[0], 0, 6); }},
+      {"scatter_add", scatter_add("gather")},
+      {"scatter_add_elements", scatter_add("gather_elements")},
+      {"scatter_add_nd", scatter_add("gather_nd")},
+      {"shift_left", shift(true)},
+      {"shift_right", shift(false)},
+      {"silu", [](X x, A) { return x[0] * sigmoid(x[0]); }},
+      {"trunc_div",
+       [](X x, A) {
+         return is_floating(x[0].dtype()) ? sign(x[0] / x[1]) * floor(abs(x[0] / x[1])) : Tensor();
+       }},
+      {"unslice", unslice},
+  };
+  return table;
+}
+
+bool apply_formula(Rewriter& rewriter, Node& node) {
+  const auto formula = formulas().find(node.op->name);
+  const Tensor result = formula == formulas().end()
+                            ? Tensor()
+                            : formula->second(rewriter.tensors(node.inputs), node.attributes);
+  return result.defined() && rewriter.replace_reshaped(node, {result});
+}
+
+/// ONNX does not order bools, and runtimes do not select or pad them.
+bool compute_bools_as_integers(Rewriter& rewriter, Node& node) {
+  static const std::set<std::string_view> names{
+      "amax",       "amin",    "argmax",  "argmin", "greater",     "greater_equal", "less",
+      "less_equal", "maximum", "minimum", "pad",    "top_indices", "where"};
+  if (!names.contains(node.op->name) || rewriter.ir().type(node.inputs.back()).dtype != DType::boolean)
+    return false;
+  Tensors inputs = rewriter.tensors(node.inputs);
+  for (std::size_t i = node.is("where") ? 1 : 0; i < inputs.size(); ++i)
+    inputs[i] = cast(inputs[i], DType::int32);
+  return rewriter.replace(node, cast(engine::apply(*node.op, inputs, node.attributes)[0],
+                                     rewriter.ir().type(node.outputs[0]).dtype));
+}
+
+bool decompose(Rewriter& rewriter, Node& node) {
+  if (!node.op->decompose || exporters().contains(node.op->name) || node.is("sum_to")) return false;
+  return rewriter.replace_reshaped(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
+}
+
+}  // namespace
+
+void lower_for_onnx(Ir& ir) { rewrite(ir, {apply_formula, compute_bools_as_integers, decompose}); }
+
+}  // namespace engine::detail::onnx_export

@@ -1,0 +1,53 @@
+#pragma once
+
+// Encodes the messages of onnx.proto.
+
+#include <protozero/pbf_writer.hpp>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine::detail::onnx_export {
+
+/// An encoded message, to which fields are added in a chain.
+struct Message {
+  Message& add(std::uint32_t field, std::string_view content) {
+    protozero::pbf_writer(bytes).add_bytes(field, content.data(), content.size());
+    return *this;
+  }
+  Message& add(std::uint32_t field, const Message& nested) { return add(field, nested.bytes); }
+  Message& add(std::uint32_t field, std::int64_t value) {
+    protozero::pbf_writer(bytes).add_int64(field, value);
+    return *this;
+  }
+
+  std::string bytes;
+};
+
+struct NodeAttribute : Message {
+  NodeAttribute(std::string_view name, const char* text) : NodeAttribute(name, std::string_view(text)) {}
+  template <std::integral T>
+  NodeAttribute(std::string_view name, T value) : NodeAttribute(name, Kind::integer) {
+    add(3, static_cast<std::int64_t>(value));
+  }
+  NodeAttribute(std::string_view name, double value);
+  NodeAttribute(std::string_view name, DType dtype);
+  NodeAttribute(std::string_view name, std::string_view text) : NodeAttribute(name, Kind::text) {
+    add(4, text);
+  }
+  NodeAttribute(std::string_view name, const Ints& values);
+  NodeAttribute(std::string_view name, const Message& graph) : NodeAttribute(name, Kind::graph) {
+    add(6, graph);
+  }
+
+ private:
+  enum class Kind : std::uint8_t { real = 1, integer = 2, text = 3, graph = 5, integers = 7 };
+  NodeAttribute(std::string_view name, Kind kind) { add(1, name).add(20, static_cast<std::int64_t>(kind)); }
+};
+using NodeAttributes = std::vector<NodeAttribute>;
+
+/// A TensorProto without its data.
+Message tensor_header(const std::string& name, const TensorType& type);
+/// A ValueInfoProto. Of symbolic sizes, only those that are a user's symbol get a name.
+Message value_info(const std::string& name, const TensorType& type, bool is_sequence = false);
+
+}  // namespace engine::detail::onnx_export

@@ -1,0 +1,447 @@
+// The ONNX nodes for each operator.
+#include <numeric>
+
+#include "core/fail.hpp"
+#include "io/onnx_export/writer.hpp"
+#include "ops/window.hpp"
+
+namespace engine::detail::onnx_export {
+namespace {
+
+using E = const Export&;
+
+Exporters::mapped_type plain(const char* op, NodeAttributes attributes = {}) {
+  return
+      [op, attributes = std::move(attributes)](E e) { return Names{e.out.add(op, e.inputs(), attributes)}; };
+}
+
+Exporters::mapped_type along_axis(const char* op) {
+  return [op](E e) {
+    return Names{e.out.add(op, e.inputs(), {{"axis", e.attribute<std::int64_t>("axis")}})};
+  };
+}
+
+Exporters::mapped_type reduction(const char* op) {
+  return [op](E e) {
+    // Runtimes mishandle a negative axis of an empty tensor.
+    Ints axes = e.attribute<Ints>("axes");
+    for (std::int64_t& axis : axes) axis += axis < 0 ? std::ssize(e.type().shape) : 0;
+    return Names{
+        e.out.add(op, {e.x(), e.out.integers(axes)}, {{"keepdims", e.attribute<bool>("keep_dims")}})};
+  };
+}
+
+Exporters::mapped_type position(const char* op) {
+  return [op](E e) {
+    return Names{e.out.add(
+        op, {e.x()},
+        {{"axis", e.attribute<std::int64_t>("axis")}, {"keepdims", e.attribute<bool>("keep_dims")}})};
+  };
+}
+
+Exporters::mapped_type random(const char* op) {
+  return [op](E e) {
+    NodeAttributes attributes;
+    if (const auto seed = e.attribute<std::int64_t>("seed"); seed >= 0)
+      attributes.emplace_back("seed", static_cast<double>(seed));
+    return Names{e.out.add(op, {e.out.zeros(e.result())}, attributes)};
+  };
+}
+
+Name scalar(Writer& out, std::int64_t value) { return out.constant(Tensor::scalar(value)); }
+Name scalar_size(Writer& out, const Dim& size) { return out.add("Squeeze", {out.sizes({size})}); }
+Name reshaped(Writer& out, const Name& x, const Shape& shape) {
+  return out.add("Reshape", {x, out.sizes(shape)}, {{"allowzero", 1}});
+}
+Name as_dtype(E e, std::size_t input, DType dtype) {
+  return e.type(input).dtype == dtype ? e.x(input) : e.out.cast(e.x(input), dtype);
+}
+
+Name sliced(Writer& out, const Name& x, std::int64_t axis, const Dim& start, const Dim& stop,
+            std::int64_t step) {
+  return out.add("Slice",
+                 {x, out.sizes({start}), out.sizes({stop}), out.integers({axis}), out.integers({step})});
+}
+
+Names write_slice(E e) {
+  return {sliced(e.out, e.x(), e.attribute<std::int64_t>("axis"), e.attribute<Dim>("start"),
+                 e.attribute<Dim>("stop"), e.attribute<std::int64_t>("step"))};
+}
+
+Names write_transpose(E e) {
+  Ints order = e.attribute<Ints>("order");
+  for (std::int64_t& axis : order) axis += axis < 0 ? std::ssize(order) : 0;
+  return {
+      e.out.add("Transpose", {e.x()}, order.empty() ? NodeAttributes() : NodeAttributes{{"perm", order}})};
+}
+
+Shape joined(Shape first, const Shape& second) {
+  std::ranges::copy(second, std::back_inserter(first));
+  return first;
+}
+
+Names write_pad(E e) {
+  return {
+      e.out.add("Pad", {e.x(), e.out.sizes(joined(e.attribute<Shape>("before"), e.attribute<Shape>("after"))),
+                        reshaped(e.out, e.x(1), {})})};
+}
+
+Names write_scatter(E e) {
+  const auto& combine = e.attribute<std::string>("combine");
+  const Name rows = e.out.add("Unsqueeze", {e.x(1), e.out.integers({1})});
+  return {e.out.add("ScatterND", {e.x(), rows, e.x(2)},
+                    {{"reduction", combine == "replace" ? "none" : combine.substr(0, 3)}})};
+}
+
+Names write_top_indices(E e) {
+  const NodeAttributes attributes{{"axis", e.attribute<std::int64_t>("axis")},
+                                  {"largest", e.attribute<bool>("largest")}};
+  return {e.out.add("TopK", {e.x(), e.out.sizes({e.attribute<Dim>("k")})}, attributes, 2)[1]};
+}
+
+Names write_arange(E e) {
+  return {e.out.cast(
+      e.out.add("Range", {scalar(e.out, 0), scalar_size(e.out, e.attribute<Dim>("count")), scalar(e.out, 1)}),
+      e.result().dtype)};
+}
+
+/// Ours saturates, and ONNX's leaves the result open. The narrow integers are the ones that values do exceed.
+Names write_cast(E e) {
+  const DType dtype = e.result().dtype;
+  if (!is_floating(e.type().dtype) || !is_integer(dtype) || size_of(dtype) > 2)
+    return {e.out.cast(e.x(), dtype)};
+  const auto values = static_cast<float>(1 << (8 * size_of(dtype)));
+  const float least = is_unsigned(dtype) ? 0 : -values / 2;
+  const Names inputs{as_dtype(e, 0, DType::float32), e.out.constant(Tensor::scalar(least)),
+                     e.out.constant(Tensor::scalar(least + values - 1))};
+  return {e.out.cast(e.out.add("Clip", inputs), dtype)};
+}
+
+Names write_bit_cast(E e) {
+  e.out.require_opset(26);
+  return {e.out.add("BitCast", {e.x()}, {{"to", e.result().dtype}})};
+}
+
+Names write_fft(E e) {
+  const Shape& shape = e.type().shape;
+  const Dim& length = shape[shape.rank() - 2];
+  const bool is_inverse = e.attribute<bool>("inverse");
+  Name y =
+      e.out.add("DFT", {reshaped(e.out, e.x(), {Shape(shape.begin(), shape.end() - 2).count(), length, 2})},
+                {{"inverse", is_inverse}});
+  if (is_inverse) y = e.out.add("Mul", {y, e.out.cast(e.out.sizes({length}), e.type().dtype)});
+  return {reshaped(e.out, y, shape)};
+}
+
+// ---- Normalisation
+
+Names write_batch_norm(E e) {
+  Names inputs;
+  for (std::size_t i = 0; i < e.node.inputs.size(); ++i) inputs.push_back(as_dtype(e, i, e.type().dtype));
+  return {e.out.add("BatchNormalization", inputs, {{"epsilon", e.attribute<double>("epsilon")}})};
+}
+
+Names write_layer_norm(E e) {
+  const auto axis = e.attribute<std::int64_t>("axis");
+  const Shape normalized(e.type().shape.begin() + e.type().shape.axis(axis), e.type().shape.end());
+  const auto parameter = [&](std::size_t input) {
+    const Name given = as_dtype(e, input, e.type().dtype);
+    return e.type(input).shape == normalized ? given : e.out.add("Expand", {given, e.out.sizes(normalized)});
+  };
+  return {e.out.add("LayerNormalization", {e.x(), parameter(1), parameter(2)},
+                    {{"axis", axis}, {"epsilon", e.attribute<double>("epsilon")}})};
+}
+
+// ---- Windows
+
+/// With an entry per axis.
+struct Geometry {
+  Geometry(E e, const Shape& input, const Shape& kernel) {
+    for (std::size_t i = 0; i + 2 < input.rank(); ++i) {
+      const SymbolicAxis axis(input[2 + i], kernel[i % kernel.size()], e.node.attributes, input.size() - 2,
+                              i);
+      taps.push_back(kernel[i % kernel.size()]);
+      strides.push_back(axis.stride);
+      dilations.push_back(axis.dilation);
+      before.push_back(axis.before);
+      after.push_back(axis.after);
+    }
+  }
+
+  bool has_fixed_pads() const { return before.is_static() && after.is_static(); }
+  NodeAttributes attributes() const {
+    NodeAttributes all{{"strides", strides}, {"dilations", dilations}};
+    if (has_fixed_pads()) all.emplace_back("pads", joined(before, after).sizes());
+    return all;
+  }
+  Name padded(Writer& out, const Name& x) const {
+    return out.add("Pad", {x, out.sizes(joined(with_spatial(0, 0, before), with_spatial(0, 0, after)))});
+  }
+
+  Shape taps;
+  Ints strides;
+  Ints dilations;
+  Shape before;
+  Shape after;
+};
+
+Names write_conv(E e) {
+  const Geometry geometry(e, e.type().shape, spatial(e.type(1).shape));
+  NodeAttributes attributes = geometry.attributes();
+  attributes.emplace_back("group", e.attribute<std::int64_t>("groups"));
+  return {e.out.add("Conv", {geometry.has_fixed_pads() ? e.x() : geometry.padded(e.out, e.x()), e.x(1)},
+                    attributes)};
+}
+
+Names write_conv_transpose(E e) {
+  Geometry geometry(e, e.result().shape, spatial(e.type(1).shape));
+  for (std::size_t i = 0; i < geometry.taps.size(); ++i) {
+    const Dim whole = (e.type().shape[2 + i] - 1) * geometry.strides[i] +
+                      (geometry.taps[i] - 1) * geometry.dilations[i] + 1;
+    geometry.after[i] = whole - geometry.before[i] - e.result().shape[2 + i];
+  }
+  const bool is_fixed = geometry.has_fixed_pads();
+  Ints added(geometry.taps.size());
+  for (std::size_t i = 0; i < added.size(); ++i) {
+    if (is_fixed) added[i] = max(-geometry.after[i], 0).value();
+    geometry.before[i] = is_fixed ? geometry.before[i] : -geometry.before[i];
+    geometry.after[i] = is_fixed ? max(geometry.after[i], 0) : -geometry.after[i];
+  }
+  NodeAttributes attributes = geometry.attributes();
+  attributes.insert(attributes.end(),
+                    {{"group", e.attribute<std::int64_t>("groups")}, {"output_padding", added}});
+  const Name y = e.out.add("ConvTranspose", e.inputs(), attributes);
+  return {is_fixed ? y : geometry.padded(e.out, y)};
+}
+
+NodeAttributes pool_attributes(E e) {
+  const Geometry geometry(e, e.type().shape, e.attribute<Ints>("kernel"));
+  const auto& mode = e.attribute<std::string>("pad_mode");
+  // Earlier opsets count a last window that starts in the padding.
+  if (e.attribute<bool>("ceil_mode")) e.out.require_opset(22);
+  NodeAttributes attributes = geometry.attributes();
+  attributes.insert(attributes.end(),
+                    {{"kernel_shape", geometry.taps.sizes()},
+                     {"ceil_mode", e.attribute<bool>("ceil_mode") && !mode.starts_with("same")}});
+  if (!geometry.has_fixed_pads())
+    attributes.emplace_back("auto_pad", mode == "same" ? "SAME_UPPER" : "SAME_LOWER");
+  return attributes;
+}
+
+Names write_avg_pool(E e) {
+  NodeAttributes attributes = pool_attributes(e);
+  attributes.emplace_back("count_include_pad", e.attribute<bool>("count_padding"));
+  return {e.out.add("AveragePool", {e.x()}, attributes)};
+}
+
+Names write_max_pool_select(E e) {
+  const Name winners = e.out.add("MaxPool", {e.x()}, pool_attributes(e), 2)[1];
+  return {e.out.add("Gather", {reshaped(e.out, e.x(1), {-1}), winners})};
+}
+
+// ---- Recurrent layers
+
+/// The operators take a projected input. ONNX wants the projection too, so it is looked up, or else an
+/// identity.
+struct Projection {
+  explicit Projection(E e) : x(e.x()) {
+    const Dim& width = e.type().shape.back();
+    const Node* sum = e.out.producer(e.node.inputs[0], "add");
+    const Node* product = e.out.producer(sum != nullptr ? sum->inputs[0] : e.node.inputs[0], "matmul");
+    const auto rank_of = [&](const Node* node, std::size_t input) {
+      return e.out.ir().type(node->inputs[input]).shape.size();
+    };
+    const bool is_found = product != nullptr && rank_of(product, 0) == 3 && rank_of(product, 1) == 2 &&
+                          (sum == nullptr || e.out.ir().type(sum->inputs[1]).shape == Shape{width});
+    if (is_found) x = e.out.name_of(product->inputs[0]);
+    weight = is_found ? e.out.add("Transpose", {e.out.name_of(product->inputs[1])})
+                      : e.out.add("EyeLike", {e.out.zeros({e.type().dtype, {width, width}})});
+    bias =
+        is_found && sum != nullptr ? e.out.name_of(sum->inputs[1]) : e.out.zeros({e.type().dtype, {width}});
+  }
+
+  Name x;
+  Name weight;
+  Name bias;
+};
+
+/// `order` lists our gates in ONNX's order.
+Exporters::mapped_type recurrent(const char* op, Ints order, std::size_t states) {
+  return [op, order = std::move(order), states](E e) {
+    Writer& out = e.out;
+    const std::int64_t hidden = e.type(1).shape.back().value();
+    Ints rows;
+    for (const std::int64_t gate : order) {
+      for (std::int64_t row = 0; row < hidden; ++row) rows.push_back(gate * hidden + row);
+    }
+    const auto with_direction = [&](const Name& x) { return out.add("Unsqueeze", {x, out.integers({0})}); };
+    const auto reordered = [&](const Name& x) {
+      return with_direction(out.add("Gather", {x, out.integers(rows)}));
+    };
+    const Projection projection(e);
+    Names inputs{projection.x, reordered(projection.weight), reordered(e.x(1)),
+                 out.add("Concat", {reordered(projection.bias), reordered(e.x(2))}, {{"axis", 1}}),
+                 e.node.inputs.size() > 3 + states ? as_dtype(e, 3 + states, DType::int32) : ""};
+    for (std::size_t state = 0; state < states; ++state) inputs.push_back(with_direction(e.x(3 + state)));
+    NodeAttributes attributes{{"hidden_size", hidden},
+                              {"direction", e.attribute<bool>("reverse") ? "reverse" : "forward"}};
+    if (states == 1) attributes.emplace_back("linear_before_reset", 1);
+    Names outputs = out.add(op, inputs, attributes, 1 + states);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = out.add("Squeeze", {outputs[i], out.integers({i == 0 ? 1 : 0})});
+      if (i == 0 || inputs[4].empty()) continue;
+      // A sequence of no steps keeps its state, where runtimes give zeros.
+      const Name has_steps = out.add(
+          "Greater", {out.add("Unsqueeze", {inputs[4], out.integers({1})}), out.constant(Tensor::scalar(0))});
+      outputs[i] = out.add("Where", {has_steps, outputs[i], e.x(2 + i)});
+    }
+    return outputs;
+  };
+}
+
+// ---- Stacks, as sequences with the top at the end
+
+Names write_push_rows(E e) {
+  return {e.out.add("SplitToSequence", {sliced(e.out, e.x(), 0, -1, INT64_MIN, -1)}, {{"keepdims", 0}})};
+}
+
+/// A spare row keeps the sequence from being empty, which could not be joined.
+Names write_pop_rows(E e) {
+  const Name spare = e.out.zeros({e.result().dtype, {e.result().shape.begin() + 1, e.result().shape.end()}});
+  const Name rows =
+      e.out.add("ConcatFromSequence", {e.out.add("SequenceInsert", {e.x(), spare, scalar(e.out, 0)})},
+                {{"axis", 0}, {"new_axis", 1}});
+  return {sliced(e.out, rows, 0, -1, 0, -1)};
+}
+
+}  // namespace
+
+const Exporters& exporters() {
+  static const Exporters table{
+      {"abs", plain("Abs")},
+      {"acos", plain("Acos")},
+      {"acosh", plain("Acosh")},
+      {"add", plain("Add")},
+      {"amax", reduction("ReduceMax")},
+      {"amin", reduction("ReduceMin")},
+      {"arange", write_arange},
+      {"argmax", position("ArgMax")},
+      {"argmin", position("ArgMin")},
+      {"asin", plain("Asin")},
+      {"asinh", plain("Asinh")},
+      {"atan", plain("Atan")},
+      {"atanh", plain("Atanh")},
+      {"avg_pool", write_avg_pool},
+      {"barrier", plain("Identity")},
+      {"batch_norm", write_batch_norm},
+      {"bit_cast", write_bit_cast},
+      {"bitwise_and", plain("BitwiseAnd")},
+      {"bitwise_or", plain("BitwiseOr")},
+      {"bitwise_xor", plain("BitwiseXor")},
+      {"broadcast_to",
+       [](E e) {
+         return Names{e.out.add("Expand", {e.x(), e.out.sizes(e.attribute<Shape>("shape"))})};
+       }},
+      {"cast", write_cast},
+      {"ceil", plain("Ceil")},
+      {"clamp", plain("Clip")},
+      {"concat", along_axis("Concat")},
+      {"conv", write_conv},
+      {"conv_transpose", write_conv_transpose},
+      {"cos", plain("Cos")},
+      {"cosh", plain("Cosh")},
+      {"cumsum",
+       [](E e) {
+         return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute<std::int64_t>("axis"))})};
+       }},
+      {"div", plain("Div")},
+      {"ensure", nullptr},  // it has no result, and is left out
+      {"equal", plain("Equal")},
+      {"erf", plain("Erf")},
+      {"exp", plain("Exp")},
+      {"fft", write_fft},
+      {"floor", plain("Floor")},
+      {"fmod", plain("Mod", {{"fmod", 1}})},
+      {"gather", along_axis("Gather")},
+      {"gather_elements", along_axis("GatherElements")},
+      {"gather_nd",
+       [](E e) {
+         return Names{e.out.add("GatherND", {e.x(), as_dtype(e, 1, DType::int64)},
+                                {{"batch_dims", e.attribute<std::int64_t>("batch_axes")}})};
+       }},
+      {"gelu", plain("Gelu")},
+      {"gelu_tanh", plain("Gelu", {{"approximate", "tanh"}})},
+      {"greater", plain("Greater")},
+      {"greater_equal", plain("GreaterOrEqual")},
+      {"gru", recurrent("GRU", {1, 0, 2}, 1)},
+      {"is_nan", plain("IsNaN")},
+      {"layer_norm", write_layer_norm},
+      {"leaky_relu",
+       [](E e) {
+         return Names{e.out.add("LeakyRelu", {e.x()},
+                                {{"alpha", e.out.ir().values[e.node.inputs[1]].constant.item<double>()}})};
+       }},
+      {"less", plain("Less")},
+      {"less_equal", plain("LessOrEqual")},
+      {"log", plain("Log")},
+      {"log_softmax", along_axis("LogSoftmax")},
+      {"logical_and", plain("And")},
+      {"logical_not", plain("Not")},
+      {"logical_or", plain("Or")},
+      {"lstm", recurrent("LSTM", {0, 3, 1, 2}, 2)},
+      {"matmul", plain("MatMul")},
+      {"max_pool", [](E e) { return Names{e.out.add("MaxPool", {e.x()}, pool_attributes(e))}; }},
+      {"max_pool_select", write_max_pool_select},
+      {"maximum", plain("Max")},
+      {"mean", reduction("ReduceMean")},
+      {"minimum", plain("Min")},
+      {"mod", plain("Mod")},
+      {"mul", plain("Mul")},
+      {"neg", plain("Neg")},
+      {"pad", write_pad},
+      {"pop",
+       [](E e) {
+         return Names{e.out.add("SequenceErase", {e.x()}),
+                      e.out.add("SequenceAt", {e.x(), scalar(e.out, -1)})};
+       }},
+      {"pop_rows", write_pop_rows},
+      {"pow", plain("Pow")},
+      {"prod", reduction("ReduceProd")},
+      {"push", plain("SequenceInsert")},
+      {"push_rows", write_push_rows},
+      {"random_normal", random("RandomNormalLike")},
+      {"random_uniform", random("RandomUniformLike")},
+      {"relu", plain("Relu")},
+      {"reshape",
+       [](E e) {
+         return Names{reshaped(e.out, e.x(),
+                               e.result().shape.has_rank() ? e.result().shape : e.attribute<Shape>("shape"))};
+       }},
+      {"round", plain("Round")},
+      {"scatter", write_scatter},
+      {"shift_left", plain("BitShift", {{"direction", "LEFT"}})},
+      {"shift_right", plain("BitShift", {{"direction", "RIGHT"}})},
+      {"sigmoid", plain("Sigmoid")},
+      {"sign", plain("Sign")},
+      {"sin", plain("Sin")},
+      {"sinh", plain("Sinh")},
+      {"sizes_as_tensor", [](E e) { return Names{e.out.sizes(e.attribute<Shape>("sizes"))}; }},
+      {"slice", write_slice},
+      {"softmax", along_axis("Softmax")},
+      {"softplus", plain("Softplus")},
+      {"sqrt", plain("Sqrt")},
+      {"stop_gradient", plain("Identity")},
+      {"sub", plain("Sub")},
+      {"sum", reduction("ReduceSum")},
+      {"tan", plain("Tan")},
+      {"tanh", plain("Tanh")},
+      {"top_indices", write_top_indices},
+      {"transpose", write_transpose},
+      {"trunc_div", plain("Div")},
+      {"uninitialized", [](E e) { return Names{e.out.zeros(e.result())}; }},
+      {"where", plain("Where")},
+  };
+  return table;
+}
+
+}  // namespace engine::detail::onnx_export

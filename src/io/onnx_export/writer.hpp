@@ -1,0 +1,92 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+
+#include "graph/ir.hpp"
+#include "io/onnx_export/messages.hpp"
+
+namespace engine::detail::onnx_export {
+
+using Name = std::string;
+using Names = std::vector<Name>;
+
+/// Builds an ONNX model's graphs from a graph of operators, branches and loops.
+class Writer {
+ public:
+  explicit Writer(const Ir& ir);
+  void save(const std::filesystem::path& path);
+
+  const Ir& ir() const { return ir_; }
+  /// The node that computes a value, if it is this operator.
+  const Node* producer(ValueId value, std::string_view op) const;
+  Name name_of(ValueId value);
+  Name constant(const Tensor& tensor);
+  Name integers(const Ints& values);
+  /// An int64 vector, computed in the model where it is symbolic.
+  Name sizes(const Shape& shape);
+
+  Names add(std::string_view op, const Names& inputs, const NodeAttributes& attributes, std::size_t outputs);
+  Name add(std::string_view op, const Names& inputs, const NodeAttributes& attributes = {}) {
+    return add(op, inputs, attributes, 1)[0];
+  }
+  Name cast(const Name& value, DType dtype) { return add("Cast", {value}, {{"to", dtype}}); }
+  Name zeros(const TensorType& type);
+  void require_opset(std::int64_t opset) { opset_ = std::max(opset_, opset); }
+
+ private:
+  /// A graph that is being written.
+  struct Scope {
+    Message graph{};
+    std::map<std::string, Name> sizes{};  // by their text
+  };
+
+  Name unused_name(Name wanted = {});
+  Name size(const Dim& dim);
+  void bind_size(std::string_view symbol, const Name& tensor, std::size_t axis);
+  void bind(const Node& node, const ValueIds& values, const Names& names);
+  void write_node(std::string_view op, const Names& inputs, const Names& outputs,
+                  const NodeAttributes& attributes = {});
+  Names write_block(const Block& block);
+  Names write_operator(const Node& node);
+  Message subgraph(const std::function<void()>& write);
+  void add_result(const Name& value, DType dtype, bool is_sequence = false);
+  Names write_arms(const Node& branch, const Name& index, std::size_t first, std::size_t end);
+  Names write_branch(const Node& node);
+  Names write_loop(const Node& node);
+  Message main_graph();
+
+  const Ir& ir_;
+  std::unordered_map<ValueId, const Node*> producers_;
+  std::unordered_map<ValueId, Name> names_;
+  std::set<Name> taken_;
+  std::deque<Scope> scopes_{1};
+  std::vector<std::pair<Name, Tensor>> initializers_;
+  std::map<std::string, Name> constants_;  // by type and bytes
+  Message constant_nodes_;
+  std::int64_t opset_ = 20;
+};
+
+/// One node, as the function that writes it sees it.
+struct Export {
+  Name x(std::size_t input = 0) const { return out.name_of(node.inputs[input]); }
+  Names inputs() const;
+  const TensorType& type(std::size_t input = 0) const { return out.ir().type(node.inputs[input]); }
+  const TensorType& result() const { return out.ir().type(node.outputs[0]); }
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    return node.attributes.get<T>(name);
+  }
+
+  Writer& out;
+  const Node& node;
+};
+
+using Exporters = std::map<std::string_view, std::function<Names(const Export&)>>;
+const Exporters& exporters();
+
+/// Rewrites the operators that ONNX lacks in terms of those that it has.
+void lower_for_onnx(Ir& ir);
+
+}  // namespace engine::detail::onnx_export

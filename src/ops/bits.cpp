@@ -1,0 +1,84 @@
+#include <cstring>
+#include "engine/ops/elementwise.hpp"
+
+#include "core/fail.hpp"
+#include "ops/families.hpp"
+#include "ops/scalar_math.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+template <class T>
+bool shifts_all_out(T amount) {
+  return wrapping(amount) >= 8 * sizeof(T);
+}
+
+template <class T>
+T shifted_right(T x, T amount) {
+  if (shifts_all_out(amount)) return static_cast<T>(is_negative(x) ? -1 : 0);
+  return static_cast<T>(x >> amount);
+}
+
+DTypes reinterpreted_dtype(const OpCall& call) {
+  const auto dtype = call.attribute<DType>("dtype");
+  if (dtype == DType::boolean || size_of(dtype) != size_of(call.dtype()))
+    fail<TypeError>("the result must be a numeric dtype of the same width, not {}", dtype);
+  return {dtype};
+}
+
+Kernel copy_kernel(KernelRequest& request) {
+  return {[bytes = request.inputs[0].count() * size_of(request.inputs[0].dtype)](const KernelArgs& args) {
+    std::memcpy(args.outputs[0], args.inputs[0], bytes);
+  }};
+}
+
+}  // namespace
+
+Ops bit_ops() {
+  using enum Accepts;
+  return {
+      elementwise_op<2, integers>("bitwise_and", "a & b", [](auto a, auto b) { return a & b; }),
+      elementwise_op<2, integers>("bitwise_or", "a | b", [](auto a, auto b) { return a | b; }),
+      elementwise_op<2, integers>("bitwise_xor", "a ^ b", [](auto a, auto b) { return a ^ b; }),
+      elementwise_op<2, integers>("shift_left", "a << b",
+                                  [](auto a, auto b) { return shifts_all_out(b) ? 0 : wrapping(a) << b; }),
+      elementwise_op<2, integers>("shift_right", "a >> b, keeping the sign",
+                                  [](auto a, auto b) { return shifted_right(a, b); }),
+      {.name = "bit_cast",
+       .summary = "the same bits as another dtype",
+       .attributes = {required<DType>("dtype")},
+       .precision = Precision::unchanged,
+       .dtypes = reinterpreted_dtype,
+       .shapes = same_shape,
+       .reference = copy_kernel,
+       .gradient = per_input({}),
+       .batch = [](const BatchCall& call) { return engine::apply(call.op, call.inputs, call.attributes); }},
+  };
+}
+
+}  // namespace detail
+
+using detail::apply_promoted;
+using detail::builtin;
+
+Tensor bit_cast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : apply_one(builtin<"bit_cast">(), {x}, {{"dtype", dtype}});
+}
+Tensor bitwise_and(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"bitwise_and">(), a, b);
+}
+Tensor bitwise_or(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"bitwise_or">(), a, b);
+}
+Tensor bitwise_xor(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"bitwise_xor">(), a, b);
+}
+Tensor shift_left(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"shift_left">(), a, b);
+}
+Tensor shift_right(const TensorLike& a, const TensorLike& b) {
+  return apply_promoted(builtin<"shift_right">(), a, b);
+}
+
+}  // namespace engine

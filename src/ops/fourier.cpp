@@ -1,0 +1,64 @@
+#include "engine/ops/fourier.hpp"
+#include <complex>
+#include <unsupported/Eigen/FFT>
+#include "engine/ops/elementwise.hpp"
+
+#include "core/fail.hpp"
+#include "ops/batching.hpp"
+#include "ops/families.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+Shapes fft_shape(const OpCall& call) {
+  if (call.shape().size() < 2 || differ(call.shape().back(), 2)) fail("the input must be [..., length, 2]");
+  return same_shape(call);
+}
+
+Kernel fft_kernel(KernelRequest& request) {
+  const Operand& x = request.inputs[0];
+  const std::int64_t length = x.sizes[x.sizes.size() - 2];
+  const auto run = [length, count = x.count(), dtype = x.dtype,
+                    sign = request.attribute<bool>("inverse") ? -1 : 1](const KernelArgs& args) {
+    // It keeps the factors of each length that this thread has seen.
+    thread_local Eigen::FFT<double> transform;
+    auto* in = static_cast<std::complex<double>*>(args.scratch);
+    std::complex<double>* out = length == 1 ? in : in + length;
+    dispatch_floating(dtype, [&]<class T>() {
+      for (std::int64_t row = 0; row < count; row += 2 * length) {
+        const T* from = args.input<T>(0) + row;
+        for (std::int64_t i = 0; i < length; ++i)
+          in[i] = {convert<double>(from[2 * i]), sign * convert<double>(from[2 * i + 1])};
+        if (length > 1) transform.fwd(out, in, length);
+        for (std::int64_t i = 0; i < length; ++i) {
+          args.output<T>()[row + 2 * i] = convert<T>(out[i].real());
+          args.output<T>()[row + 2 * i + 1] = convert<T>(sign * out[i].imag());
+        }
+      }
+    });
+  };
+  return {run, 4 * length * size_of(DType::float64)};
+}
+
+}  // namespace
+
+Ops fourier_ops() {
+  return {{.name = "fft",
+           .summary = "the unscaled Fourier transform of [..., length, 2], or its inverse",
+           .attributes = {{"inverse", false}},
+           .precision = Precision::high,
+           .dtypes = same_dtype<Accepts::floats>,
+           .shapes = fft_shape,
+           .reference = fft_kernel,
+           .gradient = per_input({[](G g) { return fft(g.dy(), !g.attribute<bool>("inverse")); }}),
+           .batch = batch_broadcasting}};
+}
+
+}  // namespace detail
+
+Tensor fft(const Tensor& x, bool inverse) {
+  return apply_one(detail::builtin<"fft">(), {detail::as_floating(x)}, {{"inverse", inverse}});
+}
+
+}  // namespace engine

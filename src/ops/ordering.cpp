@@ -1,0 +1,165 @@
+// Operators that go through an axis in order: running totals and sorting.
+#include <algorithm>
+#include <numeric>
+#include "engine/ops/activation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+
+#include "core/fail.hpp"
+#include "ops/batching.hpp"
+#include "ops/families.hpp"
+#include "ops/layout.hpp"
+#include "ops/scalar_math.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+Shapes shape_with_axis(const OpCall& call) {
+  call.shape().axis(call.attribute<std::int64_t>("axis"));
+  return same_shape(call);
+}
+
+Kernel cumsum_kernel(KernelRequest& request) {
+  const std::int64_t length = require_axis_last(request);
+  return {
+      [length, count = request.inputs[0].count(), dtype = request.inputs[0].dtype](const KernelArgs& args) {
+        dispatch(dtype, [&]<class T>() {
+          for (std::int64_t row = 0; row < count; row += length) {
+            Accumulator<T> total = 0;
+            for (std::int64_t i = row; i < row + length; ++i)
+              args.output<T>()[i] = convert<T>(total += convert<Accumulator<T>>(args.input<T>(0)[i]));
+          }
+        });
+      }};
+}
+
+Tensor cumsum_gradient(G g) {
+  const auto axis = g.attribute<std::int64_t>("axis");
+  return flip(cumsum(flip(g.dy(), axis), axis), axis);
+}
+
+/// Each round combines elements twice as far apart. That divides by nothing, so zeros have gradients too.
+Op by_doubling(std::string name, std::string summary, DTypes (*dtypes)(const OpCall&),
+               Tensor (*combine)(const Tensor&, const Tensor&)) {
+  const auto decompose = [combine](const Tensors& inputs, const Attributes& attributes) {
+    const auto axis = attributes.get<std::int64_t>("axis");
+    Tensor x = is_floating(inputs[0].dtype()) ? widened(inputs[0]) : inputs[0];
+    for (std::int64_t gap = 1; gap < x.dim(axis).value(); gap *= 2)
+      x = concat({slice(x, axis, 0, gap), combine(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
+    return Tensors{cast(x, inputs[0].dtype())};
+  };
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .attributes = {{"axis", 0}},
+          .dtypes = dtypes,
+          .shapes = shape_with_axis,
+          .decompose = decompose,
+          .batch = batch_along_axis};
+}
+
+Shapes top_shape(const OpCall& call) {
+  Shape shape = call.shape();
+  Dim& size = shape[shape.axis(call.attribute<std::int64_t>("axis"))];
+  const Dim& k = call.attribute<Dim>("k");
+  if ((k - size - 1).is_nonnegative()) fail("k is {}, but the axis has {} elements", k, size);
+  size = k;
+  return {shape};
+}
+
+template <class T>
+void rank_row(const T* row, std::span<std::int64_t> order, std::int64_t k, bool largest) {
+  const auto is_less = [](Computed<T> a, Computed<T> b) {
+    return is_nan_value(b) ? !is_nan_value(a) : a < b;
+  };
+  const auto goes_first = [&](std::int64_t i, std::int64_t j) {
+    if (is_less(row[i], row[j])) return !largest;
+    return is_less(row[j], row[i]) ? largest : i < j;
+  };
+  std::iota(order.begin(), order.end(), 0);
+  std::partial_sort(order.begin(), order.begin() + k, order.end(), goes_first);
+}
+
+Kernel top_kernel(KernelRequest& request) {
+  const std::int64_t length = require_axis_last(request);
+  Operand& output = request.outputs[0];
+  output.require_order(order_with_last(output.sizes.size(),
+                                       sorted_axes(output.sizes, {request.attribute<std::int64_t>("axis")})));
+  const auto run = [length, rows = request.inputs[0].count() / length, dtype = request.inputs[0].dtype,
+                    k = request.attribute<Dim>("k").value(),
+                    largest = request.attribute<bool>("largest")](const KernelArgs& args) {
+    const std::span order(static_cast<std::int64_t*>(args.scratch), length);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      dispatch(dtype, [&]<class T>() { rank_row(args.input<T>(0) + row * length, order, k, largest); });
+      std::copy_n(order.begin(), k, args.output<std::int64_t>() + row * k);
+    }
+  };
+  return {run, length * size_of(DType::int64)};
+}
+
+Tensor top_indices(const Tensor& x, const Dim& k, std::int64_t axis, bool largest) {
+  return apply_one(builtin<"top_indices">(), {x}, {{"k", k}, {"axis", axis}, {"largest", largest}});
+}
+
+}  // namespace
+
+Tensor log_add_exp(const Tensor& a, const Tensor& b) {
+  const Tensor larger = maximum(a, b);
+  const Tensor are_finite = logical_and(is_finite(a), is_finite(b));
+  const Tensor base = where(are_finite, b, 0);
+  return where(are_finite, base + softplus(where(are_finite, a, 0) - base), larger);
+}
+
+Ops ordering_ops() {
+  return {
+      {.name = "cumsum",
+       .summary = "running sums along an axis",
+       .attributes = {{"axis", 0}},
+       .dtypes = same_dtype<Accepts::numbers>,
+       .shapes = shape_with_axis,
+       .reference = cumsum_kernel,
+       .gradient = per_input({cumsum_gradient}),
+       .batch = batch_along_axis},
+      by_doubling("cumprod", "running products along an axis", same_dtype<Accepts::numbers>,
+                  [](const Tensor& a, const Tensor& b) { return a * b; }),
+      by_doubling("logcumsumexp", "log(cumsum(exp(x))), without overflow", same_dtype<Accepts::floats>,
+                  log_add_exp),
+      {.name = "top_indices",
+       .summary = "positions of the k largest or smallest elements along an axis, in order",
+       .attributes = {required<Dim>("k"), {"axis", -1}, {"largest", true}},
+       .precision = Precision::unchanged,
+       .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
+       .shapes = top_shape,
+       .reference = top_kernel,
+       .gradient = per_input({}),
+       .batch = batch_along_axis},
+  };
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor cumsum(const Tensor& x, std::int64_t axis) {
+  return apply_one(builtin<"cumsum">(), {x.dtype() == DType::boolean ? cast(x, DType::int64) : x},
+                   {{"axis", axis}});
+}
+Tensor cumprod(const Tensor& x, std::int64_t axis) {
+  return apply_one(builtin<"cumprod">(), {x}, {{"axis", axis}});
+}
+Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {
+  return apply_one(builtin<"logcumsumexp">(), {as_floating(x)}, {{"axis", axis}});
+}
+
+Tensor argsort(const Tensor& x, std::int64_t axis, bool descending) {
+  return top_indices(x, x.dim(axis), axis, descending);
+}
+
+Top top_k(const Tensor& x, const Dim& k, std::int64_t axis, bool largest) {
+  const Tensor indices = top_indices(x, k, axis, largest);
+  return {gather_elements(x, indices, axis), indices};
+}
+
+}  // namespace engine

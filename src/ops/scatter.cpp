@@ -1,0 +1,171 @@
+// Writing at indices. One operator changes rows; the other forms gather the numbers of the rows to change,
+// which also checks their indices.
+#include <cstring>
+#include "engine/ops/creation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/reduction.hpp"
+
+#include "core/fail.hpp"
+#include "ops/families.hpp"
+#include "ops/gradients.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+/// By Scatter. All but the first are elementwise operators.
+constexpr std::array<std::string_view, 5> combine_names{"replace", "add", "mul", "maximum", "minimum"};
+
+Tensor scatter_rows(const Tensor& x, const Tensor& rows, const Tensor& updates, Scatter combine) {
+  return apply_one(builtin<"scatter">(), {x, rows, updates},
+                   {{"combine", std::string(combine_names.at(static_cast<std::size_t>(combine)))}});
+}
+
+Scatter combine_of(const Attributes& attributes) {
+  const auto* found = std::ranges::find(combine_names, attributes.get<std::string>("combine"));
+  if (found == combine_names.end()) fail("combine must be one of {}", join(combine_names));
+  return static_cast<Scatter>(found - combine_names.begin());
+}
+
+DTypes scatter_dtype(const OpCall& call) {
+  if (call.dtype(1) != DType::int64) fail<TypeError>("the row numbers must be int64");
+  const Scatter combine = combine_of(call.attributes);
+  return {common_dtype(
+      std::array{call.inputs[0], call.inputs[2]},
+      combine == Scatter::add || combine == Scatter::multiply ? Accepts::numbers : Accepts::any)};
+}
+
+Shapes scatter_shape(const OpCall& call) {
+  if (call.shape(0).size() != 2 || call.shape(1).size() != 1 ||
+      !std::ranges::equal(call.shape(2), Shape{call.shape(1)[0], call.shape(0)[1]}, std::not_fn(differ)))
+    fail("expected a matrix, n row numbers and n rows");
+  return same_shape(call);
+}
+
+Kernel scatter_kernel(KernelRequest& request) {
+  const Operand& x = request.inputs[0];
+  const RowKernel combine =
+      combine_of(request.steps[0].attributes) == Scatter::replace
+          ? nullptr
+          : find_op(request.attribute<std::string>("combine")).row_kernel(x.dtype, x.dtype);
+  return {[combine, rows = x.sizes[0], columns = x.sizes[1], row_bytes = x.sizes[1] * size_of(x.dtype),
+           count = request.inputs[1].count()](const KernelArgs& args) {
+    std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::int64_t row = args.input<std::int64_t>(1)[i];
+      if (row < 0 || row >= rows) fail<IndexError>("the index {} is out of range [0, {})", row, rows);
+      void* target = args.output<std::byte>() + row * row_bytes;
+      void* update = static_cast<std::byte*>(args.inputs[2]) + i * row_bytes;
+      if (combine == nullptr) {
+        std::memcpy(target, update, row_bytes);
+      } else {
+        combine(std::array{target, update, target}.data(), std::array<std::int64_t, 3>{1, 1, 1}.data(),
+                columns);
+      }
+    }
+  }};
+}
+
+/// Of several updates of one row, only the last counts.
+Tensors replace_gradient(G g) {
+  const Tensor& rows = g.x(1);
+  const Tensor turns = unsqueeze(arange(rows.dim(0)), {1});
+  const Tensor last_turns =
+      scatter_rows(full({g.x().dim(0), 1}, -1, DType::int64), rows, turns, Scatter::replace);
+  return {where(last_turns < 0, g.dy(), 0),
+          {},
+          where(gather(last_turns, rows) == turns, gather(g.dy(), rows), 0)};
+}
+
+/// An update's slope is the product of the others: that of the nonzero ones, unless another is zero.
+Tensors multiply_gradient(G g) {
+  const Tensor& rows = g.x(1);
+  const Tensor is_zero = cast(g.x(2) == 0, g.x().dtype());
+  const Tensor nonzero = g.x(2) + is_zero;
+  const Tensor zeros_of_row = scatter_rows(broadcast_zeros(g.x().type()), rows, is_zero, Scatter::add);
+  const Tensor others =
+      gather(scatter_rows(g.x() * g.dy(), rows, nonzero, Scatter::multiply), rows) / nonzero;
+  return {scatter_rows(g.dy(), rows, g.x(2), Scatter::multiply),
+          {},
+          where(gather(zeros_of_row, rows) == is_zero, others, 0)};
+}
+
+/// Ties share the gradient.
+Tensors extreme_gradient(G g) {
+  const Tensor& rows = g.x(1);
+  const Tensor stays = cast(g.x() == g.y(), g.x().dtype());
+  const Tensor wins = cast(g.x(2) == gather(g.y(), rows), g.x().dtype());
+  const Tensor share = g.dy() / scatter_rows(stays, rows, wins, Scatter::add);
+  return {stays * share, {}, wins * gather(share, rows)};
+}
+
+Tensors scatter_gradient(G g) {
+  switch (combine_of(g.attributes)) {
+    case Scatter::replace: return replace_gradient(g);
+    case Scatter::add: return {g.dy(), {}, gather(g.dy(), g.x(1))};
+    case Scatter::multiply: return multiply_gradient(g);
+    default: return extreme_gradient(g);
+  }
+}
+
+Tensor numbered(const Shape& shape) { return reshape(arange(shape.count()), shape); }
+
+/// Sees the first `axes` axes of x as rows.
+Tensor scatter_at(const Tensor& x, std::size_t axes, const Tensor& rows, const Tensor& updates,
+                  Scatter combine) {
+  const Shape slice(x.shape().begin() + axes, x.shape().end());
+  Shape expected = rows.shape();
+  for (const Dim& size : slice) expected.push_back(size);
+  if (!std::ranges::equal(updates.shape(), expected, std::not_fn(differ)))
+    fail("scatter: the updates must have the shape {}, got {}", expected, updates.type());
+  const Tensor matrix =
+      reshape(x, {Shape(x.shape().begin(), x.shape().begin() + axes).count(), slice.count()});
+  return reshape(
+      scatter_rows(matrix, flatten(rows),
+                   reshape(cast(updates, x.dtype()), {rows.shape().count(), slice.count()}), combine),
+      x.shape());
+}
+
+}  // namespace
+
+Ops scatter_ops() {
+  return {{.name = "scatter",
+           .summary = "a matrix with the numbered rows replaced by others, or combined with them",
+           .inputs = 3,
+           .attributes = {{"combine", std::string("replace")}},
+           .dtypes = scatter_dtype,
+           .shapes = scatter_shape,
+           .reference = scatter_kernel,
+           .gradient = scatter_gradient}};
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, std::int64_t axis,
+                        Scatter combine) {
+  return scatter_at(x, x.rank(), gather_elements(numbered(x.shape()), indices, axis), updates, combine);
+}
+
+Tensor scatter_nd(const Tensor& x, const Tensor& indices, const Tensor& updates, Scatter combine) {
+  const auto axes = static_cast<std::size_t>(indices.dim(-1).value());
+  if (axes > x.rank()) fail("scatter_nd: {} coordinates do not fit {}", axes, x.type());
+  return scatter_at(x, axes, gather_nd(numbered({x.shape().begin(), x.shape().begin() + axes}), indices),
+                    updates, combine);
+}
+
+Tensor flat_nonzero(const Tensor& x) {
+  const Tensor is_set = cast(flatten(x), DType::boolean);
+  const Tensor total = sum(is_set);
+  // Zeros go to one spare place at the end.
+  const Tensor places = where(is_set, cumsum(is_set) - 1, total);
+  const Tensor positions = scatter_at(zeros({is_set.dim(0) + 1}, DType::int64), 1, places,
+                                      arange(is_set.dim(0)), Scatter::replace);
+  const Dim count = tensor_as_sizes(total)[0];
+  return reshape(slice(positions, 0, 0, count), {count});
+}
+
+}  // namespace engine

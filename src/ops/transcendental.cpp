@@ -1,0 +1,66 @@
+// The less common functions of real numbers.
+#include <cmath>
+#include "engine/ops/elementwise.hpp"
+
+#include "ops/families.hpp"
+
+namespace engine {
+namespace detail {
+
+Ops transcendental_ops() {
+  using enum Accepts;
+  return {
+      elementwise_op<1, floats>(
+          "tan", "tangent", [](auto x) { return std::tan(x); },
+          per_input({[](G g) { return g.dy() * (1 + square(g.y())); }})),
+      elementwise_op<1, floats>(
+          "asin", "inverse sine", [](auto x) { return std::asin(x); },
+          per_input({[](G g) { return g.dy() / sqrt(1 - square(g.x())); }})),
+      elementwise_op<1, floats>(
+          "acos", "inverse cosine", [](auto x) { return std::acos(x); },
+          per_input({[](G g) { return -g.dy() / sqrt(1 - square(g.x())); }})),
+      elementwise_op<1, floats>(
+          "atan", "inverse tangent", [](auto x) { return std::atan(x); },
+          per_input({[](G g) { return g.dy() / (1 + square(g.x())); }})),
+      elementwise_op<1, floats>(
+          "sinh", "hyperbolic sine", [](auto x) { return std::sinh(x); },
+          per_input({[](G g) { return g.dy() * cosh(g.x()); }})),
+      elementwise_op<1, floats>(
+          "cosh", "hyperbolic cosine", [](auto x) { return std::cosh(x); },
+          per_input({[](G g) { return g.dy() * sinh(g.x()); }})),
+      elementwise_op<1, floats>(
+          "asinh", "inverse hyperbolic sine", [](auto x) { return std::asinh(x); },
+          per_input({[](G g) { return g.dy() / cosh(g.y()); }})),
+      elementwise_op<1, floats>(
+          "acosh", "inverse hyperbolic cosine", [](auto x) { return std::acosh(x); },
+          per_input({[](G g) { return g.dy() / sinh(g.y()); }})),
+      elementwise_op<1, floats>(
+          "atanh", "inverse hyperbolic tangent", [](auto x) { return std::atanh(x); },
+          per_input({[](G g) { return g.dy() / (1 - square(g.x())); }})),
+      elementwise_op<1, floats>(
+          "expm1", "exp(x) - 1, accurate near 0", [](auto x) { return std::expm1(x); },
+          per_input({[](G g) { return g.dy() * exp(g.x()); }})),
+      elementwise_op<1, floats>(
+          "log1p", "log(1 + x), accurate near 0", [](auto x) { return std::log1p(x); },
+          per_input({[](G g) { return g.dy() / (1 + g.x()); }})),
+  };
+}
+
+}  // namespace detail
+
+using detail::as_floating;
+using detail::builtin;
+
+Tensor tan(const Tensor& x) { return apply_one(builtin<"tan">(), {as_floating(x)}); }
+Tensor asin(const Tensor& x) { return apply_one(builtin<"asin">(), {as_floating(x)}); }
+Tensor acos(const Tensor& x) { return apply_one(builtin<"acos">(), {as_floating(x)}); }
+Tensor atan(const Tensor& x) { return apply_one(builtin<"atan">(), {as_floating(x)}); }
+Tensor sinh(const Tensor& x) { return apply_one(builtin<"sinh">(), {as_floating(x)}); }
+Tensor cosh(const Tensor& x) { return apply_one(builtin<"cosh">(), {as_floating(x)}); }
+Tensor asinh(const Tensor& x) { return apply_one(builtin<"asinh">(), {as_floating(x)}); }
+Tensor acosh(const Tensor& x) { return apply_one(builtin<"acosh">(), {as_floating(x)}); }
+Tensor atanh(const Tensor& x) { return apply_one(builtin<"atanh">(), {as_floating(x)}); }
+Tensor expm1(const Tensor& x) { return apply_one(builtin<"expm1">(), {as_floating(x)}); }
+Tensor log1p(const Tensor& x) { return apply_one(builtin<"log1p">(), {as_floating(x)}); }
+
+}  // namespace engine
