@@ -5,6 +5,7 @@ enginectl_sources = files(
   'enginectl/inputs.cpp',
   'enginectl/inspect.cpp',
   'enginectl/main.cpp',
+  'enginectl/profile.cpp',
   'enginectl/run.cpp',
   'enginectl/train.cpp',
   'enginectl/train_data.cpp',

@@ -85,4 +85,12 @@ std::optional<ViewLayout> view_layout(const Op& op, const Operand& input, const 
   return op.view(input, sizes, attributes);
 }
 
+Dim count_flops(const Op& op, const OpCall& call, std::span<const TensorType> results) {
+  if (results.empty() || !results[0].shape.has_rank()) return 0;
+  const Dim count = results[0].shape.count();
+  if (op.flops_per_element) return count * op.flops_per_element(call);
+  if (op.kind == OpKind::reduction) return call.shape().count();
+  return op.kind == OpKind::elementwise ? count : 0;
+}
+
 }  // namespace engine::detail

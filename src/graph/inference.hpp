@@ -24,4 +24,6 @@ std::string describe_call(const Op& op, std::span<const TensorType> inputs);
 std::optional<ViewLayout> view_layout(const Op& op, const Operand& input, const Shape& result,
                                       const Attributes& attributes);
 
+Dim count_flops(const Op& op, const OpCall& call, std::span<const TensorType> results);
+
 }  // namespace engine::detail

@@ -15,13 +15,9 @@ Dim flops(const Ir& ir, const Node& node) {
   Dim total = 0;
   for (const Block& block : node.blocks)
     total = node.is(control_ops().branch) ? max(total, flops(ir, block)) : total + flops(ir, block);
-  const TensorTypes inputs = ir.types(node.inputs);
-  if (!node.blocks.empty() || node.outputs.empty() || !ir.type(node.outputs[0]).shape.has_rank())
-    return total;
-  const Dim results = ir.type(node.outputs[0]).shape.count();
-  if (node.op->flops_per_element) return results * node.op->flops_per_element({inputs, node.attributes});
-  if (node.op->kind == OpKind::reduction) return inputs[0].shape.count();
-  return node.op->kind == OpKind::elementwise ? results : 0;
+  return node.blocks.empty()
+             ? count_flops(*node.op, {ir.types(node.inputs), node.attributes}, ir.types(node.outputs))
+             : total;
 }
 
 Dim flops(const Ir& ir, const Block& block) {

@@ -82,4 +82,8 @@ Session::~Session() = default;
 
 void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { state_->run(inputs, outputs); }
 
+std::vector<TimedStep> Session::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  return state_->profile(inputs, outputs);
+}
+
 }  // namespace engine

@@ -74,6 +74,7 @@ class RunState {
   explicit RunState(std::shared_ptr<const Executable> executable);
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   /// The plan of the first segment.
   PlanReport report(std::span<const Tensor> inputs);
 
@@ -99,6 +100,7 @@ class RunState {
   std::vector<Frame> frames_;  // one per segment
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Stash stash_;
+  Timeline* timeline_ = nullptr;
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages
 };

@@ -29,7 +29,15 @@ void Frame::locate_operands() {
   }
 }
 
-void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+void Frame::run_timed(const Instruction& instruction, const KernelArgs& args, Timeline& timeline) const {
+  const auto start = Timeline::Clock::now();
+  instruction.run(args);
+  const auto end = Timeline::Clock::now();
+  timeline.events.push_back(
+      {plan_, static_cast<std::size_t>(&instruction - plan_->instructions.data()), start, end});
+}
+
+void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Timeline* timeline) {
   if (relocations_ != relocations()) locate_operands();
   void** pointers = pointers_.data();
 
@@ -46,7 +54,8 @@ void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs)
       }
       void* const* operands = pointers + instruction.first_operand;
       if (instruction.kind == Instruction::Kind::kernel) {
-        instruction.run({operands, pointers + instruction.first_output, pointers[instruction.scratch]});
+        const KernelArgs args{operands, pointers + instruction.first_output, pointers[instruction.scratch]};
+        timeline == nullptr ? instruction.run(args) : run_timed(instruction, args, *timeline);
         ++next;
       } else if (instruction.kind == Instruction::Kind::branch) {
         const std::size_t arm =

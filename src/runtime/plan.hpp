@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <chrono>
 #include "core/tensor_access.hpp"
 #include "engine/graph/kernel.hpp"
 #include "engine/runtime/compiled_graph.hpp"
@@ -70,16 +71,29 @@ struct Plan {
   }
 };
 
+/// When the kernels of a profiled run began and ended.
+struct Timeline {
+  using Clock = std::chrono::steady_clock;
+  struct Event {
+    std::shared_ptr<const Plan> plan;
+    std::size_t instruction;
+    Clock::time_point start;
+    Clock::time_point end;
+  };
+  std::vector<Event> events;
+};
+
 /// One caller's memory for running plans.
 class Frame {
  public:
   const Plan* plan() const { return plan_.get(); }
   void bind(std::shared_ptr<const Plan> plan);
   /// The tensors must fit the plan's slots.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Timeline* timeline);
 
  private:
   void locate_operands();
+  void run_timed(const Instruction& instruction, const KernelArgs& args, Timeline& timeline) const;
 
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<void> arena_;

@@ -38,7 +38,7 @@ void PlanBuilder::output(const Placed& value) {
 }
 
 void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs,
-                         std::string_view backend, std::string description) {
+                         PlanStep step) {
   if (!kernel.run) return;
   Instruction instruction{.run = std::move(kernel.run)};
   instruction.first_operand = static_cast<std::uint32_t>(uses_.size());
@@ -51,7 +51,14 @@ void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const Placed
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
   instruction.scratch = use(add_buffer({}, kernel.scratch_bytes), 0);
-  add(std::move(instruction), backend, std::move(description));
+
+  for (const PlacedValues* operands : {&inputs, &outputs}) {
+    for (const Placed& operand : *operands) {
+      const Extent extent(operand.type, operand.strides);
+      step.bytes += static_cast<double>(std::min(extent.high - extent.low, byte_size(operand.type)));
+    }
+  }
+  add(std::move(instruction), std::move(step));
 }
 
 void PlanBuilder::copy(const Placed& from, const Placed& to) {
@@ -60,8 +67,10 @@ void PlanBuilder::copy(const Placed& from, const Placed& to) {
   kernel({[strided, threads = threads_](const KernelArgs& args) {
            strided(args.inputs[0], args.outputs[0], threads);
          }},
-         {from}, {to}, reference_backend,
-         fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides));
+         {from}, {to},
+         {.backend = std::string(reference_backend),
+          .description = fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides),
+          .op = "copy"});
 }
 
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {
@@ -86,7 +95,7 @@ std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand
     instruction.dtype = operand->type.dtype;
     instruction.first_operand = use(operand->buffer, operand->byte_offset);
   }
-  add(std::move(instruction), {}, std::move(description));
+  add(std::move(instruction), {.description = std::move(description)});
   return position() - 1;
 }
 
@@ -164,9 +173,9 @@ std::uint32_t PlanBuilder::use(std::size_t buffer, std::int64_t byte_offset) {
   return static_cast<std::uint32_t>(uses_.size() - 1);
 }
 
-void PlanBuilder::add(Instruction instruction, std::string_view backend, std::string description) {
+void PlanBuilder::add(Instruction instruction, PlanStep step) {
   plan_.instructions.push_back(std::move(instruction));
-  plan_.steps.push_back({regions_[region_].depth, std::string(backend), std::move(description)});
+  plan_.steps.emplace_back(std::move(step)).depth = regions_[region_].depth;
 }
 
 }  // namespace engine::detail

@@ -33,8 +33,7 @@ class PlanBuilder {
   Placed outer_temporary(const TensorType& type, const Ints& strides);
   void output(const Placed& value);
 
-  void kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs,
-              std::string_view backend, std::string description);
+  void kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs, PlanStep step);
   void copy(const Placed& from, const Placed& to);
   /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
   void deliver(const Placed& result, const Placed& to);
@@ -114,7 +113,7 @@ class PlanBuilder {
   std::size_t add_buffer(Address address, std::int64_t bytes);
   std::size_t resolve(std::size_t buffer) const;
   std::uint32_t use(std::size_t buffer, std::int64_t byte_offset);
-  void add(Instruction instruction, std::string_view backend, std::string description);
+  void add(Instruction instruction, PlanStep step);
 
   int threads_;
   Plan plan_;

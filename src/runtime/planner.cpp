@@ -121,6 +121,7 @@ class Planner {
 
     KernelRequest request{{}, {}, {}, options_.threads, &weights_};
     std::vector<TensorTypes> results;
+    double flops = 0;
     std::string description = label.empty() ? "" : label + ": ";
     for (const Node& node : nodes) {
       Step step{node.op, node.attributes.substitute(sizes_)};
@@ -134,6 +135,7 @@ class Planner {
       description += results.empty() ? describe_call(*node.op, types) : ", " + node.op->name;
       if (!results.emplace_back(infer(*node.op, types, step.attributes, label)).empty())
         step.dtype = results.back()[0].dtype;
+      flops += static_cast<double>(count_flops(*node.op, {types, step.attributes}, results.back()).value());
       request.steps.push_back(std::move(step));
     }
     const auto has_other_shape = [&](const TensorTypes& step) {
@@ -154,7 +156,8 @@ class Planner {
       outputs.push_back(builder_.temporary(results.back()[i], request.outputs[i].strides));
       outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
-    builder_.kernel(std::move(selected->kernel), inputs, outputs, selected->backend, std::move(description));
+    builder_.kernel(std::move(selected->kernel), inputs, outputs,
+                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops});
     return outputs;
   }
 
@@ -192,7 +195,7 @@ class Planner {
         builder_.roll_back(start);
         failure = error.what();
         builder_.kernel({[failure](const KernelArgs&) { throw ValueError(failure); }}, {}, {},
-                        reference_backend, "an arm that does not fit these shapes");
+                        {0, std::string(reference_backend), "an arm that does not fit these shapes"});
       }
       if (&arm != &node.blocks.back())
         exits.push_back(builder_.control(Instruction::Kind::jump, nullptr, "or"));

@@ -29,7 +29,20 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
       prepare_output(i, plan.outputs[i].type, outputs[i]);
   }
   require_outputs_apart(plan, inputs, outputs);
-  frame.run(inputs, outputs);
+  frame.run(inputs, outputs, timeline_);
+}
+
+std::vector<TimedStep> RunState::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  Timeline timeline;
+  timeline_ = &timeline;
+  const ScopeExit stop([this] { timeline_ = nullptr; });
+  const auto began = Timeline::Clock::now();
+  run(inputs, outputs);
+  using Seconds = std::chrono::duration<double>;
+  std::vector<TimedStep> steps;
+  for (const auto& [plan, instruction, start, end] : timeline.events)
+    steps.push_back({plan->steps[instruction], Seconds(start - began).count(), Seconds(end - start).count()});
+  return steps;
 }
 
 /// A tape sees nothing of a compiled run, so it must not depend on one, and must copy what one overwrites.
@@ -109,7 +122,7 @@ void RunState::run_segment(std::size_t segment) {
   Tensors outputs;
   for (const Slot& slot : frame.plan()->outputs)
     outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype));
-  frame.run(inputs, outputs);
+  frame.run(inputs, outputs, timeline_);
   define(plans.segment().outputs, outputs);
 }
 

@@ -53,26 +53,6 @@ class EncoderDecoder(nn.Module):
         ).logits
 
 
-class CachedDecoder(nn.Module):
-    """A language model whose key-value cache is one tensor: [layer, 2, batch, head, token, width]."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
-        cache = transformers.DynamicCache()
-        for layer in range(self.model.config.num_hidden_layers):
-            cache.update(past[layer, 0], past[layer, 1], layer)
-        old, new = past.shape[4], input_ids.shape[1]
-        positions = torch.arange(old, old + new)
-        mask = torch.where(torch.arange(old + new) <= positions[:, None], 0.0, -torch.inf)[None, None]
-        logits = self.model(
-            input_ids, past_key_values=cache, position_ids=positions[None], attention_mask=mask
-        ).logits
-        return logits, torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
-
-
 def pretrained(kind: str, name: str) -> nn.Module:
     return getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
 
@@ -98,7 +78,7 @@ def llama() -> nn.Module:
         num_attention_heads=6,
         num_key_value_heads=2,
     )
-    return CachedDecoder(transformers.LlamaForCausalLM(config))
+    return networks.CachedDecoder(transformers.LlamaForCausalLM(config))
 
 
 def photographs(batch: int, height: int = 224, width: int = 224) -> dict[str, Tensor]:
@@ -142,7 +122,7 @@ CACHED = [TEXT, {2: "batch", 4: "earlier"}]
 
 ARCHITECTURES = {
     "distilgpt2": Architecture(
-        lambda: CachedDecoder(pretrained("CausalLM", "distilbert/distilgpt2")), with_cache(6, 12, 64), CACHED
+        lambda: networks.CachedDecoder(pretrained("CausalLM", "distilbert/distilgpt2")), with_cache(6, 12, 64), CACHED
     ),
     "whisper-tiny": Architecture(
         whisper,

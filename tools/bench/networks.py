@@ -1,7 +1,8 @@
-"""Small networks that between them use the less common parts of ONNX."""
+"""Networks that between them use the less common parts of ONNX."""
 
 import torch
 import torchvision
+import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,13 +25,78 @@ class UNet(nn.Module):
         return self.last(torch.cat([skip, coarse], 1))
 
 
-class Tagger(nn.Module):
+class Segmenter(nn.Module):
+    """A U-Net that goes up once by a transposed convolution, once bilinearly and once by repeating."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(2, outputs), nn.SiLU(), nn.Conv2d(outputs, outputs, 3, padding=1), nn.LeakyReLU())
+
+        self.down = nn.ModuleList([block(3, width), block(width, 2 * width), block(2 * width, 4 * width)])
+        self.bottom = block(4 * width, 4 * width)
+        self.grow = nn.ModuleList([nn.ConvTranspose2d(4 * width, 4 * width, 2, 2), nn.Upsample(scale_factor=2, mode="bilinear"), nn.Upsample(scale_factor=2)])
+        self.up = nn.ModuleList([block(8 * width, 2 * width), block(4 * width, width), block(2 * width, width)])
+        self.classes = nn.Conv2d(width, 5, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for block in self.down:
+            skips.append(block(x))
+            x = functional.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([grow(x), skips.pop()], 1))
+        return self.classes(x).softmax(1)
+
+
+class Vocoder(nn.Module):
+    """Makes sound of a spectrum, by transposed and dilated convolutions over time."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(100, 24)
-        self.lstm = nn.LSTM(24, 32, num_layers=2, bidirectional=True, batch_first=True)
-        self.gru = nn.GRU(64, 20, batch_first=True)
-        self.tags = nn.Linear(20, 9)
+        self.first = nn.Conv1d(80, 200, 7, padding=3)
+        self.grow = nn.ModuleList(nn.ConvTranspose1d(2 * n, n, 2 * s, s, s // 2) for n, s in ((100, 8), (50, 8), (25, 4)))
+        self.refine = nn.ModuleList(nn.ModuleList(nn.Conv1d(n, n, k, padding="same", dilation=d) for k, d in ((3, 1), (5, 3), (7, 5))) for n in (100, 50, 25))
+        self.last = nn.Conv1d(25, 1, 7, padding=3)
+
+    def forward(self, spectrum: Tensor) -> Tensor:
+        x = self.first(spectrum)
+        for grow, layers in zip(self.grow, self.refine, strict=True):
+            x = grow(functional.leaky_relu(x, 0.1))
+            for layer in layers:
+                x = x + layer(functional.leaky_relu(x, 0.1))
+        return self.last(x).tanh()
+
+
+class CachedDecoder(nn.Module):
+    """A language model whose key-value cache is one tensor: [layer, 2, batch, head, token, width]."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
+        cache = transformers.DynamicCache()
+        for layer in range(self.model.config.num_hidden_layers):
+            cache.update(past[layer, 0], past[layer, 1], layer)
+        old, new = past.shape[4], input_ids.shape[1]
+        positions = torch.arange(old, old + new)
+        mask = torch.where(torch.arange(old + new) <= positions[:, None], 0.0, -torch.inf)[None, None]
+        logits = self.model(
+            input_ids, past_key_values=cache, position_ids=positions[None], attention_mask=mask
+        ).logits
+        return logits, torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
+
+
+class Tagger(nn.Module):
+    def __init__(self, scale: int = 1) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(100, 24 * scale)
+        self.lstm = nn.LSTM(24 * scale, 32 * scale, num_layers=2, bidirectional=True, batch_first=True)
+        self.gru = nn.GRU(64 * scale, 20 * scale, batch_first=True)
+        self.tags = nn.Linear(20 * scale, 9)
 
     def forward(self, words: Tensor) -> Tensor:
         return self.tags(self.gru(self.lstm(self.embedding(words))[0])[0]).log_softmax(-1)

@@ -1,5 +1,8 @@
-// side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS
-// Checks that the engine and ONNX Runtime agree, then times them in alternating rounds and prints JSON.
+// side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE
+//   rounds        checks that the engine and ONNX Runtime agree, and prints the error; then answers each line
+//   of
+//                 standard input with the milliseconds of ONNX Runtime and of the engine
+//   engine, peer  prints that side's milliseconds from opening the file to the first result, and its peak MB
 // Both write into buffers that exist already. The peer's library is named at run time, so that the one from
 // its makers' Python wheel can be measured.
 #define ORT_API_MANUAL_INIT
@@ -10,7 +13,9 @@
 #include <algorithm>
 #include <chrono>
 #include <engine/engine.hpp>
+#include <iostream>
 #include <thread>
+#include "memory.hpp"
 
 namespace {
 
@@ -49,69 +54,99 @@ Ort::Value share(const Tensor& tensor) {
                                                                  : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
 }
 
-/// Returns its version.
-const char* load_peer(const std::string& library) {
+void load_peer(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_NOW);
   if (handle == nullptr) throw FileError(dlerror());
   const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(handle, "OrtGetApiBase"))();
   Ort::InitApi(base->GetApi(ORT_API_VERSION));
-  return base->GetVersionString();
 }
 
-void compare(const std::string& library, const std::string& path, const std::string& input_file, int threads,
-             int rounds) {
-  const CompiledGraph model = compile(load(path), {.threads = threads});
-  const Tensors inputs = model.order_inputs(load_tensors(input_file));
-  Tensors outputs(model.outputs().size());
-  Session session(model);
-  const auto run_ours = [&] { session.run(inputs, outputs); };
-  run_ours();
+struct Ours {
+  Ours(const std::string& path, const NamedTensors& given, int threads)
+      : model(compile(load(path), {.threads = threads})),
+        inputs(model.order_inputs(given)),
+        outputs(model.outputs().size()),
+        session(model) {}
 
-  const char* version = load_peer(library);
-  const Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
+  void run() { session.run(inputs, outputs); }
+
+  CompiledGraph model;
+  Tensors inputs;
+  Tensors outputs;
+  Session session;
+};
+
+Ort::SessionOptions best_options(int threads) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads).SetInterOpNumThreads(1).SetGraphOptimizationLevel(ORT_ENABLE_ALL);
-  Ort::Session peer(environment, path.c_str(), options);
-  Ort::IoBinding binding(peer);
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    binding.BindInput(model.inputs()[i].name.c_str(), share(inputs[i]));
-  Tensors expected;
-  for (const Tensor& output : outputs) {
-    const char* name = model.outputs()[expected.size()].name.c_str();
-    binding.BindOutput(name, share(expected.emplace_back(zeros(output.shape(), output.dtype()))));
+  return options;
+}
+
+struct Peer {
+  Peer(const std::string& path, const NamedTensors& inputs, int threads)
+      : session(environment, path.c_str(), best_options(threads)), binding(session) {
+    for (const auto& [name, tensor] : inputs) binding.BindInput(name.c_str(), share(tensor));
   }
-  const Ort::RunOptions run_options;
-  const auto run_peer = [&] { peer.Run(run_options, binding); };
-  run_peer();
+
+  void run() { session.Run(options, binding); }
+
+  Ort::Env environment{ORT_LOGGING_LEVEL_ERROR};
+  Ort::RunOptions options;
+  Ort::Session session;
+  Ort::IoBinding binding;
+};
+
+void serve_rounds(const std::string& path, const NamedTensors& inputs, int threads) {
+  Ours ours(path, inputs, threads);
+  ours.run();
+  Peer peer(path, inputs, threads);
+  Tensors expected;
+  for (const Tensor& output : ours.outputs) {
+    const char* name = ours.model.outputs()[expected.size()].name.c_str();
+    peer.binding.BindOutput(name, share(expected.emplace_back(zeros(output.shape(), output.dtype()))));
+  }
+  peer.run();
 
   double error = 0;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
     const Tensor wanted = cast(expected[i], DType::float64);
-    const auto relative = sqrt(sum(square(outputs[i] - wanted)) / sum(square(wanted))).item<double>();
+    const auto relative = sqrt(sum(square(ours.outputs[i] - wanted)) / sum(square(wanted))).item<double>();
     if (!(relative <= 1e-4))
       throw ValueError(
           fmt::format("output {} differs from the peer's by {} in relative L2 error", i, relative));
     error = std::max(error, relative);
   }
+  std::cout << error << std::endl;
+  for (std::string line; std::getline(std::cin, line);)
+    std::cout << time_round([&] { peer.run(); }) << ' ' << time_round([&] { ours.run(); }) << std::endl;
+}
 
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  for (int round = 0; round < rounds; ++round) {
-    theirs.push_back(time_round(run_peer));
-    ours.push_back(time_round(run_ours));
+void start_up(const std::string& path, const NamedTensors& inputs, int threads, bool is_peer) {
+  const auto start = Clock::now();
+  std::optional<Peer> peer;
+  std::optional<Ours> ours;
+  if (is_peer) {
+    for (const std::string& name : peer.emplace(path, inputs, threads).session.GetOutputNames())
+      peer->binding.BindOutput(name.c_str(),
+                               Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
+    peer->run();
+  } else {
+    ours.emplace(path, inputs, threads).run();
   }
-  fmt::print(R"({{"peer_version": "{}", "error": {}, "ours_ms": [{}], "peer_ms": [{}]}})"
-             "\n",
-             version, error, fmt::join(ours, ", "), fmt::join(theirs, ", "));
+  std::cout << std::chrono::duration<double, std::milli>(Clock::now() - start).count() << ' '
+            << megabytes("VmHWM:") << '\n';
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 6)
-      throw ValueError("usage: side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS ROUNDS");
-    compare(argv[1], argv[2], argv[3], std::stoi(argv[4]), std::stoi(argv[5]));
+    if (argc != 6) throw ValueError("usage: side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE");
+    const std::string mode = argv[5];
+    if (mode != "engine") load_peer(argv[1]);
+    const NamedTensors inputs = load_tensors(argv[3]);
+    mode == "rounds" ? serve_rounds(argv[2], inputs, std::stoi(argv[4]))
+                     : start_up(argv[2], inputs, std::stoi(argv[4]), mode == "peer");
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "side_by_side: %s\n", error.what());

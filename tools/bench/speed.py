@@ -11,7 +11,9 @@ import numpy as np
 import torch
 import training_speed
 from training_workloads import TRAINING
-from workloads import WORKLOADS, export
+from workloads import OTHERS, WORKLOADS, export
+
+INFERENCE = WORKLOADS | OTHERS
 
 
 def peer_library() -> Path:
@@ -25,9 +27,9 @@ def peer_library() -> Path:
 def prepare(name: str, folder: Path) -> tuple[Path, Path]:
     model, inputs = folder / f"{name}.onnx", folder / f"{name}.npz"
     if not inputs.exists():
-        export(WORKLOADS[name], model, dynamo=True, dynamic=False)
+        export(INFERENCE[name], model, dynamo=True, dynamic=False)
         torch.manual_seed(1)
-        np.savez(inputs, **{key: value.numpy() for key, value in WORKLOADS[name].inputs(1).items()})
+        np.savez(inputs, **{key: value.numpy() for key, value in INFERENCE[name].inputs(1).items()})
     return model, inputs
 
 

@@ -2,6 +2,8 @@
 // Usage: train_steps WORKLOAD FILE THREADS. It then answers each line of standard input with one of output:
 //   losses N   takes a step on each of the first N batches, and prints the losses
 //   time S     takes steps on the first batch for S seconds, and prints the milliseconds of one
+//   profile N  takes N steps, and prints a line for each of their kernels, before an empty one
+
 #include <fmt/format.h>
 
 #include <chrono>
@@ -121,6 +123,14 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
       for (int number = 0; number < amount; ++number) {
         session.run(batch(number), loss);
         std::cout << fmt::format("{} ", loss[0].item<float>());
+      }
+      continue;
+    }
+    if (command == "profile") {
+      for (int number = 0; number < amount; ++number) {
+        for (const TimedStep& timed : session.profile(first, loss))
+          std::cout << fmt::format("{} {} {} {} {}\n", 1000 * timed.seconds, timed.step.flops,
+                                   timed.step.bytes, timed.step.backend, timed.step.description);
       }
       continue;
     }

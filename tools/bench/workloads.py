@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import networks
 import torch
 import torchvision
 import transformers
@@ -64,6 +65,36 @@ def calibrated(model: nn.Module) -> nn.Module:
     return model
 
 
+def picture(height: int, width: int) -> Callable[[int], dict[str, Tensor]]:
+    return lambda batch: {"image": torch.randn(batch, 3, height, width)}
+
+
+def vision(name: str, height: int, width: int) -> "Workload":
+    return Workload(lambda: calibrated(torchvision.models.get_model(name, weights=None)), picture(height, width))
+
+
+def llama() -> nn.Module:
+    config = transformers.LlamaConfig(
+        vocab_size=8000, hidden_size=576, intermediate_size=1536, num_hidden_layers=6, num_attention_heads=9, num_key_value_heads=3
+    )
+    return networks.CachedDecoder(transformers.LlamaForCausalLM(config))
+
+
+def with_cache(new: int, old: int) -> Callable[[int], dict[str, Tensor]]:
+    return lambda batch: {"input_ids": torch.randint(8000, (batch, new)), "past": torch.randn(6, 2, batch, 3, old, 64)}
+
+
+class WhisperEncoder(nn.Module):
+    """That of whisper-tiny, whose attention spans 1,500 positions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = transformers.WhisperModel(transformers.WhisperConfig(decoder_layers=1)).encoder
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.encoder(features).last_hidden_state
+
+
 def images(batch: int) -> dict[str, Tensor]:
     return {"image": torch.randn(batch, 3, 224, 224)}
 
@@ -99,6 +130,24 @@ WORKLOADS = {
 }
 
 
+# Models of other families, at awkward sizes. They have no targets of their own, and show any cliff.
+OTHERS = {
+    "efficientnet_b0": vision("efficientnet_b0", 227, 199),
+    "densenet121": vision("densenet121", 211, 211),
+    "googlenet": vision("googlenet", 224, 224),
+    "regnet_y_400mf": vision("regnet_y_400mf", 224, 224),
+    "shufflenet_v2": vision("shufflenet_v2_x1_0", 235, 221),
+    "convnext_tiny": vision("convnext_tiny", 224, 224),
+    "swin_t": vision("swin_t", 224, 224),
+    "unet": Workload(lambda: networks.Segmenter(22), picture(184, 248)),
+    "vocoder": Workload(networks.Vocoder, lambda batch: {"spectrum": torch.randn(batch, 80, 67)}),
+    "whisper_encoder": Workload(WhisperEncoder, lambda batch: {"features": torch.randn(batch, 80, 3000)}),
+    "llama_prompt": Workload(llama, with_cache(101, 1)),
+    "llama_token": Workload(llama, with_cache(1, 150)),
+    "tagger": Workload(lambda: networks.Tagger(7), lambda batch: {"words": torch.randint(100, (batch, 73))}),
+}
+
+
 def export(workload: Workload, path: Path, *, dynamo: bool, dynamic: bool) -> None:
     """Exports with PyTorch's current exporter (dynamo) or its TorchScript one."""
     warnings.filterwarnings("ignore")
@@ -113,7 +162,6 @@ def export(workload: Workload, path: Path, *, dynamo: bool, dynamic: bool) -> No
         tuple(example.values()),
         path,
         input_names=list(example),
-        output_names=["output"],
         dynamo=dynamo,
         dynamic_shapes=[axes] * len(example) if axes and dynamo else None,
         dynamic_axes=dict.fromkeys(example, axes) if axes and not dynamo else None,

@@ -28,6 +28,7 @@ int run(const ModelArguments& arguments, const std::filesystem::path& folder,
         const std::vector<std::string>& fetch);
 int grad(const ModelArguments& arguments, const std::filesystem::path& folder, std::vector<std::string> wrt);
 int bench(const ModelArguments& arguments, double seconds, bool json);
+int profile(const ModelArguments& arguments, double seconds, const std::filesystem::path& trace_file);
 int check(const std::vector<std::filesystem::path>& folders, const engine::CompileOptions& options,
           bool json);
 

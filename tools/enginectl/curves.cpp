@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 
 #include "engine/core/error.hpp"
+#include "inputs.hpp"
 
 namespace enginectl {
 namespace {
@@ -117,12 +117,7 @@ void save_svg(const Curves& curves, const std::filesystem::path& path) {
           ? chart({{"validation accuracy", "#2a8a4a", thinned(curves.validation_accuracy)}}, chart_height)
           : "");
 
-  const std::filesystem::path temporary = path.string() + ".part";
-  if (!(std::ofstream(temporary) << svg << std::flush)) {
-    std::filesystem::remove(temporary);
-    throw engine::FileError(fmt::format("{}: cannot write the plot", path.string()));
-  }
-  std::filesystem::rename(temporary, path);
+  write_text(path, svg);
 }
 
 }  // namespace enginectl

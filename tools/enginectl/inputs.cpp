@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 
 namespace enginectl {
 
@@ -108,6 +109,15 @@ NamedTensors with_made_up_inputs(const Graph& graph, NamedTensors inputs,
     fmt::print(stderr, "made up the input '{}': {}\n", printable(name), to_string(inputs[name].type()));
   }
   return inputs;
+}
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  const std::filesystem::path temporary = path.string() + ".part";
+  if (!(std::ofstream(temporary) << text << std::flush)) {
+    std::filesystem::remove(temporary);
+    throw engine::FileError(fmt::format("{}: cannot write the file", path.string()));
+  }
+  std::filesystem::rename(temporary, path);
 }
 
 std::string printable(std::string text) {

@@ -198,11 +198,20 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
                                 "model.onnx --size batch=8 --threads 2 --json",
                                 [&] { return bench(with_model_found(s), s.seconds, s.json); });
   add_model_options(bench_command, s.model, true);
-  bench_command.add_option("--seconds", s.seconds, "How long to measure (default: 2)")
-      ->check(CLI::Range(0.0, 86400.0))
-      ->option_text("S");
   bench_command.add_flag("--json", s.json,
                          "Print median_ms, p99_ms, first_result_ms and peak_rss_mb as JSON");
+
+  CLI::App& profile_command =
+      add("profile", "Time each node, against what this machine can reach", "model.onnx --trace trace.json",
+          [&] { return profile(with_model_found(s), s.seconds, s.output); });
+  add_model_options(profile_command, s.model, true);
+  for (CLI::App* command : {&bench_command, &profile_command}) {
+    command->add_option("--seconds", s.seconds, "How long to measure (default: 2)")
+        ->check(CLI::Range(0.0, 86400.0))
+        ->option_text("S");
+  }
+  profile_command.add_option("--trace", s.output, "Write one run for Perfetto or chrome://tracing")
+      ->option_text("FILE");
 
   CLI::App& check_command =
       add("check", "Run ONNX test-case folders; fails only on a wrong result", "data/node/test_conv* --json",

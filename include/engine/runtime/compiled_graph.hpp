@@ -34,6 +34,16 @@ struct PlanStep {
   std::size_t depth = 0;  // of branches and loops around it
   std::string backend{};  // empty for control flow
   std::string description{};
+  std::string op{};  // the first of a fused group, or "copy"
+  double flops = 0;
+  double bytes = 0;  // of its inputs and outputs
+};
+
+/// One step of one run.
+struct TimedStep {
+  PlanStep step;
+  double start_seconds = 0;  // since the run began
+  double seconds = 0;
 };
 
 struct PlanReport {
@@ -84,6 +94,8 @@ class Session {
   /// else. An undefined one is allocated. With the previous run's shapes, and none that depends on data,
   /// this allocates nothing and takes no lock.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  /// The same, with the time of each kernel in the order in which they ran.
+  std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
  private:
   std::unique_ptr<detail::RunState> state_;
