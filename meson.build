@@ -32,13 +32,19 @@ meson.override_dependency('engine', engine_dep)
 meson.override_dependency('engine-simd', engine_simd_dep)
 meson.override_dependency('engine-eigen', engine_eigen_dep)
 cpu_deps = [engine_dep, engine_simd_dep, engine_eigen_dep]
+installed_cpu_deps = cpu_deps
+if 'onednn' in backends
+  engine_onednn_dep = backend_deps['onednn-' + linkage]
+  meson.override_dependency('engine-onednn', engine_onednn_dep)
+  installed_cpu_deps += engine_onednn_dep
+endif
 
 if not meson.is_subproject()
   subdir('tools')
   # Defined here so that it lands at the top of the build folder.
   enginectl = executable('enginectl', enginectl_sources,
     cpp_args: '-DENGINE_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: cpu_deps + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
+    dependencies: installed_cpu_deps + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
     override_options: light_optimization)
   subdir('examples')
   if get_option('tests')

@@ -13,11 +13,14 @@ backends = {
       'simd/gemm.cpp',
       'simd/matmul.cpp',
       'simd/microkernels.cpp',
+      'simd/movement.cpp',
       'simd/normalization.cpp',
+      'simd/recurrence.cpp',
       'simd/rows.cpp',
       'simd/weight_gradient.cpp',
       'simd/window.cpp',
       'simd/winograd.cpp',
+      'simd/winograd_gradient.cpp',
     ),
   },
   'eigen': {
@@ -25,6 +28,24 @@ backends = {
     'sources': files('eigen/backend.cpp', 'eigen/elementwise.cpp', 'eigen/products.cpp'),
   },
 }
+
+onednn_prefix = get_option('onednn_prefix')
+onednn_args = onednn_prefix == '' ? [] : ['-isystem', onednn_prefix / 'include']
+onednn_library = cpp.find_library('dnnl', dirs: onednn_prefix == '' ? [] : onednn_prefix / 'lib',
+  has_headers: 'oneapi/dnnl/dnnl.hpp', header_args: onednn_args, required: get_option('onednn'))
+if onednn_library.found()
+  backends += {'onednn': {
+    'dependencies': [onednn_library, declare_dependency(compile_args: onednn_args), dependency('openmp')],
+    'sources': files(
+      'onednn/backend.cpp',
+      'onednn/normalization.cpp',
+      'onednn/pooling.cpp',
+      'onednn/post_ops.cpp',
+      'onednn/products.cpp',
+      'onednn/recipe.cpp',
+    ),
+  }}
+endif
 
 backend_deps = {}
 foreach name, backend : backends

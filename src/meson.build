@@ -147,6 +147,7 @@ sources = files(
   'passes/dead_code.cpp',
   'passes/function_values.cpp',
   'passes/fuse.cpp',
+  'passes/patterns.cpp',
   'passes/rewriter.cpp',
   'passes/simplify.cpp',
   'runtime/arena.cpp',

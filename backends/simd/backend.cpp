@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <unistd.h>
 #include "simd/kernels.hpp"
 #include "simd/microkernels.hpp"
 
@@ -9,6 +10,11 @@ namespace engine::simd {
 namespace {
 
 std::optional<Kernel> prepare(KernelRequest& request) {
+  const std::string& op = request.op().name;
+  if (request.steps[0].dtype == DType::float32) {
+    if (op == "gather") return prepare_gather(request);
+    if (op == "lstm" || op == "gru") return prepare_recurrence(request);
+  }
   const auto is_supported = [](DType dtype) { return dtype == DType::float32 || dtype == DType::boolean; };
   if (!std::ranges::all_of(request.inputs, is_supported, &Operand::dtype) ||
       !std::ranges::all_of(request.steps, is_supported, &Step::dtype)) {
@@ -29,21 +35,39 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {"amax", prepare_reduction},
       {"amin", prepare_reduction},
       {"layer_norm", prepare_layer_norm},
+      {"rms_norm", prepare_rms_norm},
       {"attention", prepare_attention},
+      {"copy", prepare_assembly},
+      {"concat", prepare_assembly},
+      {"pad", prepare_assembly},
+      {"interleave", prepare_assembly},
       {"conv_weight_gradient", prepare_conv_weight_gradient},
       {"max_pool_gradient", prepare_pool_gradient},
       {"avg_pool_gradient", prepare_pool_gradient},
       {"layer_norm_gradient", prepare_layer_norm_gradient},
       {"channel_moments", prepare_channel_moments},
+      {"image_moments", prepare_channel_moments},
       {"channel_sums", prepare_channel_sums},
   };
   for (const auto& [name, prepare_op] : table) {
-    if (name == request.op().name) return prepare_op(request);
+    if (name == op) return prepare_op(request);
   }
   return std::nullopt;
 }
 
 }  // namespace
+
+Index second_level_cache_floats() {
+  static const Index floats = [] {
+    Index bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<Index>(bytes, 256 << 10, 2 << 20) / Index{sizeof(float)};
+  }();
+  return floats;
+}
+
 }  // namespace engine::simd
 
 engine::Backend engine_simd_backend() {

@@ -9,101 +9,138 @@ namespace engine::simd {
 
 using namespace detail;
 
+namespace {
+
+std::optional<Opcode> opcode_for(const Step& step) {
+  if (step.op->name == "cast") return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
+#define ENGINE_NAMED(formula) {#formula, Opcode::formula},
+  static constexpr std::pair<std::string_view, Opcode> table[] = {ENGINE_FORMULAS(ENGINE_NAMED)};
+#undef ENGINE_NAMED
+  const auto* found = std::ranges::find(table, step.op->name, &std::pair<std::string_view, Opcode>::first);
+  return found == std::end(table) ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace
+
+/// Values are numbered as in a step's inputs.
 class Chain::Compiler {
  public:
   Compiler(const KernelRequest& request, Chain& chain)
       : request_(request),
         chain_(chain),
-        output_{Place::Kind::operand, request.inputs.size()},
-        results_(request.steps.size(), output_) {}
+        inputs_(request.inputs.size()),
+        places_(inputs_ + request.steps.size(), Stream()) {}
 
   bool compile(std::size_t first_step) {
-    for (std::size_t step = first_step; step < request_.steps.size(); ++step) {
-      if (!compile_step(step)) return false;
+    Stream output = stream_of(inputs_, request_.outputs[0]);
+    output.is_large &= first_step == 0;
+    for (std::size_t step = 0; step < first_step; ++step) places_[inputs_ + step] = output;
+    for (const Step& step : std::span(request_.steps).subspan(first_step)) {
+      for (const std::size_t input : step.inputs) {
+        if (input < inputs_) place_input(input);
+      }
     }
-    chain_.used_operands_.push_back(output_.index);
-    return temporaries_ <= max_registers;
+    for (std::size_t step = first_step; step < request_.steps.size(); ++step) {
+      if (!compile_step(request_.steps[step])) return false;
+      held_ = inputs_ + step;
+      if (!is_consumed_at_once(step)) places_[held_] = keep();
+    }
+    emit({output.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, output});
+    return temporaries_ <= max_chain_temporaries;
   }
 
  private:
-  bool compile_step(std::size_t index) {
-    const Step& step = request_.steps[index];
-    const std::size_t input_count = request_.inputs.size();
-    Instruction instruction;
-    bool all_float = step.dtype == DType::float32;
-    for (const std::size_t input : step.inputs) {
-      const bool is_step = input >= input_count;
-      instruction.inputs.push_back(is_step ? results_[input - input_count] : load(input));
-      all_float = all_float && (is_step ? request_.steps[input - input_count].dtype
-                                        : request_.inputs[input].dtype) == DType::float32;
-    }
-    instruction.vector = microkernels().elementwise(
-        step.op->name == "cast" ? "cast to " + std::string(to_string(step.dtype)) : step.op->name);
-    if (instruction.vector == nullptr) {
-      if (!all_float || step.inputs.size() > 3 || step.op->row_kernel == nullptr) return false;
-      instruction.kind = Instruction::Kind::scalar;
-      instruction.scalar = step.op->row_kernel(DType::float32, DType::float32);
-    }
+  Stream stream_of(std::size_t operand, const Operand& given) const {
+    using enum Stream::Kind;
+    const Walk& walk = chain_.walk_;
+    const Index step = walk.columns() == 1 ? 1 : walk.column_stride(operand);
+    return {given.dtype == DType::boolean ? bools
+            : step == 1                   ? consecutive
+            : step == 0                   ? repeated
+                                          : strided,
+            static_cast<std::uint32_t>(operand), walk.row_stride(operand), step,
+            given.count() > second_level_cache_floats() / 16};
+  }
 
-    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-      if (is_last_use(step.inputs[i], index)) release(instruction.inputs[i]);
-    }
-    const bool is_last = index + 1 == request_.steps.size();
-    results_[index] = instruction.output = is_last && step.dtype == DType::float32 ? output_ : temporary();
-    chain_.instructions_.push_back(instruction);
-    if (is_last && step.dtype == DType::boolean)
-      chain_.instructions_.push_back({Instruction::Kind::scatter_bools, {results_[index]}, output_});
+  void place_input(std::size_t input) {
+    chain_.first_operand_ = std::min(chain_.first_operand_, input);
+    Stream& place = places_[input] = stream_of(input, request_.inputs[input]);
+    if (place.kind != Stream::Kind::bools && place.kind != Stream::Kind::strided) return;
+    emit({Opcode::gather, place});
+    held_ = input;
+    place = keep();
+  }
+
+  /// Whether nothing but the next instruction needs this result, and takes it from the accumulator.
+  bool is_consumed_at_once(std::size_t step) const {
+    if (step + 1 == request_.steps.size()) return true;
+    Index uses = 0;
+    for (const Step& any : request_.steps) uses += std::ranges::count(any.inputs, held_);
+    const Step& next = request_.steps[step + 1];
+    return uses == 1 && opcode_for(next) &&
+           (next.inputs[0] == held_ || (next.inputs.size() == 2 && next.inputs[1] == held_));
+  }
+
+  bool compile_step(const Step& step) {
+    const std::optional<Opcode> opcode = opcode_for(step);
+    if (!opcode) return compile_call(step);
+    ChainInstruction instruction{*opcode};
+    instruction.is_swapped = step.inputs.size() == 2 && step.inputs[0] != held_ && step.inputs[1] == held_;
+    if (!instruction.is_swapped) hold(step.inputs[0]);
+    if (step.inputs.size() > 1) instruction.first = places_[step.inputs[instruction.is_swapped ? 0 : 1]];
+    if (step.inputs.size() > 2) instruction.second = places_[step.inputs[2]];
+    if (opcode != Opcode::load) emit(instruction);
     return true;
   }
 
-  /// Where an input's values can be read as consecutive floats.
-  Place load(std::size_t input) {
-    const Operand& operand = request_.inputs[input];
-    if (operand.constant.defined() && operand.count() == 1) {
-      chain_.numbers_.insert(chain_.numbers_.end(), chain_.number_stride_, operand.constant.item<float>());
-      return {Place::Kind::number, chain_.numbers_.size() / chain_.number_stride_ - 1};
+  bool compile_call(const Step& step) {
+    const auto is_float = [&](std::size_t value) {
+      return (value < inputs_ ? request_.inputs[value].dtype : request_.steps[value - inputs_].dtype) ==
+             DType::float32;
+    };
+    if (step.dtype != DType::float32 || !std::ranges::all_of(step.inputs, is_float) ||
+        step.inputs.size() > 3 || step.op->row_kernel == nullptr)
+      return false;
+    const Stream first{.index = temporaries_};
+    for (const std::size_t input : step.inputs) {
+      hold(input);
+      keep();
     }
-    chain_.used_operands_.push_back(input);
-    const Place place{Place::Kind::operand, input};
-    const bool is_float = operand.dtype == DType::float32;
-    if (is_float && (chain_.walk_.column_stride(input) == 1 || chain_.walk_.columns() == 1)) return place;
-    chain_.instructions_.push_back(
-        {is_float ? Instruction::Kind::gather_floats : Instruction::Kind::gather_bools,
-         {place},
-         temporary()});
-    return chain_.instructions_.back().output;
+    ++temporaries_;  // for the result
+    emit({.opcode = Opcode::call,
+          .first = first,
+          .inputs = static_cast<std::uint8_t>(step.inputs.size()),
+          .loop = step.op->row_kernel(DType::float32, DType::float32)});
+    return true;
   }
 
-  bool is_last_use(std::size_t input, std::size_t step) const {
-    return std::none_of(request_.steps.begin() + static_cast<std::ptrdiff_t>(step) + 1, request_.steps.end(),
-                        [&](const Step& later) { return std::ranges::count(later.inputs, input) > 0; });
+  void hold(std::size_t value) {
+    if (std::exchange(held_, value) != value) emit({Opcode::load, places_[value]});
   }
 
-  Place temporary() {
-    if (free_.empty()) return {Place::Kind::temporary, temporaries_++};
-    const Place place{Place::Kind::temporary, free_.back()};
-    free_.pop_back();
-    return place;
+  /// Copies the accumulator to a new temporary.
+  Stream keep() {
+    const Stream temporary{.index = temporaries_++};
+    emit({Opcode::store, temporary});
+    return temporary;
   }
 
-  void release(const Place& place) {
-    if (place.kind == Place::Kind::temporary && std::ranges::count(free_, place.index) == 0)
-      free_.push_back(place.index);
-  }
+  void emit(const ChainInstruction& instruction) { chain_.program_.push_back(instruction); }
 
   const KernelRequest& request_;
   Chain& chain_;
-  Place output_;
-  SmallVector<Place> results_;  // by step
-  SmallVector<std::size_t> free_;
-  std::size_t temporaries_ = 0;
+  std::size_t inputs_;
+  SmallVector<Stream, 8> places_;  // by value
+  std::size_t held_ = SIZE_MAX;    // the value in the accumulator
+  std::uint32_t temporaries_ = 0;
 };
 
 std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t first_step, const Walk& walk) {
   if (request.inputs.size() >= max_operands) return std::nullopt;
   Chain chain;
   chain.walk_ = walk;
-  chain.number_stride_ = std::min(walk.columns(), max_columns);
+  chain.first_operand_ = request.inputs.size();
+  chain.program_.reserve(2 * request.steps.size() + 1);
   for (const Operand& input : request.inputs) chain.element_sizes_.push_back(size_of(input.dtype));
   chain.element_sizes_.push_back(size_of(request.outputs[0].dtype));
   if (!Compiler(request, chain).compile(first_step)) return std::nullopt;
@@ -111,98 +148,18 @@ std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t fi
 }
 
 void Chain::run(const KernelArgs& args, const Region& region) const {
-  struct Cursor {
-    std::byte* plane;
-    Index row_stride;
-    Index column_stride;
-  };
-  std::array<Cursor, max_operands> cursors;
-  for (const std::size_t i : used_operands_) {
-    auto* base = static_cast<std::byte*>(i + 1 < element_sizes_.size() ? args.inputs[i] : args.outputs[0]);
-    cursors[i] = {base + walk_.plane_offset(i, region.plane) * element_sizes_[i], walk_.row_stride(i),
-                  walk_.column_stride(i)};
+  std::array<void*, max_operands> operands;
+  for (std::size_t i = first_operand_; i < element_sizes_.size(); ++i) {
+    const Index offset = walk_.plane_offset(i, region.plane) + region.row * walk_.row_stride(i) +
+                         region.column * walk_.column_stride(i);
+    operands[i] = static_cast<std::byte*>(i + 1 < element_sizes_.size() ? args.inputs[i] : args.outputs[0]) +
+                  offset * element_sizes_[i];
   }
-
-  alignas(64) std::array<float, max_registers * block_floats> temporaries;
-  const Index width = std::min(region.columns, max_columns);
-  const Index height = region.rows == 1 ? 1 : block_floats / width;
-  const Index end_row = region.row + region.rows;
-  const Index end_column = region.column + region.columns;
-  for (Index row = region.row; row < end_row; row += height) {
-    for (Index column = region.column; column < end_column; column += width) {
-      const auto locate = [&](const Place& place) -> std::pair<void*, Index> {
-        if (place.kind == Place::Kind::temporary) return {&temporaries[place.index * block_floats], width};
-        if (place.kind == Place::Kind::number)
-          return {const_cast<float*>(&numbers_[place.index * number_stride_]), 0};
-        const Cursor& at = cursors[place.index];
-        return {at.plane + (row * at.row_stride + column * at.column_stride) * element_sizes_[place.index],
-                at.row_stride};
-      };
-      Block block;
-      block.rows = std::min(height, end_row - row);
-      block.columns = std::min(width, end_column - column);
-      for (const Instruction& instruction : instructions_) {
-        for (std::size_t i = 0; i < instruction.inputs.size(); ++i)
-          std::tie(block.inputs[i], block.input_strides[i]) = locate(instruction.inputs[i]);
-        std::tie(block.output, block.output_stride) = locate(instruction.output);
-        if (instruction.kind == Instruction::Kind::vector) {
-          instruction.vector(block);
-        } else {
-          execute(instruction, block);
-        }
-      }
-    }
-  }
-}
-
-namespace {
-
-template <class From, class To>
-void convert_block(const Block& block, Index column_stride) {
-  for (Index row = 0; row < block.rows; ++row) {
-    const From* in = static_cast<const From*>(block.inputs[0]) + row * block.input_strides[0];
-    To* out = static_cast<To*>(block.output) + row * block.output_stride;
-    if (column_stride == 0) {
-      std::fill_n(out, block.columns, static_cast<To>(*in));
-    } else if (column_stride == 1) {
-      std::copy_n(in, block.columns, out);
-    } else {
-      for (Index i = 0; i < block.columns; ++i) out[i] = static_cast<To>(in[i * column_stride]);
-    }
-  }
-}
-
-void apply_row_kernel(RowKernel kernel, std::size_t inputs, const Block& block) {
-  constexpr std::array<Index, 4> strides{1, 1, 1, 1};
-  std::array<void*, 4> operands{};
-  for (Index row = 0; row < block.rows; ++row) {
-    for (std::size_t i = 0; i < inputs; ++i) {
-      operands[i] =
-          const_cast<float*>(static_cast<const float*>(block.inputs[i])) + row * block.input_strides[i];
-    }
-    operands[inputs] = static_cast<float*>(block.output) + row * block.output_stride;
-    kernel(operands.data(), strides.data(), block.columns);
-  }
-}
-
-}  // namespace
-
-void Chain::execute(const Instruction& instruction, const Block& block) const {
-  switch (instruction.kind) {
-    case Instruction::Kind::scalar:
-      return apply_row_kernel(instruction.scalar, instruction.inputs.size(), block);
-    case Instruction::Kind::scatter_bools: return convert_block<float, bool>(block, 1);
-    case Instruction::Kind::gather_floats:
-      return convert_block<float, float>(block, walk_.column_stride(instruction.inputs[0].index));
-    default:
-      return convert_block<std::uint8_t, float>(block, walk_.column_stride(instruction.inputs[0].index));
-  }
+  interpreter_(program_, operands.data(), region.rows, region.columns);
 }
 
 std::optional<Kernel> prepare_chain(KernelRequest& request) {
-  // For one operator on a handful of elements, the plain loop is done before a chain has set itself up.
   const Index count = request.outputs[0].count();
-  if (request.steps.size() == 1 && count < 4) return std::nullopt;
 
   follow_input_layout(request);
   // A large operand in another order is better transposed tile by tile than gathered across its rows.
@@ -224,7 +181,7 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
                   0, true};
   }
   const Index width = std::min(columns, task_floats);
-  const Index height = std::min(rows, task_floats / width);
+  const Index height = std::min(rows, width == columns ? round_up(task_floats / width, 8) : 1);
   const Index across = ceil_div(columns, width);
   const Index down = ceil_div(rows, height);
   const Index tasks = walk.planes() * down * across;

@@ -1,7 +1,5 @@
 #include "simd/contraction.hpp"
 
-#include <unistd.h>
-
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
@@ -9,21 +7,6 @@
 namespace engine::simd {
 
 using namespace detail;
-
-namespace {
-
-Index second_level_cache_floats() {
-  static const Index floats = [] {
-    Index bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return std::clamp<Index>(bytes, 256 << 10, 2 << 20) / Index{sizeof(float)};
-  }();
-  return floats;
-}
-
-}  // namespace
 
 Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
                          PanelPacker packer)

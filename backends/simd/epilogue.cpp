@@ -8,9 +8,9 @@ namespace engine::simd {
 using namespace detail;
 
 std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order, const Ints& planes,
-                                       Index rows, Index columns, bool planes_inside_rows) {
+                                       Index rows, Index columns, const EpilogueOptions& options) {
   const Operand& output = request.outputs[0];
-  const std::size_t row_axis = planes_inside_rows ? 0 : planes.size();
+  const std::size_t row_axis = options.planes_inside_rows ? 0 : planes.size();
   Ints grid = planes;
   grid.insert(row_axis, rows);
   grid.push_back(columns);
@@ -47,7 +47,7 @@ std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order
   epilogue.output_ = {request.inputs.size(), walk.row_stride(request.inputs.size())};
 
   std::size_t step = 1;
-  while (step < request.steps.size() && epilogue.absorb(request, step)) ++step;
+  while (options.uses_registers && step < request.steps.size() && epilogue.absorb(request, step)) ++step;
   if (step < request.steps.size() && !(epilogue.rest_ = Chain::compile(request, step, walk)))
     return std::nullopt;
   return epilogue;

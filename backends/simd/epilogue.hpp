@@ -4,14 +4,19 @@
 
 namespace engine::simd {
 
+struct EpilogueOptions {
+  bool planes_inside_rows = false;  // as for a convolution's groups: the order is [rows, planes, columns]
+  bool uses_registers = true;       // without it, `finish` is empty
+};
+
 /// The elementwise steps after a matmul or convolution. A leading bias, residual and clamp are applied in
 /// registers; whatever follows runs as a chain while the block just written is still in the cache.
 class Epilogue {
  public:
   /// Sees the output, whose axes the caller has laid out in `order`, as `planes` of `rows` by `columns`.
-  /// With `planes_inside_rows`, as for a convolution's groups, that order is [rows, planes, columns].
+
   static std::optional<Epilogue> make(KernelRequest& request, const Ints& order, const Ints& planes,
-                                      Index rows, Index columns, bool planes_inside_rows = false);
+                                      Index rows, Index columns, const EpilogueOptions& options = {});
 
   Index output_stride() const { return output_.row_stride; }
   float* output(const KernelArgs& args, Index plane) const {

@@ -11,7 +11,6 @@ namespace {
 
 // 128 KB at the widest panel, so that this slab and the next fit any second-level cache.
 constexpr Index slab_depth = 512;
-constexpr Index line_floats = 16;
 
 class RowCursor {
  public:
@@ -49,10 +48,12 @@ class RowCursor {
 Gemm::Gemm(GemmShape shape)
     : kernels_(&microkernels()),
       shape_(std::move(shape)),
-      panel_width_(kernels_->panel_width()),
+      panel_width_(shape_.panel_width > 0 ? shape_.panel_width : kernels_->panel_width(shape_.columns)),
       panels_(ceil_div(shape_.columns, panel_width_)),
+      panel_vectors_(panel_width_ / kernels_->lanes),
       last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
-      packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)) {
+      packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)),
+      has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
   const Index segments = std::ssize(shape_.segments);
   const Index depth = shape_.segment_depth;
   // Short segments share a slab; long ones are cut into equal parts.
@@ -85,6 +86,30 @@ void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
   for (const Slab& slab : slabs_) pack_slab(b, panel, slab, packed + packed_offset(panel, slab));
 }
 
+/// B usually comes from far away, so the tiles fetch what follows a slab while they use it.
+Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const {
+  const Index depth = slab.segments * slab.segment_depth;
+  const Index width = packed_width(panel);
+  const Lookahead consecutive{operands.b, line_floats, depth * line_floats, ceil_div(width, line_floats)};
+  const auto from = [&](Index offset, Lookahead pattern) {
+    pattern.first += offset;
+    return pattern;
+  };
+  const bool is_last_slab = &slab == &slabs_.back();
+  if (operands.scratch == nullptr)
+    return is_last_slab && panel + 1 == panels_
+               ? Lookahead()
+               : from(packed_offset(panel, slab) + depth * width, consecutive);
+  if (shape_.b_column_stride == shape_.depth())
+    return panel + 1 == panels_
+               ? Lookahead()
+               : from((panel + 1) * panel_width_ * shape_.depth() + slab.start * width, consecutive);
+  if (shape_.b_column_stride != 1 || (is_last_slab && panel + 1 == panels_)) return {};
+  const Index offset =
+      panel * panel_width_ + (is_last_slab ? panel_width_ : (slab.start + depth) * shape_.b_depth_stride);
+  return from(offset, {operands.b, shape_.b_depth_stride, line_floats, consecutive.tiles});
+}
+
 void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const {
   const Index column = panel * panel_width_;
   const Index vectors = vectors_of(panel);
@@ -103,20 +128,24 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
     slabs = {bound(operands.share), bound(operands.share + 1)};
   }
   for (const Slab& slab : slabs) {
-    const Index depth = slab.segments * slab.segment_depth;
     tile.segment_offsets = &offsets_[slab.first_offset];
     tile.segments = slab.segments;
     tile.depth = slab.segment_depth;
-    tile.accumulates = &slab != slabs.data();
-    if (operands.scratch != nullptr) pack_slab(operands.b, panel, slab, operands.scratch);
-    tile.b = operands.scratch != nullptr ? operands.scratch : operands.b + packed_offset(panel, slab);
+    tile.accumulates = operands.accumulates || &slab != slabs.data();
+    tile.prefetches_output = has_large_output_;
+    tile.b_stride = width;
+    if (operands.scratch == nullptr) {
+      tile.b = operands.b + packed_offset(panel, slab);
+    } else if (end - begin <= 2 * max_tile_rows && shape_.b_column_stride == 1 && tile.columns == width) {
+      // So few rows would not repay the packing.
+      tile.b = operands.b + slab.start * shape_.b_depth_stride + column;
+      tile.b_stride = shape_.b_depth_stride;
+    } else {
+      pack_slab(operands.b, panel, slab, operands.scratch);
+      tile.b = operands.scratch;
+    }
 
-    // Packed weights usually come from far away, so the tiles fetch the next slab while they use this one.
-    const float* next_slab = tile.b + depth * width;
-    const Index ahead =
-        operands.scratch != nullptr ? 0 : std::min(depth * width, operands.b + packed_floats_ - next_slab);
-    Index fetched = 0;
-
+    Lookahead next = lookahead(operands, panel, slab);
     RowCursor cursor(shape_.a, begin);
     for (Index row = begin, rows = 0; row < end; row += rows) {
       rows = std::min(row < first_short_row ? max_tile_rows : max_tile_rows - 1, end - row);
@@ -124,9 +153,9 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
       for (Index i = 0; i < rows; ++i) tile.a[i] = operands.a + cursor.next();
       tile.c = operands.c + (row - begin) * shape_.c_stride;
       tile.finish = &slab == &slabs.back() ? advanced(operands.finish, row, column) : Finish();
-      tile.prefetch = fetched < ahead ? next_slab + fetched : tile.b;
-      tile.prefetch_step = fetched < ahead ? line_floats : 0;
-      fetched += depth * line_floats;
+      tile.prefetch = next.tiles > 0 ? next.first : tile.b;
+      tile.prefetch_step = next.tiles-- > 0 ? next.step : 0;
+      next.first += next.per_tile;
       if (shape_.a_step >= line_floats && slab.segments == 1) {
         // Each step of a transposed A is on another line, in a pattern that no CPU foresees.
         tile.prefetch = tile.a[0] + *tile.segment_offsets + line_floats;

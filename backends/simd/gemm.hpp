@@ -27,6 +27,7 @@ struct GemmShape {
   Index b_depth_stride = 0;
   Index b_column_stride = 0;
   Index c_stride = 0;
+  Index panel_width = 0;  // 0 for the best
 
   Index depth() const { return std::ssize(segments) * segment_depth; }
 };
@@ -41,6 +42,7 @@ struct GemmOperands {
   /// The depth is cut into `shares`, and only this one is summed.
   Index share = 0;
   Index shares = 1;
+  bool accumulates = false;  // adds to what C holds
 };
 
 class Gemm {
@@ -77,7 +79,16 @@ class Gemm {
     Index start;
   };
 
-  Index vectors_of(Index panel) const { return panel + 1 < panels_ ? kernels_->tile_vectors : last_vectors_; }
+  /// What the first `tiles` over a slab prefetch: a line with each step of depth.
+  struct Lookahead {
+    const float* first = nullptr;
+    Index step = 0;
+    Index per_tile = 0;
+    Index tiles = 0;
+  };
+
+  Lookahead lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const;
+  Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
 
   Index packed_offset(Index panel, const Slab& slab) const;
   void pack_slab(const float* b, Index panel, const Slab& slab, float* into) const;
@@ -86,9 +97,11 @@ class Gemm {
   GemmShape shape_;
   Index panel_width_;
   Index panels_;
+  Index panel_vectors_;
   Index last_vectors_;
   Index packed_floats_;
   Index scratch_floats_ = 0;
+  bool has_large_output_;
   std::vector<Slab> slabs_;
   std::vector<Index> offsets_;
 };

@@ -18,10 +18,16 @@ std::optional<Kernel> prepare_pool(KernelRequest& request);
 std::optional<Kernel> prepare_softmax(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request);
 std::optional<Kernel> prepare_reduction(KernelRequest& request);
+std::optional<Kernel> prepare_rms_norm(KernelRequest& request);
 std::optional<Kernel> prepare_attention(KernelRequest& request);
+std::optional<Kernel> prepare_assembly(KernelRequest& request);
+// These may also have integer inputs.
+std::optional<Kernel> prepare_gather(KernelRequest& request);
+std::optional<Kernel> prepare_recurrence(KernelRequest& request);
 
 std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, const PlanarWindow& window);
+std::optional<Kernel> prepare_winograd_weight_gradient(KernelRequest& request, const PlanarWindow& window);
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request);

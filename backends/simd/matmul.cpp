@@ -21,9 +21,11 @@ std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulL
   const int threads = threads_for(count * layout.depth / 4, request.threads);
   return Kernel{[=, kernels = &microkernels(), depth = layout.depth](const KernelArgs& args) {
     parallel_ranges(threads, count, [&](Index begin, Index end) {
-      kernels->dot_rows(args.input<float>(matrix) + begin * stride, stride, end - begin,
-                        args.input<float>(1 - matrix), depth, args.output<float>() + begin,
-                        advanced(epilogue->finish(args, 0), 0, begin));
+      float* sums = args.output<float>() + begin;
+      kernels->dot_rows(
+          {args.input<float>(matrix) + begin * stride, stride, args.input<float>(1 - matrix), depth},
+          end - begin, sums);
+      kernels->finish_rows(sums, 1, end - begin, advanced(epilogue->finish(args, 0), 0, begin));
       epilogue->run_rest(args, {0, 0, 1, begin, end - begin});
     });
   }};

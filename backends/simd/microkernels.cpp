@@ -9,8 +9,10 @@
 #define HWY_TARGET_INCLUDE "simd/microkernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/elementwise-inl.hpp"
+#include "simd/chain-inl.hpp"
+#include "simd/copy-inl.hpp"
 #include "simd/rows-inl.hpp"
+#include "simd/sequence-inl.hpp"
 #include "simd/tile-inl.hpp"
 #include "simd/window-inl.hpp"
 #include "simd/winograd-inl.hpp"
@@ -25,19 +27,29 @@ const Microkernels* table() {
       .tiles = all_tiles(std::make_integer_sequence<Index, max_tile_rows * tile_vectors>()),
       .pack = pack,
       .transpose = transpose,
+      .copy_tile = copy_tile,
       .dot_rows = dot_rows,
+      .finish_rows = finish_rows,
       .winograd2 = winograd_transforms<2>(),
       .winograd4 = winograd_transforms<4>(),
-      .elementwise = find_elementwise,
+      .winograd4_output_gradient = transform_pixels<4, 6, Winograd<4>::output_gradient>,
+      .winograd4_weight_gradient = transform_rows<6, 3, Winograd<4>::weight_gradient>,
+      .chain = run_chain,
+      .weigh_scores = weigh_scores,
+      .scale_row = scale_row,
+      .lstm_cell = lstm_cell,
+      .gru_cell = gru_cell,
       .depthwise = slide_window<WindowKind::depthwise>,
       .max_pool = slide_window<WindowKind::max>,
       .avg_pool = slide_window<WindowKind::average>,
       .depthwise_weight_gradient = spread_window<WindowKind::depthwise>,
       .max_pool_gradient = spread_window<WindowKind::max>,
+      .tiled_max_pool_gradient = spread_tiled_max,
       .avg_pool_gradient = spread_window<WindowKind::average>,
       .softmax = softmax,
       .log_softmax = log_softmax,
       .layer_norm = layer_norm,
+      .rms_norm = rms_norm,
       .layer_norm_gradient = layer_norm_gradient,
       .centred_sums = centred_sums,
       .reduce = reduce,

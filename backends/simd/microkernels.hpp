@@ -6,13 +6,19 @@
 #include <cstdint>
 #include <string_view>
 
+#include <limits>
+#include <span>
+#include "core/integers.hpp"
+#include "core/strides.hpp"
 #include "engine/graph/op.hpp"
 #include "ops/window.hpp"
+#include "simd/chain_program.hpp"
 
 namespace engine::simd {
 
 using Index = std::int64_t;
 
+inline constexpr Index line_floats = 16;  // of a cache line
 inline constexpr Index max_tile_rows = 6;
 inline constexpr Index max_tile_vectors = 4;
 inline constexpr Index max_panel_width = 64;
@@ -35,26 +41,39 @@ struct Tile {
   Index segments;
   Index depth;
   Index step;      // between the values of a run
-  const float* b;  // [segments * depth][vectors * lanes], aligned
+  const float* b;  // a row of whole vectors for each step of each run
+  Index b_stride;
   float* c;
   Index c_stride;
   Index columns;
   bool accumulates;  // adds to what C holds
+  bool prefetches_output;
   Finish finish;
   const float* prefetch;  // moves on by `prefetch_step` floats with each step of depth
   Index prefetch_step;
 };
 
-/// One elementwise operator over a block of rows. Bools are 0 or 1 here.
-struct Block {
-  std::array<const void*, 3> inputs;
-  std::array<Index, 3> input_strides;
-  void* output;
-  Index output_stride;
-  Index rows;
-  Index columns;
+/// The rows of a matrix, in runs as in a tile, times one vector.
+struct Dots {
+  static constexpr std::array<Index, 1> one_segment{0};
+
+  const float* matrix;
+  Index stride;
+  const float* vector;
+  Index depth;
+  std::span<const Index> segments = one_segment;
+  Index out_stride = 1;
 };
-using BlockFunction = void (*)(const Block&);
+
+/// A softmax whose row arrives in parts.
+struct RunningSoftmax {
+  float peak = -std::numeric_limits<float>::infinity();
+  float total = 0;  // of the weights so far, relative to the peak's
+};
+
+/// Advances the states by one step, from both projections of the gates.
+using RecurrentCell = void (*)(const float* from_input, const float* from_hidden, Index size, float* h,
+                               float* c);
 
 enum class Combine : std::uint8_t { sum, max, min };
 
@@ -86,19 +105,26 @@ struct WindowGradientRow {
 };
 using WindowGradientFunction = void (*)(const WindowGradientRow&);
 
+/// From a square of rows, or of pixels' channels, to a square of aligned rows.
+using RowTransform = void (*)(const float* in, Index in_stride, Index width, float* out, Index out_stride);
+using PixelTransform = void (*)(const float* const* pixels, Index channels, float* out, Index out_stride,
+                                Index prefetch_distance);
+
 /// The transforms of Winograd's F(m x m, 3 x 3), which works on n x n points with n = m + 2.
 struct WinogradTransforms {
-  /// From [9][width] to n * n rows.
-  void (*weights)(const float* in, Index width, float* out, Index out_stride);
-  /// From the channels of n x n pixels to n * n rows.
-  void (*input)(const float* const* pixels, Index channels, float* out, Index out_stride);
+  RowTransform weights;  // from 3 x 3
+  PixelTransform input;
   /// From n * n rows to `height` x `width` pixels, of an image whose lines have `line` pixels.
   void (*output)(const float* in, Index in_stride, Index channels, Index height, Index width, Index line,
                  const Finish& finish, float* out, Index pixel_stride);
 };
 
 struct Microkernels {
-  Index panel_width() const { return tile_vectors * lanes; }
+  /// The fewest panels that hold these columns, made as alike as they can be.
+  Index panel_width(Index columns) const {
+    const Index vectors = detail::ceil_div(columns, lanes);
+    return detail::ceil_div(vectors, detail::ceil_div(vectors, tile_vectors)) * lanes;
+  }
 
   const char* target;
   Index lanes;
@@ -112,28 +138,38 @@ struct Microkernels {
   /// Makes the `rows` of a matrix, each `columns` consecutive values, the columns of another.
   void (*transpose)(const float* from, Index from_stride, Index rows, Index columns, float* to,
                     Index to_stride);
-  /// out[i] = matrix[i] . vector, finished as one row.
-  void (*dot_rows)(const float* matrix, Index stride, Index rows, const float* vector, Index depth,
-                   float* out, const Finish& finish);
+  detail::TileCopier copy_tile;
+  void (*dot_rows)(const Dots& dots, Index rows, float* out);
+  /// In place, on a matrix without gaps.
+  void (*finish_rows)(float* sums, Index rows, Index columns, const Finish& finish);
 
   WinogradTransforms winograd2;
   WinogradTransforms winograd4;
+  PixelTransform winograd4_output_gradient;
+  RowTransform winograd4_weight_gradient;
 
-  /// Null if the operator has no vector form.
-  BlockFunction (*elementwise)(std::string_view op);
+  void (*chain)(std::span<const ChainInstruction> program, void* const* operands, Index rows, Index columns);
+
+  /// Turns scores, times a positive scale, into weights. Returns the factor by which the earlier ones shrink.
+  float (*weigh_scores)(float* scores, Index count, float scale, RunningSoftmax& running);
+  /// `addends` may be null.
+  void (*scale_row)(const float* in, float factor, const float* addends, float* out, Index count);
+  RecurrentCell lstm_cell;
+  RecurrentCell gru_cell;
 
   WindowFunction depthwise;
   WindowFunction max_pool;
   WindowFunction avg_pool;
   WindowGradientFunction depthwise_weight_gradient;
   WindowGradientFunction max_pool_gradient;
+  WindowGradientFunction tiled_max_pool_gradient;
   WindowGradientFunction avg_pool_gradient;
 
-  /// These three may work in place. With `zero_if_masked`, a row of -infinity gives zeros instead of NaN.
-  void (*softmax)(const float* in, float* out, Index count, bool zero_if_masked);
+  void (*softmax)(const float* in, float* out, Index count);
   void (*log_softmax)(const float* in, float* out, Index count);
   void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
                      float epsilon);
+  void (*rms_norm)(const float* in, float* out, Index count, float epsilon);
   /// Writes dx for one row, and adds to the gradients of gamma and beta.
   void (*layer_norm_gradient)(const float* x, const float* gamma, const float* dy, Index count, float epsilon,
                               float* dx, float* d_gamma, float* d_beta);
@@ -144,6 +180,8 @@ struct Microkernels {
   void (*reduce)(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
                  float* out);
 };
+
+Index second_level_cache_floats();
 
 /// Those of the best instruction set that this CPU has.
 const Microkernels& microkernels();

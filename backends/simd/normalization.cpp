@@ -14,12 +14,12 @@ namespace {
 
 /// A matrix cut into blocks of rows, each of which gives two sums per column.
 struct RowBlocks {
-  RowBlocks(const KernelRequest& request, Index width, Index rows_per_block)
+  RowBlocks(const KernelRequest& request, Index width, Index rows_per_block, Index matrices = 1)
       : columns(width),
-        rows(request.inputs[0].count() / width),
+        rows(request.inputs[0].count() / width / matrices),
         block_rows(rows_per_block),
         blocks(ceil_div(rows, block_rows)),
-        threads(threads_for(request.inputs[0].count() * 2, request.threads)) {}
+        threads(threads_for(rows * columns * 2, request.threads)) {}
 
   Index scratch_bytes() const { return 2 * blocks * columns * Index{sizeof(float)}; }
   float* sums(const KernelArgs& args, Index block) const {
@@ -49,40 +49,47 @@ struct RowBlocks {
   int threads;
 };
 
-RowBlocks channel_blocks(KernelRequest& request) {
+RowBlocks channel_blocks(KernelRequest& request, Index images = 1) {
   const Ints& sizes = request.inputs[0].sizes;
   for (Operand& input : request.inputs)
     input.require_order(order_with_last(input.sizes.size(), {input.sizes.size() > 1 ? 1 : 0}));
-  return {request, sizes[1], 256};
+  return {request, sizes[1], 256, images};
+}
+
+/// The mean and variance from the blocks' sums, taken about the very first row and in double.
+std::pair<float, float> joined_moments(const RowBlocks& matrix, const KernelArgs& args, const float* x,
+                                       Index channel) {
+  double total = 0;
+  double squares = 0;
+  for (Index block = 0; block < matrix.blocks; ++block) {
+    const double shift = static_cast<double>(x[matrix.offset(block) + channel]) - x[channel];
+    const double sum = matrix.sums(args, block)[channel];
+    const double shifts = shift * static_cast<double>(matrix.rows_of(block));
+    total += sum + shifts;
+    squares += matrix.sums(args, block)[matrix.columns + channel] + shift * (2 * sum + shifts);
+  }
+  const double mean = total / static_cast<double>(matrix.rows);
+  return {static_cast<float>(x[channel] + mean),
+          static_cast<float>(std::max(squares / static_cast<double>(matrix.rows) - mean * mean, 0.0))};
 }
 
 }  // namespace
 
 /// Each block is centred on its own first row, which keeps the squares from cancelling in a single pass.
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request) {
-  const RowBlocks matrix = channel_blocks(request);
-  const auto run = [matrix](const KernelArgs& args) {
-    const float* x = args.input<float>(0);
-    matrix.for_each([&](Index block) {
-      const float* first = x + matrix.offset(block);
-      matrix.kernels->centred_sums(nullptr, first, first, matrix.rows_of(block), matrix.columns,
-                                   matrix.sums(args, block));
-    });
-    for (Index channel = 0; channel < matrix.columns; ++channel) {
-      // About the very first row, in double.
-      double total = 0;
-      double squares = 0;
-      for (Index block = 0; block < matrix.blocks; ++block) {
-        const double shift = static_cast<double>(x[matrix.offset(block) + channel]) - x[channel];
-        const double sum = matrix.sums(args, block)[channel];
-        const double shifts = shift * static_cast<double>(matrix.rows_of(block));
-        total += sum + shifts;
-        squares += matrix.sums(args, block)[matrix.columns + channel] + shift * (2 * sum + shifts);
-      }
-      const double mean = total / static_cast<double>(matrix.rows);
-      args.output<float>(0)[channel] = static_cast<float>(x[channel] + mean);
-      args.output<float>(1)[channel] =
-          static_cast<float>(std::max(squares / static_cast<double>(matrix.rows) - mean * mean, 0.0));
+  const Index images = request.outputs[0].count() / request.inputs[0].sizes[1];
+  const RowBlocks matrix = channel_blocks(request, images);
+  const auto run = [=](const KernelArgs& args) {
+    for (Index image = 0; image < images; ++image) {
+      const float* x = args.input<float>(0) + image * matrix.rows * matrix.columns;
+      matrix.for_each([&](Index block) {
+        const float* first = x + matrix.offset(block);
+        matrix.kernels->centred_sums(nullptr, first, first, matrix.rows_of(block), matrix.columns,
+                                     matrix.sums(args, block));
+      });
+      for (Index channel = 0, at = image * matrix.columns; channel < matrix.columns; ++channel, ++at)
+        std::tie(args.output<float>(0)[at], args.output<float>(1)[at]) =
+            joined_moments(matrix, args, x, channel);
     }
   };
   return Kernel{run, matrix.scratch_bytes()};

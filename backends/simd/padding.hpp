@@ -50,7 +50,7 @@ class Padding {
   detail::StridedCopy make_copy(const Operand& input) const {
     Ints strides{padded_size(window_.y) * line_, 1, line_, pixel_};
     if (input.sizes.size() == 3) strides.erase(2);
-    return {input.sizes, input.strides, strides, sizeof(float)};
+    return {input.sizes, input.strides, strides, sizeof(float), microkernels().copy_tile};
   }
 
   PlanarWindow window_;
@@ -59,5 +59,18 @@ class Padding {
   int threads_;
   detail::StridedCopy copy_;
 };
+
+using Products = std::function<void(const KernelArgs& args, const float* images)>;
+
+/// Runs `products`, which needs `scratch_bytes`, on the first input or its padded copy.
+inline Kernel with_padding(const std::optional<Padding>& padding, Index scratch_bytes, Products products) {
+  return {[=, products = std::move(products)](const KernelArgs& args) {
+            if (!padding) return products(args, args.input<float>(0));
+            auto* padded = reinterpret_cast<float*>(static_cast<std::byte*>(args.scratch) + scratch_bytes);
+            (*padding)(args.input<float>(0), padded);
+            products(args, padded);
+          },
+          scratch_bytes + (padding ? padding->bytes() : 0)};
+}
 
 }  // namespace engine::simd

@@ -37,17 +37,13 @@ HWY_INLINE float peak_of(const float* in, Index count, float sign) {
     peak = hn::Max(peak, access.or_else(value, peak));
     any_nan = hn::Or(any_nan, hn::IsNaN(value));
   });
-  if (!hn::AllFalse(d, any_nan)) return std::numeric_limits<float>::quiet_NaN();
+  if (!hn::AllFalse(d, any_nan)) return not_a_number;
   // On emulated vectors MaxOfLanes never gives less than the lowest finite float.
   return hn::AllTrue(d, hn::Eq(peak, splat(-infinity))) ? -infinity : hn::GetLane(hn::MaxOfLanes(d, peak));
 }
 
-inline void softmax(const float* in, float* out, Index count, bool zero_if_masked) {
+inline void softmax(const float* in, float* out, Index count) {
   const float peak = peak_of(in, count, 1);
-  if (zero_if_masked && peak == -infinity) {
-    std::fill_n(out, count, 0.0F);
-    return;
-  }
   const double total = sum_over(count, [&](Index i, auto access) {
     const Vector e = exp_of_negative(access.load(in + i) - splat(peak));
     access.store(e, out + i);
@@ -101,6 +97,13 @@ inline void layer_norm(const float* in, const float* gamma, const float* beta, f
     access.store(hn::MulAdd(standard(access.load(in + i)), access.load(gamma + i), access.load(beta + i)),
                  out + i);
   });
+}
+
+inline void rms_norm(const float* in, float* out, Index count, float epsilon) {
+  const Vector squares =
+      mean_over(count, [&](Index i, auto access) { return access.load(in + i) * access.load(in + i); });
+  const Vector scale = splat(1 / std::sqrt(hn::GetLane(squares) + epsilon));
+  for_each_vector(count, [&](Index i, auto access) { access.store(access.load(in + i) * scale, out + i); });
 }
 
 inline void layer_norm_gradient(const float* x, const float* gamma, const float* dy, Index count,

@@ -50,7 +50,7 @@ std::optional<Kernel> prepare_softmax(KernelRequest& request) {
   const bool logarithm = request.op().name == "log_softmax";
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     if (logarithm) return kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, length);
-    kernels->softmax(args.input<float>(0) + at, args.output<float>() + at, length, false);
+    kernels->softmax(args.input<float>(0) + at, args.output<float>() + at, length);
   });
 }
 
@@ -64,6 +64,15 @@ std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     kernels->layer_norm(args.input<float>(0) + at, args.input<float>(1), args.input<float>(2),
                         args.output<float>() + at, length, epsilon);
+  });
+}
+
+std::optional<Kernel> prepare_rms_norm(KernelRequest& request) {
+  request.inputs[0].require_contiguous();
+  const Index length = request.inputs[0].sizes.back();
+  const auto epsilon = static_cast<float>(request.attribute<double>("epsilon"));
+  return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
+    kernels->rms_norm(args.input<float>(0) + at, args.output<float>() + at, length, epsilon);
   });
 }
 

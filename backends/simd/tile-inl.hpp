@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
 /// Six rows of this many vectors, their operands and one broadcast value fill the register file.
-inline constexpr Index tile_vectors = lanes >= 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+inline constexpr Index tile_vectors = registers / 8;
 static_assert(tile_vectors * lanes <= max_panel_width);
 
 template <class Access>
@@ -37,7 +37,7 @@ template <Index Rows, Index Vectors>
 HWY_INLINE void multiply_step(const Tile& tile, Index k, const float* b, Vector* sums) {
   Vector panel_row[Vectors];
 #pragma GCC unroll 32
-  for (Index v = 0; v < Vectors; ++v) panel_row[v] = hn::Load(d, b + v * lanes);
+  for (Index v = 0; v < Vectors; ++v) panel_row[v] = hn::LoadU(d, b + v * lanes);
 #pragma GCC unroll 32
   for (Index row = 0; row < Rows; ++row) {
     const Vector a = splat(tile.a[row][k]);
@@ -88,20 +88,38 @@ void multiply_tile(const Tile& tile) {
 #pragma GCC unroll 32
   for (Index i = 0; i < sets * size; ++i) sums[i] = hn::Zero(d);
 
+  if (tile.prefetches_output) {
+    for (Index row = 0; row < Rows; ++row) {
+#pragma GCC unroll 32
+      for (Index column = 0; column < width; column += line_floats) {
+        __builtin_prefetch(tile.c + row * tile.c_stride + column, 1, 3);
+        if (tile.finish.residual != nullptr)
+          __builtin_prefetch(tile.finish.residual + row * tile.finish.residual_stride + column, 0, 3);
+      }
+    }
+  }
+
   const float* b = tile.b;
   const float* prefetch = tile.prefetch;
   const Index step = tile.step;
+  const Index b_stride = tile.b_stride;
   for (Index segment = 0; segment < tile.segments; ++segment) {
     Index k = tile.segment_offsets[segment];
-    const float* end = b + tile.depth * width;
-    for (; end - b >= sets * width; k += sets * step, b += sets * width, prefetch += tile.prefetch_step) {
+    Index left = tile.depth;
+    for (; left >= sets;
+         left -= sets, k += sets * step, b += sets * b_stride, prefetch += tile.prefetch_step) {
 #pragma GCC unroll 32
       for (Index set = 0; set < sets; ++set)
-        multiply_step<Rows, Vectors>(tile, k + set * step, b + set * width, sums + set * size);
+        multiply_step<Rows, Vectors>(tile, k + set * step, b + set * b_stride, sums + set * size);
       if constexpr (sets == 1) __builtin_prefetch(prefetch, 0, 2);
+      // One row streams its panel from memory, and the CPU's own prefetcher stops at each page.
+      if constexpr (Rows == 1) {
+#pragma GCC unroll 32
+        for (Index i = 0; i < sets * width; i += line_floats) __builtin_prefetch(b + 1024 + i);
+      }
     }
     if constexpr (sets > 1) {
-      for (; b != end; k += step, b += width) multiply_step<Rows, Vectors>(tile, k, b, sums);
+      for (; left > 0; --left, k += step, b += b_stride) multiply_step<Rows, Vectors>(tile, k, b, sums);
     }
   }
 #pragma GCC unroll 32
@@ -117,87 +135,40 @@ decltype(Microkernels::tiles) all_tiles(std::integer_sequence<Index, I...> /*til
   return tiles;
 }
 
-/// Transposes the whole 4x4 blocks of `columns` rows of `depth` values. Returns the columns and depth done.
-inline std::pair<Index, Index> transpose_blocks([[maybe_unused]] const float* from,
-                                                [[maybe_unused]] Index from_stride,
-                                                [[maybe_unused]] Index columns, [[maybe_unused]] Index depth,
-                                                [[maybe_unused]] float* to,
-                                                [[maybe_unused]] Index to_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  return {0, 0};
-#else
-  const hn::FixedTag<float, 4> d4;
-  for (Index column = 0; column + 4 <= columns; column += 4) {
-    for (Index k = 0; k + 4 <= depth; k += 4) {
-      const auto row = [&](Index i) { return hn::LoadU(d4, from + (column + i) * from_stride + k); };
-      const auto low_even = hn::InterleaveLower(d4, row(0), row(2));
-      const auto low_odd = hn::InterleaveLower(d4, row(1), row(3));
-      const auto high_even = hn::InterleaveUpper(d4, row(0), row(2));
-      const auto high_odd = hn::InterleaveUpper(d4, row(1), row(3));
-      float* out = to + k * to_stride + column;
-      hn::StoreU(hn::InterleaveLower(d4, low_even, low_odd), d4, out);
-      hn::StoreU(hn::InterleaveUpper(d4, low_even, low_odd), d4, out + to_stride);
-      hn::StoreU(hn::InterleaveLower(d4, high_even, high_odd), d4, out + 2 * to_stride);
-      hn::StoreU(hn::InterleaveUpper(d4, high_even, high_odd), d4, out + 3 * to_stride);
-    }
-  }
-  return {columns / 4 * 4, depth / 4 * 4};
-#endif
-}
-
-inline void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
-                      Index to_stride) {
-  const auto [rows_done, columns_done] = transpose_blocks(from, from_stride, rows, columns, to, to_stride);
-  for (Index k = rows_done == rows ? columns_done : 0; k < columns; ++k) {
-    for (Index i = k < columns_done ? rows_done : 0; i < rows; ++i)
-      to[k * to_stride + i] = from[i * from_stride + k];
-  }
-}
-
-inline void pack(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
-                 Index width, float* panel) {
-  if (column_stride == 1) {
-    for (Index k = 0; k < depth; ++k) {
-      for_each_vector(columns, [&](Index i, auto access) {
-        hn::Store(access.load(b + k * depth_stride + i), d, panel + k * width + i);
-      });
-    }
-    return;
-  }
-  if (columns < width) {
-    for (Index k = 1; k <= depth; ++k) hn::Store(hn::Zero(d), d, panel + k * width - lanes);
-  }
-  if (depth_stride == 1) return transpose(b, column_stride, columns, depth, panel, width);
-  for (Index k = 0; k < depth; ++k) {
-    for (Index i = 0; i < columns; ++i) panel[k * width + i] = b[k * depth_stride + i * column_stride];
-  }
-}
-
 template <Index Rows>
-HWY_INLINE void dot_some_rows(const float* matrix, Index stride, const float* vector, Index depth,
-                              float* out) {
+HWY_INLINE void dot_some_rows(const Dots& dots, const float* matrix, float* out) {
   Vector sums[Rows];
 #pragma GCC unroll 32
   for (Index row = 0; row < Rows; ++row) sums[row] = hn::Zero(d);
-  for_each_vector(depth, [&](Index k, auto access) {
-    const Vector x = access.load(vector + k);
+  const float* vector = dots.vector;
+  for (const Index offset : dots.segments) {
+    for_each_vector(dots.depth, [&](Index k, auto access) {
+      const Vector x = access.load(vector + k);
 #pragma GCC unroll 32
-    for (Index row = 0; row < Rows; ++row)
-      sums[row] = hn::MulAdd(access.load(matrix + row * stride + k), x, sums[row]);
-  });
+      for (Index row = 0; row < Rows; ++row)
+        sums[row] = hn::MulAdd(access.load(matrix + row * dots.stride + offset + k), x, sums[row]);
+    });
+    vector += dots.depth;
+  }
 #pragma GCC unroll 32
-  for (Index row = 0; row < Rows; ++row) out[row] = sum_of_lanes(sums[row]);
+  for (Index row = 0; row < Rows; ++row) out[row * dots.out_stride] = sum_of_lanes(sums[row]);
 }
 
-inline void dot_rows(const float* matrix, Index stride, Index rows, const float* vector, Index depth,
-                     float* out, const Finish& finish) {
+inline void dot_rows(const Dots& dots, Index rows, float* out) {
   Index row = 0;
-  for (; row + 8 <= rows; row += 8) dot_some_rows<8>(matrix + row * stride, stride, vector, depth, out + row);
-  for (; row < rows; ++row) dot_some_rows<1>(matrix + row * stride, stride, vector, depth, out + row);
-  for (row = 0; row < rows; ++row) {
-    const float sum = out[row] + (finish.bias != nullptr ? finish.bias[row] : 0) +
-                      (finish.residual != nullptr ? finish.residual[row] : 0);
-    out[row] = finish.clamps ? std::min(std::max(sum, finish.low), finish.high) : sum;
+  for (; row + 8 <= rows; row += 8)
+    dot_some_rows<8>(dots, dots.matrix + row * dots.stride, out + row * dots.out_stride);
+  for (; row < rows; ++row)
+    dot_some_rows<1>(dots, dots.matrix + row * dots.stride, out + row * dots.out_stride);
+}
+
+inline void finish_rows(float* sums, Index rows, Index columns, const Finish& finish) {
+  for (Index row = 0; row < rows; ++row, sums += columns) {
+    for (Index i = 0; i < columns; ++i) {
+      const float sum = sums[i] + (finish.bias != nullptr ? finish.bias[i] : 0) +
+                        (finish.residual != nullptr ? finish.residual[row * finish.residual_stride + i] : 0);
+      sums[i] = finish.clamps ? std::min(std::max(sum, finish.low), finish.high) : sum;
+    }
   }
 }
 

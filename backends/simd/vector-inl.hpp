@@ -23,6 +23,8 @@ using Vector = hn::Vec<Floats>;
 inline constexpr Floats d;
 inline constexpr Index lanes = hn::MaxLanes(d);
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+inline constexpr Index registers = lanes >= 16 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(d, value); }
 
@@ -77,8 +79,14 @@ HWY_INLINE Vector larger(Vector a, Vector b) {
 HWY_INLINE Vector smaller(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a);
 }
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+// There they give their second operand if either is NaN.
+HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
+HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
+#else
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
 HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::IfThenElse(hn::Lt(high, x), high, x); }
+#endif
 
 /// Applies `finish` to the sums for one row, from `column` on.
 template <class Access>
@@ -132,6 +140,33 @@ HWY_INLINE Vector exp_of_negative(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-86)), e.fraction * Exponential::two_to(e.power));
 }
 
+/// For x <= 0. It is cheaper than exp, and less exact where the result is tiny, which sums do not notice.
+HWY_INLINE Vector two_to_negative(Vector x) {
+  const Vector shifted = x + splat(12582912.0F + 127);
+  const Vector r = x - (shifted - splat(12582912.0F + 127));
+  const Vector scale = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(Exponential::di, shifted)));
+  return hn::IfThenZeroElse(
+      hn::Lt(x, splat(-123)),
+      scale * polynomial(r, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F));
+}
+
+HWY_INLINE Vector log(Vector x) {
+  // x = m * 2^n with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh(s).
+  constexpr auto di = Exponential::di;
+  const auto is_subnormal = hn::Lt(x, splat(std::numeric_limits<float>::min()));
+  const auto bits = hn::BitCast(di, hn::IfThenElse(is_subnormal, x * splat(0x1p24F), x));
+  const auto power =
+      hn::ShiftRight<23>(hn::And(bits, hn::Set(di, 0x7fffffff)) - hn::BitCast(di, splat(0.70710678F)));
+  const Vector m = hn::BitCast(d, bits - hn::ShiftLeft<23>(power));
+  const Vector n = hn::ConvertTo(d, power) - hn::IfThenElseZero(is_subnormal, splat(24));
+  const Vector s = (m - splat(1)) / (m + splat(1));
+  const Vector result =
+      hn::MulAdd(n, splat(0.69314718F), s * polynomial(s * s, 2 / 9.0F, 2 / 7.0F, 2 / 5.0F, 2 / 3.0F, 2.0F));
+  const Vector beyond = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity),
+                                       hn::IfThenElse(hn::Lt(x, splat(0)), splat(not_a_number), x));
+  return hn::IfThenElse(hn::And(hn::Lt(splat(0), x), hn::Lt(x, splat(infinity))), result, beyond);
+}
+
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector e = exp_of_negative(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)) / (splat(1) + e);
@@ -149,9 +184,9 @@ HWY_INLINE Vector tanh(Vector x) {
 /// The probability that a standard normal value exceeds x >= 0, to 1e-7. Its logarithm is fitted on [0, 6];
 /// beyond that the polynomial only falls.
 HWY_INLINE Vector normal_tail(Vector x) {
-  return exp_of_negative(polynomial(x, -6.62066896e-07F, 1.15538178e-05F, -5.52084493e-05F, -0.000267120689F,
-                                    0.0051081595F, -0.0365228541F, -0.318258494F, -0.797889709F,
-                                    -0.693147123F));
+  return two_to_negative(polynomial(x, -9.55160628e-07F, 1.66686356e-05F, -7.9648956e-05F, -0.000385373693F,
+                                    0.00736951638F, -0.0526913405F, -0.459149951F, -1.15111153F,
+                                    -0.999999917F));
 }
 
 HWY_INLINE Vector erf(Vector x) {

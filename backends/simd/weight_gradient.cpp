@@ -28,7 +28,7 @@ GemmShape product_shape(const PlanarWindow& window, const Operand& weight, Index
                   .a_step = x.stride * pixel,
                   .b_depth_stride = weight.sizes[0],
                   .b_column_stride = 1,
-                  .c_stride = microkernels().panel_width()};
+                  .c_stride = microkernels().panel_width(weight.sizes[0] / groups)};
   for (Index image = 0; image < images; ++image) {
     for (Index row = 0; row < y.output; ++row)
       shape.segments.push_back((image * padded_size(y) + row * y.stride) * line);
@@ -106,6 +106,8 @@ std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request) {
   if (groups > 1 && groups == window->channels && groups == request.outputs[0].sizes[0])
     return prepare_depthwise_weight_gradient(request, *window);
 
+  if (std::optional<Kernel> kernel = prepare_winograd_weight_gradient(request, *window)) return kernel;
+
   request.inputs[1].require_order(window->channels_last);
   std::optional<Padding> padding;
   Index pixel = window->channels;
@@ -116,13 +118,7 @@ std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request) {
     request.inputs[0].require_order(window->channels_last);
   }
   const WeightGradient gradient(request, *window, pixel);
-  const auto run = [=](const KernelArgs& args) {
-    if (!padding) return gradient.run(args, args.input<float>(0));
-    auto* padded = reinterpret_cast<float*>(static_cast<std::byte*>(args.scratch) + gradient.scratch_bytes());
-    (*padding)(args.input<float>(0), padded);
-    gradient.run(args, padded);
-  };
-  return Kernel{run, gradient.scratch_bytes() + (padding ? padding->bytes() : 0)};
+  return with_padding(padding, gradient.scratch_bytes(), std::bind_front(&WeightGradient::run, gradient));
 }
 
 }  // namespace engine::simd

@@ -55,11 +55,22 @@ std::optional<Kernel> prepare_pool(KernelRequest& request) {
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
   if (!window) return std::nullopt;
-  for (Operand& input : request.inputs) input.require_order(window->channels_last);
+  const bool is_max = request.op().name == "max_pool_gradient";
+  for (const std::size_t input : request.steps[0].inputs)
+    request.inputs[input].require_order(window->channels_last);
   request.outputs[0].require_order(window->channels_last);
-  const bool is_max = request.inputs.size() == 2;
-  const WindowGradientFunction function =
-      is_max ? microkernels().max_pool_gradient : microkernels().avg_pool_gradient;
+  const std::optional<Epilogue> epilogue =
+      Epilogue::make(request, window->channels_last, {}, window->images * window->y.input * window->x.input,
+                     window->channels, {.uses_registers = false});
+  if (!epilogue) return std::nullopt;
+  const auto halves = [](const detail::WindowAxis& axis) {
+    return axis.kernel == 2 && axis.stride == 2 && axis.dilation == 1 && axis.pad_before == 0 &&
+           axis.input == 2 * axis.output;
+  };
+  const bool is_tiled = is_max && halves(window->y) && halves(window->x);
+  const WindowGradientFunction function = is_tiled ? microkernels().tiled_max_pool_gradient
+                                          : is_max ? microkernels().max_pool_gradient
+                                                   : microkernels().avg_pool_gradient;
   const bool counts_padding = !is_max && request.attribute<bool>("count_padding");
   const int threads = threads_for(request.outputs[0].count(), request.threads);
   return Kernel{[=, window = *window](const KernelArgs& args) {
@@ -70,7 +81,14 @@ std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
       Index cleared = 0;
       const auto clear_to = [&](Index end) {
         end = std::clamp(end, cleared, window.y.input);
-        std::fill(dx + std::exchange(cleared, end) * line, dx + end * line, 0.0F);
+        if (!is_tiled) std::fill(dx + std::exchange(cleared, end) * line, dx + end * line, 0.0F);
+      };
+      Index finished = 0;
+      const auto finish_to = [&](Index end) {
+        end = std::clamp(end, finished, window.y.input);
+        epilogue->run_rest(args, {0, (image * window.y.input + finished) * window.x.input,
+                                  (end - finished) * window.x.input, 0, window.channels});
+        finished = end;
       };
       for (Index row = 0; row < window.y.output; ++row) {
         clear_to(window.y.source(row, window.y.kernel - 1) + 1);
@@ -78,8 +96,11 @@ std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
                           (image * window.y.output + row) * window.x.output * window.channels;
         function({is_max ? args.input<float>(0) + image * window.y.input * line : nullptr, &window.y,
                   &window.x, row, window.channels, counts_padding, dy, dx});
+        clear_to(window.y.source(row + 1, 0));
+        finish_to(window.y.source(row + 1, 0));
       }
       clear_to(window.y.input);
+      finish_to(window.y.input);
     });
   }};
 }

@@ -44,10 +44,10 @@ struct Winograd<4> {
     const Vector even_a = plus_scaled(g[0], 0.5F, g[2]);
     const Vector even_b = plus_scaled(g[0], 2, g[2]);
     return {g[0],
-            plus_scaled(even_a, a, g[1]) / splat(-1.5F),
-            plus_scaled(even_a, -a, g[1]) / splat(-1.5F),
-            plus_scaled(even_b, b, g[1]) / splat(6),
-            plus_scaled(even_b, -b, g[1]) / splat(6),
+            plus_scaled(even_a, a, g[1]) * splat(-1 / 1.5F),
+            plus_scaled(even_a, -a, g[1]) * splat(-1 / 1.5F),
+            plus_scaled(even_b, b, g[1]) * splat(1 / 6.0F),
+            plus_scaled(even_b, -b, g[1]) * splat(1 / 6.0F),
             g[2]};
   }
   static HWY_INLINE std::array<Vector, 6> input(const std::array<Vector, 6>& x) {
@@ -67,6 +67,26 @@ struct Winograd<4> {
     return {m[0] + even_a + even_b, plus_scaled(odd_a * splat(a), b, odd_b),
             plus_scaled(even_a * splat(0.5F), 2, even_b),
             plus_scaled(plus_scaled(m[5], a / 2, odd_a), 2 * b, odd_b)};
+  }
+
+  // The transposes of `output` and `weights`.
+  static HWY_INLINE std::array<Vector, 6> output_gradient(const std::array<Vector, 4>& y) {
+    const Vector even_a = plus_scaled(y[0], 0.5F, y[2]);
+    const Vector odd_a = plus_scaled(y[1], 0.5F, y[3]);
+    const Vector even_b = plus_scaled(y[0], 2, y[2]);
+    const Vector odd_b = plus_scaled(y[1], 2, y[3]);
+    return {y[0],
+            plus_scaled(even_a, a, odd_a),
+            plus_scaled(even_a, -a, odd_a),
+            plus_scaled(even_b, b, odd_b),
+            plus_scaled(even_b, -b, odd_b),
+            y[3]};
+  }
+  static HWY_INLINE std::array<Vector, 3> weight_gradient(const std::array<Vector, 6>& u) {
+    const Vector even_a = (u[1] + u[2]) * splat(-1 / 1.5F);
+    const Vector even_b = (u[3] + u[4]) * splat(1 / 6.0F);
+    return {u[0] + even_a + even_b, plus_scaled((u[1] - u[2]) * splat(-a / 1.5F), b / 6, u[3] - u[4]),
+            plus_scaled(plus_scaled(u[5], 0.5F, even_a), 2, even_b)};
   }
 };
 
@@ -91,21 +111,28 @@ HWY_INLINE void transform_square(const Load& load, const Store& store) {
   }
 }
 
-template <Index M, Index N = M + 2>
-void transform_weights(const float* in, Index width, float* out, Index out_stride) {
+/// From From x From rows of `width` to To x To of them.
+template <Index From, Index To, auto Rule>
+void transform_rows(const float* in, Index in_stride, Index width, float* out, Index out_stride) {
   for (Index i = 0; i < width; i += lanes) {
-    transform_square<3, N, Winograd<M>::weights>(
-        [&](Index y, Index x) { return hn::Load(d, in + (y * 3 + x) * width + i); },
-        [&](Index y, Index x, Vector value) { hn::Store(value, d, out + (y * N + x) * out_stride + i); });
+    transform_square<From, To, Rule>(
+        [&](Index y, Index x) { return hn::Load(d, in + (y * From + x) * in_stride + i); },
+        [&](Index y, Index x, Vector value) { hn::Store(value, d, out + (y * To + x) * out_stride + i); });
   }
 }
 
-template <Index M, Index N = M + 2>
-void transform_input(const float* const* pixels, Index channels, float* out, Index out_stride) {
+/// Whole vectors are stored, with zeros after the channels.
+template <Index From, Index To, auto Rule>
+void transform_pixels(const float* const* pixels, Index channels, float* out, Index out_stride,
+                      Index prefetch_distance) {
   for_each_vector(channels, [&](Index i, auto access) {
-    transform_square<N, N, Winograd<M>::input>(
-        [&](Index y, Index x) { return access.load(pixels[y * N + x] + i); },
-        [&](Index y, Index x, Vector value) { access.store(value, out + (y * N + x) * out_stride + i); });
+    transform_square<From, To, Rule>(
+        [&](Index y, Index x) {
+          const float* from = pixels[y * From + x] + i;
+          if (x < To - 2) __builtin_prefetch(from + prefetch_distance);
+          return access.load(from);
+        },
+        [&](Index y, Index x, Vector value) { hn::Store(value, d, out + (y * To + x) * out_stride + i); });
   });
 }
 
@@ -129,7 +156,8 @@ void transform_output(const float* in, Index in_stride, Index channels, Index he
 
 template <Index M>
 WinogradTransforms winograd_transforms() {
-  return {transform_weights<M>, transform_input<M>, transform_output<M>};
+  return {transform_rows<3, M + 2, Winograd<M>::weights>, transform_pixels<M + 2, M + 2, Winograd<M>::input>,
+          transform_output<M>};
 }
 
 }  // namespace engine::simd::HWY_NAMESPACE

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include <vector>
 #include "core/tensor_access.hpp"
 
 static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");
@@ -57,6 +58,7 @@ Tensor SharedBytes::tensor(std::string_view part, const TensorType& type) const 
   } else {
     std::memcpy(copy.data(), part.data(), part.size());
   }
+  release_mapped_pages(part);
   return copy;
 }
 
@@ -71,6 +73,23 @@ SharedBytes map_file(const std::filesystem::path& path) {
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.descriptor, 0);
   if (memory == MAP_FAILED) fail_with_errno("map");
   return {{static_cast<const char*>(memory), size}, {memory, [size](void* start) { munmap(start, size); }}};
+}
+
+void release_mapped_pages(std::string_view bytes) {
+  if (bytes.size() < 64 << 10) return;
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  bytes.remove_prefix(std::min(-reinterpret_cast<std::uintptr_t>(bytes.data()) % page, bytes.size()));
+  // Linux has a word on each page. One that is present or swapped, and not a file's, holds the only copy.
+  std::vector<std::uint64_t> pages(bytes.size() / page);
+  const int descriptor = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  const auto offset = static_cast<off_t>(reinterpret_cast<std::uintptr_t>(bytes.data()) / page * 8);
+  const bool is_known = pread(descriptor, pages.data(), 8 * pages.size(), offset) == 8 * std::ssize(pages);
+  close(descriptor);
+  const auto is_only_copy = [](std::uint64_t word) { return word >> 62 != 0 && (word >> 61 & 1) == 0; };
+  const auto is_mapped = [](std::uint64_t word) { return word >> 61 == 0b101; };
+  if (is_known && std::ranges::any_of(pages, is_mapped) && std::ranges::none_of(pages, is_only_copy))
+    madvise(const_cast<char*>(bytes.data()), pages.size() * page, MADV_DONTNEED);
 }
 
 std::string_view bytes_of(const Tensor& tensor) {

@@ -21,6 +21,10 @@ struct SharedBytes {
 /// Maps a file privately: writing to the bytes does not change it.
 SharedBytes map_file(const std::filesystem::path& path);
 
+/// For bytes that have been copied: if they are unchanged pages of a mapped file, they leave the process's
+/// memory, and come back if they are read again. Any others stay.
+void release_mapped_pages(std::string_view bytes);
+
 /// The memory of a contiguous tensor.
 std::string_view bytes_of(const Tensor& tensor);
 

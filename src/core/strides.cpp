@@ -100,8 +100,9 @@ Walk::Walk(const Ints& shape, const std::vector<Ints>& operand_strides) : stride
   }
 }
 
-StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size)
-    : walk_(sizes, {from, to}), element_size_(element_size) {
+StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size,
+                         TileCopier copier)
+    : walk_(sizes, {from, to}), element_size_(element_size), copier_(copier) {
   // Making the source's fastest axis the rows turns any permutation into tiled 2-D transposes.
   const std::size_t row_axis = walk_.sizes.size() - 2;
   for (std::size_t axis = 0; axis < row_axis; ++axis) {
@@ -148,6 +149,9 @@ void StridedCopy::copy(const std::byte* from, std::byte* to, int threads) const 
       const std::byte* source =
           from + walk_.plane_offset(0, plane) * size + row * from_row + column * from_column;
       std::byte* target = to + walk_.plane_offset(1, plane) * size + row * to_row + column * to_column;
+      if (copier_ != nullptr && copier_({source, walk_.row_stride(0), walk_.column_stride(0), target,
+                                         walk_.row_stride(1), walk_.column_stride(1), height, width}))
+        continue;
       const auto copy_line = [](const std::byte* in, std::int64_t in_step, std::byte* out,
                                 std::int64_t out_step, std::int64_t count) {
         for (std::int64_t i = 0; i < count; ++i) std::memcpy(out + i * out_step, in + i * in_step, Size);

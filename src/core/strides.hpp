@@ -65,10 +65,25 @@ struct Walk {
   std::vector<Ints> strides;
 };
 
+/// Part of a copy. Strides are in elements.
+struct CopyTile {
+  const void* from;
+  std::int64_t from_row;
+  std::int64_t from_column;
+  void* to;
+  std::int64_t to_row;
+  std::int64_t to_column;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+/// A backend's own loop. It returns false to leave a tile to the plain one.
+using TileCopier = bool (*)(const CopyTile&);
+
 /// Copies elements between two layouts of one shape. A source stride may be zero.
 class StridedCopy {
  public:
-  StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size);
+  StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size,
+              TileCopier copier = nullptr);
   void operator()(const void* from, void* to, int threads = 1) const;
 
  private:
@@ -77,6 +92,7 @@ class StridedCopy {
 
   Walk walk_;
   std::int64_t element_size_;
+  TileCopier copier_;
 };
 
 }  // namespace engine::detail

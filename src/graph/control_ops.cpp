@@ -55,7 +55,8 @@ bool is_control_name(std::string_view name) {
                     &ops.while_loop,   &ops.branch,   &ops.fused,   &ops.uninitialized,
                     &ops.read,         &ops.assign,   &ops.barrier, &ops.enter,
                     &ops.leave,        &ops.gradient, &ops.vmap,    &ops.measure};
-  return name == "size_of" || find_stack_op(name) != nullptr || std::ranges::count(all, name, &Op::name) > 0;
+  return name == "size_of" || name == "copy" || find_stack_op(name) != nullptr ||
+         std::ranges::count(all, name, &Op::name) > 0;
 }
 
 std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {

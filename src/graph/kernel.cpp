@@ -1,6 +1,7 @@
 #include "engine/graph/kernel.hpp"
 
 #include "core/fail.hpp"
+#include "core/file.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 
@@ -16,7 +17,12 @@ Tensor WeightCache::get(const Tensor& constant, std::string_view format,
       fmt::format("{} {} {} {}", constant.data(), constant.type(), constant.strides(), format);
   const std::scoped_lock lock(mutex_);
   auto found = entries_.find(key);
-  if (found == entries_.end()) found = entries_.try_emplace(key, constant, make()).first;
+  if (found == entries_.end()) {
+    found = entries_.try_emplace(key, constant, make()).first;
+    const detail::Extent extent(constant.type(), constant.strides());
+    detail::release_mapped_pages({static_cast<const char*>(constant.data()) + extent.low,
+                                  static_cast<std::size_t>(extent.high - extent.low)});
+  }
   return found->second.second;
 }
 

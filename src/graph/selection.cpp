@@ -58,6 +58,7 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
       if (!only.empty() && backend.name != only) continue;
       if (std::optional<Kernel> kernel = offer(backend, request))
         return SelectedKernel{std::move(*kernel), backend.name};
+      request.was_declined = true;
     }
   }
   if (request.steps.size() > 1 || !op.reference) return std::nullopt;

@@ -28,10 +28,19 @@ Tensor silu_gradient(G g) {
   return g.dy() * (gate * (1 + g.x() * (1 - gate)));
 }
 
-Tensor gelu_gradient(G g) {
-  using namespace std::numbers;
-  const Tensor scaled = widened(g.x()) * (1 / sqrt2);
-  return g.dy() * ((erf(scaled) + 1) * 0.5 + scaled * exp(-square(scaled)) * inv_sqrtpi);
+Tensor gelu_gradient(G g) { return g.dy() * apply_one(builtin<"gelu_slope">(), {widened(g.x())}); }
+
+constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+template <class T>
+T gelu_slope(T x) {
+  return std::erfc(-x / std::numbers::sqrt2_v<T>) / 2 +
+         x * std::exp(-x * x / 2) * static_cast<T>(normal_peak);
+}
+
+Tensor gelu_slope_gradient(G g) {
+  const Tensor squared = square(g.x());
+  return g.dy() * (exp(squared * -0.5) * (2 - squared) * normal_peak);
 }
 
 Tensor gelu_tanh_gradient(G g) {
@@ -89,6 +98,9 @@ Ops activation_ops() {
           "gelu", "x times the normal distribution function of x",
           []<class T>(T x) { return x * (std::erfc(-x / std::numbers::sqrt2_v<T>) / 2); },
           per_input({gelu_gradient})),
+      elementwise_op<1, floats>(
+          "gelu_slope", "the derivative of gelu", [](auto x) { return gelu_slope(x); },
+          per_input({gelu_slope_gradient})),
       elementwise_op<1, floats>(
           "gelu_tanh", "gelu approximated by tanh", [](auto x) { return gelu_by_tanh(x); },
           per_input({gelu_tanh_gradient})),

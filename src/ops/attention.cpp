@@ -24,6 +24,9 @@ DTypes attention_dtype(const OpCall& call) {
 const Dim& length_of(const Shape& shape) { return shape[shape.size() - 2]; }
 
 Shapes attention_shape(const OpCall& call) {
+  const auto& zeros_for = call.attribute<std::string>("zeros_for");
+  if (zeros_for != "masked" && zeros_for != "nan" && zeros_for != "none")
+    fail("zeros_for must be masked, nan or none, got '{}'", zeros_for);
   Shape shape;
   for (const TensorType& input : call.inputs.first(3)) {
     if (input.shape.size() < 2) fail("query, key and value must be [..., length, depth]");
@@ -50,14 +53,24 @@ Tensor score_scale(const Tensor& query, double given) {
       .as(promote(query.dtype(), DType::float32));
 }
 
+/// "zeros_for" names the queries that get zeros: those that see no key, those whose softmax is NaN for any
+/// reason, or none. Exporters write the last two.
+Tensor weights_of(std::span<const Tensor> inputs, const Attributes& attributes) {
+  const AttentionOptions options = options_of(inputs, attributes);
+  const Tensor scores = masked_scores(attention_scores(inputs[0], inputs[1], options.scale), options);
+  const auto& zeros_for = attributes.get<std::string>("zeros_for");
+  if (zeros_for == "masked") return softmax_or_zeros(scores);
+  const Tensor weights = softmax(scores);
+  return zeros_for == "nan" ? where(is_nan(weights), 0, weights) : weights;
+}
+
 Tensors attention_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  return {cast(matmul(attention_weights(inputs[0], inputs[1], options_of(inputs, attributes)), inputs[2]),
-               inputs[0].dtype())};
+  return {cast(matmul(weights_of(inputs, attributes), inputs[2]), inputs[0].dtype())};
 }
 
 /// Computes the probabilities again, since keeping them takes memory that grows with the length squared.
 Tensors attention_gradient(G g) {
-  const Tensor weights = attention_weights(g.x(0), g.x(1), options_of(g.inputs, g.attributes));
+  const Tensor weights = weights_of(g.inputs, g.attributes);
   const Tensor dy = widened(g.dy());
   const Tensor d_scores = weights * (matmul(dy, g.x(2), {.transpose_b = true}) - sum(dy * g.y(), {-1}, true));
   const Tensor scale = score_scale(g.x(0), g.attribute<double>("scale"));
@@ -96,7 +109,7 @@ Ops attention_ops() {
   return {{.name = "attention",
            .summary = "scaled dot-product attention of query, key, value and an optional mask",
            .inputs = {3, 4},
-           .attributes = {{"scale", 0.0}, {"causal", false}},
+           .attributes = {{"scale", 0.0}, {"causal", false}, {"zeros_for", std::string("masked")}},
            .precision = Precision::low,
            .dtypes = attention_dtype,
            .shapes = attention_shape,

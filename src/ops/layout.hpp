@@ -24,6 +24,11 @@ Ints sorted_axes(const Shape& shape, const Ints& axes);
 /// Asks for the first input and the output with the attribute "axis" fastest, and returns that axis's size.
 std::int64_t require_axis_last(KernelRequest& request);
 
+/// What a plan asks for to move a tensor to the attribute "strides". It is in no graph.
+const Op& copy_op();
+/// The kernel of copy, concat, pad or interleave.
+Kernel assembly_kernel(KernelRequest& request, TileCopier copier);
+
 /// A matmul as a batch of [rows, depth] x [depth, columns], with vectors made matrices. Strides are in
 /// elements.
 struct MatmulLayout {

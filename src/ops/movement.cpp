@@ -13,15 +13,16 @@ namespace {
 /// Copies of the inputs into parts of the output.
 class Assembly {
  public:
-  explicit Assembly(const KernelRequest& request) : output_(request.outputs[0]), threads_(request.threads) {}
+  Assembly(const KernelRequest& request, TileCopier copier)
+      : output_(request.outputs[0]), threads_(request.threads), copier_(copier) {}
 
   void place(std::size_t input, const Ints& sizes, const Ints& strides, std::int64_t offset,
              const Ints& output_strides = {}) {
     if (product(sizes) == 0) return;
     const std::int64_t size = size_of(output_.dtype);
-    parts_.push_back(
-        {input, offset * size,
-         StridedCopy(sizes, strides, output_strides.empty() ? output_.strides : output_strides, size)});
+    parts_.push_back({input, offset * size,
+                      StridedCopy(sizes, strides, output_strides.empty() ? output_.strides : output_strides,
+                                  size, copier_)});
   }
 
   void operator()(const KernelArgs& args) const {
@@ -38,6 +39,7 @@ class Assembly {
 
   Operand output_;
   int threads_;
+  TileCopier copier_;
   std::vector<Part> parts_;
 };
 
@@ -55,11 +57,11 @@ Shapes concat_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel concat_kernel(KernelRequest& request) {
+Kernel concat_kernel(KernelRequest& request, TileCopier copier) {
   follow_input_layout(request);
   const Operand& output = request.outputs[0];
   const std::size_t axis = Shape(output.sizes).axis(request.attribute<std::int64_t>("axis"));
-  Assembly assembly(request);
+  Assembly assembly(request, copier);
   std::int64_t position = 0;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
     const Operand& part = request.inputs[i];
@@ -100,10 +102,10 @@ Shapes interleave_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel interleave_kernel(KernelRequest& request) {
+Kernel interleave_kernel(KernelRequest& request, TileCopier copier) {
   follow_input_layout(request);
   const Ints& steps = request.attribute<Ints>("steps");
-  Assembly assembly(request);
+  Assembly assembly(request, copier);
   for (std::size_t phase = 0; phase < request.inputs.size(); ++phase) {
     const Ints starts = digits(static_cast<std::int64_t>(phase), steps);
     Ints strides = request.outputs[0].strides;
@@ -165,14 +167,14 @@ Shapes pad_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel pad_kernel(KernelRequest& request) {
+Kernel pad_kernel(KernelRequest& request, TileCopier copier) {
   follow_input_layout(request);
   const Operand& input = request.inputs[0];
   const Operand& output = request.outputs[0];
   const Ints before = request.attribute<Shape>("before").sizes();
   const Ints repeated(before.size(), 0);
   // Axis by axis, both borders are filled and the box shrinks, until the input fits it.
-  Assembly assembly(request);
+  Assembly assembly(request, copier);
   Ints box = output.sizes;
   std::int64_t offset = 0;
   for (std::size_t axis = 0; axis < box.size(); ++axis) {
@@ -188,7 +190,31 @@ Kernel pad_kernel(KernelRequest& request) {
   return {assembly};
 }
 
+Kernel copy_to_strides(KernelRequest& request, TileCopier copier) {
+  Operand& output = request.outputs[0];
+  output.strides = request.attribute<Ints>("strides");
+  Assembly assembly(request, copier);
+  assembly.place(0, output.sizes, request.inputs[0].strides, 0);
+  return {assembly};
+}
+
+Kernel plain_assembly(KernelRequest& request) { return assembly_kernel(request, nullptr); }
+
 }  // namespace
+
+Kernel assembly_kernel(KernelRequest& request, TileCopier copier) {
+  const std::string& op = request.op().name;
+  return (op == "concat" ? concat_kernel
+          : op == "pad"  ? pad_kernel
+          : op == "copy" ? copy_to_strides
+                         : interleave_kernel)(request, copier);
+}
+
+const Op& copy_op() {
+  static const auto* const op =
+      new Op{.name = "copy", .reference = plain_assembly, .reference_takes_strides = true};
+  return *op;
+}
 
 Ops movement_ops() {
   return {
@@ -198,7 +224,7 @@ Ops movement_ops() {
        .attributes = {{"axis", 0}},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = concat_shape,
-       .reference = concat_kernel,
+       .reference = plain_assembly,
        .reference_takes_strides = true,
        .gradient = concat_gradient,
        .batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); }},
@@ -208,7 +234,7 @@ Ops movement_ops() {
        .attributes = {required<Ints>("steps")},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = interleave_shape,
-       .reference = interleave_kernel,
+       .reference = plain_assembly,
        .reference_takes_strides = true,
        .gradient = interleave_gradient},
       {.name = "pad",
@@ -217,7 +243,7 @@ Ops movement_ops() {
        .attributes = {required<Shape>("before"), required<Shape>("after")},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = pad_shape,
-       .reference = pad_kernel,
+       .reference = plain_assembly,
        .reference_takes_strides = true,
        .gradient = per_input({padded_gradient, padding_gradient}),
        .batch = batch_pad},

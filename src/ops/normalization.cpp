@@ -78,12 +78,30 @@ Tensors moments_by_parts(const Tensors& inputs, const Attributes& /*attributes*/
   return {centre, mean(square(x - per_channel(centre, x)), all_but_channels(x))};
 }
 
+Shapes two_per_image_and_channel(const OpCall& call) {
+  if (call.shape().size() < 3) fail("the input must be [batch, channels, spatial...]");
+  return Shapes(2, Shape{call.shape()[0], call.shape()[1]});
+}
+
+Tensors image_moments_by_parts(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const Tensor x = widened(inputs[0]);
+  Ints axes = all_but_channels(x);
+  axes.erase(0);
+  return {mean(x, axes), mean(square(x - mean(x, axes, true)), axes)};
+}
+
+Tensors rms_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  const Tensor x = widened(inputs[0]);
+  return {cast(x / sqrt(mean(square(x), {-1}, true) + attributes.get<double>("epsilon")), inputs[0].dtype())};
+}
+
+/// It adds the negated mean: x - mean would be shared with the forward pass, and so be stored.
 Tensor moments_gradient(G g) {
   const Tensor& x = g.x();
   const Tensor count = count_along(x, all_but_channels(x));
   const Tensor slope = per_channel(g.output_gradients[1] * 2 / count, x);
   const Tensor offset = per_channel(g.output_gradients[0] / count, x);
-  return (x - per_channel(g.y(), x)) * slope + offset;
+  return (x + per_channel(-g.y(), x)) * slope + offset;
 }
 
 void require_same_shape(const Shape& x, const Shape& dy) {
@@ -173,6 +191,23 @@ Ops normalization_ops() {
        .shapes = two_per_channel,
        .decompose = moments_by_parts,
        .gradient = per_input({moments_gradient})},
+      {.name = "image_moments",
+       .summary = "the mean and the biased variance of each channel of each image",
+       .precision = Precision::unchanged,
+       .dtypes = widened_dtypes<2>,
+       .shapes = two_per_image_and_channel,
+       .decompose = image_moments_by_parts},
+      {.name = "rms_norm",
+       .summary = "x divided by the root of its mean square along the last axis",
+       .attributes = {{"epsilon", 1e-5}},
+       .precision = Precision::high,
+       .dtypes = normalized_dtype,
+       .shapes =
+           [](const OpCall& call) {
+             call.shape().axis(-1);
+             return same_shape(call);
+           },
+       .decompose = rms_norm_by_parts},
       {.name = "channel_sums",
        .summary = "the sums of dy and of dy * (x - mean) in each channel",
        .inputs = 3,

@@ -178,6 +178,7 @@ Ops pooling_ops() {
        .summary = "zeros, with dy added at the largest element of each window of x",
        .inputs = 2,
        .attributes = max_attributes,
+       .kind = OpKind::contraction,
        .dtypes = same_dtype<Accepts::floats>,
        .shapes = max_pool_gradient_shape,
        .reference = max_pool_gradient_kernel,

@@ -16,7 +16,7 @@ Ir remove_function_values(const Ir& ir);
 void eliminate_dead_code(Ir& ir);
 
 /// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
-void simplify(Ir& ir);
+void simplify(Ir& ir, bool recognizes_patterns);
 
 /// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
 void fuse(Ir& ir);

@@ -9,6 +9,7 @@
 #include "graph/control_ops.hpp"
 #include "graph/eager.hpp"
 #include "passes/passes.hpp"
+#include "passes/patterns.hpp"
 #include "passes/rewriter.hpp"
 
 namespace engine::detail {
@@ -110,9 +111,24 @@ bool transpose_operands(Rewriter& rewriter, Node& node) {
                                        {.transpose_a = true}));
 }
 
-bool square_by_multiplying(Rewriter& rewriter, Node& node) {
-  return node.is("pow") && rewriter.is_number(node.inputs[1], 2) &&
-         rewriter.replace(node, square(rewriter.tensor(node.inputs[0])));
+bool raise_by_multiplying(Rewriter& rewriter, Node& node) {
+  if (!node.is("pow")) return false;
+  const Tensor x = rewriter.tensor(node.inputs[0]);
+  if (rewriter.is_number(node.inputs[1], 2)) return rewriter.replace(node, square(x));
+  return rewriter.is_number(node.inputs[1], 3) && size_of(x.dtype()) >= 4 &&
+         rewriter.replace(node, square(x) * x);
+}
+
+/// A view needs no kernel.
+bool select_constant_index(Rewriter& rewriter, Node& node) {
+  const Tensor* index = node.is("gather") ? rewriter.constant(node.inputs[1]) : nullptr;
+  if (index == nullptr || index->rank() > 0 || !rewriter.ir().type(node.inputs[0]).shape.has_rank())
+    return false;
+  const Tensor x = rewriter.tensor(node.inputs[0]);
+  const auto axis = node.attributes.get<std::int64_t>("axis");
+  const auto at = index->item<std::int64_t>();
+  return x.dim(axis).is_static() && at >= -x.dim(axis).value() && at < x.dim(axis).value() &&
+         rewriter.replace(node, select(x, axis, at));
 }
 
 /// The convolution that computes `value` for no other user, if its weight is constant.
@@ -228,15 +244,19 @@ void freeze_variables(Ir& ir) {
           }});
 }
 
-void simplify(Ir& ir) {
+void simplify(Ir& ir, bool recognizes_patterns) {
   // One sweep does nearly everything; another finds what the removal of dead users allows.
   constexpr int max_sweeps = 3;
   for (int sweep = 0; sweep < max_sweeps; ++sweep) {
-    if (!rewrite(ir, {fold_constants, take_constant_branch, drop_identities, merge_reshapes, drop_round_trips,
-                      transpose_operands, square_by_multiplying, fold_batch_norm_into_conv, expand_batch_norm,
-                      RepeatedReads(), CommonSubexpressions()})) {
-      break;
-    }
+    std::vector<Rule> rules{fold_constants,       take_constant_branch,  drop_identities,
+                            merge_reshapes,       drop_round_trips,      transpose_operands,
+                            raise_by_multiplying, select_constant_index, recognize_activation};
+    if (recognizes_patterns)
+      rules.insert(rules.end(), {recognize_attention, recognize_normalization, fold_into_layer_norm,
+                                 regroup_normalization});
+    rules.insert(rules.end(),
+                 {fold_batch_norm_into_conv, expand_batch_norm, RepeatedReads(), CommonSubexpressions()});
+    if (!rewrite(ir, rules)) break;
   }
 }
 

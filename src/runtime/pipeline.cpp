@@ -9,6 +9,13 @@ Ir lower(const Ir& ir) { return run_passes(ir, {.optimize = false}); }
 
 Ir as_stored(const Ir& ir) { return run_passes(ir, {.optimize = false, .freeze_parameters = true}); }
 
+Ir optimized_parts(const Ir& decomposition, const CompileOptions& options) {
+  Ir ir = lower(decomposition);
+  if (options.optimize) simplify(ir, false);
+  if (options.optimize && options.fuse) fuse(ir);
+  return ir;
+}
+
 Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each) {
   Ir ir = remove_function_values(source);
   if (after_each) after_each("remove_function_values", ir);
@@ -21,7 +28,7 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
     run("remove_regions", remove_regions);
   }
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
-  if (options.optimize) run("simplify", simplify);
+  if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) run("fuse", fuse);
   return ir;
 }

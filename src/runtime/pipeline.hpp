@@ -16,4 +16,7 @@ using PassObserver = std::function<void(std::string_view pass, const Ir& ir)>;
 /// Every pass, in order. The tests verify the graph in `after_each`.
 Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each = {});
 
+/// The passes for an operator's decomposition, which must not be recognised as that operator again.
+Ir optimized_parts(const Ir& decomposition, const CompileOptions& options);
+
 }  // namespace engine::detail

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "graph/selection.hpp"
+#include "ops/layout.hpp"
 #include "runtime/arena.hpp"
 
 namespace engine::detail {
@@ -63,14 +64,15 @@ void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const Placed
 
 void PlanBuilder::copy(const Placed& from, const Placed& to) {
   if (byte_size(from.type) == 0) return;
-  const StridedCopy strided(from.type.shape.sizes(), from.strides, to.strides, size_of(from.type.dtype));
-  kernel({[strided, threads = threads_](const KernelArgs& args) {
-           strided(args.inputs[0], args.outputs[0], threads);
-         }},
-         {from}, {to},
-         {.backend = std::string(reference_backend),
-          .description = fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides),
-          .op = "copy"});
+  KernelRequest request{{{&copy_op(), {{"strides", to.strides}}, {0}, from.type.dtype}},
+                        {from.operand()},
+                        {to.operand()},
+                        options_.threads};
+  request.inputs[0].constant = {};
+  SelectedKernel selected = select_kernel(request, options_.backend).value();
+  kernel(std::move(selected.kernel), {from}, {to},
+         {0, std::string(selected.backend),
+          fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy"});
 }
 
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {

@@ -23,7 +23,7 @@ using PlacedValues = std::vector<Placed>;
 /// Assembles a plan's instructions and buffers, and finally gives each buffer its place in the arena.
 class PlanBuilder {
  public:
-  explicit PlanBuilder(int threads) : threads_(threads) {}
+  explicit PlanBuilder(const CompileOptions& options) : options_(options) {}
 
   Placed input(const Slot& slot);
   Placed constant(const Tensor& tensor);
@@ -115,7 +115,7 @@ class PlanBuilder {
   std::uint32_t use(std::size_t buffer, std::int64_t byte_offset);
   void add(Instruction instruction, PlanStep step);
 
-  int threads_;
+  const CompileOptions& options_;
   Plan plan_;
   std::vector<Buffer> buffers_;
   std::vector<Use> uses_;  // one per operand

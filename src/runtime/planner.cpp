@@ -6,11 +6,27 @@
 #include "core/strides.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/selection.hpp"
+#include "ops/layout.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/plan_builder.hpp"
 
 namespace engine::detail {
 namespace {
+
+/// Layouts that keep the fastest axis near the end, so that channels stay last. The final one is row-major.
+std::vector<Ints> layouts_like(const Operand& operand) {
+  const auto rank = std::ssize(operand.sizes);
+  std::vector<Ints> layouts;
+  for (std::int64_t fastest = 0; fastest < rank; ++fastest) {
+    if (operand.strides[fastest] != 1 || operand.sizes[fastest] == 1) continue;
+    for (const Ints& last : {Ints{fastest}, Ints{fastest, fastest + 1}, Ints{fastest - 1, fastest}}) {
+      if (last[0] >= 0 && last.back() < rank)
+        layouts.push_back(strides_in_order(operand.sizes, order_with_last(rank, last)));
+    }
+  }
+  layouts.push_back(contiguous_strides(operand.sizes));
+  return layouts;
+}
 
 class Planner {
  public:
@@ -96,9 +112,16 @@ class Planner {
     Placed view = place(node.inputs[0]);
     const Attributes attributes = node.attributes.substitute(sizes_);
     const TensorType type = infer(*node.op, {view.type}, attributes, label)[0];
+    const auto layout_from = [&](const Ints& strides) {
+      return view_layout(*node.op, {view.type.dtype, view.type.shape.sizes(), strides, {}}, type.shape,
+                         attributes);
+    };
     std::optional<ViewLayout> layout;
-    while (!(layout = view_layout(*node.op, view.operand(), type.shape, attributes))) {
-      view = relayout(view, contiguous_strides(view.type.shape.sizes()));
+    while (!(layout = layout_from(view.strides))) {
+      const std::vector<Ints> candidates = layouts_like(view.operand());
+      view = relayout(
+          view, *std::ranges::find_if(candidates.begin(), candidates.end() - 1,
+                                      [&](const Ints& strides) { return layout_from(strides).has_value(); }));
     }
     if (view.constant.defined())
       view.constant = view_of(view.constant, type.shape, layout->strides, layout->offset);
@@ -168,7 +191,7 @@ class Planner {
     const Function parts = Function::variadic([&](const Values& arguments) {
       return node.op->decompose(Value(arguments).as<Tensors>(), node.attributes.substitute(sizes_));
     });
-    const Ir ir = run_passes(GraphAccess::ir(trace(parts, ports)), options_);
+    const Ir ir = optimized_parts(GraphAccess::ir(trace(parts, ports)), options_);
     return Planner(ir, sizes_, options_, weights_, builder_)
         .plan({ir.main.nodes, ir.main.parameters, ir.main.results}, inputs);
   }
@@ -268,7 +291,7 @@ class Planner {
 
 Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
                const CompileOptions& options, WeightCache& weights) {
-  PlanBuilder builder(options.threads);
+  PlanBuilder builder(options);
   PlacedValues places;
   for (const Tensor& input : inputs) places.push_back(builder.input({input.type(), input.strides()}));
   for (const Placed& result : Planner(ir, sizes, options, weights, builder).plan(segment, places))

@@ -53,7 +53,7 @@ void check_backend(const OperatorCase& test, const Tensors& inputs, const Tensor
     return call_eagerly(test.function, all);
   };
   const Graph frozen = trace(with_constants, ports_for({inputs[0]}));
-  for (const int threads : {1, 3}) {
+  for (const int threads : {1, 3, 16}) {
     CHECK_CLOSE(run_guarded(compile(frozen, {.threads = threads, .backend = backend}), {inputs[0]}), expected,
                 tolerance);
   }
@@ -134,7 +134,9 @@ TEST_CASE("the operator table's gradients on each backend and instruction set") 
     test.taken_by = {};
     const Tensors inputs = make_inputs(test, DType::float32);
     const Tensors expected = reference_results(test.function, inputs);
-    check_backend(test, inputs, expected, "eigen", 1e-5);
+    for (const std::string& backend : backend_names()) {
+      if (backend != "reference" && backend != "simd") check_backend(test, inputs, expected, backend, 1e-5);
+    }
     for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
   }
 }
@@ -156,32 +158,67 @@ TEST_CASE("every operator without an effect has a row in the table, or is part o
   }
 }
 
-TEST_CASE("seeded random products and convolutions match the reference") {
+TEST_CASE("seeded random shapes match the reference, forwards and backwards") {
+  using T = const Tensor&;
   Generator random(5);
   const auto between = [&](int low, int high) {
     return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
   };
-  for (int trial = 0; trial < 60; ++trial) {
+  const auto small = [](const Shape& shape) { return Input(shape, -0.2, 0.2); };
+  for (int trial = 0; trial < 30; ++trial) {
     const std::int64_t groups = between(1, 3);
     const std::int64_t depth = between(1, 9);
-    const std::int64_t filters = groups * between(1, 40);
+    const std::int64_t channels = between(8, 50);
+    const std::int64_t inner = between(1, 140);
+    const std::int64_t columns = between(1, 150);
+    const std::int64_t keys = between(1, 700);
+    const Ints window{between(1, 7), between(2, 7)};
     const ConvOptions options{.strides = {between(1, 3), between(1, 2)},
                               .pads = {between(0, 2), between(0, 2), between(0, 1), between(0, 1)},
                               .dilations = {between(1, 2)},
                               .groups = groups};
-    const std::int64_t rows = between(1, 40);
-    const std::int64_t inner = between(1, 140);
-    const std::int64_t columns = between(1, 150);
+    const Shape image{between(1, 2), channels, between(7, 13), between(7, 20)};
     for (const OperatorCase& test : std::vector<OperatorCase>{
              {"conv",
               {{between(1, 2), groups * depth, between(5, 11), between(5, 11)},
-               {{filters, depth, between(1, 3), between(1, 3)}, -0.2, 0.2}},
-              [&](const Tensor& x, const Tensor& w) { return relu(conv(x, w, options)); }},
-             {"linear", {{rows, inner}, {{columns, inner}, -0.2, 0.2}, {columns}}, linear}}) {
+               small({groups * between(1, 40), depth, between(1, 3), between(1, 3)})},
+              [&](T x, T w) { return tanh(conv(x, w, options)); }},
+             {"3x3",
+              {small(image), small({between(1, 20), channels, 3, 3})},
+              [&](T x, T w) { return silu(conv(x, w, {.pads = options.pads})); }},
+             {"depthwise",
+              {small(image), small({channels, 1, window[0], window[1]})},
+              [&](T x, T w) {
+                return conv(x, w, {.strides = options.strides, .pads = options.pads, .groups = channels});
+              }},
+             {"max_pool",
+              {small(image)},
+              [&](T x) {
+                return max_pool(x * 2, {3, window[1]}, {.strides = options.strides, .pads = {1}});
+              }},
+             {"attention",
+              {{2, between(1, 20), depth}, {2, keys, depth}, {1, keys, channels}},
+              [&](T q, T k, T v) { return attention(q, k, v, {.causal = trial % 3 == 0}); }},
+             {"gru",
+              {{3, groups, depth},
+               {groups, channels},
+               small({3 * channels, depth}),
+               small({3 * channels, channels})},
+              [](T x, T h, T from_x, T from_h) {
+                return gru(x, h, {from_x, from_h}).output;
+              }},
+             {"linear", {{between(1, 40), inner}, small({columns, inner}), {columns}}, [](T x, T w, T b) {
+                return gelu(linear(x, w, b));
+              }}}) {
       INFO(test.name, " ", trial);
       const Tensors inputs = make_inputs(test, DType::float32);
-      for (const char* backend : {"simd", "eigen"})
-        check_backend(test, inputs, reference_results(test.function, inputs), backend, 1e-5);
+      const OperatorCase backwards{test.name, test.inputs, gradient_of(test.function)};
+      for (const OperatorCase& each : {test, backwards}) {
+        const Tensors expected = reference_results(each.function, inputs);
+        for (const std::string& backend : backend_names()) {
+          if (backend != "reference") check_backend(each, inputs, expected, backend, 1e-5);
+        }
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
 // One row per behaviour of an operator. Sizes are chosen to leave partial vectors, tiles and panels.
 #include "ops/operator_table.hpp"
+#include <engine/ops/registry.hpp>
 
 namespace {
 
@@ -64,6 +65,15 @@ void add_elementwise(Cases& cases) {
       cases.end(),
       {
           {"sqrt and log", {positive({37})}, [](T x) { return std::pair(sqrt(x), log(x)); }, "simd"},
+          {"a chain with a value of each kind",
+           {{19, 150}, {19, 1}, {150}, mask({19, 150}), {150, 19}},
+           [](T x, T per_row, T per_column, T keeps, T turned) {
+             const Tensor shared = per_column - x * per_row;
+             return where(keeps, 2 / (sin(shared) + 3),
+                          clamp(shared, slice(flip(transpose(turned), 1), 0, 0), 1)) -
+                    shared;
+           },
+           "simd"},
           {"pow", {positive({4, 9}), {9}}, [](T a, T b) { return pow(a, b); }, "simd"},
           {"leaky_relu and elu",
            {{2, 5, 7}, {5, 1}},
@@ -189,6 +199,13 @@ void add_reductions(Cases& cases) {
              return batch_norm(x, gamma, beta, batch.mean, batch.variance);
            },
            "simd"},
+          {"rms_norm and image_moments",
+           {{2, 19, 23, 13}},
+           [](T x) {
+             const Tensors moments = engine::apply(find_op("image_moments"), {&x, 1});
+             return std::tuple(apply_one(find_op("rms_norm"), {x}), moments[0], moments[1]);
+           },
+           "simd"},
           {"layer_norm over two axes",
            {{3, 5, 7}, {5, 7}, {7}},
            [](T x, T gamma, T beta) { return layer_norm(x, gamma, beta, 1, 1e-3); }},
@@ -234,7 +251,22 @@ void add_movement(Cases& cases) {
            [](T x, T value) {
              return pad(x, {0, 2, 1}, {1, 0, 3}, value);
            }},
-          {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }},
+          {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }, "simd"},
+          {"gather from other layouts",
+           {{7, 7, 1, 19}, indices({2, 4}, 7)},
+           [](T x, T i) {
+             return std::tuple(gather(transpose(x, {2, 3, 0, 1}), i, -1), gather(transpose(x), i, 3),
+                               gather(slice(x, 3, 1, {}, 2), select(i, 0, 0)));
+           },
+           "simd"},
+          {"shuffled and repeated channels",
+           {{2, 5, 3, 70}},
+           [](T pixels) {
+             const Tensor x = transpose(pixels, {0, 3, 1, 2});
+             return std::pair(reshape(swap_axes(reshape(x, {2, 2, 35, 5, 3}), 1, 2), x.shape()),
+                              reshape(broadcast_to(unsqueeze(x, {3}), {2, 70, 5, 2, 3}), {2, 70, 10, 3}));
+           },
+           "simd"},
           {"gather_elements",
            {{3, 7}, indices({2, 9}, 7)},
            [](T x, T i) { return gather_elements(x, i, -1); }},
@@ -305,6 +337,19 @@ void add_products(Cases& cases) {
            {{2, 135, 8}, {135, 8}, {1, 135, 70}},
            [](T q, T k, T v) { return attention(q, k, v, {.scale = 0.3, .causal = true}); },
            both},
+          {"attention over several chunks of keys",
+           {{2, 77, 5}, {2, 1100, 5}, {2, 1100, 3}, {77, 1100}},
+           [](T q, T k, T v, T m) {
+             return std::pair(attention(q, k, v, {.mask = m}),
+                              attention(slice(k, 1, 0, 700), k, v, {.scale = -0.5, .causal = true}));
+           },
+           both},
+          {"attention of one query",
+           {{3, 1, 21}, {3, 530, 21}, {3, 530, 32}},
+           [](T q, T k, T v) {
+             return std::pair(attention(q, k, v), attention(q, swap_axes(reshape(k, {3, 21, 530}), 1, 2), k));
+           },
+           both},
           {"attention, bool mask",
            {{2, 9, 4}, {2, 3, 4}, {2, 3, 4}, mask({9, 3})},
            [](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m}); },
@@ -328,6 +373,12 @@ void add_recurrent(Cases& cases) {
            [](T x, T h, T c, T from_x, T from_h, T bias) {
              const RecurrentResult last = lstm(x, h, c, {from_x, from_h, bias, bias});
              return std::tuple(last.output, last.h, last.c);
+           },
+           both},
+          {"lstm, wide enough for threads",
+           {{2, 2, 3}, {2, 131}, small({524, 3}), {{524, 131}, -0.05, 0.05}},
+           [](T x, T h, T from_x, T from_h) {
+             return lstm(x, h, h, {from_x, from_h}).output;
            },
            both},
           {"gru, reversed and of uneven lengths",
@@ -403,7 +454,11 @@ void add_windows(Cases& cases) {
                                  {{1, 9, 13, 11}, small({9, 1, 5, 3})},
                                  with({.strides = {2}, .pads = {5}, .dilations = {2}, .groups = 9}),
                                  both},
-                                {"conv, two filters per channel",
+                                {"conv, depthwise 5x5 and 7x7", {{1, 37, 9, 19}, small({37, 1, 5, 5}), small({37, 1, 7, 7})},
+ [](T x, T five, T seven) { return std::pair(conv(x, five, {.strides = {2}, .pads = {2}, .groups = 37}), conv(x, seven, {.pads = {3}, .groups = 37}) + x); }, both},
+{"conv, few filters", {{2, 21, 6, 19}, small({3, 21, 3, 3}), {3}},
+ [](T x, T w, T b) { return std::pair(tanh(conv(x, w, {.bias = b, .pads = {1}})), relu(conv(x, slice(w, 0, 0, 1), {.strides = {2}, .dilations = {2}}))); }, both},
+{"conv, two filters per channel",
                                  {{1, 3, 5, 5}, {6, 1, 3, 3}},
                                  with({.groups = 3}),
                                  both},
@@ -453,7 +508,9 @@ void add_windows(Cases& cases) {
                                  pools({4}, {.strides = {3}, .pad_mode = PadMode::same}),
                                  "simd"},
                                 {"pooling, without overlap", {{2, 19, 7, 8}}, pools({2}, {}), "simd"},
-                                {"conv_transpose",
+                                {"pooling after an activation", {{2, 19, 6, 8}},
+ [](T x) { return std::pair(max_pool(tanh(x), {2}), max_pool(sin(x), {2}, {.strides = {3}})); }, "simd"},
+{"conv_transpose",
                                  {{2, 6, 5, 4}, small({6, 9, 3, 4}), {18}},
                                  [](T x, T w, T b) {
                                    return conv_transpose(x, w,

@@ -65,6 +65,8 @@ struct KernelRequest {
   std::vector<Operand> outputs;  // overlap the inputs only if the kernel `works_in_place`
   int threads = 1;
   WeightCache* weights = nullptr;  // not null if an input is constant
+  /// Whether a preferred backend has declined it. That one may still take its parts.
+  bool was_declined = false;
 
   const Op& op() const { return *steps[0].op; }
   template <class T>

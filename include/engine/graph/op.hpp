@@ -53,7 +53,7 @@ enum class OpKind : std::uint8_t {
   general,
   elementwise,  // inputs broadcast; has a row kernel; fuses into chains
   reduction,    // removes the axes that its attributes name
-  contraction,  // a sum of products; elementwise operators after it fuse into it
+  contraction,  // each result is a sum; elementwise operators after it fuse into it
   view,         // moves no data; has a view rule
 };
 

@@ -180,7 +180,15 @@ class Resize {
   Tensor blended(const Tensor& x, std::int64_t axis, Neighbours near) const {
     if (excludes_outside_) near = zero_outside(near, x.dim(axis));
     if (excludes_outside_ || antialias_) near.weights = near.weights / sum(near.weights, {1}, true);
-    const Tensor values = gather(x, transpose(index_within(near.indices, x.dim(axis), Border::edge)), axis);
+    const Tensor indices = transpose(index_within(near.indices, x.dim(axis), Border::edge));
+    if (!antialias_) {
+      const auto term = [&](std::int64_t tap) {
+        return gather(x, select(indices, 0, tap), axis) *
+               aligned_at(cast(select(near.weights, 1, tap), x.dtype()), x, axis);
+      };
+      return mode_ == "cubic" ? term(0) + term(1) + term(2) + term(3) : term(0) + term(1);
+    }
+    const Tensor values = gather(x, indices, axis);
     return sum(values * aligned_at(cast(transpose(near.weights), x.dtype()), values, axis), {axis});
   }
 

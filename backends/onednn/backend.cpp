@@ -1,0 +1,71 @@
+#include "engine/graph/backend.hpp"
+
+#include <fmt/core.h>
+
+#include "core/strides.hpp"
+#include "engine/graph/op.hpp"
+#include "onednn/kernels.hpp"
+
+namespace engine::onednn {
+namespace {
+
+/// Without the instructions, oneDNN emulates them more slowly than it computes float32.
+bool has_bfloat16() {
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+/// A preferred backend takes the parts of what it declines in float32, except windows over three axes. And a
+/// call of oneDNN costs as much as a small operator on a plain loop.
+bool is_gain_beside_others(const KernelRequest& request) {
+  constexpr std::int64_t least_elements = 1024;
+  const Operand& x = request.inputs[0];
+  const bool has_window = request.steps[0].attributes.find("strides") != nullptr;
+  return std::max(x.count(), request.outputs[0].count()) >= least_elements &&
+         (x.dtype == DType::bfloat16 || (has_window && x.sizes.size() == 5));
+}
+
+std::optional<Kernel> prepare(KernelRequest& request) {
+  static constexpr std::pair<std::string_view, void (*)(Recipe&)> table[] = {
+      {"matmul", add_matmul},
+      {"conv", add_conv},
+      {"conv_transpose", add_conv_transpose},
+      {"conv_weight_gradient", add_conv_weight_gradient},
+      {"max_pool", add_pool},
+      {"avg_pool", add_pool},
+      {"max_pool_gradient", add_pool_gradient},
+      {"avg_pool_gradient", add_pool_gradient},
+
+      {"layer_norm", add_layer_norm},
+      {"layer_norm_gradient", add_layer_norm_gradient},
+      {"batch_norm", add_batch_norm},
+      {"channel_moments", add_channel_moments},
+      {"channel_sums", add_channel_sums},
+  };
+  const auto* entry = std::ranges::find(table, request.op().name, [](const auto& row) { return row.first; });
+  if (entry == std::end(table) || (request.was_declined && !is_gain_beside_others(request)))
+    return std::nullopt;
+  const DType dtype = request.inputs[0].dtype;
+  if (dtype != DType::float32 && (dtype != DType::bfloat16 || !has_bfloat16())) return std::nullopt;
+  try {
+    const ThreadCount count(request.threads);
+    Recipe recipe(request);
+    entry->second(recipe);
+    return recipe.kernel();
+  } catch (const Declined&) {
+    return std::nullopt;
+  } catch (const dnnl::error&) {
+    return std::nullopt;  // its way to refuse a rank or a window
+  }
+}
+
+}  // namespace
+}  // namespace engine::onednn
+
+engine::Backend engine_onednn_backend() {
+  const dnnl::version_t& version = *dnnl::version();
+  return {"onednn",
+          fmt::format("oneDNN {}.{}, in float32{}", version.major, version.minor,
+                      engine::onednn::has_bfloat16() ? " and bfloat16" : ""),
+          50, engine::onednn::prepare};
+}

@@ -1,0 +1,67 @@
+// Elementwise steps as a program for a machine with one accumulator, which is several vectors wide.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/graph/op.hpp"
+
+// The operators that have a vector form, by their number of inputs.
+#define ENGINE_UNARY_FORMULAS(X)                                                                       \
+  X(abs)                                                                                               \
+  X(ceil)                                                                                              \
+  X(erf)                                                                                               \
+  X(exp)                                                                                               \
+  X(floor)                                                                                             \
+  X(gelu)                                                                                              \
+  X(gelu_slope)                                                                                        \
+  X(gelu_tanh) X(is_finite) X(is_nan) X(log) X(logical_not) X(neg) X(relu) X(relu6) X(sigmoid) X(silu) \
+      X(softplus) X(sqrt) X(tanh) X(to_bool)
+#define ENGINE_BINARY_FORMULAS(X) \
+  X(add)                          \
+  X(div)                          \
+  X(elu)                          \
+  X(equal)                        \
+  X(greater)                      \
+  X(greater_equal)                \
+  X(leaky_relu)                   \
+  X(less) X(less_equal) X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub)
+#define ENGINE_TERNARY_FORMULAS(X) X(clamp) X(where)
+#define ENGINE_FORMULAS(X) ENGINE_UNARY_FORMULAS(X) ENGINE_BINARY_FORMULAS(X) ENGINE_TERNARY_FORMULAS(X)
+
+namespace engine::simd {
+
+/// From `add` on they have further inputs. Bools are 0 or 1 in the accumulator, which is a formula's first
+/// input and its result.
+enum class Opcode : std::uint8_t {
+  load,
+  gather,  // loads bools, or floats with any stride
+  store,
+  store_bools,
+  call,  // the operator's own loop, on consecutive temporaries
+#define ENGINE_ENUMERATOR(name) name,
+  ENGINE_FORMULAS(ENGINE_ENUMERATOR)
+#undef ENGINE_ENUMERATOR
+};
+
+/// An operand of the kernel, or a temporary.
+struct Stream {
+  enum class Kind : std::uint8_t { temporary, consecutive, repeated, strided, bools };
+  Kind kind = Kind::temporary;
+  std::uint32_t index = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+  bool is_large = false;  // and so probably not in the cache
+};
+
+struct ChainInstruction {
+  Opcode opcode;
+  Stream first{};
+  Stream second{};
+  bool is_swapped = false;  // the accumulator is the second input of a binary formula
+  std::uint8_t inputs = 0;  // of a call
+  RowKernel loop = nullptr;
+};
+
+inline constexpr std::uint32_t max_chain_temporaries = 40;
+
+}  // namespace engine::simd

@@ -1,0 +1,242 @@
+#include "passes/patterns.hpp"
+
+#include <numbers>
+
+#include "engine/ops/activation.hpp"
+#include "engine/ops/creation.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
+#include "engine/ops/normalization.hpp"
+#include "engine/ops/reduction.hpp"
+#include "ops/families.hpp"
+#include "passes/matcher.hpp"
+
+namespace engine::detail {
+namespace {
+
+// ---- Activations
+
+/// f's argument, if the value is 1 + f(...).
+std::optional<Product> inside_one_plus(const Matcher& match, ValueId value, std::string_view f) {
+  const auto sum = match.offset(value);
+  const Node* call = sum && sum->second == 1 ? match.inner(sum->first, f) : nullptr;
+  return call != nullptr ? std::optional(match.product(call->inputs)) : std::nullopt;
+}
+
+/// sqrt(2 / pi) * (x + 0.044715 x^3)
+bool is_gelu_cubic(const Matcher& match, const Product& argument, ValueId x) {
+  using namespace std::numbers;
+  const Node* sum = argument.has_scale(sqrt2 * inv_sqrtpi) && argument.factors.size() == 1
+                        ? match.inner(argument.factors[0], "add")
+                        : nullptr;
+  if (sum == nullptr || std::ranges::count(sum->inputs, x) != 1) return false;
+  return match.product({sum->inputs[sum->inputs[0] == x ? 1 : 0]}).is(0.044715, {x, x, x});
+}
+
+// ---- Attention
+
+/// The keys from their transpose. Exporters fold the batch into one axis around it, which would cost a copy.
+Tensor keys_of(Rewriter& rewriter, ValueId transposed) {
+  const Matcher match(rewriter);
+  const Node* unfolds = match.inner(transposed, "reshape");
+  const Node* swaps = unfolds != nullptr ? match.inner(unfolds->inputs[0], "transpose") : nullptr;
+  const Node* folds = swaps != nullptr && swaps->attributes.get<Ints>("order") == Ints{0, 2, 1}
+                          ? rewriter.producer(swaps->inputs[0], "reshape")
+                          : nullptr;
+  Tensor keys = swap_axes(rewriter.tensor(transposed), -1, -2);
+  const bool is_folded = folds != nullptr && match.type(folds->inputs[0]) == keys.type() &&
+                         match.type(folds->outputs[0]).shape[1] == keys.dim(-2) &&
+                         match.type(folds->outputs[0]).shape[2] == keys.dim(-1);
+  return is_folded ? rewriter.tensor(folds->inputs[0]) : keys;
+}
+
+/// What the softmax is taken of, and the queries that get zeros instead of NaN.
+std::optional<std::pair<ValueId, std::string>> scores_of(const Matcher& match, ValueId weights) {
+  const Node* guard = match.inner(weights, "where");
+  if (guard != nullptr) {
+    const Node* test = match.inner(guard->inputs[0], "is_nan");
+    if (test == nullptr || test->inputs[0] != guard->inputs[2] || match.number(guard->inputs[1]) != 0)
+      return std::nullopt;
+  }
+  const Node* softmax =
+      guard != nullptr ? match.inner(guard->inputs[2], "softmax", 2) : match.inner(weights, "softmax");
+  if (softmax == nullptr || match.type(softmax->inputs[0]) != match.type(weights)) return std::nullopt;
+  const Shape& shape = match.type(weights).shape;
+  if (shape.axis(softmax->attributes.get<std::int64_t>("axis")) + 1 != shape.size()) return std::nullopt;
+  return std::pair(softmax->inputs[0], guard != nullptr ? "nan" : "none");
+}
+
+struct MaskedScores {
+  ValueId scores;
+  std::optional<ValueId> mask{};
+};
+
+/// Each way to read the value as scores and a mask.
+std::vector<MaskedScores> readings_of(const Matcher& match, ValueId value) {
+  if (const Node* sum = match.inner(value, "add"))
+    return {{sum->inputs[0], sum->inputs[1]}, {sum->inputs[1], sum->inputs[0]}};
+  const Node* choice = match.inner(value, "where");
+  if (choice != nullptr && match.number(choice->inputs[2]) == -INFINITY)
+    return {{choice->inputs[1], choice->inputs[0]}};
+  return {{value}};
+}
+
+// ---- Normalisation
+
+/// The input, if the value is its mean along the last axis, kept.
+std::optional<ValueId> averaged(const Matcher& match, ValueId value, std::size_t uses = 1) {
+  const Node* node = match.inner(value, "mean", uses);
+  if (node == nullptr || !node->attributes.get<bool>("keep_dims")) return std::nullopt;
+  const Ints& axes = node->attributes.get<Ints>("axes");
+  const Shape& shape = match.type(node->inputs[0]).shape;
+  return axes.size() == 1 && shape.axis(axes[0]) + 1 == shape.size() ? std::optional(node->inputs[0])
+                                                                     : std::nullopt;
+}
+
+/// Epsilon, if the value is sqrt(mean(x * x) + epsilon).
+std::optional<double> root_mean_square(const Matcher& match, ValueId value, ValueId x) {
+  const Node* root = match.inner(value, "sqrt");
+  const auto sum = root != nullptr ? match.offset(root->inputs[0]) : std::nullopt;
+  const std::optional<ValueId> squares = sum ? averaged(match, sum->first) : std::nullopt;
+  const Node* product = squares ? match.inner(*squares, "mul") : nullptr;
+  return product != nullptr && product->inputs == ValueIds{x, x} ? std::optional(sum->second) : std::nullopt;
+}
+
+bool is_filled_with(const Rewriter& rewriter, ValueId value, double number) {
+  const Tensor* constant = rewriter.constant(value);
+  if (constant == nullptr) return false;
+  const RecorderScope eager(nullptr);
+  return all(*constant == number).item<bool>();
+}
+
+bool is_plain_layer_norm(const Rewriter& rewriter, const Node& norm) {
+  return is_filled_with(rewriter, norm.inputs[1], 1) && is_filled_with(rewriter, norm.inputs[2], 0);
+}
+
+Tensor group_normalized(const Tensor& x, const Dim& groups, double epsilon) {
+  const Tensors channels = engine::apply(builtin<"image_moments">(), {&x, 1});
+  const Shape grouped{x.dim(0), groups, x.dim(1) / groups};
+  const Tensor means = reshape(channels[0], grouped);
+  const Tensor centre = mean(means, {2}, true);
+  const Tensor variance = mean(reshape(channels[1], grouped) + square(means - centre), {2}, true);
+  Shape per_channel(x.rank(), 1);
+  std::copy_n(x.shape().begin(), 2, per_channel.begin());
+  const auto spread = [&](const Tensor& values) {
+    return reshape(broadcast_to(values, grouped), per_channel);
+  };
+  return (x - spread(centre)) * spread(1 / sqrt(variance + epsilon));
+}
+
+}  // namespace
+
+bool recognize_activation(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, "mul")) return false;
+  const Product product = match.product(node.inputs);
+  for (std::size_t side = 0; product.factors.size() == 2 && side < 2; ++side) {
+    const ValueId x = product.factors[side];
+    const ValueId gate = product.factors[1 - side];
+    const Node* logistic = match.inner(gate, "sigmoid");
+    if (product.scale == 1 && logistic != nullptr && logistic->inputs[0] == x)
+      return rewriter.replace(node, silu(rewriter.tensor(x)));
+    if (product.scale != 0.5) continue;
+    if (const auto argument = inside_one_plus(match, gate, "erf");
+        argument && argument->is(1 / std::numbers::sqrt2, {x}))
+      return rewriter.replace(node, gelu(rewriter.tensor(x)));
+    if (const auto argument = inside_one_plus(match, gate, "tanh");
+        argument && is_gelu_cubic(match, *argument, x))
+      return rewriter.replace(node, gelu_tanh(rewriter.tensor(x)));
+  }
+  return false;
+}
+
+bool recognize_attention(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  const auto found = match.applies_to(node, "matmul") ? scores_of(match, node.inputs[0]) : std::nullopt;
+  if (!found) return false;
+  for (const MaskedScores& reading : readings_of(match, found->first)) {
+    double scale = 1;
+    const Node* product = match.inner(match.unscaled(reading.scores, scale), "matmul");
+    if (product == nullptr || match.type(reading.scores) != match.type(found->first)) continue;
+    const ValueId queries = match.unscaled(product->inputs[0], scale);
+    const ValueId keys = match.unscaled(product->inputs[1], scale);
+    const auto is_matrix = [&](ValueId value) { return match.type(value).shape.size() >= 2; };
+    if (!std::isnormal(static_cast<float>(scale)) || !is_matrix(queries) || !is_matrix(keys) ||
+        !is_matrix(node.inputs[1]))
+      continue;
+    Tensors inputs{rewriter.tensor(queries), keys_of(rewriter, keys), rewriter.tensor(node.inputs[1])};
+    if (reading.mask) inputs.push_back(rewriter.tensor(*reading.mask));
+    return rewriter.replace(node, engine::apply(builtin<"attention">(), inputs,
+                                                {{"scale", scale}, {"zeros_for", found->second}})[0]);
+  }
+  return false;
+}
+
+bool recognize_normalization(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, "div") && !match.applies_to(node, "mul")) return false;
+  for (std::size_t side = 0; side < (node.is("mul") ? 2 : 1); ++side) {
+    const ValueId x = node.inputs[side];
+    ValueId divisor = node.inputs[1 - side];
+    if (node.is("mul")) {
+      const Node* reciprocal = match.inner(divisor, "div");
+      if (reciprocal == nullptr || match.number(reciprocal->inputs[0]) != 1) continue;
+      divisor = reciprocal->inputs[1];
+    }
+    const std::optional<double> epsilon = root_mean_square(match, divisor, x);
+    if (!epsilon) continue;
+    const Node* centring = match.inner(x, "sub", 5);
+    const Shape row{match.type(x).shape.back()};
+    if (centring == nullptr || averaged(match, centring->inputs[1], 2) != centring->inputs[0] ||
+        !row.is_static())
+      return rewriter.replace(
+          node, apply_one(builtin<"rms_norm">(), {rewriter.tensor(x)}, {{"epsilon", *epsilon}}));
+    const Tensor input = rewriter.tensor(centring->inputs[0]);
+    return rewriter.replace(
+        node, layer_norm(input, ones(row, input.dtype()), zeros(row, input.dtype()), -1, *epsilon));
+  }
+  return false;
+}
+
+/// A constant factor or addend per column becomes gamma or beta.
+bool fold_into_layer_norm(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, "mul") && !match.applies_to(node, "add")) return false;
+  for (std::size_t side = 0; side < 2; ++side) {
+    const Node* norm = match.inner(node.inputs[side], "layer_norm");
+    const ValueId other = node.inputs[1 - side];
+    if (norm == nullptr || rewriter.constant(other) == nullptr ||
+        match.type(other) != match.type(norm->inputs[1]) || !is_filled_with(rewriter, norm->inputs[2], 0) ||
+        (node.is("mul") && !is_plain_layer_norm(rewriter, *norm)))
+      continue;
+    ValueIds inputs = norm->inputs;
+    inputs[node.is("mul") ? 1 : 2] = other;
+    return rewriter.replace(node, engine::apply(*norm->op, rewriter.tensors(inputs), norm->attributes)[0]);
+  }
+  return false;
+}
+
+/// A group norm that reshapes to [batch, groups, rest] would move the channels to the front and back again.
+bool regroup_normalization(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, "reshape") || match.type(node.outputs[0]).shape.size() < 3) return false;
+  ValueId value = node.inputs[0];
+  for (const auto& [op, neutral] : {std::pair("add", 0), {"mul", 1}}) {
+    const Node* step = match.inner(value, op);
+    if (step != nullptr && match.type(step->inputs[0]) == match.type(value) &&
+        is_filled_with(rewriter, step->inputs[1], neutral))
+      value = step->inputs[0];
+  }
+  const Node* norm = match.inner(value, "layer_norm");
+  const Node* grouping = norm != nullptr ? rewriter.producer(norm->inputs[0], "reshape") : nullptr;
+  if (grouping == nullptr || match.type(grouping->inputs[0]) != match.type(node.outputs[0])) return false;
+  const Shape& grouped = match.type(value).shape;
+  const Tensor x = rewriter.tensor(grouping->inputs[0]);
+  if (grouped.size() != 3 || grouped.axis(norm->attributes.get<std::int64_t>("axis")) != 2 ||
+      grouped[0] != x.dim(0) || !grouped[1].is_static() || grouped[1] == 0 ||
+      x.dim(1) / grouped[1] * grouped[1] != x.dim(1) || !is_plain_layer_norm(rewriter, *norm))
+    return false;
+  return rewriter.replace(node, group_normalized(x, grouped[1], norm->attributes.get<double>("epsilon")));
+}
+
+}  // namespace engine::detail

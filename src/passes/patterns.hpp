@@ -1,0 +1,15 @@
+// Rules that recognise what exporters spell out. They fire only on float32 and float64, where no rounding
+// between the steps is part of the meaning.
+#pragma once
+
+#include "passes/rewriter.hpp"
+
+namespace engine::detail {
+
+bool recognize_activation(Rewriter& rewriter, Node& node);
+bool recognize_attention(Rewriter& rewriter, Node& node);
+bool recognize_normalization(Rewriter& rewriter, Node& node);
+bool fold_into_layer_norm(Rewriter& rewriter, Node& node);
+bool regroup_normalization(Rewriter& rewriter, Node& node);
+
+}  // namespace engine::detail
