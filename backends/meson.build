@@ -10,6 +10,7 @@ backends = {
       'simd/contraction.cpp',
       'simd/convolution.cpp',
       'simd/epilogue.cpp',
+      'simd/expanded_depthwise.cpp',
       'simd/gemm.cpp',
       'simd/matmul.cpp',
       'simd/microkernels.cpp',

@@ -21,6 +21,20 @@ foreach kind : ['static', 'shared']
   endforeach
 endforeach
 
+test_settings = {
+  'cpp_args': [
+    '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
+    '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
+    '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
+    '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+  ],
+  'include_directories': private_includes,
+  'dependencies': installed_cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
+                            dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')],
+  'override_options': test_options,
+  'build_by_default': false,
+}
+
 tests = executable('engine_tests',
   'autodiff/control_test.cpp',
   'autodiff/grad_test.cpp',
@@ -64,17 +78,13 @@ tests = executable('engine_tests',
   'train/model_test.cpp',
   'train/optimizer_test.cpp',
   'train/step_test.cpp',
-  cpp_args: [
-    '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
-    '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
-    '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
-    '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
-  ],
-  include_directories: private_includes,
-  dependencies: installed_cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
-                            dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')],
-  override_options: test_options,
-  build_by_default: false)
+  kwargs: test_settings)
 
 test('engine', tests, depends: probes + [enginectl], timeout: 300)
 alias_target('test-programs', tests, enginectl, probes)
+
+# The kernels' tests alone, for builds that are slow to make or to run.
+executable('kernel_tests',
+  ['backends/onednn_test.cpp', 'backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/values_test.cpp',
+   'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp'],
+  kwargs: test_settings)

@@ -12,17 +12,25 @@ enginectl_sources = files(
   'enginectl/train_report.cpp',
 )
 
+benchmarks = []
 if get_option('onnxruntime_headers') != ''
-  executable('side_by_side', 'bench/side_by_side.cpp',
-    cpp_args: ['-isystem', get_option('onnxruntime_headers')],
-    dependencies: cpu_deps + [fmt_dep, cpp.find_library('dl', required: false)],
-    override_options: light_optimization,
-    build_by_default: false)
+  variants = {'side_by_side': cpu_deps}
+  if 'onednn' in backends
+    variants += {'side_by_side_onednn': [engine_dep, engine_onednn_dep, engine_eigen_dep]}
+  endif
+  foreach name, dependencies : variants
+    benchmarks += executable(name, 'bench/side_by_side.cpp',
+      cpp_args: ['-isystem', get_option('onnxruntime_headers')],
+      dependencies: dependencies + [fmt_dep, cpp.find_library('dl', required: false)],
+      override_options: light_optimization,
+      build_by_default: false)
+  endforeach
 endif
 
-foreach name : ['train_steps', 'training_rules']
-  executable(name, 'bench' / name + '.cpp',
+foreach name : ['scaling', 'train_steps', 'training_rules']
+  benchmarks += executable(name, 'bench' / name + '.cpp',
     dependencies: cpu_deps + [fmt_dep],
     override_options: light_optimization,
     build_by_default: false)
 endforeach
+alias_target('benchmarks', benchmarks)

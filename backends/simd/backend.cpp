@@ -35,6 +35,8 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {"amax", prepare_reduction},
       {"amin", prepare_reduction},
       {"layer_norm", prepare_layer_norm},
+      {"sum_of_squares", prepare_sum_of_squares},
+      {"expanded_depthwise", prepare_expanded_depthwise},
       {"rms_norm", prepare_rms_norm},
       {"attention", prepare_attention},
       {"copy", prepare_assembly},

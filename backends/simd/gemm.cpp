@@ -14,33 +14,34 @@ constexpr Index slab_depth = 512;
 
 class RowCursor {
  public:
-  RowCursor(const RowMap& map, Index row) : map_(map) {
-    if (row < map.per_line) {
-      x_ = row;
-      return;
-    }
-    x_ = row % map.per_line;
-    y_ = row / map.per_line % map.lines_per_image;
-    image_ = row / map.per_line / map.lines_per_image;
+  RowCursor(const RowMap& map, const float* first, Index row) : map_(map), first_(first) {
+    if (row >= map.per_line) line_ = row / map.per_line;
+    start_line(row - line_ * map.per_line);
   }
 
-  Index next() {
-    const Index offset = image_ * map_.image_stride + y_ * map_.line_stride + x_ * map_.stride;
-    if (++x_ == map_.per_line) {
-      x_ = 0;
-      if (++y_ == map_.lines_per_image) {
-        y_ = 0;
-        ++image_;
+  void fill(Tile& tile, Index rows) {
+    for (Index i = 0; i < rows; ++i, --left_, next_ += map_.stride) {
+      if (left_ == 0) {
+        ++line_;
+        start_line(0);
       }
+      tile.a[i] = next_;
     }
-    return offset;
   }
 
  private:
-  const RowMap& map_;
-  Index x_ = 0;
-  Index y_ = 0;
-  Index image_ = 0;
+  void start_line(Index x) {
+    const Index image = line_ < map_.lines_per_image ? 0 : line_ / map_.lines_per_image;
+    next_ = first_ + image * map_.image_stride + (line_ - image * map_.lines_per_image) * map_.line_stride +
+            x * map_.stride;
+    left_ = map_.per_line - x;
+  }
+
+  RowMap map_;
+  const float* first_;
+  const float* next_ = nullptr;
+  Index line_ = 0;
+  Index left_ = 0;  // in the line
 };
 
 }  // namespace
@@ -146,13 +147,13 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
     }
 
     Lookahead next = lookahead(operands, panel, slab);
-    RowCursor cursor(shape_.a, begin);
+    RowCursor cursor(shape_.a, operands.a, begin);
+    tile.c = operands.c;
+    tile.finish = &slab == &slabs.back() ? advanced(operands.finish, begin, column) : Finish();
     for (Index row = begin, rows = 0; row < end; row += rows) {
       rows = std::min(row < first_short_row ? max_tile_rows : max_tile_rows - 1, end - row);
       if (end - row <= max_tile_rows) rows = end - row;
-      for (Index i = 0; i < rows; ++i) tile.a[i] = operands.a + cursor.next();
-      tile.c = operands.c + (row - begin) * shape_.c_stride;
-      tile.finish = &slab == &slabs.back() ? advanced(operands.finish, row, column) : Finish();
+      cursor.fill(tile, rows);
       tile.prefetch = next.tiles > 0 ? next.first : tile.b;
       tile.prefetch_step = next.tiles-- > 0 ? next.step : 0;
       next.first += next.per_tile;
@@ -162,6 +163,8 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
         tile.prefetch_step = shape_.a_step;
       }
       kernels_->tiles[rows - 1][vectors - 1](tile);
+      tile.c += rows * tile.c_stride;
+      if (tile.finish.residual != nullptr) tile.finish.residual += rows * tile.finish.residual_stride;
     }
   }
 }

@@ -49,6 +49,7 @@ const Microkernels* table() {
       .softmax = softmax,
       .log_softmax = log_softmax,
       .layer_norm = layer_norm,
+      .sum_of_squares = sum_of_squares,
       .rms_norm = rms_norm,
       .layer_norm_gradient = layer_norm_gradient,
       .centred_sums = centred_sums,

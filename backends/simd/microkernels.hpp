@@ -84,7 +84,9 @@ struct WindowRow {
   const detail::WindowAxis* x;
   Index row;
   Index channels;
-  const float* weights;  // [taps][channels]
+  Index image_pitch;  // between its pixels
+  Index pitch;        // between the output's pixels, and between the weights' taps
+  const float* weights;
   bool counts_padding;
   float* output;
   Finish finish;
@@ -169,6 +171,7 @@ struct Microkernels {
   void (*log_softmax)(const float* in, float* out, Index count);
   void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
                      float epsilon);
+  double (*sum_of_squares)(const float* in, Index count);
   void (*rms_norm)(const float* in, float* out, Index count, float epsilon);
   /// Writes dx for one row, and adds to the gradients of gamma and beta.
   void (*layer_norm_gradient)(const float* x, const float* gamma, const float* dy, Index count, float epsilon,

@@ -99,10 +99,13 @@ inline void layer_norm(const float* in, const float* gamma, const float* beta, f
   });
 }
 
+inline double sum_of_squares(const float* in, Index count) {
+  return sum_over(count, [&](Index i, auto access) { return access.load(in + i) * access.load(in + i); });
+}
+
 inline void rms_norm(const float* in, float* out, Index count, float epsilon) {
-  const Vector squares =
-      mean_over(count, [&](Index i, auto access) { return access.load(in + i) * access.load(in + i); });
-  const Vector scale = splat(1 / std::sqrt(hn::GetLane(squares) + epsilon));
+  const Vector scale = splat(
+      1 / std::sqrt(static_cast<float>(sum_of_squares(in, count) / static_cast<double>(count)) + epsilon));
   for_each_vector(count, [&](Index i, auto access) { access.store(access.load(in + i) * scale, out + i); });
 }
 

@@ -1,4 +1,5 @@
 // Operators that work along one axis, or one run of axes.
+#include <numeric>
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
@@ -74,6 +75,26 @@ std::optional<Kernel> prepare_rms_norm(KernelRequest& request) {
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     kernels->rms_norm(args.input<float>(0) + at, args.output<float>() + at, length, epsilon);
   });
+}
+
+/// Blocks are summed apart and then in order, so the result does not depend on the threads.
+std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request) {
+  Operand& input = request.inputs[0];
+  input.require_order(memory_order(input.strides));
+  static constexpr Index block = 1 << 14;
+  const Index count = input.count();
+  const Index blocks = ceil_div(count, block);
+  const auto run = [=, kernels = &microkernels(),
+                    threads = threads_for(count / 2, request.threads)](const KernelArgs& args) {
+    auto* sums = static_cast<double*>(args.scratch);
+    parallel_ranges(threads, blocks, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i)
+        sums[i] =
+            kernels->sum_of_squares(args.input<float>(0) + i * block, std::min(block, count - i * block));
+    });
+    *args.output<float>() = static_cast<float>(std::accumulate(sums, sums + blocks, 0.0));
+  };
+  return Kernel{run, blocks * Index{sizeof(double)}};
 }
 
 std::optional<Kernel> prepare_reduction(KernelRequest& request) {

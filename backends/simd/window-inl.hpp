@@ -21,13 +21,13 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
   Vector sums[Vectors];
 #pragma GCC unroll 4
   for (Index v = 0; v < Vectors; ++v) sums[v] = splat(Kind == WindowKind::max ? -infinity : 0);
-  const Index tap_stride = row.x->dilation * row.channels;
+  const Index tap_stride = row.x->dilation * row.image_pitch;
   for (Index ky = ys.begin; ky < ys.end; ++ky) {
     Index at =
-        (row.y->source(row.row, ky) * row.x->input + row.x->source(position, xs.begin)) * row.channels +
+        (row.y->source(row.row, ky) * row.x->input + row.x->source(position, xs.begin)) * row.image_pitch +
         channel;
-    Index weight = (ky * row.x->kernel + xs.begin) * row.channels + channel;
-    for (Index kx = xs.begin; kx < xs.end; ++kx, at += tap_stride, weight += row.channels) {
+    Index weight = (ky * row.x->kernel + xs.begin) * row.pitch + channel;
+    for (Index kx = xs.begin; kx < xs.end; ++kx, at += tap_stride, weight += row.pitch) {
 #pragma GCC unroll 4
       for (Index v = 0; v < Vectors; ++v) {
         const Vector value = access.load(row.image + at + v * lanes);
@@ -46,7 +46,7 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
     if constexpr (Kind == WindowKind::average) sums[v] = sums[v] / splat(static_cast<float>(count));
     if constexpr (Kind == WindowKind::depthwise)
       sums[v] = finished(sums[v], row.finish, position, column, access);
-    access.store(sums[v], row.output + position * row.channels + column);
+    access.store(sums[v], row.output + position * row.pitch + column);
   }
 }
 
@@ -65,9 +65,9 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
 #pragma GCC unroll 32
     for (Index kx = 0; kx < Kernel; ++kx) {
       if constexpr (Kind == WindowKind::depthwise)
-        weights[kx] = Whole::load(row.weights + (ky * Kernel + kx) * row.channels + channel);
+        weights[kx] = Whole::load(row.weights + (ky * Kernel + kx) * row.pitch + channel);
     }
-    Index at = (row.y->source(row.row, ky) * row.x->input + first) * row.channels + channel;
+    Index at = (row.y->source(row.row, ky) * row.x->input + first) * row.image_pitch + channel;
 #pragma GCC unroll 32
     for (Index i = 0; i < (strip_positions - 1) * Stride + Kernel; ++i) {
       if (static_cast<std::uint64_t>(first + i) < static_cast<std::uint64_t>(row.x->input)) {
@@ -80,7 +80,7 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
           if constexpr (Kind == WindowKind::max) sums[p] = larger(sums[p], value);
         }
       }
-      at += row.channels;
+      at += row.image_pitch;
     }
   }
 #pragma GCC unroll 32
@@ -88,7 +88,7 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
     if (position + p >= row.x->output) break;
     Whole::store(Kind == WindowKind::depthwise ? finished(sums[p], row.finish, position + p, channel, Whole())
                                                : sums[p],
-                 row.output + (position + p) * row.channels + channel);
+                 row.output + (position + p) * row.pitch + channel);
   }
 }
 

@@ -29,6 +29,8 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
                   .x = &window.x,
                   .row = line % window.y.output,
                   .channels = window.channels,
+                  .image_pitch = window.channels,
+                  .pitch = window.channels,
                   .weights = has_weights ? args.input<float>(1) : nullptr,
                   .counts_padding = counts_padding,
                   .output = args.output<float>() + line * width * window.channels,

@@ -33,6 +33,12 @@ void adopt_memory(TensorImpl& impl, const Tensor& memory) {
 }  // namespace
 
 std::shared_ptr<void> allocate(std::int64_t bytes) {
+  // Asking for alignment, and for the count's block, would take longer than an operator on so few bytes.
+  if (constexpr std::size_t few = 256; bytes <= std::int64_t{few}) {
+    auto block = std::make_shared_for_overwrite<std::array<std::byte, few + memory_alignment>>();
+    std::byte* first = block->data() + -reinterpret_cast<std::uintptr_t>(block->data()) % memory_alignment;
+    return {std::move(block), first};
+  }
   // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
   constexpr std::int64_t huge_page = 2 << 20;
   const std::int64_t alignment = bytes >= huge_page ? huge_page : memory_alignment;

@@ -1,6 +1,7 @@
 #include "graph/eager.hpp"
 
 #include "core/fail.hpp"
+#include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/parallel.hpp"
 #include "graph/inference.hpp"
@@ -23,8 +24,47 @@ Tensor evaluate_view(const Op& op, const Tensor& input, const Shape& shape, cons
   return view_of(input, shape, layout->strides, layout->offset);
 }
 
+/// For inputs of one dtype. Recent answers are remembered by the operator's loop, which outlives its record.
+DType result_dtype(const Op& op, std::span<const Tensor> inputs) {
+  struct Answer {
+    decltype(Op::row_kernel) asked;
+    DType input;
+    DType result;
+  };
+  thread_local std::array<Answer, 31> answers{};
+  Answer& answer = answers[reinterpret_cast<std::uintptr_t>(op.row_kernel) % answers.size()];
+  if (answer.asked != op.row_kernel || answer.input != inputs[0].dtype())
+    answer = {op.row_kernel, inputs[0].dtype(), infer_types(op, types_of(inputs), {})[0].dtype};
+  return answer.result;
+}
+
+/// Preparing a kernel takes longer than an elementwise operator's own loop over a few elements.
+Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
+  constexpr std::size_t max_inputs = 3;
+  constexpr std::int64_t max_count = 64;
+  if (op.row_kernel == nullptr || inputs.size() != op.inputs.least || inputs.size() > max_inputs ||
+      !attributes.empty() || eager_options != nullptr)
+    return {};
+  const TensorType& type = inputs[0].type();
+  const std::int64_t count = inputs[0].count();
+  if (count > max_count || !is_floating(type.dtype)) return {};
+  std::array<void*, max_inputs + 1> operands{inputs[0].data()};
+  for (std::size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i].type() != type || inputs[i].strides() != inputs[0].strides()) return {};
+    operands[i] = inputs[i].data();
+  }
+  if (!inputs[0].is_contiguous()) return {};
+  const DType dtype = result_dtype(op, inputs);
+  std::shared_ptr<void> storage = allocate(count * size_of(dtype));
+  auto* data = static_cast<std::byte*>(storage.get());
+  operands[inputs.size()] = data;
+  constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
+  op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
+  return TensorAccess::make({{dtype, type.shape}, inputs[0].strides(), data, std::move(storage)});
+}
+
 Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span<const Tensor> inputs,
-                   const TensorTypes& types) {
+                   const TensorTypes& types, bool may_overwrite_first) {
   SmallVector<Tensor> converted;
   SmallVector<void*> pointers;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -33,7 +73,11 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
   }
   Tensors outputs;
   for (std::size_t i = 0; i < types.size(); ++i) {
-    pointers.push_back(outputs.emplace_back(empty_strided(types[i], request.outputs[i].strides)).data());
+    const Operand& output = request.outputs[i];
+    const bool overwrites = may_overwrite_first && kernel.works_in_place && inputs[0].type() == types[i] &&
+                            same_layout(output.sizes, inputs[0].strides(), output.strides);
+    pointers.push_back(
+        outputs.emplace_back(overwrites ? inputs[0] : empty_strided(types[i], output.strides)).data());
   }
   const std::shared_ptr<void> scratch = kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes) : nullptr;
   if (kernel.run) kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get()});
@@ -42,7 +86,9 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
 
 }  // namespace
 
-Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
+Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes,
+                 bool may_overwrite_first) {
+  if (Tensor small = evaluate_directly(op, inputs, attributes); small.defined()) return {std::move(small)};
   const TensorTypes input_types = types_of(inputs);
   const TensorTypes types = infer_types(op, input_types, attributes);
   if (op.view) return {evaluate_view(op, inputs[0], types[0].shape, attributes)};
@@ -62,7 +108,7 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
 
   const auto compute = [&] {
     const auto selected = select_kernel(request, eager_options ? eager_options->backend : std::string_view());
-    if (selected) return run_kernel(selected->kernel, request, inputs, types);
+    if (selected) return run_kernel(selected->kernel, request, inputs, types, may_overwrite_first);
     const RecorderScope eager(nullptr);
     return op.decompose({inputs.begin(), inputs.end()}, attributes);
   };

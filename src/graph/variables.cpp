@@ -4,6 +4,7 @@
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/eager.hpp"
 #include "graph/tracer.hpp"
 
 namespace engine::detail {
@@ -75,6 +76,20 @@ void overwrite(const Tensor& target, const Tensor& value) {
   } else {
     dynamic_cast<Tracer&>(*recorder).overwrite(target, value);
   }
+}
+
+void apply_in_place(const Op& op, std::span<const Tensor> inputs) {
+  const Tensor& target = inputs[0];
+  const auto is_apart = [&](const Tensor& other) {
+    return !Extent(target.type(), target.strides())
+                .overlaps(target.data(), Extent(other.type(), other.strides()), other.data());
+  };
+  const Mode& now = mode();
+  const bool is_unobserved = now.recorder == nullptr && now.tapes == nullptr && copy_observer() == nullptr;
+  if (!is_unobserved || !target.is_contiguous() || !std::ranges::all_of(inputs.subspan(1), is_apart))
+    return overwrite(target, engine::apply(op, inputs)[0]);
+  const Tensor result = evaluate(op, inputs, {}, true)[0];
+  if (result.data() != target.data()) overwrite(target, result);
 }
 
 Tensor barrier(const Tensor& x) { return apply_one(control_ops().barrier, {x}); }

@@ -12,6 +12,8 @@ Op barrier_op();
 
 /// Overwrites the elements of `target`, at once or in each run of the graph being traced.
 void overwrite(const Tensor& target, const Tensor& value);
+/// Overwrites the first input of an elementwise operator with its result, without a copy where it can.
+void apply_in_place(const Op& op, std::span<const Tensor> inputs);
 
 /// The same elements as a new value, which no pass merges, folds or fuses with `x`.
 Tensor barrier(const Tensor& x);

@@ -4,6 +4,7 @@
 
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
 #include "graph/mode.hpp"
 #include "graph/variables.hpp"
@@ -41,6 +42,13 @@ Tensor cast_bound(const TensorLike& bound, DType dtype) {
   return bound.as(dtype);
 }
 
+Tensors clamp_inputs(const Tensor& x, const Bound& min, const Bound& max) {
+  check_bounds("clamp", x, min, max);
+  const DType dtype = x.dtype();
+  return {x, min ? cast_bound(*min, dtype) : extreme(dtype, false),
+          max ? cast_bound(*max, dtype) : extreme(dtype, true)};
+}
+
 /// Norms are taken in float32, or float64 if a tensor has it: half floats would overflow when squared.
 DType norm_dtype(std::string_view name, const Tensors& xs) {
   DType dtype = DType::float32;
@@ -55,8 +63,9 @@ Tensor joint_norm(const Tensors& xs, double p, DType dtype) {
   Tensor total = TensorLike(0).as(dtype);
   for (const Tensor& x : xs) {
     const Tensor wide = cast(x, dtype);
-    total = std::isinf(p) ? maximum(total, amax(abs(wide)))
-                          : total + sum(p == 2 ? square(wide) : pow(abs(wide), p));
+    total = std::isinf(p)
+                ? maximum(total, amax(abs(wide)))
+                : total + (p == 2 ? apply_one(builtin<"sum_of_squares">(), {wide}) : sum(pow(abs(wide), p)));
   }
   if (std::isinf(p)) return total;
   // The root is kept away from zero, where its slope is infinite.
@@ -86,7 +95,16 @@ Ops clip_ops() {
       require_broadcasts_to(bound.shape, call.shape(), "a bound");
     return same_shape(call);
   };
-  return {op};
+  return {
+      op,
+      {.name = "sum_of_squares",
+       .summary = "the sum of the squares of all the elements",
+       .precision = Precision::high,
+       .dtypes = same_dtype<Accepts::floats>,
+       .shapes = [](const OpCall&) { return Shapes(1); },
+       .decompose = [](const Tensors& inputs, const Attributes&) { return Tensors{sum(square(inputs[0]))}; },
+       .gradient = per_input({[](G g) { return g.x() * (g.dy() * 2); }}),
+       .batch = [](const BatchCall& call) { return Tensors{sum(square(flatten(call.inputs[0], 1)), {1})}; }}};
 }
 
 }  // namespace detail
@@ -94,17 +112,14 @@ Ops clip_ops() {
 using namespace detail;
 
 Tensor clamp(const Tensor& x, const Bound& min, const Bound& max) {
-  check_bounds("clamp", x, min, max);
-  const DType dtype = x.dtype();
-  return apply_one(builtin<"clamp">(), {x, min ? cast_bound(*min, dtype) : extreme(dtype, false),
-                                        max ? cast_bound(*max, dtype) : extreme(dtype, true)});
+  return engine::apply(builtin<"clamp">(), clamp_inputs(x, min, max))[0];
 }
 
 Tensor clip(const Tensor& x, const Bound& min, const Bound& max) { return clamp(x, min, max); }
 
 Tensor clamp_(const Tensor& x, const Bound& min, const Bound& max) {
   const ExactScope exact;
-  overwrite(x, clamp(x, min, max));
+  apply_in_place(builtin<"clamp">(), clamp_inputs(x, min, max));
   return x;
 }
 

@@ -1,3 +1,6 @@
+#include <cmath>
+#include "engine/ops/activation.hpp"
+#include "engine/ops/clip.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
@@ -63,6 +66,28 @@ Kernel conv_kernel(KernelRequest& request) {
   }};
 }
 
+Shapes expanded_depthwise_shape(const OpCall& call) {
+  const Shape& x = call.shape();
+  const auto groups = call.attribute<std::int64_t>("groups");
+  if (x.size() != 4 ||
+      call.shape(2) != Shape{groups, call.shape(2).size() == 4 ? call.shape(2)[1] : x[1], 1, 1} ||
+      differ(call.shape(2)[1], x[1]) || call.shape(3) != Shape{groups, 1, 1} || call.shape(1).size() != 4 ||
+      call.shape(1)[0] != groups)
+    fail(
+        "expected images, and a depthwise weight, a 1x1 weight and a bias [channels, 1, 1] with a filter per "
+        "group");
+  const std::array types{TensorType{call.dtype(), {x[0], groups, x[2], x[3]}}, call.inputs[1]};
+  return conv_shape({types, call.attributes});
+}
+
+Tensors expanded_depthwise_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  const Tensor limited = clamp(conv(inputs[0], inputs[2]) + inputs[3], attributes.get<double>("min"),
+                               attributes.get<double>("max"));
+  const Op& op = builtin<"conv">();
+  return {apply_one(op, {attributes.get<bool>("silu") ? silu(limited) : limited, inputs[1]},
+                    attributes_for(op, attributes))};
+}
+
 }  // namespace
 
 Ops convolution_ops() {
@@ -82,7 +107,23 @@ Ops convolution_ops() {
            .gradient = per_input(
                {[](G g) { return conv_input_gradient(g.dy(), g.x(1), g.x().shape(), g.attributes); },
                 [](G g) { return conv_weight_gradient(g.x(), g.dy(), g.x(1).shape(), g.attributes); }}),
-           .batch = batch_as_images<1>}};
+           .batch = batch_as_images<1>},
+          {.name = "expanded_depthwise",
+           .summary = "convolves x with the third input, adds the fourth, clamps, perhaps takes silu, and "
+                      "convolves depthwise with the second",
+           .inputs = 4,
+           .attributes = window_attributes(
+               {required<std::int64_t>("groups"), {"min", -HUGE_VAL}, {"max", HUGE_VAL}, {"silu", false}}),
+           .kind = OpKind::contraction,
+           .precision = Precision::low,
+           .dtypes = same_dtype<Accepts::floats>,
+           .shapes = expanded_depthwise_shape,
+           .decompose = expanded_depthwise_by_parts,
+           .flops_per_element = [](const OpCall& call) {
+             const Dim pixels = max(spatial(expanded_depthwise_shape(call)[0]).count(), 1);
+             return 2 * (spatial(call.shape(1)).count() +
+                         call.shape()[1] * spatial(call.shape()).count() / pixels);
+           }}};
 }
 
 }  // namespace detail

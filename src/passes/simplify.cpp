@@ -258,6 +258,10 @@ void simplify(Ir& ir, bool recognizes_patterns) {
                  {fold_batch_norm_into_conv, expand_batch_norm, RepeatedReads(), CommonSubexpressions()});
     if (!rewrite(ir, rules)) break;
   }
+  // Last, since a batch norm folds only into a plain convolution.
+  bool has_convolution = false;
+  for_each_node(ir.main, [&](const Node& node) { has_convolution = has_convolution || node.is("conv"); });
+  if (recognizes_patterns && has_convolution) rewrite(ir, {merge_pointwise_into_depthwise});
 }
 
 }  // namespace engine::detail

@@ -126,6 +126,36 @@ TEST_CASE("spelled-out attention, with a query that sees nothing and one that is
   }));
 }
 
+TEST_CASE("a pointwise convolution before a depthwise one") {
+  Generator random(2);
+  const auto between = [&](int low, int high) {
+    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
+  };
+  for (int trial = 0; trial < 8; ++trial) {
+    CAPTURE(trial);
+    const std::int64_t channels = between(2, 80);
+    const Tensor pointwise = normal({channels, 3, 1, 1}) / 4;
+    const Tensor depthwise = normal({channels, 1, between(1, 5), between(2, 5)}) / 4;
+    const Tensor bias = normal({channels});
+    const ConvOptions options{.bias = bias,
+                              .strides = {between(1, 2)},
+                              .pads = {between(0, 6)},
+                              .dilations = {between(1, 2), 1},
+                              .groups = channels};
+    const auto block = [&](Tensor (*activation)(T), std::int64_t stride) {
+      return [&, activation, stride](T v) {
+        return relu6(
+            conv(activation(conv(v, pointwise, {.bias = bias, .strides = {stride}})), depthwise, options));
+      };
+    };
+    const Tensors x{normal({between(1, 2), 3, between(18, 24), trial == 0 ? 400 : between(10, 20)})};
+    CHECK(becomes("expanded_depthwise", block(trial % 2 == 0 ? relu6 : silu, 1), x));
+    if (trial != 1) continue;
+    CHECK_FALSE(becomes("expanded_depthwise", block(tanh, 1), x));
+    CHECK_FALSE(becomes("expanded_depthwise", block(relu, 2), x));
+  }
+}
+
 TEST_CASE("a constant index becomes a view, unless it is out of range") {
   const Tensors x{normal({3, 4})};
   CHECK_FALSE(becomes(

@@ -189,3 +189,17 @@ TEST_CASE("a failure at run time names the node, and the model stays usable") {
               model.run({index_of(2)}));
   CHECK_SAME(model.run({index_of(1)})[0], number(6));
 }
+
+TEST_CASE("packing a mapped weight keeps what the program has written into it") {
+  const TemporaryFolder folder;
+  save_tensors({{"same", ones({256, 256})}, {"changed", ones({256, 256})}}, folder / "weights.safetensors");
+  const NamedTensors weights = load_tensors(folder / "weights.safetensors");
+  TensorOf<float>(weights.at("changed"))(100, 0) = 2;
+  for (const auto& entry : weights) {
+    const Tensor& weight = entry.second;
+    const double expected = 256 * 256 + (entry.first == "changed" ? 1 : 0);
+    CHECK(sum(compile([&](const Tensor& x) { return matmul(x, weight); })(ones({1, 256}))).item<double>() ==
+          expected);
+    CHECK(sum(weight).item<double>() == expected);
+  }
+}

@@ -143,6 +143,22 @@ TEST_CASE("enginectl check tells a wrong result from an unsupported model") {
   CHECK(contains(finished.err, "is 2, expected -2"));
 }
 
+TEST_CASE("profile counts each node's arithmetic, and writes a trace") {
+  const TemporaryFolder folder;
+  const Tensor weight = ones({30, 20});
+  save(trace([&](const Tensor& x) { return softmax(matmul(x, weight)); },
+             {{"x", {DType::float32, {"rows", 30}}}}),
+       folder / "model.json");
+  const Finished finished = enginectl({"profile", folder / "model.json", "--size", "rows=10", "--seconds",
+                                       "0", "--trace", folder / "trace.json"});
+  CHECK(contains(finished.out, "simd      matmul(float32[10, 30], float32[30, 20])"));
+  const auto events = nlohmann::json::parse(read_file(folder / "trace.json")).at("traceEvents");
+  REQUIRE(events.size() == 2);
+  CHECK(events[0].at("args").at("flops") == 2 * 10 * 30 * 20);
+  CHECK(events[0].at("args").at("bytes") == 4 * (300 + 600 + 200));
+  CHECK(events[1].at("name") == "softmax");
+}
+
 TEST_CASE("no ONNX conformance case gives a wrong result" *
           doctest::skip(!std::filesystem::exists(ONNX_TESTDATA))) {
   for (const Words& options :

@@ -1,7 +1,7 @@
 // side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE
-//   rounds        checks that the engine and ONNX Runtime agree, and prints the error; then answers each line
-//   of
-//                 standard input with the milliseconds of ONNX Runtime and of the engine
+//   rounds        checks that the engine and ONNX Runtime agree, and then answers the lines "error" with the
+//   relative
+//                 error, and "engine" and "peer" with that side's milliseconds in one round
 //   engine, peer  prints that side's milliseconds from opening the file to the first result, and its peak MB
 // Both write into buffers that exist already. The peer's library is named at run time, so that the one from
 // its makers' Python wheel can be measured.
@@ -26,14 +26,14 @@ using namespace std::chrono_literals;
 /// The median time of one call, in milliseconds.
 template <class Run>
 double time_round(const Run& run) {
-  std::this_thread::sleep_for(300ms);  // the other side's workers stop spinning
+  std::this_thread::sleep_for(200ms);  // the other side's workers stop spinning
   std::int64_t warm_runs = 0;
   for (const auto end = Clock::now() + 100ms; Clock::now() < end; ++warm_runs) run();
 
   // Calls are timed in batches of about a millisecond, so that reading the clock does not count.
   const std::int64_t batch = std::max<std::int64_t>(warm_runs / 100, 1);
   std::vector<double> times;
-  for (const auto end = Clock::now() + 400ms; times.size() < 5 || Clock::now() < end;) {
+  for (const auto end = Clock::now() + 300ms; times.size() < 3 || Clock::now() < end;) {
     const auto start = Clock::now();
     for (std::int64_t i = 0; i < batch; ++i) run();
     times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count() /
@@ -116,9 +116,11 @@ void serve_rounds(const std::string& path, const NamedTensors& inputs, int threa
           fmt::format("output {} differs from the peer's by {} in relative L2 error", i, relative));
     error = std::max(error, relative);
   }
-  std::cout << error << std::endl;
   for (std::string line; std::getline(std::cin, line);)
-    std::cout << time_round([&] { peer.run(); }) << ' ' << time_round([&] { ours.run(); }) << std::endl;
+    std::cout << (line == "error"  ? error
+                  : line == "peer" ? time_round([&] { peer.run(); })
+                                   : time_round([&] { ours.run(); }))
+              << std::endl;
 }
 
 void start_up(const std::string& path, const NamedTensors& inputs, int threads, bool is_peer) {

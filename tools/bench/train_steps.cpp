@@ -1,7 +1,7 @@
 // The engine's side of the training workloads, whose weights and batches training_workloads.py writes.
 // Usage: train_steps WORKLOAD FILE THREADS. It then answers each line of standard input with one of output:
 //   losses N   takes a step on each of the first N batches, and prints the losses
-//   time S     takes steps on the first batch for S seconds, and prints the milliseconds of one
+//   time S     takes steps on the first batch for S seconds, and prints the median milliseconds
 //   profile N  takes N steps, and prints a line for each of their kernels, before an empty one
 
 #include <fmt/format.h>
@@ -134,11 +134,15 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
       }
       continue;
     }
-    const Clock::time_point start = Clock::now();
-    double steps = 0;
-    std::chrono::duration<double> elapsed{};
-    for (; elapsed.count() < amount; elapsed = Clock::now() - start, ++steps) session.run(first, loss);
-    std::cout << 1000 * elapsed.count() / steps;
+    std::vector<std::chrono::duration<double, std::milli>> times;
+    for (const auto end = Clock::now() + std::chrono::duration<double>(amount);
+         times.size() < 3 || Clock::now() < end;) {
+      const Clock::time_point start = Clock::now();
+      session.run(first, loss);
+      times.emplace_back(Clock::now() - start);
+    }
+    std::ranges::sort(times);
+    std::cout << times[times.size() / 2].count();
   }
 }
 

@@ -1,63 +1,45 @@
-"""Times one training step beside PyTorch eager. docs/performance.md has the method."""
+"""Times one training step beside PyTorch and JAX."""
 
 import copy
-import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
-from training_workloads import TRAINING, Batch, engine_process, pytorch_step
+from jax_steps import STEPS, jax_step
+from rounds import REST_SECONDS, TIMED_SECONDS, WARM_SECONDS, Times, alternate, milliseconds
+from training_workloads import TRAINING, engine_process, pytorch_step
 
-ROUND_SECONDS = 1.0
-REST_SECONDS = 0.3  # lets the other side's threads stop spinning
-
-
-def milliseconds(step: Callable[[Batch], torch.Tensor], batch: Batch) -> float:
-    time.sleep(REST_SECONDS)
-    start, steps = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
-        step(batch)
-        steps += 1
-    return 1000 * elapsed / steps
+PEERS = ("PyTorch", "channels-last", "torch.compile", "JAX")
 
 
-def measure(build: Path, name: str, threads: int, rounds: int) -> str:
+def measure(build: Path, name: str, threads: int, rounds: int) -> Times:
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     workload = TRAINING[name]
     model, batch = workload.build(), workload.batch()
-    peers = [(pytorch_step(workload, copy.deepcopy(model)), batch)]
+    peers: dict[str, Callable[[], float]] = {"PyTorch": partial(pytorch_step(workload, copy.deepcopy(model)), batch)}
+    best_model, best_batch = model, batch
     if batch[0].dim() == 4:
-        layout = torch.channels_last
-        reordered = (batch[0].contiguous(memory_format=layout), *batch[1:])
-        peers.append((pytorch_step(workload, copy.deepcopy(model).to(memory_format=layout)), reordered))
+        best_model = copy.deepcopy(model).to(memory_format=torch.channels_last)
+        best_batch = (batch[0].contiguous(memory_format=torch.channels_last), *batch[1:])
+        peers["channels-last"] = partial(pytorch_step(workload, copy.deepcopy(best_model)), best_batch)
+    peers["torch.compile"] = partial(pytorch_step(workload, torch.compile(copy.deepcopy(best_model))), best_batch)
+    if name in STEPS:
+        peers["JAX"] = jax_step(name, model, batch)
 
     with engine_process(build, name, model, [batch], threads) as ask:
         for _ in range(2):  # the second loss depends on the gradients and the update
-            loss, expected = ask("losses 1")[0], [float(step(inputs)) for step, inputs in peers][0]
-            if abs(loss - expected) > 1e-3 * max(1, expected):
-                raise SystemExit(f"{name}: the loss is {loss}, but PyTorch's is {expected}")
-        theirs, ours = [], []
-        for _ in range(rounds):
-            theirs.append([milliseconds(step, inputs) for step, inputs in peers])
+            loss = ask("losses 1")[0]
+            for peer, step in peers.items():
+                if abs(loss - (expected := float(step()))) > 1e-3 * max(1, expected):
+                    raise RuntimeError(f"{name}: the loss is {loss}, but {expected} in {peer}")
+
+        def ours() -> float:
             time.sleep(REST_SECONDS)
-            ours += ask(f"time {ROUND_SECONDS}")
+            ask(f"time {WARM_SECONDS}")
+            return ask(f"time {TIMED_SECONDS}")[0]
 
-    medians = [statistics.median(times) for times in zip(*theirs, strict=True)]
-    best = medians.index(min(medians))
-    ratios = [times[best] / own for times, own in zip(theirs, ours, strict=True)]
-    channels_last = f"{medians[1]:.3g}" if len(medians) > 1 else ""
-    return (
-        f"| {name} | {threads} | {medians[0]:.3g} | {channels_last} | {statistics.median(ours):.3g} "
-        f"| {statistics.median(ratios):.2f}x | {min(ratios):.2f}-{max(ratios):.2f} |"
-    )
-
-
-def print_table(build: Path, names: list[str], threads: list[int], rounds: int) -> None:
-    print("| training step | threads | PyTorch ms | channels-last ms | engine ms | ratio | spread |")
-    print("|---|---|---|---|---|---|---|")
-    for name in names:
-        for count in threads:
-            print(measure(build, name, count, rounds), flush=True)
-    print(f"\nPyTorch {torch.__version__}, eager; the ratio is to the faster of its layouts.")
+        sides: dict[str, Callable[[], float]] = {peer: partial(milliseconds, step) for peer, step in peers.items()}
+        return alternate(sides | {"engine": ours}, rounds)

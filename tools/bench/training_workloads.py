@@ -1,6 +1,5 @@
 """The training workloads in PyTorch, and the process that runs their twins in train_steps.cpp."""
 
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import torch
 import torchvision
+from rounds import serving
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -128,14 +128,5 @@ def engine_process(
     with tempfile.TemporaryDirectory() as folder:
         file = f"{folder}/workload.safetensors"
         save_file(engine_weights(model) | columns, file)
-        command = [str(build / "tools/train_steps"), name, file, str(threads)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-            def ask(line: str) -> list[float]:
-                assert process.stdin is not None and process.stdout is not None
-                print(line, file=process.stdin, flush=True)
-                if not (answer := process.stdout.readline().split()):
-                    raise SystemExit(f"train_steps failed on {name}")
-                return [float(word) for word in answer]
-
+        with serving([build / "tools/train_steps", name, file, str(threads)]) as ask:
             yield ask
