@@ -63,7 +63,8 @@ inline void log_softmax(const float* in, float* out, Index count) {
     peaks = peaks + hn::IfThenElseZero(is_peak, splat(1));
     return hn::IfThenZeroElse(is_peak, exp_of_negative(shifted));
   });
-  const Vector log_total = splat(std::log1p(static_cast<float>(others + (sum_of_lanes(peaks) - 1))));
+  const double excess = others + (sum_of_lanes(peaks) - 1);
+  const Vector log_total = splat(static_cast<float>(excess < 1e-8 ? excess : std::log(1 + excess)));
   for_each_vector(
       count, [&](Index i, auto access) { access.store(access.load(in + i) - peak - log_total, out + i); });
 }

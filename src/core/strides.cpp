@@ -105,12 +105,16 @@ StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, st
     : walk_(sizes, {from, to}), element_size_(element_size), copier_(copier) {
   // Making the source's fastest axis the rows turns any permutation into tiled 2-D transposes.
   const std::size_t row_axis = walk_.sizes.size() - 2;
-  for (std::size_t axis = 0; axis < row_axis; ++axis) {
-    if (walk_.strides[0][axis] != 1) continue;
+  const auto make_rows = [&](std::size_t axis) {
     std::swap(walk_.sizes[axis], walk_.sizes[row_axis]);
     for (Ints& operand : walk_.strides) std::swap(operand[axis], operand[row_axis]);
-    break;
+  };
+  for (std::size_t axis = 0; axis < row_axis && walk_.row_stride(0) != 1; ++axis) {
+    if (walk_.strides[0][axis] == 1) make_rows(axis);
   }
+  // Tiles within a cache line would be all overhead.
+  if (row_axis > 0 && walk_.rows() * walk_.columns() <= 16 && walk_.sizes[row_axis - 1] > walk_.rows())
+    make_rows(row_axis - 1);
 }
 
 void StridedCopy::operator()(const void* from, void* to, int threads) const {

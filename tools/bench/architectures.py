@@ -122,7 +122,9 @@ CACHED = [TEXT, {2: "batch", 4: "earlier"}]
 
 ARCHITECTURES = {
     "distilgpt2": Architecture(
-        lambda: networks.CachedDecoder(pretrained("CausalLM", "distilbert/distilgpt2")), with_cache(6, 12, 64), CACHED
+        lambda: networks.CachedDecoder(pretrained("CausalLM", "distilbert/distilgpt2")),
+        with_cache(6, 12, 64),
+        CACHED,
     ),
     "whisper-tiny": Architecture(
         whisper,

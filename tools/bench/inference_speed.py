@@ -25,8 +25,16 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = openvino.Core().compile_model(build / "workloads" / f"{name}.onnx", "CPU", settings).create_infer_request()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = (
+        openvino.Core()
+        .compile_model(build / "workloads" / f"{name}.onnx", "CPU", settings)
+        .create_infer_request()
+    )
     request.infer(dict(np.load(build / "workloads" / f"{name}.npz")))
     with ExitStack() as stack:
         ask = stack.enter_context(serving(command(build, "side_by_side", name, threads, "rounds")))
@@ -37,13 +45,23 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
         }
         ask("error")
         if with_onednn and (build / "tools/side_by_side_onednn").exists():
-            ask_onednn = stack.enter_context(serving(command(build, "side_by_side_onednn", name, threads, "rounds")))
+            ask_onednn = stack.enter_context(
+                serving(command(build, "side_by_side_onednn", name, threads, "rounds"))
+            )
             ask_onednn("error")
             sides["onednn"] = lambda: ask_onednn("engine")[0]
         return alternate(sides, rounds)
 
 
 def start_up_row(build: Path, name: str, threads: int, rounds: int) -> str:
-    runs = [[subprocess.check_output(command(build, "side_by_side", name, threads, side)).split() for side in ("peer", "engine")] for _ in range(rounds)]
-    peer_ms, ms, peer_mb, mb = (statistics.median(float(run[side][figure]) for run in runs) for figure in (0, 1) for side in (0, 1))
+    runs = [
+        [
+            subprocess.check_output(command(build, "side_by_side", name, threads, side)).split()
+            for side in ("peer", "engine")
+        ]
+        for _ in range(rounds)
+    ]
+    peer_ms, ms, peer_mb, mb = (
+        statistics.median(float(run[side][figure]) for run in runs) for figure in (0, 1) for side in (0, 1)
+    )
     return f"| {name} | {peer_ms:.3g} | {ms:.3g} | {peer_ms / ms:.1f}x | {peer_mb:.0f} | {mb:.0f} |"

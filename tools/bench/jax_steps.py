@@ -40,7 +40,10 @@ def adamw(state: State, gradients: Weights) -> State:
     return weights, first, second, count + 1
 
 
-STEPS: dict[str, tuple[Callable[..., jax.Array], Callable[[State, Weights], State]]] = {"switch_net": (switch_net, momentum), "mlp": (mlp, adamw)}
+STEPS: dict[str, tuple[Callable[..., jax.Array], Callable[[State, Weights], State]]] = {
+    "switch_net": (switch_net, momentum),
+    "mlp": (mlp, adamw),
+}
 
 
 def jax_step(name: str, model: torch.nn.Module, batch: tuple[torch.Tensor, ...]) -> Callable[[], float]:
@@ -56,7 +59,12 @@ def jax_step(name: str, model: torch.nn.Module, batch: tuple[torch.Tensor, ...])
 
     compiled = partial(jax.jit, donate_argnums=0)(step)
     weights = [jnp.array(weight.detach().numpy()) for weight in model.parameters()]
-    state = (weights, [jnp.zeros_like(w) for w in weights], [jnp.zeros_like(w) for w in weights], jnp.float32(1))
+    state = (
+        weights,
+        [jnp.zeros_like(w) for w in weights],
+        [jnp.zeros_like(w) for w in weights],
+        jnp.float32(1),
+    )
 
     def run() -> float:
         nonlocal state

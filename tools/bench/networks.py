@@ -32,12 +32,26 @@ class Segmenter(nn.Module):
         super().__init__()
 
         def block(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(2, outputs), nn.SiLU(), nn.Conv2d(outputs, outputs, 3, padding=1), nn.LeakyReLU())
+            return nn.Sequential(
+                nn.Conv2d(inputs, outputs, 3, padding=1),
+                nn.GroupNorm(2, outputs),
+                nn.SiLU(),
+                nn.Conv2d(outputs, outputs, 3, padding=1),
+                nn.LeakyReLU(),
+            )
 
         self.down = nn.ModuleList([block(3, width), block(width, 2 * width), block(2 * width, 4 * width)])
         self.bottom = block(4 * width, 4 * width)
-        self.grow = nn.ModuleList([nn.ConvTranspose2d(4 * width, 4 * width, 2, 2), nn.Upsample(scale_factor=2, mode="bilinear"), nn.Upsample(scale_factor=2)])
-        self.up = nn.ModuleList([block(8 * width, 2 * width), block(4 * width, width), block(2 * width, width)])
+        self.grow = nn.ModuleList(
+            [
+                nn.ConvTranspose2d(4 * width, 4 * width, 2, 2),
+                nn.Upsample(scale_factor=2, mode="bilinear"),
+                nn.Upsample(scale_factor=2),
+            ]
+        )
+        self.up = nn.ModuleList(
+            [block(8 * width, 2 * width), block(4 * width, width), block(2 * width, width)]
+        )
         self.classes = nn.Conv2d(width, 5, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -57,8 +71,13 @@ class Vocoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.first = nn.Conv1d(80, 200, 7, padding=3)
-        self.grow = nn.ModuleList(nn.ConvTranspose1d(2 * n, n, 2 * s, s, s // 2) for n, s in ((100, 8), (50, 8), (25, 4)))
-        self.refine = nn.ModuleList(nn.ModuleList(nn.Conv1d(n, n, k, padding="same", dilation=d) for k, d in ((3, 1), (5, 3), (7, 5))) for n in (100, 50, 25))
+        self.grow = nn.ModuleList(
+            nn.ConvTranspose1d(2 * n, n, 2 * s, s, s // 2) for n, s in ((100, 8), (50, 8), (25, 4))
+        )
+        self.refine = nn.ModuleList(
+            nn.ModuleList(nn.Conv1d(n, n, k, padding="same", dilation=d) for k, d in ((3, 1), (5, 3), (7, 5)))
+            for n in (100, 50, 25)
+        )
         self.last = nn.Conv1d(25, 1, 7, padding=3)
 
     def forward(self, spectrum: Tensor) -> Tensor:

@@ -57,7 +57,10 @@ def on_cpus(count: int, function: Callable[..., Result], *arguments: object) -> 
     os.sched_setaffinity(0, sorted(allowed)[:count])
     try:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(function, arguments)
+            result = pool.apply(function, arguments)
+            pool.close()
+            pool.join()
+            return result
     finally:
         os.sched_setaffinity(0, allowed)
 

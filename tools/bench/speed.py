@@ -17,7 +17,14 @@ Bars = dict[str, list[float]]  # the rounds' ratios by workload
 
 
 def print_row(*cells: object, is_header: bool = False) -> None:
-    print("\n" * is_header + "| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * is_header, flush=True)
+    print(
+        "\n" * is_header
+        + "| "
+        + " | ".join(map(str, cells))
+        + " |"
+        + ("\n" + "|---" * len(cells) + "|") * is_header,
+        flush=True,
+    )
 
 
 def prepare(name: str, folder: Path) -> None:
@@ -34,15 +41,33 @@ def prepare(name: str, folder: Path) -> None:
 
 def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bool) -> Bars:
     extra = ["onednn"] * with_onednn
-    print_row("workload", "threads", "engine ms", *(f"{side} backend ms" for side in extra), "against ONNX Runtime", "against OpenVINO", is_header=True)
+    print_row(
+        "workload",
+        "threads",
+        "engine ms",
+        *(f"{side} backend ms" for side in extra),
+        "against ONNX Runtime",
+        "against OpenVINO",
+        is_header=True,
+    )
     bars = {}
     for name in names:
         prepare(name, given.build / "workloads")
         for threads in given.threads:
-            times = on_cpus(threads, inference_speed.measure, given.build, name, threads, given.rounds, with_onednn)
-            print_row(name, threads, *(time_cell(times, side) for side in ["engine", *extra]), ratio_cell(times, "ONNX Runtime"), ratio_cell(times, "OpenVINO"))
+            times = on_cpus(
+                threads, inference_speed.measure, given.build, name, threads, given.rounds, with_onednn
+            )
+            print_row(
+                name,
+                threads,
+                *(time_cell(times, side) for side in ["engine", *extra]),
+                ratio_cell(times, "ONNX Runtime"),
+                ratio_cell(times, "OpenVINO"),
+            )
             bars[name] = ratios(times, "ONNX Runtime")
-    print(f"\nGeometric mean against ONNX Runtime, threads = {threads}: {statistics.geometric_mean(map(statistics.median, bars.values())):.2f}x")
+    print(
+        f"\nGeometric mean against ONNX Runtime, threads = {threads}: {statistics.geometric_mean(map(statistics.median, bars.values())):.2f}x"
+    )
     return bars
 
 
@@ -59,13 +84,20 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
     for name in names:
         for threads in given.threads:
             times = on_cpus(threads, training_speed.measure, given.build, name, threads, given.rounds)
-            print_row(name, threads, *(time_cell(times, side) for side in sides), ratio_cell(times, best_peer(times)))
+            print_row(
+                name,
+                threads,
+                *(time_cell(times, side) for side in sides),
+                ratio_cell(times, best_peer(times)),
+            )
             bars[name] = ratios(times, best_peer(times))
     return bars
 
 
 def start_up_table(given: argparse.Namespace) -> None:
-    print_row("workload", "ONNX Runtime ms", "engine ms", "ratio", "ONNX Runtime MB", "engine MB", is_header=True)
+    print_row(
+        "workload", "ONNX Runtime ms", "engine ms", "ratio", "ONNX Runtime MB", "engine MB", is_header=True
+    )
     for name in ("resnet50", "mobilenet_v2", "minilm_s128", "vit_b16", "tiny_mlp", "router"):
         prepare(name, given.build / "workloads")
         print(inference_speed.start_up_row(given.build, name, given.threads[-1], given.rounds), flush=True)
@@ -80,17 +112,40 @@ def costs_table(given: argparse.Namespace) -> None:
     add = statistics.median(timeit.repeat("a + a", number=100_000, globals={"a": torch.randn(16)})) * 10
     subprocess.run([given.build / "tools/scaling", model, str(add)], check=True)
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["strip", "-o", f"{scratch}/program", given.build / "examples/finetune_minilm"], check=True)
-        print_row("a stripped program that imports ONNX and trains", "10 MB", f"{Path(scratch, 'program').stat().st_size / 1e6:.1f} MB")
-        command = ["c++", "-std=c++20", "-O2", "-Iinclude", "-c", "examples/fashion_cnn.cpp", "-o", f"{scratch}/o"]
-        print_row("compiling a file that trains a network", "4 s", f"{timeit.timeit(lambda: subprocess.run(command, check=True), number=1):.1f} s")
+        subprocess.run(
+            ["strip", "-o", f"{scratch}/program", given.build / "examples/finetune_minilm"], check=True
+        )
+        print_row(
+            "a stripped program that imports ONNX and trains",
+            "10 MB",
+            f"{Path(scratch, 'program').stat().st_size / 1e6:.1f} MB",
+        )
+        command = [
+            "c++",
+            "-std=c++20",
+            "-O2",
+            "-Iinclude",
+            "-c",
+            "examples/fashion_cnn.cpp",
+            "-o",
+            f"{scratch}/o",
+        ]
+        print_row(
+            "compiling a file that trains a network",
+            "4 s",
+            f"{timeit.timeit(lambda: subprocess.run(command, check=True), number=1):.1f} s",
+        )
 
 
 def draw(panels: dict[str, Bars], path: Path) -> None:
     from matplotlib import pyplot
 
-    pyplot.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "0", "font.family": "sans-serif"})
-    figure, columns = pyplot.subplots(1, len(panels), figsize=(3.6 * len(panels), 3.6), layout="constrained", squeeze=False)
+    pyplot.rcParams.update(
+        {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "0", "font.family": "sans-serif"}
+    )
+    figure, columns = pyplot.subplots(
+        1, len(panels), figsize=(3.6 * len(panels), 3.6), layout="constrained", squeeze=False
+    )
     for axes, (title, bars) in zip(columns[0], panels.items(), strict=True):
         medians = [statistics.median(each) for each in bars.values()]
         drawn = axes.barh(list(bars), medians, color="#3b7dd8", height=0.6)
@@ -109,10 +164,18 @@ def main() -> None:
     known = [*WORKLOADS, *OTHERS, *TRAINING, "start-up", "costs"]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("workloads", nargs="*", choices=known, metavar="WORKLOAD", help=f"any of {', '.join(known)} (default: all)")
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        choices=known,
+        metavar="WORKLOAD",
+        help=f"any of {', '.join(known)} (default: all)",
+    )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, help="draw the ratios at the last count of threads, as in docs/speed.svg")
+    parser.add_argument(
+        "--chart", type=Path, help="draw the ratios at the last count of threads, as in docs/speed.svg"
+    )
     given = parser.parse_args()
     chosen = given.workloads or known
 
@@ -128,7 +191,12 @@ def main() -> None:
         costs_table(given)
     if given.chart and panels:
         draw(panels, given.chart)
-    print("\n" + ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax")))
+    print(
+        "\n"
+        + ", ".join(
+            f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax")
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Times one training step beside PyTorch and JAX."""
 
 import copy
+import logging
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,17 +16,22 @@ PEERS = ("PyTorch", "channels-last", "torch.compile", "JAX")
 
 
 def measure(build: Path, name: str, threads: int, rounds: int) -> Times:
+    logging.disable(logging.WARNING)  # about where torch.compile splits its graph
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     workload = TRAINING[name]
     model, batch = workload.build(), workload.batch()
-    peers: dict[str, Callable[[], float]] = {"PyTorch": partial(pytorch_step(workload, copy.deepcopy(model)), batch)}
+    peers: dict[str, Callable[[], float]] = {
+        "PyTorch": partial(pytorch_step(workload, copy.deepcopy(model)), batch)
+    }
     best_model, best_batch = model, batch
     if batch[0].dim() == 4:
         best_model = copy.deepcopy(model).to(memory_format=torch.channels_last)
         best_batch = (batch[0].contiguous(memory_format=torch.channels_last), *batch[1:])
         peers["channels-last"] = partial(pytorch_step(workload, copy.deepcopy(best_model)), best_batch)
-    peers["torch.compile"] = partial(pytorch_step(workload, torch.compile(copy.deepcopy(best_model))), best_batch)
+    peers["torch.compile"] = partial(
+        pytorch_step(workload, torch.compile(copy.deepcopy(best_model))), best_batch
+    )
     if name in STEPS:
         peers["JAX"] = jax_step(name, model, batch)
 
@@ -41,5 +47,7 @@ def measure(build: Path, name: str, threads: int, rounds: int) -> Times:
             ask(f"time {WARM_SECONDS}")
             return ask(f"time {TIMED_SECONDS}")[0]
 
-        sides: dict[str, Callable[[], float]] = {peer: partial(milliseconds, step) for peer, step in peers.items()}
+        sides: dict[str, Callable[[], float]] = {
+            peer: partial(milliseconds, step) for peer, step in peers.items()
+        }
         return alternate(sides | {"engine": ours}, rounds)

@@ -70,18 +70,28 @@ def picture(height: int, width: int) -> Callable[[int], dict[str, Tensor]]:
 
 
 def vision(name: str, height: int, width: int) -> "Workload":
-    return Workload(lambda: calibrated(torchvision.models.get_model(name, weights=None)), picture(height, width))
+    return Workload(
+        lambda: calibrated(torchvision.models.get_model(name, weights=None)), picture(height, width)
+    )
 
 
 def llama() -> nn.Module:
     config = transformers.LlamaConfig(
-        vocab_size=8000, hidden_size=576, intermediate_size=1536, num_hidden_layers=6, num_attention_heads=9, num_key_value_heads=3
+        vocab_size=8000,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=6,
+        num_attention_heads=9,
+        num_key_value_heads=3,
     )
     return networks.CachedDecoder(transformers.LlamaForCausalLM(config))
 
 
 def with_cache(new: int, old: int) -> Callable[[int], dict[str, Tensor]]:
-    return lambda batch: {"input_ids": torch.randint(8000, (batch, new)), "past": torch.randn(6, 2, batch, 3, old, 64)}
+    return lambda batch: {
+        "input_ids": torch.randint(8000, (batch, new)),
+        "past": torch.randn(6, 2, batch, 3, old, 64),
+    }
 
 
 class WhisperEncoder(nn.Module):
