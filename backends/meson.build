@@ -5,6 +5,7 @@ backends = {
     'dependencies': [dependency('libhwy', version: '>= 1.0.3', include_type: 'system')],
     'sources': files(
       'simd/attention.cpp',
+      'simd/attention_gradient.cpp',
       'simd/backend.cpp',
       'simd/chain.cpp',
       'simd/contraction.cpp',

@@ -43,6 +43,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {"concat", prepare_assembly},
       {"pad", prepare_assembly},
       {"interleave", prepare_assembly},
+      {"attention_gradient", prepare_attention_gradient},
       {"conv_weight_gradient", prepare_conv_weight_gradient},
       {"max_pool_gradient", prepare_pool_gradient},
       {"avg_pool_gradient", prepare_pool_gradient},

@@ -30,6 +30,7 @@ std::optional<Kernel> prepare_recurrence(KernelRequest& request);
 std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, const PlanarWindow& window);
 std::optional<Kernel> prepare_winograd_weight_gradient(KernelRequest& request, const PlanarWindow& window);
+std::optional<Kernel> prepare_attention_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request);

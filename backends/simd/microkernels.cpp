@@ -36,6 +36,7 @@ const Microkernels* table() {
       .winograd4_weight_gradient = transform_rows<6, 3, Winograd<4>::weight_gradient>,
       .chain = run_chain,
       .weigh_scores = weigh_scores,
+      .score_gradient = score_gradient,
       .scale_row = scale_row,
       .lstm_cell = lstm_cell,
       .gru_cell = gru_cell,

@@ -154,6 +154,8 @@ struct Microkernels {
 
   /// Turns scores, times a positive scale, into weights. Returns the factor by which the earlier ones shrink.
   float (*weigh_scores)(float* scores, Index count, float scale, RunningSoftmax& running);
+  /// Normalises the weights, and turns their gradients into those of the unscaled scores.
+  void (*score_gradient)(float* weights, float normalizer, float* slopes, float scale, Index count);
   /// `addends` may be null.
   void (*scale_row)(const float* in, float factor, const float* addends, float* out, Index count);
   RecurrentCell lstm_cell;

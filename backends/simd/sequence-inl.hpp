@@ -34,6 +34,19 @@ inline float weigh_scores(float* scores, Index count, float scale, RunningSoftma
   return shrinkage;
 }
 
+inline void score_gradient(float* weights, float normalizer, float* slopes, float scale, Index count) {
+  Vector sums = hn::Zero(d);
+  for_each_vector(count, [&](Index i, auto access) {
+    const Vector weight = access.load(weights + i) * splat(normalizer);
+    access.store(weight, weights + i);
+    sums = hn::MulAdd(weight, access.load(slopes + i), sums);
+  });
+  const Vector mean = hn::SumOfLanes(d, sums);
+  for_each_vector(count, [&](Index i, auto access) {
+    access.store(access.load(weights + i) * (access.load(slopes + i) - mean) * splat(scale), slopes + i);
+  });
+}
+
 inline void scale_row(const float* in, float factor, const float* addends, float* out, Index count) {
   for_each_vector(count, [&](Index i, auto access) {
     const Vector scaled = access.load(in + i) * splat(factor);

@@ -93,13 +93,16 @@ struct Winograd<4> {
 /// Takes From x From values from `load(y, x)` through `Rule` in both directions, to `store(y, x, value)`.
 template <std::size_t From, std::size_t To, auto Rule, class Load, class Store>
 HWY_INLINE void transform_square(const Load& load, const Store& store) {
-  std::array<std::array<Vector, To>, From> columns;
-  std::array<Vector, From> line;
+  // With NEON, the default constructor of a std::array of vectors does not compile.
+  Vector columns[From][To];
+  std::array<Vector, From> line{};
 #pragma GCC unroll 6
   for (std::size_t x = 0; x < From; ++x) {
 #pragma GCC unroll 6
     for (std::size_t y = 0; y < From; ++y) line[y] = load(y, x);
-    columns[x] = Rule(line);
+    const std::array<Vector, To> column = Rule(line);
+#pragma GCC unroll 6
+    for (std::size_t y = 0; y < To; ++y) columns[x][y] = column[y];
   }
 #pragma GCC unroll 6
   for (std::size_t y = 0; y < To; ++y) {
@@ -141,7 +144,7 @@ void transform_output(const float* in, Index in_stride, Index channels, Index he
                       const Finish& given, float* out, Index pixel_stride) {
   const Finish finish = given;  // a copy, which the stores cannot be thought to change
   for_each_vector(channels, [&](Index i, auto access) {
-    std::array<Vector, M * M> sums;
+    Vector sums[M * M];
     transform_square<N, M, Winograd<M>::output>(
         [&](Index y, Index x) { return hn::Load(d, in + (y * N + x) * in_stride + i); },
         [&](Index y, Index x, Vector value) { sums[y * M + x] = value; });

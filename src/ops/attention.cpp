@@ -68,17 +68,52 @@ Tensors attention_by_parts(const Tensors& inputs, const Attributes& attributes) 
   return {cast(matmul(weights_of(inputs, attributes), inputs[2]), inputs[0].dtype())};
 }
 
-/// Computes the probabilities again, since keeping them takes memory that grows with the length squared.
-Tensors attention_gradient(G g) {
-  const Tensor weights = weights_of(g.inputs, g.attributes);
-  const Tensor dy = widened(g.dy());
-  const Tensor d_scores = weights * (matmul(dy, g.x(2), {.transpose_b = true}) - sum(dy * g.y(), {-1}, true));
-  const Tensor scale = score_scale(g.x(0), g.attribute<double>("scale"));
-  Tensors gradients(g.inputs.size(), d_scores);
-  if (g.wanted[0]) gradients[0] = matmul(d_scores, g.x(1)) * scale;
-  if (g.wanted[1]) gradients[1] = matmul(d_scores, g.x(0), {.transpose_a = true}) * scale;
-  if (g.wanted[2]) gradients[2] = matmul(weights, dy, {.transpose_a = true});
+// The gradient computes the weights again, since keeping them takes memory that grows with the length
+// squared.
+
+/// Those of the query, the key, the value and the scores.
+Tensors gradients_by_parts(std::span<const Tensor> inputs, const Tensor& dy, const Attributes& attributes) {
+  const Tensor weights = weights_of(inputs, attributes);
+  const Tensor d_weights = matmul(widened(dy), inputs[2], {.transpose_b = true});
+  const Tensor d_scores = weights * (d_weights - sum(weights * d_weights, {-1}, true));
+  const Tensor scale = score_scale(inputs[0], attributes.get<double>("scale"));
+  return {matmul(d_scores, inputs[1]) * scale, matmul(d_scores, inputs[0], {.transpose_a = true}) * scale,
+          matmul(weights, widened(dy), {.transpose_a = true}), d_scores};
+}
+
+template <class List>
+List without_dy(std::span<const typename List::value_type> inputs) {
+  List rest(inputs.begin(), inputs.begin() + 3);
+  if (inputs.size() > 4) rest.push_back(inputs[4]);
+  return rest;
+}
+
+DTypes attention_gradient_dtypes(const OpCall& call) {
+  const DType dtype = attention_dtype({without_dy<std::vector<TensorType>>(call.inputs), call.attributes})[0];
+  return DTypes(
+      3, promote(promote(dtype, common_dtype(call.inputs.subspan(3, 1), Accepts::floats)), DType::float32));
+}
+
+/// Each has an entry for every head, also where heads share an input.
+Shapes attention_gradient_shapes(const OpCall& call) {
+  const Shape y = attention_shape({without_dy<std::vector<TensorType>>(call.inputs), call.attributes})[0];
+  if (!std::ranges::equal(y, call.shape(3), std::not_fn(differ))) fail("dy must have the shape {}", y);
+  Shapes shapes(3, y);
+  for (std::size_t i = 0; i < 3; ++i) std::copy_n(call.shape(i).end() - 2, 2, shapes[i].end() - 2);
+  return shapes;
+}
+
+Tensors attention_gradient_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  Tensors gradients = gradients_by_parts(without_dy<Tensors>(inputs), inputs[3], attributes);
+  gradients.pop_back();
   return gradients;
+}
+
+Tensors attention_gradient(G g) {
+  if (g.inputs.size() > 3 && g.wanted[3]) return gradients_by_parts(g.inputs, g.dy(), g.attributes);
+  Tensors inputs(g.inputs.begin(), g.inputs.end());
+  inputs.insert(inputs.begin() + 3, g.dy());
+  return engine::apply(builtin<"attention_gradient">(), inputs, g.attributes);
 }
 
 }  // namespace
@@ -106,10 +141,12 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Attention
 }
 
 Ops attention_ops() {
+  const std::vector<AttributeSpec> attributes{
+      {"scale", 0.0}, {"causal", false}, {"zeros_for", std::string("masked")}};
   return {{.name = "attention",
            .summary = "scaled dot-product attention of query, key, value and an optional mask",
            .inputs = {3, 4},
-           .attributes = {{"scale", 0.0}, {"causal", false}, {"zeros_for", std::string("masked")}},
+           .attributes = attributes,
            .precision = Precision::low,
            .dtypes = attention_dtype,
            .shapes = attention_shape,
@@ -121,7 +158,15 @@ Ops attention_ops() {
                         max(value_depth, 1);
                },
            .gradient = attention_gradient,
-           .batch = batch_broadcasting_to_first}};
+           .batch = batch_broadcasting_to_first},
+          {.name = "attention_gradient",
+           .summary = "from query, key, value, dy and an optional mask, the gradients of the first three",
+           .inputs = {4, 5},
+           .attributes = attributes,
+           .precision = Precision::unchanged,
+           .dtypes = attention_gradient_dtypes,
+           .shapes = attention_gradient_shapes,
+           .decompose = attention_gradient_by_parts}};
 }
 
 }  // namespace detail

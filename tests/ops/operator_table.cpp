@@ -348,6 +348,10 @@ void add_products(Cases& cases) {
                               attention(slice(k, 1, 0, 700), k, v, {.scale = -0.5, .causal = true}));
            },
            both},
+          {"attention over several blocks of queries",
+           {{3, 101, 5}, {3, 19, 5}, {1, 19, 7}, mask({101, 19})},
+           [](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m, .causal = true}); },
+           both},
           {"attention of one query",
            {{3, 1, 21}, {3, 530, 21}, {3, 530, 32}},
            [](T q, T k, T v) {

@@ -3,6 +3,7 @@
 import importlib.util
 import statistics
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,8 +21,6 @@ def command(build: Path, program: str, name: str, threads: int, mode: str) -> li
 
 def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool) -> Times:
     # The whole package reports each import to its makers. Its runtime alone does not.
-    import sys
-
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 

@@ -65,9 +65,8 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
                 ratio_cell(times, "OpenVINO"),
             )
             bars[name] = ratios(times, "ONNX Runtime")
-    print(
-        f"\nGeometric mean against ONNX Runtime, threads = {threads}: {statistics.geometric_mean(map(statistics.median, bars.values())):.2f}x"
-    )
+    mean = statistics.geometric_mean(map(statistics.median, bars.values()))
+    print(f"\nGeometric mean against ONNX Runtime, threads = {threads}: {mean:.2f}x")
     return bars
 
 
