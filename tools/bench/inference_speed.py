@@ -4,6 +4,7 @@ import importlib.util
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,7 +20,8 @@ def command(build: Path, program: str, name: str, threads: int, mode: str) -> li
     return [str(part) for part in (build / "tools" / program, library, *files, threads, mode)]
 
 
-def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool) -> Times:
+def openvino_side(build: Path, name: str, threads: int) -> dict[str, Callable[[], float]]:
+    """Empty for a model that it cannot convert."""
     # The whole package reports each import to its makers. Its runtime alone does not.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
@@ -29,18 +31,24 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = (
-        openvino.Core()
-        .compile_model(build / "workloads" / f"{name}.onnx", "CPU", settings)
-        .create_infer_request()
-    )
+    try:
+        model = openvino.Core().compile_model(build / "workloads" / f"{name}.onnx", "CPU", settings)
+    except RuntimeError as error:
+        if "OpConversionFailure" not in str(error):
+            raise
+        return {}
+    request = model.create_infer_request()
     request.infer(dict(np.load(build / "workloads" / f"{name}.npz")))
+    return {"OpenVINO": lambda: milliseconds(lambda: request.infer(share_outputs=True))}
+
+
+def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool) -> Times:
     with ExitStack() as stack:
         ask = stack.enter_context(serving(command(build, "side_by_side", name, threads, "rounds")))
         sides = {
             "ONNX Runtime": lambda: ask("peer")[0],
             "engine": lambda: ask("engine")[0],
-            "OpenVINO": lambda: milliseconds(lambda: request.infer(share_outputs=True)),
+            **openvino_side(build, name, threads),
         }
         ask("error")
         if with_onednn and (build / "tools/side_by_side_onednn").exists():

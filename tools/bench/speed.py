@@ -62,7 +62,7 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
                 threads,
                 *(time_cell(times, side) for side in ["engine", *extra]),
                 ratio_cell(times, "ONNX Runtime"),
-                ratio_cell(times, "OpenVINO"),
+                ratio_cell(times, "OpenVINO") if "OpenVINO" in times else "does not load",
             )
             bars[name] = ratios(times, "ONNX Runtime")
     mean = statistics.geometric_mean(map(statistics.median, bars.values()))
