@@ -39,12 +39,20 @@ if 'onednn' in backends
   installed_cpu_deps += engine_onednn_dep
 endif
 
+installed_mpi_deps = []
+if 'mpi' in backends
+  engine_mpi_dep = backend_deps['mpi-' + linkage]
+  meson.override_dependency('engine-mpi', engine_mpi_dep)
+  installed_mpi_deps += engine_mpi_dep
+endif
+
 if not meson.is_subproject()
   subdir('tools')
   # Defined here so that it lands at the top of the build folder.
   enginectl = executable('enginectl', enginectl_sources,
     cpp_args: '-DENGINE_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: installed_cpu_deps + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
+    dependencies: installed_cpu_deps + installed_mpi_deps
+                  + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
     override_options: light_optimization)
   subdir('examples')
   if get_option('tests')

@@ -49,18 +49,32 @@ if onednn_library.found()
   }}
 endif
 
+mpi_library = dependency('ompi-c', version: '>= 4', include_type: 'system', required: get_option('mpi'))
+if mpi_library.found()
+  mpi_dep = declare_dependency(dependencies: mpi_library, compile_args: '-DOMPI_SKIP_MPICXX',
+    include_directories: include_directories('mpi/include'))
+  backends += {'mpi': {
+    'dependencies': [mpi_dep, dependency('threads')],
+    'public_dependencies': [mpi_dep],
+    'options': light_optimization,
+    'sources': files('mpi/backend.cpp', 'mpi/notices.cpp', 'mpi/transfer.cpp', 'mpi/transport.cpp'),
+  }}
+endif
+
 backend_deps = {}
 foreach name, backend : backends
   dependencies = backend['dependencies'] + [fmt_dep]
   archive = static_library('engine-' + name, backend['sources'],
     include_directories: [private_includes, include_directories('.')],
     dependencies: dependencies + [library_deps['static']],
+    override_options: backend.get('options', []),
     pic: true)
   shared = shared_library('engine-' + name,
     objects: archive.extract_all_objects(recursive: false),
     dependencies: dependencies + [library_deps['shared']])
   foreach kind, library : {'static': archive, 'shared': shared}
     backend_deps += {name + '-' + kind: declare_dependency(
-      link_with: library, sources: files(name / 'link.cpp'), dependencies: library_deps[kind])}
+      link_with: library, sources: files(name / 'link.cpp'),
+      dependencies: [library_deps[kind]] + backend.get('public_dependencies', []))}
   endforeach
 endforeach

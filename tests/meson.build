@@ -27,6 +27,7 @@ test_settings = {
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
     '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+    '-DHAS_MPI=@0@'.format(installed_mpi_deps.length()),
   ],
   'include_directories': private_includes,
   'dependencies': installed_cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
@@ -45,6 +46,7 @@ tests = executable('engine_tests',
   'core/dim_test.cpp',
   'core/parallel_test.cpp',
   'core/tensor_test.cpp',
+  'dist/jobs_test.cpp',
   'graph/control_test.cpp',
   'graph/graph_test.cpp',
   'io/ckpt_test.cpp',
@@ -80,7 +82,17 @@ tests = executable('engine_tests',
   'train/step_test.cpp',
   kwargs: test_settings)
 
-test('engine', tests, depends: probes + [enginectl], timeout: 300)
+# The tests start this one through mpirun.
+if 'mpi' in backends
+  probes += executable('rank_tests',
+    ['dist/collectives_ranks.cpp', 'dist/data_parallel_ranks.cpp', 'dist/faults_ranks.cpp', 'dist/placement_ranks.cpp',
+     'dist/sharding_ranks.cpp'],
+    objects: tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',
+                                   'support/main.cpp', 'support/testing.cpp'),
+    kwargs: test_settings + {'dependencies': cpu_deps + [engine_mpi_dep, fmt_dep, doctest_dep]})
+endif
+
+test('engine', tests, depends: probes + [enginectl], timeout: 600)
 alias_target('test-programs', tests, enginectl, probes)
 
 # The kernels' tests alone, for builds that are slow to make or to run.

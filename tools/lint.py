@@ -21,10 +21,11 @@ LAYERS = {
     "ops": 2,
     "passes": 3,
     "autodiff": 4,
-    "runtime": 5,
-    "io": 6,
-    "nn": 7,
-    "train": 8,
+    "dist": 5,
+    "runtime": 6,
+    "io": 7,
+    "nn": 8,
+    "train": 9,
 }
 BACKEND_RANK = LAYERS["ops"] + 1
 

@@ -10,6 +10,7 @@ enginectl_sources = files(
   'enginectl/train.cpp',
   'enginectl/train_data.cpp',
   'enginectl/train_report.cpp',
+  'enginectl/weights.cpp',
 )
 
 benchmarks = []
@@ -29,7 +30,7 @@ endif
 
 foreach name : ['scaling', 'train_steps', 'training_rules']
   benchmarks += executable(name, 'bench' / name + '.cpp',
-    dependencies: cpu_deps + [fmt_dep],
+    dependencies: cpu_deps + installed_mpi_deps + [fmt_dep],
     override_options: light_optimization,
     build_by_default: false)
 endforeach

@@ -97,6 +97,14 @@ void relocate(const Tensor& variable, const Tensor& memory) {
   ++relocation_count;
 }
 
+void release(const Tensor& variable, std::function<Tensor()> initialize) {
+  TensorImpl& impl = TensorAccess::impl(variable);
+  impl.storage.reset();
+  impl.data = nullptr;
+  impl.variable->initialize = std::move(initialize);
+  ++relocation_count;
+}
+
 std::uint64_t relocations() { return relocation_count.load(std::memory_order_relaxed); }
 
 std::uint64_t edits() { return edit_count.load(std::memory_order_relaxed); }

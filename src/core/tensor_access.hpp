@@ -36,17 +36,24 @@ struct Extent {
   std::int64_t high = 0;
 };
 
+struct Residence;
+
 /// What makes a tensor a Parameter: graphs read its memory in each run, and may write to it.
 struct Variable {
   std::string name;
   bool requires_grad = true;
   /// Gives the first value, if the tensor has no memory yet.
   std::function<Tensor()> initialize{};
+  /// Where it lies in a job and, while the ranks have it in pieces, how it gets a new value.
+  std::shared_ptr<Residence> residence{};
+  std::function<void(const Tensor&)> assign_to_piece{};
 };
 
 /// Moves a variable's elements into `memory`, which has its type. Compiled graphs follow it.
 void relocate(const Tensor& variable, const Tensor& memory);
-/// Counts those moves.
+/// Frees a variable's memory. Its next use, by a compiled graph too, calls `initialize`.
+void release(const Tensor& variable, std::function<Tensor()> initialize);
+/// Counts both.
 std::uint64_t relocations();
 
 /// Counts the changes to parameters and cells that can make a traced graph out of date.
@@ -74,9 +81,27 @@ struct TensorAccess {
     tensor.impl();  // rejects an undefined tensor
     return *tensor.impl_;
   }
+  static std::shared_ptr<TensorImpl>& handle(Tensor& tensor) { return tensor.impl_; }
+
   static bool is_last_handle(const Tensor& tensor) { return tensor.impl_.use_count() == 1; }
   /// A row-major tensor of `dtype`, computed at once even while tracing.
   static Tensor converted(const Tensor& tensor, DType dtype) { return tensor.converted(dtype); }
+};
+
+/// A handle that does not keep its tensor alive.
+class WeakTensor {
+ public:
+  explicit WeakTensor(Tensor tensor) : impl_(TensorAccess::handle(tensor)) {}
+
+  /// Undefined if it is gone.
+  Tensor lock() const {
+    Tensor tensor;
+    TensorAccess::handle(tensor) = impl_.lock();
+    return tensor;
+  }
+
+ private:
+  std::weak_ptr<TensorImpl> impl_;
 };
 
 inline bool is_variable(const Tensor& tensor) { return TensorAccess::impl(tensor).variable != nullptr; }

@@ -146,6 +146,14 @@ void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const v
 
 }  // namespace detail
 
+namespace {
+std::atomic<int> share_of_machine{max_threads};
+}  // namespace
+
+void detail::share_machine_between(int processes) {
+  share_of_machine = std::max(static_cast<int>(std::thread::hardware_concurrency()) / processes, 1);
+}
+
 int available_threads() {
   static const int count = [] {
     auto cpus = static_cast<int>(std::thread::hardware_concurrency());
@@ -154,7 +162,7 @@ int available_threads() {
 #endif
     return std::clamp(cpus, 1, max_threads);
   }();
-  return count;
+  return std::min(count, share_of_machine.load(std::memory_order_relaxed));
 }
 
 }  // namespace engine

@@ -40,7 +40,9 @@ ExecutionOptions resolve(ExecutionOptions options) {
   if (options.threads == 0) options.threads = available_threads();
 
   std::vector<std::string_view> names;
-  for (const Backend& backend : linked_backends()) names.push_back(backend.name);
+  for (const Backend& backend : linked_backends()) {
+    if (backend.prepare != nullptr) names.push_back(backend.name);
+  }
   names.push_back(reference_backend);
   if (!options.backend.empty() && std::ranges::count(names, options.backend) == 0) {
     fail("the backend '{}' is not linked into this program; it has {}", options.backend, join(names));
@@ -55,7 +57,7 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
 
   if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
     for (const Backend& backend : linked_backends()) {
-      if (!only.empty() && backend.name != only) continue;
+      if (backend.prepare == nullptr || (!only.empty() && backend.name != only)) continue;
       if (std::optional<Kernel> kernel = offer(backend, request))
         return SelectedKernel{std::move(*kernel), backend.name};
       request.was_declined = true;

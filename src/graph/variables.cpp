@@ -1,5 +1,6 @@
 #include "graph/variables.hpp"
 
+#include <numeric>
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
@@ -38,7 +39,13 @@ Op identity_record(std::string name, std::string summary) {
           .view = [](const Operand& input, const Ints&,
                      const Attributes&) { return std::optional(ViewLayout{input.strides}); },
           .gradient = [](const GradientCall& call) { return Tensors{call.dy()}; },
-          .batch = [](const BatchCall& call) { return engine::apply(call.op, call.inputs); }};
+          .batch = [](const BatchCall& call) { return engine::apply(call.op, call.inputs); },
+          .split =
+              [](const SplitCall& call) {
+                Ints labels(call.shape().size());
+                std::iota(labels.begin(), labels.end(), 0);
+                return Splitting{{labels, labels}};
+              }};
 }
 
 Op read_op() {

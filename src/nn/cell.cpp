@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
+#include "dist/residence.hpp"
 #include "nn/cell_state.hpp"
 
 namespace engine {
@@ -33,10 +34,6 @@ void walk(const nn::Cell& root, const std::string& root_path,
     for (auto child = state.children.rbegin(); child != state.children.rend(); ++child)
       pending.emplace_back(child->cell.get(), path + child->name + '.');
   }
-}
-
-void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>& visit) {
-  walk(root, {}, [&](CellState& state, const std::string&) { visit(state); });
 }
 
 void rename_parameters(const nn::Cell& cell, const std::string& prefix) {
@@ -87,6 +84,10 @@ Tensor gather_into_block(const Parameters& parameters) {
 }
 
 }  // namespace
+
+void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>& visit) {
+  walk(root, {}, [&](CellState& state, const std::string&) { visit(state); });
+}
 
 void CellState::edit() {
   ++revision;
@@ -201,7 +202,9 @@ Parameter Cell::parameter(const std::string& name, const Initializer& initialize
 }
 
 void Cell::init_parameters_data() const {
-  for (const Parameter& each : get_parameters()) each.data();
+  for (const Parameter& each : get_parameters()) {
+    if (!is_in_pieces(each)) each.data();
+  }
 }
 
 Tensors Cell::flatten_weights(std::int64_t fusion_size) const {

@@ -71,10 +71,11 @@ std::shared_ptr<const CellGraphs::Entry> graph_for(nn::Cell& cell, const Invocat
   }
 
   uniquely_named(cell.get_parameters());
-  cell.init_parameters_data();
+
   std::string result_structure;
   const CompiledGraph graph = compile(trace_call(cell, call, types, &result_structure), options_of(state));
-  key.tree = current_tree();  // a first call may settle something, as "less_bn" does
+  cell.init_parameters_data();  // only now, so that no rank fills what it does not keep
+  key.tree = current_tree();    // a first call may settle something, as "less_bn" does
   graphs.entries.push_front(
       std::make_shared<const CellGraphs::Entry>(CellGraphs::Entry{std::move(key), result_structure, graph}));
   if (graphs.entries.size() > max_graphs) graphs.entries.pop_back();
@@ -105,21 +106,25 @@ Graph trace_call(nn::Cell& cell, const Invocation& call, const TensorTypes& type
     auto next = tensors.begin();
     Invocation traced = call;
     traced.inputs = map_tensors(call.inputs, [&](const Tensor&) { return next++->tensor(); }).items();
-    Value result = CellAccess::run_in_line(cell, traced);
+    Value result = CellAccess::run_in_line(cell, traced, true);
     if (result_structure != nullptr) *result_structure = flatten_value(result).structure;
     return result;
   };
   return trace(Function::variadic(flat), ports);
 }
 
-Value CellAccess::run_in_line(nn::Cell& cell, const Invocation& call) {
+Value CellAccess::run_in_line(nn::Cell& cell, const Invocation& call, bool is_root) {
+  return run_in_parallel(cell, call.inputs, is_root,
+                         [&](const Values& inputs) { return run_with_hooks(cell, call, inputs); });
+}
+
+Value CellAccess::run_with_hooks(nn::Cell& cell, const Invocation& call, Values inputs) {
   using Kind = nn::Cell::HookKind;
   CellState& state = CellAccess::state(cell);
   if (state.seeks_batch_norms_to_skip) skip_inner_batch_norms(cell, call);
   const std::vector<CellState::Hook> hooks = state.hooks;  // one may remove itself
   const std::string id = hooks.empty() ? std::string() : cell.id();
 
-  Values inputs = call.inputs;
   for (const CellState::Hook& hook : hooks) {
     if (const auto replaced = hook.kind == Kind::before ? hook.function(id, inputs, {}) : std::nullopt)
       inputs = as_list(*replaced, inputs.size());
@@ -156,6 +161,7 @@ Value CellAccess::run_in_line(nn::Cell& cell, const Invocation& call) {
 
 void inherit_jit_config(nn::Cell& wrapper, const nn::Cell& wrapped) {
   CellAccess::state(wrapper).jit = CellAccess::state(wrapped).jit;
+  CellAccess::state(wrapper).is_wrapper = true;
 }
 
 }  // namespace detail

@@ -62,6 +62,12 @@ struct CellState {
   bool seeks_batch_norms_to_skip = false;
   std::vector<Hook> hooks;
 
+  std::optional<dist::ParallelOptions> parallel;
+  std::optional<dist::Strategy> strategy;
+  std::optional<int> rank;
+  bool splits_batch = false;
+  bool is_wrapper = false;
+
   std::vector<nn::InputSpec> declared_inputs;
   Strings input_names;  // of the declared tensors, if they have any
   std::optional<nn::JitConfig> jit;
@@ -78,8 +84,19 @@ struct CellAccess {
     return {inputs, {}, [&cell](const Values& all) { return cell.construct_from(all); }};
   }
   /// With hooks and modes, but never compiled.
-  static Value run_in_line(nn::Cell& cell, const Invocation& call);
+  static Value run_in_line(nn::Cell& cell, const Invocation& call, bool is_root = false);
+  static Value run_with_hooks(nn::Cell& cell, const Invocation& call, Values inputs);
 };
+
+/// Visits each cell once, a cell before its children.
+void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>& visit);
+
+/// Those of the first cell that has any, or those that a strategy or a placement implies.
+std::optional<dist::ParallelOptions> parallel_options_within(const nn::Cell& root);
+/// Calls `body` in the cell's parallel mode, with its strategy or placement noted. A wrapper, or the root of
+/// a graph, takes the mode of a descendant.
+Value run_in_parallel(nn::Cell& cell, const Values& given, bool is_root,
+                      const std::function<Value(const Values&)>& body);
 
 /// Throws unless the call is what `set_inputs` declared. Returns the declared type of each tensor, or its
 /// own.
@@ -96,7 +113,7 @@ inline constexpr const char* skipped_flag = "less_bn.skipped";
 /// By name. Throws if two have one name.
 NamedTensors uniquely_named(const Parameters& parameters);
 
-/// A wrapper compiles as the cell that it wraps does.
+/// A wrapper compiles, and runs in parallel, as the cell that it wraps does.
 void inherit_jit_config(nn::Cell& wrapper, const nn::Cell& wrapped);
 
 }  // namespace engine::detail

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
 #include "core/tensor_access.hpp"
+#include "dist/annotations.hpp"
 #include "engine/io/model_files.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/replay.hpp"
@@ -61,6 +62,7 @@ void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& 
     note_edit();
   });
   cell.set_train(false);
+  const ParallelScope stand_alone({});
   const Invocation call = CellAccess::invocation(cell, inputs);
   const Graph graph = trace_call(cell, call, check_declared_inputs(CellAccess::state(cell), call));
   save(obfuscation ? obfuscate(graph, *obfuscation) : graph, path);

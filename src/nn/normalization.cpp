@@ -1,5 +1,6 @@
 #include "engine/nn/normalization.hpp"
 
+#include "dist/annotations.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/normalization.hpp"
@@ -9,6 +10,7 @@
 #include "nn/layer_support.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
+#include "ops/joint_moments.hpp"
 #include "ops/layout.hpp"
 
 namespace engine::nn {
@@ -55,12 +57,20 @@ Tensor BatchNorm::construct(const Tensor& x) const {
   if (flags().contains(skipped_flag)) return x;
   if (!training()) return batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.eps);
 
-  const Moments batch = channel_moments(x);
+  Moments batch = channel_moments(x);
   if (x.shape().count() != 0) {
     const ExactScope exact;
     Ints axes = order_with_last(x.rank(), {});
     axes.erase(1);
-    const Tensor count = count_along(x, axes);
+    Tensor count = count_along(x, axes);
+    // A sharded graph's batch is that of all ranks already.
+    const ParallelContext* context = parallel_context();
+    if (options_.sync && (context == nullptr || !context->is_sharded())) {
+      const dist::Group all = dist::Group().labelled(fmt::format("the statistics beside '{}'", gamma.name()));
+      if (context != nullptr && context->has_rows.defined()) count = count * context->has_rows;
+      batch = joint_moments(batch, count, all);
+      count = dist::all_reduce(count, dist::Reduce::sum, all);
+    }
     const double kept = options_.momentum;
     assign(moving_mean, moving_mean * kept + stop_gradient(batch.mean) * (1 - kept));
     assign(moving_variance, moving_variance * kept +

@@ -11,6 +11,7 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -109,6 +110,8 @@ Tensors attention_gradient_by_parts(const Tensors& inputs, const Attributes& att
   return gradients;
 }
 
+Splitting split_heads(const SplitCall& call) { return split_broadcasting(call, 2); }
+
 Tensors attention_gradient(G g) {
   if (g.inputs.size() > 3 && g.wanted[3]) return gradients_by_parts(g.inputs, g.dy(), g.attributes);
   Tensors inputs(g.inputs.begin(), g.inputs.end());
@@ -158,7 +161,8 @@ Ops attention_ops() {
                         max(value_depth, 1);
                },
            .gradient = attention_gradient,
-           .batch = batch_broadcasting_to_first},
+           .batch = batch_broadcasting_to_first,
+           .split = split_heads},
           {.name = "attention_gradient",
            .summary = "from query, key, value, dy and an optional mask, the gradients of the first three",
            .inputs = {4, 5},
@@ -166,7 +170,8 @@ Ops attention_ops() {
            .precision = Precision::unchanged,
            .dtypes = attention_gradient_dtypes,
            .shapes = attention_gradient_shapes,
-           .decompose = attention_gradient_by_parts}};
+           .decompose = attention_gradient_by_parts,
+           .split = split_heads}};
 }
 
 }  // namespace detail

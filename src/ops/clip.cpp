@@ -11,6 +11,7 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -104,7 +105,8 @@ Ops clip_ops() {
        .shapes = [](const OpCall&) { return Shapes(1); },
        .decompose = [](const Tensors& inputs, const Attributes&) { return Tensors{sum(square(inputs[0]))}; },
        .gradient = per_input({[](G g) { return g.x() * (g.dy() * 2); }}),
-       .batch = [](const BatchCall& call) { return Tensors{sum(square(flatten(call.inputs[0], 1)), {1})}; }}};
+       .batch = [](const BatchCall& call) { return Tensors{sum(square(flatten(call.inputs[0], 1)), {1})}; },
+       .split = split_elementwise}};
 }
 
 }  // namespace detail

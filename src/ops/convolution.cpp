@@ -6,6 +6,7 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
+#include "ops/splitting.hpp"
 #include "ops/window.hpp"
 
 namespace engine {
@@ -107,7 +108,8 @@ Ops convolution_ops() {
            .gradient = per_input(
                {[](G g) { return conv_input_gradient(g.dy(), g.x(1), g.x().shape(), g.attributes); },
                 [](G g) { return conv_weight_gradient(g.x(), g.dy(), g.x(1).shape(), g.attributes); }}),
-           .batch = batch_as_images<1>},
+           .batch = batch_as_images<1>,
+           .split = [](const SplitCall& call) { return split_convolution(call, 0, 1, 2); }},
           {.name = "expanded_depthwise",
            .summary = "convolves x with the third input, adds the fourth, clamps, perhaps takes silu, and "
                       "convolves depthwise with the second",

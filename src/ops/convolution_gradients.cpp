@@ -8,6 +8,7 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
+#include "ops/splitting.hpp"
 #include "ops/window.hpp"
 
 namespace engine::detail {
@@ -161,7 +162,8 @@ Ops convolution_gradient_ops() {
        .gradient =
            per_input({[](G g) { return convolve(g.dy(), g.x(1), g.attributes); },
                       [](G g) { return conv_weight_gradient(g.dy(), g.x(), g.x(1).shape(), g.attributes); }}),
-       .batch = batch_as_images<1>},
+       .batch = batch_as_images<1>,
+       .split = [](const SplitCall& call) { return split_convolution(call, 2, 1, 0); }},
       {.name = "conv_weight_gradient",
        .summary = "from x and dy, the gradient of a convolution's weight",
        .inputs = 2,
@@ -174,7 +176,8 @@ Ops convolution_gradient_ops() {
            [](const OpCall& call) { return 2 * call.shape(1)[0] * spatial(call.shape(1)).count(); },
        .gradient =
            per_input({[](G g) { return conv_input_gradient(g.x(1), g.dy(), g.x().shape(), g.attributes); },
-                      [](G g) { return convolve(g.x(), g.dy(), g.attributes); }})},
+                      [](G g) { return convolve(g.x(), g.dy(), g.attributes); }}),
+       .split = [](const SplitCall& call) { return split_convolution(call, 0, 2, 1); }},
   };
 }
 

@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "core/npy.hpp"
+#include "engine/ops/collectives.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
@@ -26,13 +27,17 @@ DTypes check_dump(const OpCall& call) {
   if (name.empty()) fail("the file name cannot be empty");
   if (name.find('\0') != std::string::npos) fail("the file name cannot contain a null character");
   if (mode == "all") fail("the mode 'all' is no longer supported; dump once with 'in' and once with 'out'");
-  if (mode == "in") fail("the mode 'in' needs a sharded graph; a single process has only 'out'");
-  if (mode != "out") fail("the mode must be 'in' or 'out', got '{}'", mode);
+
+  if (mode != "in" && mode != "out") fail("the mode must be 'in' or 'out', got '{}'", mode);
   return {};
 }
 
 Kernel dump_kernel(KernelRequest& request) {
-  std::string stem = replaced(request.attribute<std::string>("file_name"), "{rank}", "rank0");
+  if (request.attribute<std::string>("mode") == "in")
+    fail("the mode 'in' needs a sharded graph; any other has only 'out'");
+  std::string stem = request.attribute<std::string>("file_name");
+  if (stem.find("{rank}") != std::string::npos)
+    stem = replaced(stem, "{rank}", fmt::format("rank{}", dist::rank()));
   if (stem.ends_with(".npy")) stem.resize(stem.size() - 4);
   return {[stem, input = request.inputs[0]](const KernelArgs& args) {
     const std::string path =

@@ -18,6 +18,7 @@ Ops arithmetic_ops();
 Ops attention_ops();
 Ops bit_ops();
 Ops clip_ops();
+Ops collective_ops();
 Ops convolution_ops();
 Ops convolution_gradient_ops();
 Ops creation_ops();
@@ -36,6 +37,7 @@ Ops reduction_ops();
 Ops scatter_ops();
 Ops softmax_ops();
 Ops state_ops();
+Ops strategy_ops();
 Ops transcendental_ops();
 Ops view_ops();
 

@@ -3,10 +3,15 @@
 #include <cstring>
 
 #include "core/tensor_access.hpp"
+#include "engine/ops/creation.hpp"
+#include "engine/ops/debug.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -153,6 +158,40 @@ Kernel gather_nd_kernel(KernelRequest& request) {
   }};
 }
 
+/// A gather, or its adjoint, on a piece of the table. An index of another rank's row gives and gets zeros.
+Tensors look_up_in_piece(const PieceCall& piece, std::size_t axis, bool is_adjoint) {
+  if (piece.count[axis] == 1) return engine::apply(piece.op, piece.inputs, piece.attributes);
+  const Shape& table = is_adjoint ? piece.attributes.get<Shape>("shape") : piece.inputs[0].shape();
+  const Tensor rows = reshape(sizes_as_tensor({table[axis]}), {});
+  const Tensor all_rows = rows * piece.count[axis];
+  const Tensor given = cast(piece.inputs[1], DType::int64);
+  const Tensor row = where(given < 0, given + all_rows, given);
+  ensure(logical_and(row >= 0, row < all_rows), "an index is out of range for a sharded table");
+  const Tensor is_own = floor_div(row, rows) == piece.index[axis];
+  Shape spread = given.shape();
+  for (std::size_t later = axis + 1; later < table.size(); ++later) spread.push_back(1);
+  const auto own = [&](const Tensor& x) {
+    return where(reshape(is_own, spread), x, TensorLike(0).as(x.dtype()));
+  };
+  const Tensor result = apply_one(piece.op, {is_adjoint ? own(piece.inputs[0]) : piece.inputs[0], row % rows},
+                                  piece.attributes);
+  return {is_adjoint ? result : own(result)};
+}
+
+Splitting split_lookup(const SplitCall& call, bool is_adjoint) {
+  const Shape& table = is_adjoint ? call.outputs[0].shape : call.shape();
+  const std::size_t axis = table.axis(call.attribute<std::int64_t>("axis"));
+  Splitting splitting{{leading_labels(table.size()), {}, leading_labels(table.size())}};
+  splitting.labels[2].erase(axis);
+  for (std::size_t i = 0; i < call.shape(1).size(); ++i) {
+    splitting.labels[1].push_back(static_cast<std::int64_t>(table.size() + i));
+    splitting.labels[2].insert(axis + i, splitting.labels[1].back());
+  }
+  if (is_adjoint) std::swap(splitting.labels[0], splitting.labels[2]);
+  splitting.compute = [=](const PieceCall& piece) { return look_up_in_piece(piece, axis, is_adjoint); };
+  return splitting;
+}
+
 /// A gather, and the scatter that is its gradient.
 Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::string& attribute,
                  Shapes (*shapes)(const OpCall&), Kernel (*kernel)(KernelRequest&)) {
@@ -218,6 +257,9 @@ Ops indexing_ops() {
   const Ops tuples = adjoint_pair("_nd", "slices of x at tuples of coordinates", "batch_axes",
                                   gather_nd_shape, gather_nd_kernel);
   slices[0].batch = batch_gather;
+  slices[0].split = [](const SplitCall& call) { return split_lookup(call, false); };
+  slices[1].split = [](const SplitCall& call) { return split_lookup(call, true); };
+  elements[0].split = elements[1].split = split_beside_axis;
   elements[0].batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); };
   return {slices[0], slices[1], elements[0], elements[1], tuples[0], tuples[1]};
 }

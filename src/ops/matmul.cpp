@@ -6,6 +6,7 @@
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -75,6 +76,26 @@ Tensors matmul_gradient(G g) {
   return gradients;
 }
 
+Splitting split_matmul(const SplitCall& call) {
+  enum : std::int64_t { depth, columns, rows };  // the batch axes have the labels after these
+  Splitting splitting;
+  const bool has_rows = call.shape(0).size() > 1;
+  const bool has_columns = call.shape(1).size() > 1;
+  const auto add = [&](const Shape& shape, const Ints& last) {
+    Ints& labels = splitting.labels.emplace_back();
+    const std::int64_t batch_axes = std::ssize(shape) - std::ssize(last);
+    for (std::int64_t axis = 0; axis < batch_axes; ++axis)
+      labels.push_back(shape[axis] == 1 ? Splitting::whole : rows + batch_axes - axis);
+    for (const std::int64_t label : last) labels.push_back(label);
+  };
+  add(call.shape(0), has_rows ? Ints{rows, depth} : Ints{depth});
+  add(call.shape(1), has_columns ? Ints{depth, columns} : Ints{depth});
+  Ints result = has_rows ? Ints{rows} : Ints();
+  if (has_columns) result.push_back(columns);
+  add(call.outputs[0].shape, result);
+  return splitting;
+}
+
 Tensors batch_matmul(const BatchCall& call) {
   BatchCall matrices = call;
   Ints added;
@@ -101,7 +122,8 @@ Ops matmul_ops() {
            .reference_takes_strides = true,
            .flops_per_element = [](const OpCall& call) { return 2 * call.shape().back(); },
            .gradient = matmul_gradient,
-           .batch = batch_matmul}};
+           .batch = batch_matmul,
+           .split = split_matmul}};
 }
 
 }  // namespace detail

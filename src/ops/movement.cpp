@@ -5,6 +5,7 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -227,7 +228,8 @@ Ops movement_ops() {
        .reference = plain_assembly,
        .reference_takes_strides = true,
        .gradient = concat_gradient,
-       .batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); }},
+       .batch = [](const BatchCall& call) { return batch_along_axis(with_all_batched(call)); },
+       .split = split_beside_axis},
       {.name = "interleave",
        .summary = "joins the parts of [batch, channels, spatial...] that slices with these steps give",
        .inputs = {1, Arity::any},
@@ -236,7 +238,8 @@ Ops movement_ops() {
        .shapes = interleave_shape,
        .reference = plain_assembly,
        .reference_takes_strides = true,
-       .gradient = interleave_gradient},
+       .gradient = interleave_gradient,
+       .split = split_images},
       {.name = "pad",
        .summary = "surrounds x with copies of a value",
        .inputs = 2,

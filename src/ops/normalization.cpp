@@ -8,6 +8,7 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/layout.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -183,20 +184,26 @@ Ops normalization_ops() {
        .shapes = batch_norm_shape,
        .decompose = batch_norm_by_parts,
        .gradient = batch_norm_gradient,
-       .batch = batch_as_images<1>},
+       .batch = batch_as_images<1>,
+       .split = split_with_channels},
       {.name = "channel_moments",
        .summary = "the mean and the biased variance of each channel",
        .precision = Precision::unchanged,
        .dtypes = widened_dtypes<2>,
        .shapes = two_per_channel,
        .decompose = moments_by_parts,
-       .gradient = per_input({moments_gradient})},
+       .gradient = per_input({moments_gradient}),
+       .split =
+           [](const SplitCall& call) {
+             return Splitting{split_with_channels(call).labels, Splitting::Combine::moments};
+           }},
       {.name = "image_moments",
        .summary = "the mean and the biased variance of each channel of each image",
        .precision = Precision::unchanged,
        .dtypes = widened_dtypes<2>,
        .shapes = two_per_image_and_channel,
-       .decompose = image_moments_by_parts},
+       .decompose = image_moments_by_parts,
+       .split = split_images},
       {.name = "rms_norm",
        .summary = "x divided by the root of its mean square along the last axis",
        .attributes = {{"epsilon", 1e-5}},
@@ -207,14 +214,16 @@ Ops normalization_ops() {
              call.shape().axis(-1);
              return same_shape(call);
            },
-       .decompose = rms_norm_by_parts},
+       .decompose = rms_norm_by_parts,
+       .split = [](const SplitCall& call) { return split_rows(call, {}); }},
       {.name = "channel_sums",
        .summary = "the sums of dy and of dy * (x - mean) in each channel",
        .inputs = 3,
        .precision = Precision::unchanged,
        .dtypes = widened_dtypes<2>,
        .shapes = channel_sums_shape,
-       .decompose = channel_sums_by_parts},
+       .decompose = channel_sums_by_parts,
+       .split = split_with_channels},
       {.name = "layer_norm",
        .summary = "normalises the last axes of x, then applies gamma and beta",
        .inputs = 3,
@@ -231,6 +240,10 @@ Ops normalization_ops() {
        .batch =
            [](const BatchCall& call) {
              return call.batched[1] || call.batched[2] ? Tensors() : batch_along_axis(call);
+           },
+       .split =
+           [](const SplitCall& call) {
+             return split_rows(call, {1, 2});
            }},
       {.name = "layer_norm_gradient",
        .summary = "from x, gamma and dy, the gradients of x, gamma and beta",
@@ -239,7 +252,11 @@ Ops normalization_ops() {
        .precision = Precision::unchanged,
        .dtypes = widened_dtypes<3>,
        .shapes = layer_norm_gradient_shape,
-       .decompose = layer_norm_gradient_by_parts},
+       .decompose = layer_norm_gradient_by_parts,
+       .split =
+           [](const SplitCall& call) {
+             return split_rows(call, {1, 4, 5});
+           }},
   };
 }
 

@@ -12,6 +12,7 @@
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -121,7 +122,8 @@ Ops ordering_ops() {
        .shapes = shape_with_axis,
        .reference = cumsum_kernel,
        .gradient = per_input({cumsum_gradient}),
-       .batch = batch_along_axis},
+       .batch = batch_along_axis,
+       .split = split_beside_axis},
       by_doubling("cumprod", "running products along an axis", same_dtype<Accepts::numbers>,
                   [](const Tensor& a, const Tensor& b) { return a * b; }),
       by_doubling("logcumsumexp", "log(cumsum(exp(x))), without overflow", same_dtype<Accepts::floats>,
@@ -134,7 +136,8 @@ Ops ordering_ops() {
        .shapes = top_shape,
        .reference = top_kernel,
        .gradient = per_input({}),
-       .batch = batch_along_axis},
+       .batch = batch_along_axis,
+       .split = split_beside_axis},
   };
 }
 

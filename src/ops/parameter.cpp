@@ -89,6 +89,7 @@ void assign(const Parameter& parameter, const TensorLike& value) {
   if (fitted.shape() != parameter.shape()) fitted = broadcast_to(fitted, parameter.shape());
   if (!parameter.has_data() && Recorder::current() == nullptr) {
     fitted.data();  // it may be the parameter itself
+    if (const auto& to_piece = variable_of(parameter).assign_to_piece) return to_piece(fitted);
     if (!parameter.has_data())
       variable_of(parameter).initialize = [type = parameter.type()] {
         return Tensor::empty(type.shape, type.dtype);

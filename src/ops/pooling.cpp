@@ -2,6 +2,7 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 #include "ops/window.hpp"
 
 namespace engine {
@@ -173,7 +174,8 @@ Ops pooling_ops() {
        .shapes = pool_shape,
        .reference = max_pool_kernel,
        .gradient = per_input({to_winners}),
-       .batch = batch_as_images<1>},
+       .batch = batch_as_images<1>,
+       .split = split_images},
       {.name = "max_pool_gradient",
        .summary = "zeros, with dy added at the largest element of each window of x",
        .inputs = 2,
@@ -183,7 +185,8 @@ Ops pooling_ops() {
        .shapes = max_pool_gradient_shape,
        .reference = max_pool_gradient_kernel,
        .gradient = per_input({nullptr, from_winners}),
-       .batch = batch_as_images<2>},
+       .batch = batch_as_images<2>,
+       .split = split_images},
       {.name = "max_pool_select",
        .summary = "the second input at the largest element of each window of the first",
        .inputs = 2,
@@ -192,7 +195,8 @@ Ops pooling_ops() {
        .shapes = max_pool_select_shape,
        .reference = max_pool_select_kernel,
        .gradient = per_input({nullptr, to_winners}),
-       .batch = batch_as_images<2>},
+       .batch = batch_as_images<2>,
+       .split = split_images},
       {.name = "avg_pool",
        .summary = "the mean of each window",
        .attributes = avg_attributes,
@@ -200,7 +204,8 @@ Ops pooling_ops() {
        .shapes = pool_shape,
        .reference = avg_pool_kernel,
        .gradient = per_input({spread_evenly}),
-       .batch = batch_as_images<1>},
+       .batch = batch_as_images<1>,
+       .split = split_images},
       {.name = "avg_pool_gradient",
        .summary = "spreads each element evenly over its window",
        .attributes = avg_gradient_attributes,
@@ -208,7 +213,8 @@ Ops pooling_ops() {
        .shapes = avg_pool_gradient_shape,
        .reference = avg_pool_gradient_kernel,
        .gradient = per_input({average_again}),
-       .batch = batch_as_images<1>},
+       .batch = batch_as_images<1>,
+       .split = split_images},
   };
 }
 

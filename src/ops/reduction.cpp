@@ -7,6 +7,7 @@
 #include "ops/gradients.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -49,8 +50,24 @@ Kernel reduction_kernel(KernelRequest& request) {
   return {[=](const KernelArgs& args) { reduce_rows(args, rows, length); }};
 }
 
+using Combine = Splitting::Combine;
+
+/// Without a way to combine the ranks' results, the reduced axes stay whole.
+Splitting split_reduction(const SplitCall& call, std::optional<Combine> combine) {
+  Splitting splitting{{2, leading_labels(call.shape().size())}, combine.value_or(Combine::sum)};
+  const Ints axes = sorted_axes(
+      call.shape(), combine ? call.attribute<Ints>("axes") : Ints{call.attribute<std::int64_t>("axis")});
+  for (std::size_t i = axes.size(); i-- > 0;) {
+    if (!combine) splitting.labels[0][axes[i]] = Splitting::whole;
+    splitting.labels[1][axes[i]] = Splitting::whole;
+    if (!call.attribute<bool>("keep_dims")) splitting.labels[1].erase(axes[i]);
+  }
+  return splitting;
+}
+
 template <Accepts Accepted, class Reduce>
-Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G), Reduce /*reduce*/) {
+Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G), std::optional<Combine> combine,
+                Reduce /*reduce*/) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .attributes = {{"axes", Ints()}, {"keep_dims", false}},
@@ -58,7 +75,8 @@ Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G), Re
           .dtypes = same_dtype<Accepted>,
           .shapes = reduced_shape,
           .reference = reduction_kernel<Accepted, Reduce>,
-          .gradient = per_input({gradient})};
+          .gradient = per_input({gradient}),
+          .split = [combine](const SplitCall& call) { return split_reduction(call, combine); }};
 }
 
 template <class Accumulated, class T, class Combine>
@@ -83,7 +101,8 @@ struct FirstExtreme {
 
 template <class Before>
 Op position_op(std::string name, std::string summary) {
-  Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), nullptr, FirstExtreme<Before>());
+  Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), nullptr, std::nullopt,
+                                     FirstExtreme<Before>());
   op.attributes = {{"axis", -1}, {"keep_dims", false}};
   op.dtypes = [](const OpCall&) { return DTypes{DType::int64}; };
   op.shapes = [](const OpCall& call) {
@@ -155,7 +174,8 @@ Op sum_to_op() {
               [](const Tensors& inputs, const Attributes& attributes) {
                 return Tensors{sum_to(inputs[0], attributes.get<Shape>("shape"))};
               },
-          .gradient = per_input({[](G g) { return broadcast_to(g.dy(), g.x().shape()); }})};
+          .gradient = per_input({[](G g) { return broadcast_to(g.dy(), g.x().shape()); }}),
+          .split = split_elementwise};
 }
 
 Tensor reduce(const Op& op, const Tensor& x, const Ints& axes, bool keep_dims) {
@@ -169,23 +189,23 @@ Tensor as_number(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x,
 Ops reduction_ops() {
   using enum Accepts;
   return {
-      reduction_op<numbers>("sum", "sum along axes", sum_gradient,
+      reduction_op<numbers>("sum", "sum along axes", sum_gradient, Combine::sum,
                             []<class T>(std::span<const T> row) {
                               return convert<T>(fold(row, Accumulator<T>{0}, std::plus()));
                             }),
-      reduction_op<numbers>("prod", "product along axes", prod_gradient,
+      reduction_op<numbers>("prod", "product along axes", prod_gradient, Combine::prod,
                             []<class T>(std::span<const T> row) {
                               return convert<T>(fold(row, Accumulator<T>{1}, std::multiplies()));
                             }),
-      reduction_op<floats>("mean", "mean along axes", mean_gradient,
+      reduction_op<floats>("mean", "mean along axes", mean_gradient, Combine::mean,
                            []<class T>(std::span<const T> row) {
                              return convert<T>(fold(row, 0.0, std::plus()) / static_cast<double>(row.size()));
                            }),
-      reduction_op<any>("amax", "largest element along axes", extreme_gradient,
+      reduction_op<any>("amax", "largest element along axes", extreme_gradient, Combine::max,
                         []<class T>(std::span<const T> row) {
                           return convert<T>(fold(row, lowest_value<Computed<T>>, larger<Computed<T>>));
                         }),
-      reduction_op<any>("amin", "smallest element along axes", extreme_gradient,
+      reduction_op<any>("amin", "smallest element along axes", extreme_gradient, Combine::min,
                         []<class T>(std::span<const T> row) {
                           return convert<T>(fold(row, highest_value<Computed<T>>, smaller<Computed<T>>));
                         }),

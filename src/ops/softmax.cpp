@@ -7,6 +7,7 @@
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -58,7 +59,8 @@ Op softmax_op(std::string name, std::string summary, bool logarithm) {
           .shapes = shapes,
           .reference = reference,
           .gradient = per_input({logarithm ? log_softmax_gradient : softmax_gradient}),
-          .batch = batch_along_axis};
+          .batch = batch_along_axis,
+          .split = split_beside_axis};
 }
 
 }  // namespace

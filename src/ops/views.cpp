@@ -7,6 +7,7 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/layout.hpp"
+#include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
@@ -16,7 +17,7 @@ using Layout = std::optional<ViewLayout>;
 
 Op view_op(std::string name, std::string summary, std::vector<AttributeSpec> attributes,
            Shapes (*shapes)(const OpCall&), Layout (*view)(const Operand&, const Ints&, const Attributes&),
-           Tensor (*gradient)(G), BatchRule batch) {
+           Tensor (*gradient)(G), BatchRule batch, SplitRule split) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .attributes = std::move(attributes),
@@ -26,7 +27,8 @@ Op view_op(std::string name, std::string summary, std::vector<AttributeSpec> att
           .shapes = shapes,
           .view = view,
           .gradient = per_input({gradient}),
-          .batch = std::move(batch)};
+          .batch = std::move(batch),
+          .split = std::move(split)};
 }
 
 Shapes reshape_shape(const OpCall& call) {
@@ -51,6 +53,23 @@ Layout reshape_view(const Operand& input, const Ints& sizes, const Attributes& /
 Tensors batch_reshape(const BatchCall& call) {
   const TensorType example{call.inputs[0].dtype(), example_shape(call, 0)};
   return {reshape(call.inputs[0], with_front(call.size, reshape_shape({{&example, 1}, call.attributes})[0]))};
+}
+
+/// Two axes are cut alike if as many elements lie before each.
+Splitting split_reshape(const SplitCall& call) {
+  const Shape& from = call.shape();
+  const Shape& to = call.outputs[0].shape;
+  Splitting splitting{{Ints(from.size(), Splitting::whole), Ints(to.size(), Splitting::whole)}};
+  const auto before = [](const Shape& shape, std::size_t axis) {
+    return Shape(shape.begin(), shape.begin() + axis).count();
+  };
+  for (std::size_t i = 0; i < from.size() && from.count() != 0; ++i) {
+    for (std::size_t j = 0; j < to.size(); ++j) {
+      if (from[i] != 1 && to[j] != 1 && before(from, i) == before(to, j))
+        splitting.labels[0][i] = splitting.labels[1][j] = static_cast<std::int64_t>(i);
+    }
+  }
+  return splitting;
 }
 
 /// `items` in the attribute "order".
@@ -81,6 +100,10 @@ Tensors batch_transpose(const BatchCall& call) {
   Ints order{0};
   for (const std::int64_t axis : order_of(example_shape(call, 0), call.attributes)) order.push_back(axis + 1);
   return {transpose(call.inputs[0], order)};
+}
+
+Splitting split_transpose(const SplitCall& call) {
+  return {{leading_labels(call.shape().size()), order_of(call.shape(), call.attributes)}};
 }
 
 Shapes transpose_shape(const OpCall& call) { return {permuted(call.shape(), call.shape(), call.attributes)}; }
@@ -185,7 +208,8 @@ Op unslice_op() {
           .reference = unslice_kernel,
           .reference_takes_strides = true,
           .gradient = per_input({gradient}),
-          .batch = batch_along_axis};
+          .batch = batch_along_axis,
+          .split = split_beside_axis};
 }
 
 Tensors batch_broadcast(const BatchCall& call) {
@@ -218,15 +242,15 @@ Ops view_ops() {
   return {
       view_op(
           "reshape", "the same elements in another shape", {required<Shape>("shape")}, reshape_shape,
-          reshape_view, [](G g) { return reshape(g.dy(), g.x().shape()); }, batch_reshape),
+          reshape_view, [](G g) { return reshape(g.dy(), g.x().shape()); }, batch_reshape, split_reshape),
       view_op("transpose", "reorders the axes", {{"order", Ints()}}, transpose_shape, transpose_view,
-              transpose_gradient, batch_transpose),
+              transpose_gradient, batch_transpose, split_transpose),
       view_op("slice", "x[start:stop:step] on one axis", slice_attributes(), slice_shape, slice_view,
-              slice_gradient, batch_along_axis),
+              slice_gradient, batch_along_axis, split_beside_axis),
       unslice_op(),
       view_op(
           "broadcast_to", "repeats axes of size 1", {required<Shape>("shape")}, broadcast_shape,
-          broadcast_view, [](G g) { return g.dy(); }, batch_broadcast),
+          broadcast_view, [](G g) { return g.dy(); }, batch_broadcast, split_elementwise),
   };
 }
 

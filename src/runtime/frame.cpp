@@ -1,5 +1,6 @@
 #include "engine/core/error.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/job.hpp"
 #include "runtime/plan.hpp"
 
 namespace engine::detail {
@@ -71,6 +72,10 @@ void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
     }
   } catch (Error& error) {
     error.add_context(plan_->steps[next - first].description);
+    give_up_unfinished_exchanges(error);
+    throw;
+  } catch (const std::exception& error) {
+    give_up_unfinished_exchanges(error);
     throw;
   }
 }

@@ -1,13 +1,47 @@
 #include "runtime/pipeline.hpp"
 
 #include "autodiff/expand.hpp"
+#include "dist/passes.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {
 
-Ir lower(const Ir& ir) { return run_passes(ir, {.optimize = false}); }
+namespace {
 
-Ir as_stored(const Ir& ir) { return run_passes(ir, {.optimize = false, .freeze_parameters = true}); }
+/// Without `is_for_this_rank`, the result is still the graph that all ranks have.
+Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each,
+              bool is_for_this_rank) {
+  Ir ir = remove_function_values(source);
+  if (after_each) after_each("remove_function_values", ir);
+  const auto run = [&](std::string_view name, void (*pass)(Ir&)) {
+    pass(ir);
+    if (after_each) after_each(name, ir);
+  };
+  const bool partitions = is_for_this_rank && is_sharded(ir);
+  if (partitions) run("resolve_strategies", resolve_strategies);
+  if (has_transforms(ir)) {
+    run("expand_transforms", expand_transforms);
+    run("remove_regions", remove_regions);
+  }
+  if (partitions) {
+    run("partition", partition);
+  } else if (is_for_this_rank) {
+    run("overlap_gradient_sums", overlap_gradient_sums);
+    run("serve_variables", serve_variables);
+  }
+  if (options.freeze_parameters) run("freeze_variables", freeze_variables);
+  if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
+  if (options.optimize && options.fuse) run("fuse", fuse);
+  return ir;
+}
+
+}  // namespace
+
+Ir lower(const Ir& ir) { return run_passes(ir, {.optimize = false}, {}, false); }
+
+Ir as_stored(const Ir& ir) {
+  return run_passes(ir, {.optimize = false, .freeze_parameters = true}, {}, false);
+}
 
 Ir optimized_parts(const Ir& decomposition, const CompileOptions& options) {
   Ir ir = lower(decomposition);
@@ -17,20 +51,7 @@ Ir optimized_parts(const Ir& decomposition, const CompileOptions& options) {
 }
 
 Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each) {
-  Ir ir = remove_function_values(source);
-  if (after_each) after_each("remove_function_values", ir);
-  const auto run = [&](std::string_view name, void (*pass)(Ir&)) {
-    pass(ir);
-    if (after_each) after_each(name, ir);
-  };
-  if (has_transforms(ir)) {
-    run("expand_transforms", expand_transforms);
-    run("remove_regions", remove_regions);
-  }
-  if (options.freeze_parameters) run("freeze_variables", freeze_variables);
-  if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
-  if (options.optimize && options.fuse) run("fuse", fuse);
-  return ir;
+  return run_passes(source, options, after_each, true);
 }
 
 }  // namespace engine::detail

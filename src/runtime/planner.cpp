@@ -145,6 +145,7 @@ class Planner {
     KernelRequest request{{}, {}, {}, options_.threads, &weights_};
     std::vector<TensorTypes> results;
     double flops = 0;
+    double bytes_sent = 0;
     std::string description = label.empty() ? "" : label + ": ";
     for (const Node& node : nodes) {
       Step step{node.op, node.attributes.substitute(sizes_)};
@@ -159,6 +160,13 @@ class Planner {
       if (!results.emplace_back(infer(*node.op, types, step.attributes, label)).empty())
         step.dtype = results.back()[0].dtype;
       flops += static_cast<double>(count_flops(*node.op, {types, step.attributes}, results.back()).value());
+      if (node.op->bytes_sent) {
+        bytes_sent = node.op->bytes_sent({types, step.attributes});
+        const auto* purpose = std::get_if<std::string>(step.attributes.find("label"));
+        description +=
+            fmt::format("{}, sends {:.0f} bytes",
+                        purpose != nullptr && !purpose->empty() ? " for " + *purpose : "", bytes_sent);
+      }
       request.steps.push_back(std::move(step));
     }
     const auto has_other_shape = [&](const TensorTypes& step) {
@@ -179,8 +187,9 @@ class Planner {
       outputs.push_back(builder_.temporary(results.back()[i], request.outputs[i].strides));
       outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
-    builder_.kernel(std::move(selected->kernel), inputs, outputs,
-                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops});
+    builder_.kernel(
+        std::move(selected->kernel), inputs, outputs,
+        {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops, 0, bytes_sent});
     return outputs;
   }
 

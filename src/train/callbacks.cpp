@@ -15,14 +15,14 @@ LossMonitor::LossMonitor(std::ostream& stream, std::int64_t per_print_times)
 }
 
 void LossMonitor::step_end(RunContext& run) {
-  if (run.step - last_step_ < interval_) return;
+  if (!run.is_first_rank || run.step - last_step_ < interval_) return;
   last_step_ = run.step;
   stream_ << fmt::format("epoch: {} step: {}, loss is {:.6g}\n", run.epoch, run.step_in_epoch, run.loss)
           << std::flush;
 }
 
 void LossMonitor::epoch_end(RunContext& run) {
-  if (run.metrics.empty()) return;
+  if (!run.is_first_rank || run.metrics.empty()) return;
   const auto text_of = [](const auto& metric) {
     return fmt::format("{} is {:.6g}", metric.first, metric.second);
   };
@@ -53,8 +53,9 @@ void ModelCheckpoint::save(const RunContext& run) {
   last_step_ = run.step;
   std::erase(files_, path);
   files_.push_back(path);
-  for (std::error_code ignored; std::ssize(files_) > config_.keep_checkpoint_max; files_.pop_front())
-    std::filesystem::remove(files_.front(), ignored);
+  for (std::error_code ignored; std::ssize(files_) > config_.keep_checkpoint_max; files_.pop_front()) {
+    if (run.is_first_rank) std::filesystem::remove(files_.front(), ignored);
+  }
 }
 
 }  // namespace engine::train

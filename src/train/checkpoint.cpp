@@ -1,5 +1,8 @@
 #include "core/text.hpp"
+#include "dist/agreement.hpp"
+#include "dist/residence.hpp"
 #include "engine/io/tensor_files.hpp"
+#include "engine/ops/movement.hpp"
 #include "io/formats.hpp"
 #include "io/json.hpp"
 #include "nn/cell_state.hpp"
@@ -28,7 +31,10 @@ bool has_extension(const std::filesystem::path& path, std::string_view extension
 std::string describe(const std::optional<RunPosition>& position) {
   std::string text = fmt::format(R"({{"version": {})", checkpoint_version);
   if (position) {
-    text += fmt::format(R"(, "random_state": {})", static_cast<std::int64_t>(position->random_state));
+    const auto as_signed = [](std::uint64_t state) {
+      return std::to_string(static_cast<std::int64_t>(state));
+    };
+    text += fmt::format(R"(, "random_states": [{}])", join(position->random_states, as_signed));
     for (const auto& [name, counter] : counters)
       text += fmt::format(R"(, "{}": {})", name, position->progress.*counter);
   }
@@ -42,8 +48,12 @@ std::optional<RunPosition> position_in(const std::map<std::string, std::string>&
   if (integer("version") != checkpoint_version)
     fail<UnsupportedError>("the checkpoint has format version {}, and this release reads version {}",
                            integer("version"), checkpoint_version);
-  if (!document.contains("random_state")) return std::nullopt;
-  RunPosition position{{}, static_cast<std::uint64_t>(integer("random_state"))};
+  if (!document.contains("random_states")) return std::nullopt;
+  const Json& states = member(document, "random_states");
+  if (!states.is_array() || states.empty())
+    fail<FileError>("the checkpoint's random_states must be a list with one for each rank");
+  RunPosition position;
+  for (const Json& state : states) position.random_states.push_back(as_integer(state, "random_states"));
   for (const auto& [name, counter] : counters) {
     if (integer(name) < 0 || integer(name) > INT64_MAX / 2)
       fail<FileError>("the checkpoint's {} is out of range", name);
@@ -51,8 +61,6 @@ std::optional<RunPosition> position_in(const std::map<std::string, std::string>&
   }
   return position;
 }
-
-}  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint,
                       const std::optional<Graph>& graph) {
@@ -75,6 +83,28 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
     content.metadata[checkpoint_key] = describe(checkpoint.position);
     write_safetensors(path, content);
   });
+}
+
+/// For a layerwise parameter, this rank's rows of the entry.
+Tensor own_part(const Tensor& parameter, const Tensor& entry) {
+  if (!is_layerwise(parameter) || entry.rank() == 0 || entry.dim(0) != parameter.dim(0) * dist::size())
+    return entry;
+  return split(entry, 0, Shape(dist::size(), parameter.dim(0)))[dist::rank()];
+}
+
+}  // namespace
+
+void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem::path& path,
+                     const std::optional<RunPosition>& position, const std::optional<Graph>& graph) {
+  Checkpoint checkpoint{uniquely_named(cell.get_parameters()), position};
+  if (!is_shared) return write_checkpoint(path, checkpoint, graph);
+  for (const Parameter& each : cell.get_parameters()) {
+    const Tensor whole = is_in_pieces(each)   ? dist::gather_parameter(each)
+                         : is_layerwise(each) ? dist::all_gather(each).contiguous()
+                                              : Tensor(each);
+    if (dist::rank() == 0) checkpoint.tensors[each.name()] = whole;
+  }
+  on_first_rank([&] { write_checkpoint(path, checkpoint, graph); }, "a checkpoint");
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell) {
@@ -109,7 +139,7 @@ train::LoadReport match_parameters(const nn::Cell& cell, const NamedTensors& ent
   for (const auto& [name, parameter] : parameters) {
     if (!entries.contains(name)) {
       report.missing.push_back(name);
-    } else if (entries.at(name).type() != parameter.type()) {
+    } else if (own_part(parameter, entries.at(name)).type() != parameter.type()) {
       report.mismatched.push_back(name);
     }
   }
@@ -136,14 +166,17 @@ std::string to_string(const LoadReport& report) {
 }
 
 void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path) {
-  write_checkpoint(path, {uniquely_named(cell.get_parameters())});
+  const auto is_spread = [](const Parameter& each) { return is_in_pieces(each) || is_layerwise(each); };
+  save_parameters(cell, std::ranges::any_of(cell.get_parameters(), is_spread), path);
 }
 
 LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries) {
   LoadReport report = match_parameters(cell, entries);
   for (const Parameter& parameter : cell.get_parameters()) {
     const auto entry = entries.find(parameter.name());
-    if (entry != entries.end() && entry->second.type() == parameter.type()) assign(parameter, entry->second);
+    if (entry == entries.end()) continue;
+    if (const Tensor value = own_part(parameter, entry->second); value.type() == parameter.type())
+      assign(parameter, value);
   }
   return report;
 }

@@ -9,7 +9,7 @@ namespace engine::detail {
 /// Where a run stands, beyond its parameters.
 struct RunPosition {
   train::Progress progress;
-  std::uint64_t random_state = 0;
+  std::vector<std::uint64_t> random_states;  // by rank
 };
 
 struct Checkpoint {
@@ -17,9 +17,12 @@ struct Checkpoint {
   std::optional<RunPosition> position{};
 };
 
-/// With a graph, the file is a native model too.
-void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint,
-                      const std::optional<Graph>& graph = std::nullopt);
+/// With a graph, the file is a native model too. If it `is_shared`, all ranks call this, and the first
+/// writes.
+void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem::path& path,
+                     const std::optional<RunPosition>& position = std::nullopt,
+                     const std::optional<Graph>& graph = std::nullopt);
+
 /// Leaves out the tensors that are only a graph's constants.
 Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell);
 

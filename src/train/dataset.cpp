@@ -135,6 +135,15 @@ Dataset Dataset::batch(std::int64_t size, bool drop_remainder) const {
   return changed;
 }
 
+Dataset Dataset::shard(int num_shards, int shard_id) const {
+  if (shard_id < 0 || shard_id >= num_shards) fail("there is no shard {} among {}", shard_id, num_shards);
+  if (shards_ > 1) fail("the dataset is sharded already");
+  Dataset changed = *this;
+  changed.shards_ = num_shards;
+  changed.shard_ = shard_id;
+  return changed;
+}
+
 Dataset Dataset::map(std::function<Tensors(const Tensors&)> change) const {
   return map([change = std::move(change)](const Tensors& columns, Generator&) { return change(columns); });
 }
@@ -161,18 +170,24 @@ Dataset::Epoch::Epoch(Dataset data, std::int64_t number)
     std::swap(order_[i], order_[subseed(seed_, i) % (i + 1)]);
 }
 
-std::int64_t Dataset::Epoch::rows(std::int64_t batch) const {
+std::int64_t Dataset::Epoch::block_start(std::int64_t batch, std::int64_t shard) const {
   if (batch < 0 || batch >= data_.size())
     fail<IndexError>("there is no batch {} among {}", batch, data_.size());
-  return std::min(data_.batch_size_, data_.rows_ - batch * data_.batch_size_);
+  const std::int64_t all = std::min(data_.batch_size_, data_.rows_ - batch * data_.batch_size_);
+  return all / data_.shards_ * shard + std::min(all % data_.shards_, shard);
+}
+
+std::int64_t Dataset::Epoch::rows(std::int64_t batch) const {
+  return block_start(batch, data_.shard_ + 1) - block_start(batch, data_.shard_);
 }
 
 Tensors Dataset::Epoch::operator[](std::int64_t batch) const {
-  std::vector<std::int64_t> chosen(rows(batch));
-  std::iota(chosen.begin(), chosen.end(), batch * data_.batch_size_);
+  std::vector<std::int64_t> chosen(std::max<std::int64_t>(rows(batch), 1));
+  std::iota(chosen.begin(), chosen.end(),
+            batch * data_.batch_size_ + (rows(batch) > 0 ? block_start(batch, data_.shard_) : 0));
   for (std::int64_t& row : chosen) row = data_.first_ + (order_.empty() ? row : order_[row]);
   Tensors columns = data_.gather_(chosen);
-  Generator random(subseed(~seed_, batch));
+  Generator random(subseed(~seed_, batch * data_.shards_ + data_.shard_));
   for (const auto& change : data_.changes_) columns = change(columns, random);
   return columns;
 }

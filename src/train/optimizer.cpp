@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "dist/residence.hpp"
 #include "engine/nn/init.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
@@ -60,12 +61,14 @@ Optimizer::Optimizer(const ParameterGroups& groups, const LearningRate& rate, co
 
 Parameters Optimizer::add_state(const std::string& prefix, double initial,
                                 const std::optional<Shape>& shape) {
+  const NoInitParameters lazily;  // a rank may need only a piece of it
   Parameters state;
   for (const Parameter& weight : weights_) {
     const DType dtype = promote(weight.dtype(), DType::float32);
     const Initializer filled = init::from(TensorLike(initial).as(dtype));
     state.push_back(parameter(prefix + '.' + weight.name(),
                               Parameter(filled, shape.value_or(weight.shape()), dtype, {}, false)));
+    residence_of(state.back()).weight = weight;
   }
   return state;
 }

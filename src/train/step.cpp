@@ -4,6 +4,8 @@
 
 #include "autodiff/gradient_sum.hpp"
 #include "autodiff/pullback.hpp"
+#include "dist/gradient_sums.hpp"
+#include "dist/residence.hpp"
 #include "engine/nn/init.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
@@ -11,6 +13,7 @@
 #include "graph/function_access.hpp"
 #include "nn/cell_state.hpp"
 #include "ops/families.hpp"
+#include "train/team.hpp"
 #include "train/when.hpp"
 
 namespace engine {
@@ -41,6 +44,7 @@ class Stepper {
     for (const Parameter& weight : optimizer.parameters()) {
       sums_.emplace_back(init::zeros(), weight.shape(), promote(weight.dtype(), DType::float32),
                          "accumulated." + weight.name(), false);
+      if (is_layerwise(weight)) dist::set_layerwise_parallel(sums_.back());
       if (optimizer.skips_unused())
         used_.emplace_back(Tensor::scalar(false), "accumulated_use." + weight.name(), false);
     }
@@ -54,6 +58,9 @@ class Stepper {
   }
 
   std::tuple<Tensor, Tensor, Tensor> run(const Values& inputs) const {
+    const Team team(network_);
+    if (team.is_data_parallel() && !is_compared_) team.require_same_model(network_, optimizer_);
+    is_compared_ = team.is_data_parallel();
     Tensor loss;
     const Pullback pullback({}, optimizer_.parameters(), [&](const Tensors&) {
       const Tensors outputs = tensors_in(network_.invoke(inputs));
@@ -64,27 +71,37 @@ class Stepper {
     const ExactScope exact;
     const Tensor scale =
         scale_ ? scale_->scale() * 1 : TensorLike(sens_).as(promote(loss.dtype(), DType::float32));  // a copy
-    const Pullback::Gradients found =
-        pullback({broadcast_to(scale, loss.shape())}, optimizer_.skips_unused());
-    const Gradients gradients{found.weights, found.used};
+    // The mean is taken first, so that half floats overflow where those of one rank with the whole batch
+    // would.
+    const Tensor seed =
+        team.is_data_parallel() && team.options().gradients_mean ? scale / team.size() : scale;
+    const Pullback::Gradients found = pullback({broadcast_to(seed, loss.shape())}, optimizer_.skips_unused());
+    Gradients gradients{{found.weights, found.used}};
+    if (team.is_data_parallel()) {
+      gradients = {summed_over_ranks(optimizer_.parameters(), gradients)};
+      for (const Parameter& weight : optimizer_.parameters())
+        gradients.is_own.push_back(is_layerwise(weight));
+    }
     return {loss, calls_.defined() ? accumulate(gradients, scale) : update(gradients, scale), scale};
   }
 
  private:
-  struct Gradients {
+  struct Gradients : WeightGradients {
     Tensor is_used(std::size_t i) const { return used.empty() ? Tensor() : used[i]; }
 
-    /// The sum of `term` over the elements of those that are used.
+    /// The sum of `term` over the elements of those that are used, and so the same on all ranks.
     Tensor total(const std::function<Tensor(const Tensor&)>& term) const {
-      Tensor so_far = Tensor::scalar(0.0F);
-      for (std::size_t i = 0; i < values.size(); ++i)
+      Tensor shared = Tensor::scalar(0.0F);
+      Tensor own = shared;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        Tensor& so_far = i < is_own.size() && is_own[i] ? own : shared;
         so_far = computed_if(
             is_used(i), [&] { return so_far + cast(sum(term(widened(values[i]))), DType::float32); }, so_far);
-      return so_far;
+      }
+      return std::ranges::count(is_own, true) == 0 ? shared : shared + dist::all_reduce(own);
     }
 
-    Tensors values;
-    Tensors used;
+    std::vector<bool> is_own{};  // whether it differs from rank to rank
   };
 
   Tensor accumulate(const Gradients& gradients, const Tensor& scale) const {
@@ -96,7 +113,7 @@ class Stepper {
     }
     assign(calls_, (calls_ + 1) % options_.accumulation_steps);
     const auto finish = [&] {
-      const Gradients all{{sums_.begin(), sums_.end()}, {used_.begin(), used_.end()}};
+      const Gradients all{{{sums_.begin(), sums_.end()}, {used_.begin(), used_.end()}}, gradients.is_own};
       Tensor overflow = update(all, scale);
       for (std::size_t i = 0; i < sums_.size(); ++i) when(all.is_used(i), [&] { assign(sums_[i], 0); });
       for (const Parameter& flag : used_) assign(flag, false);
@@ -108,6 +125,7 @@ class Stepper {
   /// Returns whether the gradients overflowed.
   Tensor update(const Gradients& gradients, const Tensor& scale) const {
     const bool unscales = scale_ && scale_->drops_overflow_update();
+
     const Tensor share =
         TensorLike(1.0 / static_cast<double>(options_.accumulation_steps)).as(DType::float32);
     const Tensor factor = unscales ? share / scale : calls_.defined() ? share : Tensor();
@@ -152,7 +170,8 @@ class Stepper {
   double sens_;
   std::optional<train::LossScaleManager> scale_;
   train::StepOptions options_;
-  Parameter calls_;  // since the last update
+  mutable bool is_compared_ = false;  // with the other ranks, which may not trace again when this one does
+  Parameter calls_;                   // since the last update
   Parameters sums_;
   Parameters used_;
 };

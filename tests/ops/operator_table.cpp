@@ -352,6 +352,10 @@ void add_products(Cases& cases) {
            {{3, 101, 5}, {3, 19, 5}, {1, 19, 7}, mask({101, 19})},
            [](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m, .causal = true}); },
            both},
+          {"a product with a strategy",
+           {{4, 6}, {6, 3}},
+           dist::shard([](T a, T b) { return matmul(a, b); }, {{1, 1}, {1, 1}}),
+           both},
           {"attention of one query",
            {{3, 1, 21}, {3, 530, 21}, {3, 530, 32}},
            [](T q, T k, T v) {

@@ -42,9 +42,12 @@ def ratios(times: Times, peer: str) -> list[float]:
     return [theirs / ours for theirs, ours in zip(times[peer], times["engine"], strict=True)]
 
 
-def ratio_cell(times: Times, peer: str) -> str:
-    each = ratios(times, peer)
+def spread_cell(each: list[float]) -> str:
     return f"{statistics.median(each):.2f}x ({min(each):.2f}-{max(each):.2f})"
+
+
+def ratio_cell(times: Times, peer: str) -> str:
+    return spread_cell(ratios(times, peer))
 
 
 def time_cell(times: Times, side: str) -> str:

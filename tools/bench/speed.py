@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import inference_speed
-from rounds import Times, on_cpus, ratio_cell, ratios, time_cell
+from rounds import Times, on_cpus, ratio_cell, ratios, spread_cell, time_cell
 
 # The peers are imported where they are needed, since each measuring process imports this file again.
 
@@ -93,6 +93,21 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
     return bars
 
 
+def parallel_table(given: argparse.Namespace) -> None:
+    import parallel_speed
+
+    columns = ("1 rank ms", "2 ranks ms", "throughput")
+    sides = ("engine", "PyTorch")
+    print_row("step", *(f"{side}: {column}" for side in sides for column in columns), is_header=True)
+    for name in ("cnn", "encoder"):
+        times = parallel_speed.measure(given.build, name, given.rounds)
+        cells = []
+        for side in sides:
+            gains = [2 * one / two for one, two in zip(times[f"{side} 1"], times[f"{side} 2"], strict=True)]
+            cells += [time_cell(times, f"{side} 1"), time_cell(times, f"{side} 2"), spread_cell(gains)]
+        print_row(name, *cells)
+
+
 def start_up_table(given: argparse.Namespace) -> None:
     print_row(
         "workload", "ONNX Runtime ms", "engine ms", "ratio", "ONNX Runtime MB", "engine MB", is_header=True
@@ -160,7 +175,7 @@ def main() -> None:
     from training_workloads import TRAINING
     from workloads import OTHERS, WORKLOADS
 
-    known = [*WORKLOADS, *OTHERS, *TRAINING, "start-up", "costs"]
+    known = [*WORKLOADS, *OTHERS, *TRAINING, "ranks", "start-up", "costs"]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
@@ -184,6 +199,8 @@ def main() -> None:
             panels[title] = inference_table(given, names, group is WORKLOADS)
     if names := [name for name in chosen if name in TRAINING]:
         panels["Training, against the best peer"] = training_table(given, names)
+    if "ranks" in chosen:
+        parallel_table(given)
     if "start-up" in chosen:
         start_up_table(given)
     if "costs" in chosen:
@@ -191,10 +208,7 @@ def main() -> None:
     if given.chart and panels:
         draw(panels, given.chart)
     print(
-        "\n"
-        + ", ".join(
-            f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax")
-        )
+        "\n" + ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax"))
     )
 
 

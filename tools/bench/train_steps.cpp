@@ -3,6 +3,7 @@
 //   losses N   takes a step on each of the first N batches, and prints the losses
 //   time S     takes steps on the first batch for S seconds, and prints the median milliseconds
 //   profile N  takes N steps, and prints a line for each of their kernels, before an empty one
+// Under mpirun each rank takes data-parallel steps on the same batches, and only "time" is answered.
 
 #include <fmt/format.h>
 
@@ -91,6 +92,23 @@ Held<nn::Cell> make_network(const std::string& name) {
                         Lambda([](const Tensor& x) { return mean(x, {1}); }), Dense(256, 10));
 }
 
+/// What rank 0 says holds for all.
+double agreed(double value) { return dist::broadcast(Tensor::scalar(value)).item<double>(); }
+
+/// The median milliseconds of the steps that fit into so many seconds.
+double time_steps(double seconds, const std::function<void()>& step) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<std::chrono::duration<double, std::milli>> times;
+  for (const auto end = Clock::now() + std::chrono::duration<double>(seconds);
+       agreed(times.size() < 3 || Clock::now() < end ? 1 : 0) != 0;) {
+    const Clock::time_point start = Clock::now();
+    step();
+    times.emplace_back(Clock::now() - start);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2].count();
+}
+
 void serve(const std::string& name, const std::filesystem::path& file, int threads) {
   const NamedTensors tensors = load_tensors(file);
   const auto batch = [&](int number) {
@@ -104,6 +122,8 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
     throw ValueError(to_string(report));
   network->set_train().set_jit_config({.threads = threads});
 
+  if (dist::size() > 1) network->set_parallel({.mode = dist::Mode::data_parallel, .gradients_mean = true});
+
   const Parameters weights = network->trainable_params();
   const bool uses_adam = name == "mlp" || name == "encoder";
   train::TrainOneStepCell step(
@@ -116,7 +136,11 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
   Session session(graph);
   Tensors loss(1);
 
-  using Clock = std::chrono::steady_clock;
+  const auto timed_step = [&] { session.run(first, loss); };
+  if (dist::rank() > 0) {
+    for (double seconds = agreed(0); seconds > 0; seconds = agreed(0)) time_steps(seconds, timed_step);
+    return;
+  }
   std::string command;
   for (double amount = 0; std::cin >> command >> amount; std::cout << std::endl) {
     if (command == "losses") {
@@ -134,16 +158,9 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
       }
       continue;
     }
-    std::vector<std::chrono::duration<double, std::milli>> times;
-    for (const auto end = Clock::now() + std::chrono::duration<double>(amount);
-         times.size() < 3 || Clock::now() < end;) {
-      const Clock::time_point start = Clock::now();
-      session.run(first, loss);
-      times.emplace_back(Clock::now() - start);
-    }
-    std::ranges::sort(times);
-    std::cout << times[times.size() / 2].count();
+    std::cout << time_steps(agreed(amount), timed_step);
   }
+  agreed(0);
 }
 
 }  // namespace

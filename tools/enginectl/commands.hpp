@@ -22,7 +22,14 @@ struct ModelArguments {
   std::vector<std::string> sizes;   // SYMBOL=N, for inputs that are made up
   engine::CompileOptions compile;
   std::optional<std::int64_t> obf_random_seed;
+  std::vector<std::string> shards;  // PATTERN=N,N,...: the slices of weights
 };
+
+/// The cell's weights whose names match. Throws UsageError if there are none.
+engine::Parameters matching_weights(const engine::nn::Cell& cell, const std::string& pattern,
+                                    std::string_view option);
+/// Gives the cell the plan that `shards` describes.
+void shard_weights(engine::nn::Cell& cell, const std::vector<std::string>& shards);
 
 int run(const ModelArguments& arguments, const std::filesystem::path& folder,
         const std::vector<std::string>& fetch);

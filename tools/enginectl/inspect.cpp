@@ -46,6 +46,18 @@ void print_plan(const PlanReport& plan) {
   for (const PlanStep& step : plan.steps)
     fmt::print("{:<10} {:{}}{}\n", step.backend, "", 2 * step.depth, printable(step.description));
   fmt::print("arena: {} bytes\n", plan.arena_bytes);
+  double sent = 0;
+  for (const PlanStep& step : plan.steps) sent += step.bytes_sent;
+  if (dist::size() > 1) fmt::print("rank 0 of {} sends {:.0f} bytes in these steps\n", dist::size(), sent);
+}
+
+/// The graph with the plan for its weights, for inputs like these.
+Graph sharded(const Graph& graph, const NamedTensors& inputs, const std::vector<std::string>& shards) {
+  nn::GraphCell cell(graph);
+  shard_weights(cell, shards);
+  std::vector<Port> ports = graph.inputs();
+  for (Port& port : ports) port.type = inputs.at(port.name).type();
+  return trace(cell, ports);
 }
 
 std::string_view kind_name(const Op& op) {
@@ -70,12 +82,16 @@ int inspect(const ModelArguments& arguments, View view) {
     fmt::print("{}\n", printable(error.what()));  // here that is the answer
     return 1;
   }
+  if (view != View::plan && !arguments.shards.empty()) throw UsageError("--shard needs --plan");
   if (view == View::summary) print_summary(*graph);
   if (view == View::dot) fmt::print("{}", to_dot(*graph));
   if (view == View::text) fmt::print("{}", to_string(*graph));
   if (view == View::plan) {
-    const CompiledGraph model = compile(*graph, arguments.compile);
-    print_plan(model.plan(model.order_inputs(with_made_up_inputs(*graph, inputs, arguments.sizes))));
+    const NamedTensors all = with_made_up_inputs(*graph, inputs, arguments.sizes);
+    const CompiledGraph model = compile(
+        arguments.shards.empty() ? *graph : sharded(*graph, all, arguments.shards), arguments.compile);
+    const PlanReport plan = model.plan(model.order_inputs(all));
+    if (dist::rank() == 0) print_plan(plan);
   }
   return 0;
 }

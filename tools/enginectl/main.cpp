@@ -32,7 +32,7 @@ struct Settings {
 /// An option that takes a list also swallows a MODEL that follows it.
 const ModelArguments& with_model_found(Settings& s) {
   for (std::vector<std::string>* list :
-       {&s.model.inputs, &s.model.sizes, &s.fetch, &s.wrt, &s.train.freeze}) {
+       {&s.model.inputs, &s.model.sizes, &s.model.shards, &s.fetch, &s.wrt, &s.train.freeze}) {
     if (!s.model.model.empty() || list->size() < 2 || !std::filesystem::exists(list->back())) continue;
     s.model.model = list->back();
     list->pop_back();
@@ -43,7 +43,9 @@ const ModelArguments& with_model_found(Settings& s) {
 
 void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
   std::vector<std::string> backends;
-  for (const engine::Backend& backend : engine::linked_backends()) backends.push_back(backend.name);
+  for (const engine::Backend& backend : engine::linked_backends()) {
+    if (backend.prepare != nullptr) backends.push_back(backend.name);
+  }
   backends.emplace_back("reference");
   command.add_option("--threads", options.threads, "Threads to use (default: every available CPU)")
       ->check(CLI::Range(1, engine::max_threads))
@@ -148,6 +150,8 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   file("--resume", t.resume, "Go on from a checkpoint");
   file("--checkpoint", t.checkpoint,
        "Save a checkpoint here after each epoch (Ctrl-C's default: <save>.checkpoint.safetensors)");
+  number("--timeout", t.timeout, "Under mpirun, the seconds that a rank waits for the others (default: 600)",
+         std::numeric_limits<double>::min());
   count("--checkpoint-steps", t.checkpoint_steps, "Also save it every N steps");
   file("--log", t.log, "Write each step's metrics as CSV");
   file("--plot", t.plot, "Draw the curves as SVG");
@@ -227,6 +231,12 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
       add("inspect", "Show a model's signature, operators, weights and FLOPs, or all that is unsupported",
           "model.onnx --dot | dot -Tsvg > model.svg", [&] { return inspect(with_model_found(s), s.view); });
   add_model_options(inspect_command, s.model, true);
+  for (CLI::App* command : {&train_command, &inspect_command}) {
+    command
+        ->add_option("--shard", s.model.shards,
+                     "Under mpirun, cut the weights whose names match into so many slices along each axis")
+        ->option_text("PATTERN=N,N ...");
+  }
   CLI::Option* plan = inspect_command.add_flag_callback(
       "--plan", [&] { s.view = View::plan; }, "Show the kernels and the backend of each");
   CLI::Option* dot = inspect_command

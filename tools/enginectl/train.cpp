@@ -1,7 +1,6 @@
 #include "train.hpp"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,7 +36,7 @@ void save_run(const engine::train::Model& model, const nn::GraphCell& cell,
 
 /// Finds out before training, not after, that a result cannot be written.
 void check_target(const char* option, const std::filesystem::path& path) {
-  if (path.empty()) return;
+  if (path.empty() || dist::rank() > 0) return;
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
@@ -65,15 +64,8 @@ void check_usage(const TrainArguments& arguments) {
 
 void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
-    bool has_match = false;
-    for (const Parameter& weight : cell.get_parameters()) {
-      if (weight.name() != pattern && fnmatch(pattern.c_str(), weight.name().c_str(), 0) != 0) continue;
+    for (const Parameter& weight : matching_weights(cell, pattern, "--freeze"))
       weight.set_requires_grad(false);
-      has_match = true;
-    }
-    if (!has_match)
-      throw UsageError(fmt::format(
-          "--freeze: no weight's name matches '{}'; 'enginectl inspect --text' shows them", pattern));
   }
   if (cell.trainable_params().empty()) throw ValueError("the model has no weight to train");
 }
@@ -137,7 +129,9 @@ struct Supervisor : engine::train::Callback {
                       "The model was not saved",
                       run.loss, run.step));
     const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
-    if (is_interrupted != 0 && !(ends_epoch && run.epoch == run.epochs)) run.request_stop();
+    if (dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
+        !(ends_epoch && run.epoch == run.epochs))
+      run.request_stop();
     const bool is_due = (ends_epoch && !arguments.checkpoint.empty()) ||
                         (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
     if (is_due || run.is_stop_requested) save_run(run.model, cell, path);
@@ -148,22 +142,37 @@ struct Supervisor : engine::train::Callback {
   std::filesystem::path path;
 };
 
+/// Only the first rank speaks.
+template <class... Args>
+void note(fmt::format_string<Args...> format, Args&&... args) {
+  if (dist::rank() == 0) fmt::print(stderr, format, std::forward<Args>(args)...);
+}
+
+/// Ranks take their own rows, unless the model is sharded or has a fixed batch size. Then they share the
+/// operators.
+bool splits_rows(const Graph& graph, const ModelArguments& source, const TrainingData& data) {
+  const std::vector<Port> inputs = graph.inputs();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = inputs[i].type.shape;
+    if (data.feeds[i] == Feed::batch && shape.has_rank() && shape[0].is_static()) return false;
+  }
+  return source.shards.empty() && !summarize(graph).operators.contains("shard");
+}
+
 /// The rates on the command line hold, not those that were saved.
 void resume(engine::train::Model& model, const TrainArguments& arguments) {
   const engine::train::LoadReport report = model.resume(arguments.resume);
-  if (!report.unused.empty())
-    fmt::print(stderr, "{}: {}\n", arguments.resume.string(), printable(to_string(report)));
+  if (!report.unused.empty()) note("{}: {}\n", arguments.resume.string(), printable(to_string(report)));
   model.optimizer().set_learning_rate(arguments.learning_rate);
   if (const auto* momentum = dynamic_cast<const optim::Momentum*>(&model.optimizer()))
     assign(momentum->momentum(), arguments.momentum.value_or(0.9));
   if (model.progress().epochs >= arguments.epochs)
-    fmt::print(stderr, "the checkpoint has finished {} epochs already; raise --epochs to train further\n",
-               model.progress().epochs);
+    note("the checkpoint has finished {} epochs already; raise --epochs to train further\n",
+         model.progress().epochs);
 }
 
-}  // namespace
-
-int train(const ModelArguments& source, const TrainArguments& arguments) {
+int train_on_this_rank(const ModelArguments& source, const TrainArguments& arguments) {
+  dist::set_timeout(std::chrono::duration<double>(arguments.timeout));
   check_usage(arguments);
   std::signal(SIGINT, note_interrupt);
   std::signal(SIGTERM, note_interrupt);
@@ -174,44 +183,67 @@ int train(const ModelArguments& source, const TrainArguments& arguments) {
   if (graph.outputs().empty()) throw ValueError("the model has no output");
   nn::GraphCell cell(stored, {}, source.obf_random_seed);
   freeze(cell, arguments.freeze);
+  shard_weights(cell, source.shards);
 
   const TrainingData data = read_training_data(arguments.data, graph, arguments);
+  const bool is_data_parallel = splits_rows(graph, source, data);
+  const auto own_rows = [&](const engine::train::Dataset& all) {
+    return is_data_parallel ? all.shard(dist::size(), dist::rank()) : all;
+  };
   engine::train::TrainOptions options;
   if (!arguments.validation.empty()) {
     const TrainingData validation = read_training_data(arguments.validation, graph, arguments);
     if (validation.feeds != data.feeds || validation.has_class_numbers != data.has_class_numbers)
       throw ValueError("the validation data must have the form of the training data");
-    options.validation = validation.batches;
+    options.validation = own_rows(validation.batches);
   }
 
   OnBatches network(cell, data.feeds);
   network.set_jit_config(
       {execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads, execution.backend});
+  if (dist::size() > 1) {
+    network.set_parallel(
+        is_data_parallel ? dist::ParallelOptions{.mode = dist::Mode::data_parallel, .gradients_mean = true}
+                         : dist::ParallelOptions{.mode = dist::Mode::auto_parallel, .full_batch = true});
+  }
   engine::train::Model model(network, make_loss(arguments.loss, data.has_class_numbers),
                              make_optimizer(cell.trainable_params(), arguments), model_options(arguments));
-  seed_random(arguments.seed);
+  seed_random(arguments.seed ^ (static_cast<std::uint64_t>(dist::rank()) << 32U));
   if (!arguments.resume.empty()) resume(model, arguments);
-  fmt::print(stderr, "training {} of {} weights on {} rows\n", cell.trainable_params().size(),
-             cell.get_parameters().size(), data.batches.rows());
+  note("training {} of {} weights on {} rows{}\n", cell.trainable_params().size(),
+       cell.get_parameters().size(), data.batches.rows(),
+       dist::size() > 1 ? fmt::format(", with {} ranks", dist::size()) : "");
 
   Supervisor supervisor(arguments, cell);
-  options.callbacks = {make_reporter(arguments), supervisor};
-  model.train(arguments.epochs, arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed),
-              options);
+  if (dist::rank() == 0) options.callbacks.emplace_back(make_reporter(arguments));
+  options.callbacks.emplace_back(supervisor);
+  model.train(arguments.epochs,
+              own_rows(arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed)), options);
   if (model.progress().epochs < arguments.epochs) {
-    fmt::print(stderr, "interrupted after step {}; go on with --resume {}\n", model.progress().steps,
-               supervisor.path.string());
+    note("interrupted after step {}; go on with --resume {}\n", model.progress().steps,
+         supervisor.path.string());
     return 1;
   }
   if (!arguments.weights_only && is_checkpoint_name(arguments.save)) {
     save_run(model, cell, arguments.save);
-  } else if (has_extension(arguments.save, ".ckpt")) {
-    save_tensors(cell.graph().weights(), arguments.save);
-  } else {
-    save(cell.graph(), arguments.save);
+  } else if (const Graph trained = cell.graph(); dist::rank() == 0) {
+    has_extension(arguments.save, ".ckpt") ? save_tensors(trained.weights(), arguments.save)
+                                           : save(trained, arguments.save);
   }
-  fmt::print("saved {}\n", arguments.save.string());
+  if (dist::rank() == 0) fmt::print("saved {}\n", arguments.save.string());
   return 0;
+}
+
+}  // namespace
+
+int train(const ModelArguments& source, const TrainArguments& arguments) {
+  if (dist::size() == 1) return train_on_this_rank(source, arguments);
+  try {
+    return train_on_this_rank(source, arguments);
+  } catch (Error& error) {
+    error.add_context(fmt::format("rank {}", dist::rank()));
+    throw;
+  }
 }
 
 }  // namespace enginectl

@@ -26,6 +26,7 @@ struct TrainArguments {
   std::string amp_dtype;
   std::optional<double> loss_scale;
   std::int64_t epochs = 0;
+  double timeout = 600;
 
   std::filesystem::path resume;
   std::filesystem::path save;

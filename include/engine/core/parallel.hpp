@@ -9,9 +9,10 @@ inline constexpr int max_threads = 256;
 namespace detail {
 using TaskFunction = void (*)(const void* closure, std::int64_t task, int worker);
 void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const void* closure);
+void share_machine_between(int processes);
 }  // namespace detail
 
-/// The number of CPUs that this process may run on.
+/// The number of CPUs that this process may run on; in a job, at most its share of the machine's.
 int available_threads();
 
 /// Calls `body(task, worker)` for each task in [0, tasks) on up to `threads` threads, the caller among them.

@@ -8,7 +8,9 @@
 
 namespace engine {
 
-/// A library of kernels.
+class Transport;
+
+/// A library of kernels, or one that joins processes.
 struct Backend {
   std::string name;
   std::string description;
@@ -16,6 +18,9 @@ struct Backend {
   int priority = 0;
   /// Returns a kernel, or nothing to decline. No operand of the request is empty.
   std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
+  /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
+  /// valid.
+  Transport* (*connect)() = nullptr;
 };
 
 /// The backends on the program's link line, by falling priority.

@@ -105,6 +105,39 @@ struct BatchCall {
 /// The results, each with the batch in front; or none, to have the operator applied to each example.
 using BatchRule = std::function<Tensors(const BatchCall&)>;
 
+/// What a split rule sees of one call. Every rank is known.
+struct SplitCall : OpCall {
+  std::span<const TensorType> outputs;
+};
+
+/// One rank's part of a call.
+struct PieceCall {
+  const Op& op;
+  Tensors inputs;
+  /// One named "shape" is that of the first result's piece.
+  const Attributes& attributes;
+  /// By label: into how many pieces its axes are cut, and which of them these are.
+  Ints count;
+  Ints index;
+};
+
+/// How a call can be divided between ranks, in the manner of einsum: axes with one label are cut alike.
+struct Splitting {
+  /// The label of an axis that cannot be cut. The others are small numbers.
+  static constexpr std::int64_t whole = -1;
+  /// `moments` is for two results, a mean and a variance.
+  enum class Combine : std::uint8_t { sum, mean, max, min, prod, moments };
+
+  /// Per axis of each input, and then of each result.
+  std::vector<Ints> labels;
+  /// What joins the ranks' results if these lack a label that is cut.
+  Combine combine = Combine::sum;
+  /// Without it, the operator is applied to the pieces.
+  std::function<Tensors(const PieceCall&)> compute{};
+};
+
+using SplitRule = std::function<Splitting(const SplitCall&)>;
+
 /// How mixed precision treats an operator's floating inputs.
 enum class Precision : std::uint8_t {
   ordinary,   // half from O2 on
@@ -145,11 +178,16 @@ struct Op {
   RowKernel (*row_kernel)(DType input, DType result) = nullptr;
   /// Arithmetic operations per element of the first result, where that is not about one.
   std::function<Dim(const OpCall&)> flops_per_element{};
+  /// What it sends to other ranks, on average per rank.
+  std::function<double(const OpCall&)> bytes_sent{};
 
   /// Without one, the decomposition is differentiated. Without either, differentiating is an error.
   GradientRule gradient{};
   /// Elementwise operators and reductions need none.
   BatchRule batch{};
+  /// Elementwise operators need none. Without one, each rank gathers the inputs and computes all of the
+  /// result.
+  SplitRule split{};
 };
 
 /// Runs the operator at once or, inside a traced function, records a node. Every call goes through here.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/dist/parallel.hpp"
 #include "engine/graph/attributes.hpp"
 #include "engine/nn/arguments.hpp"
 #include "engine/nn/held.hpp"
@@ -38,6 +39,11 @@ struct JitConfig {
   /// As in ExecutionOptions.
   int threads = 0;
   std::string backend{};
+};
+
+struct ServerOptions {
+  int server = 0;
+  bool recurse = true;
 };
 
 class HookHandle {
@@ -135,6 +141,26 @@ class Cell {
                       return detail::replacement_from(hook, cell, incoming, outgoing.items());
                     });
   }
+
+  // ---- Across the ranks of a job. Every rank must make the same calls.
+
+  /// It holds for the cells that are compiled around this one too, such as a training step.
+  Cell& set_parallel(const dist::ParallelOptions& options);
+  /// A strategy for the inputs, unless it is empty, and the slices of parameters by name. The rest follows
+  /// from these; without a mode, as in auto_parallel with full_batch. Returns the names that match no
+  /// parameter.
+  std::vector<std::string> shard(const dist::Strategy& in_strategy,
+                                 const std::map<std::string, Ints>& parameter_plan = {});
+  /// In auto_parallel, this cell's operators split the batch unless they have a strategy.
+  Cell& set_data_parallel();
+  /// Only this rank computes the cell, and keeps its parameters and their optimizer state.
+  Cell& place(int rank);
+  /// In data_parallel, only the server keeps and updates the trainable parameters, and their optimizer state.
+  /// Each run fetches them.
+  Cell& set_param_ps(const ServerOptions& options = {});
+  /// In data_parallel, the gradients of parameters with one number are summed together, and with 0 one by
+  /// one. Without a number, about 4 MB go together.
+  Cell& set_comm_fusion(std::int64_t fusion, bool recurse = true);
 
   // ---- Compiling
 

@@ -11,6 +11,8 @@ struct BatchNormOptions {
   double momentum = 0.9;
   /// Whether gamma and beta are trained.
   bool affine = true;
+  /// Takes the statistics of all ranks' rows. Every rank must then run the layer in each step.
+  bool sync = false;
 };
 
 /// For [batch, channels, ...]. While training it uses the batch's statistics, and updates the moving ones

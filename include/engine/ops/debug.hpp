@@ -16,8 +16,9 @@
 namespace engine {
 
 /// Writes `<file_name>_<dtype>_<id>.npy`, where id counts this process's dumps from 0. A trailing ".npy" is
-/// dropped first, folders are created, and "{rank}" and "{step}" become "rank0" and, say, "step3".
-/// In a single process the only mode is "out".
+/// dropped first, folders are created, and "{rank}" and "{step}" become, say, "rank0" and "step3".
+/// In a sharded graph each rank writes its slice: with "out" as it was computed, and with "in" as the next
+/// operator takes it, with `_in` after the name. Elsewhere the only mode is "out".
 void tensordump(const std::string& file_name, const Tensor& tensor, const std::string& mode = "out");
 /// Sets the number that "{step}" stands for, at first 0.
 void set_dump_step(std::int64_t step);

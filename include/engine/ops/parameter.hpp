@@ -30,7 +30,8 @@ class Parameter : public Tensor {
   bool requires_grad() const;
   void set_requires_grad(bool required) const;
 
-  /// False until a parameter made under NoInitParameters is first used.
+  /// False until a parameter made under NoInitParameters is first used, and while the ranks of a job have it
+  /// in pieces.
   bool has_data() const;
   /// Whether both are handles of one parameter.
   bool is(const Parameter& other) const;

@@ -36,7 +36,8 @@ struct PlanStep {
   std::string description{};
   std::string op{};  // the first of a fused group, or "copy"
   double flops = 0;
-  double bytes = 0;  // of its inputs and outputs
+  double bytes = 0;       // of its inputs and outputs
+  double bytes_sent = 0;  // to other ranks
 };
 
 /// One step of one run.

@@ -13,7 +13,7 @@ class Model;
 
 /// What a callback sees of a run. Counters start at 1.
 struct RunContext {
-  /// Ends the run after the current step.
+  /// Ends the run after the current step, on all ranks.
   void request_stop() { is_stop_requested = true; }
 
   Model& model;
@@ -30,6 +30,8 @@ struct RunContext {
   /// From the latest end of an epoch, if there is validation data.
   std::map<std::string, double> metrics{};
   bool is_stop_requested = false;
+  /// False on all but the first of the ranks that train together.
+  bool is_first_rank = true;
 };
 
 /// The calls nest: begin, epoch begin, step begin, step end, epoch end, end.

@@ -23,7 +23,8 @@ struct LoadReport {
 std::string to_string(const LoadReport& report);
 
 /// Writes all the cell's parameters as ".safetensors" or ".ckpt", whole or not at all. For a training step
-/// they include the optimizer's and the loss scale's; `Model::save_checkpoint` adds what resuming needs.
+/// they include the optimizer's and the loss scale's; `Model::save_checkpoint` adds what resuming needs. If
+/// the ranks of a job have parameters in pieces, all must call it, and rank 0 writes them whole.
 void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
 
 /// Assigns each parameter the entry of its name, if that has its type.

@@ -35,6 +35,11 @@ class Dataset {
   [[nodiscard]] Dataset shuffle(std::uint64_t seed) const;
   /// The last batch may be short. Without this call a batch is one row.
   [[nodiscard]] Dataset batch(std::int64_t size, bool drop_remainder = false) const;
+  /// Of each batch, only the block numbered `shard_id` of `num_shards` consecutive ones. The first blocks
+  /// take the rows
+  /// that are left over. A block without rows is read as the batch's first row, which `Model` gives no
+  /// weight.
+  [[nodiscard]] Dataset shard(int num_shards, int shard_id) const;
   /// Changes each batch.
   [[nodiscard]] Dataset map(std::function<Tensors(const Tensors&)> change) const;
   /// The same with a generator that is seeded for that batch, for augmentation.
@@ -54,6 +59,8 @@ class Dataset {
   std::int64_t rows_ = 0;
   std::int64_t batch_size_ = 1;
   bool drops_remainder_ = false;
+  int shards_ = 1;
+  int shard_ = 0;
   std::optional<std::uint64_t> seed_;
 };
 
@@ -73,7 +80,7 @@ class Dataset::Epoch {
   };
 
   Tensors operator[](std::int64_t batch) const;
-  /// The number of rows in a batch.
+  /// The number of rows in a batch, or in this shard's block of it.
   std::int64_t rows(std::int64_t batch) const;
   Iterator begin() const { return {this, 0}; }
   Iterator end() const { return {this, data_.size()}; }
@@ -81,6 +88,8 @@ class Dataset::Epoch {
  private:
   friend class Dataset;
   Epoch(Dataset data, std::int64_t number);
+  /// Where a shard's block begins in a batch.
+  std::int64_t block_start(std::int64_t batch, std::int64_t shard) const;
 
   Dataset data_;
   std::uint64_t seed_;

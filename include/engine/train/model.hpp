@@ -42,7 +42,8 @@ struct Progress {
 };
 
 /// Trains, evaluates and runs a network, compiled. With a loss function, the last column of the data is the
-/// label; without one, the network takes all columns and returns the loss.
+/// label; without one, the network takes all columns and returns the loss. If the network has a parallel
+/// mode, all ranks must call `train`, `eval` and `save_checkpoint`, and get the same figures.
 class Model {
  public:
   explicit Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn = {},
@@ -81,6 +82,7 @@ class Model {
   Held<optim::Optimizer> optimizer_;
   Metrics metrics_;
   Held<nn::Cell> step_;
+  Parameter row_weight_{Tensor::scalar(1.0F), {}, false};  // of this rank's rows in the next step
   Progress progress_;
   bool is_resumed_ = false;
 };
