@@ -46,14 +46,24 @@ if 'mpi' in backends
   installed_mpi_deps += engine_mpi_dep
 endif
 
+if 'cuda' in backends
+  engine_cuda_dep = backend_deps['cuda-' + linkage]
+  meson.override_dependency('engine-cuda', engine_cuda_dep)
+endif
+
 if not meson.is_subproject()
   subdir('tools')
-  # Defined here so that it lands at the top of the build folder.
+  # Defined here so that they land at the top of the build folder.
+  enginectl_deps = (installed_cpu_deps + installed_mpi_deps
+                    + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')])
   enginectl = executable('enginectl', enginectl_sources,
     cpp_args: '-DENGINE_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: installed_cpu_deps + installed_mpi_deps
-                  + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')],
+    dependencies: enginectl_deps,
     override_options: light_optimization)
+  if 'cuda' in backends
+    enginectl_cuda = executable('enginectl-cuda', objects: enginectl.extract_objects(enginectl_sources),
+      dependencies: enginectl_deps + [engine_cuda_dep])
+  endif
   subdir('examples')
   if get_option('tests')
     subdir('tests')

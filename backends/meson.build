@@ -61,6 +61,8 @@ if mpi_library.found()
   }}
 endif
 
+subdir('cuda')
+
 backend_deps = {}
 foreach name, backend : backends
   dependencies = backend['dependencies'] + [fmt_dep]
@@ -71,7 +73,7 @@ foreach name, backend : backends
     pic: true)
   shared = shared_library('engine-' + name,
     objects: archive.extract_all_objects(recursive: false),
-    dependencies: dependencies + [library_deps['shared']])
+    dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']])
   foreach kind, library : {'static': archive, 'shared': shared}
     backend_deps += {name + '-' + kind: declare_dependency(
       link_with: library, sources: files(name / 'link.cpp'),

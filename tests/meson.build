@@ -28,6 +28,7 @@ test_settings = {
     '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DHAS_MPI=@0@'.format(installed_mpi_deps.length()),
+    '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
   'include_directories': private_includes,
   'dependencies': installed_cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
@@ -46,6 +47,7 @@ tests = executable('engine_tests',
   'core/dim_test.cpp',
   'core/parallel_test.cpp',
   'core/tensor_test.cpp',
+  'cuda/programs_test.cpp',
   'dist/jobs_test.cpp',
   'graph/control_test.cpp',
   'graph/graph_test.cpp',
@@ -82,14 +84,22 @@ tests = executable('engine_tests',
   'train/step_test.cpp',
   kwargs: test_settings)
 
+support_objects = tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',
+                                        'support/main.cpp', 'support/testing.cpp')
+rank_objects = []
+
 # The tests start this one through mpirun.
 if 'mpi' in backends
-  probes += executable('rank_tests',
-    ['dist/collectives_ranks.cpp', 'dist/data_parallel_ranks.cpp', 'dist/faults_ranks.cpp', 'dist/placement_ranks.cpp',
-     'dist/sharding_ranks.cpp'],
-    objects: tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',
-                                   'support/main.cpp', 'support/testing.cpp'),
+  rank_sources = files('dist/collectives_ranks.cpp', 'dist/data_parallel_ranks.cpp', 'dist/faults_ranks.cpp',
+                       'dist/placement_ranks.cpp', 'dist/sharding_ranks.cpp')
+  rank_tests = executable('rank_tests', rank_sources, objects: support_objects,
     kwargs: test_settings + {'dependencies': cpu_deps + [engine_mpi_dep, fmt_dep, doctest_dep]})
+  rank_objects = rank_tests.extract_objects(rank_sources)
+  probes += rank_tests
+endif
+
+if 'cuda' in backends
+  subdir('cuda')
 endif
 
 test('engine', tests, depends: probes + [enginectl], timeout: 600)

@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--fix", action="store_true", help="reformat the code first")
     arguments = parser.parse_args()
-    cpp, python = tracked("*.cpp", "*.hpp"), tracked("*.py")
+    cpp, python = tracked("*.cpp", "*.hpp", "*.cuh"), tracked("*.py")
     if arguments.fix:
         succeeds(CLANG_FORMAT, "-i", *cpp)
         succeeds("ruff", "format", *python)

@@ -35,3 +35,13 @@ foreach name : ['scaling', 'train_steps', 'training_rules']
     build_by_default: false)
 endforeach
 alias_target('benchmarks', benchmarks)
+
+if 'cuda' in backends
+  cublas_library = cpp.find_library('cublas', dirs: cuda_prefix / 'lib64')
+  foreach name, source : {'gpu_speed': 'bench/gpu_speed.cpp', 'train_steps_cuda': 'bench/train_steps.cpp'}
+    executable(name, source,
+      dependencies: cpu_deps + [engine_cuda_dep, cuda_headers_dep, cublas_library, fmt_dep],
+      override_options: light_optimization,
+      build_by_default: false)
+  endforeach
+endif

@@ -129,12 +129,8 @@ void MpiTransport::enqueue(const Exchange& exchange, const void* input, void* ou
   advance();
 }
 
-MPI_Comm MpiTransport::communicator_for(const Exchange& exchange, std::uint64_t channel) {
+void MpiTransport::greet(const Exchange& exchange, std::uint64_t channel) {
   const Ints& ranks = exchange.ranks;
-  if (ranks.empty() || (std::ssize(ranks) == size_ && std::ranges::is_sorted(ranks))) return job_;
-  if (const auto known = groups_.find(channel); known != groups_.end()) return known->second;
-
-  // Making a communicator blocks, so each member first hears from all the others that they are here.
   const std::uint64_t& own = greetings_.emplace_back(channel);
   const auto first = std::ssize(greetings_);
   std::vector<MPI_Request> requests;
@@ -151,6 +147,17 @@ MPI_Comm MpiTransport::communicator_for(const Exchange& exchange, std::uint64_t 
           "the ranks make different calls: rank {} is at {} in the group {}, but rank {} uses another group",
           rank_, exchange.description, ranks, ranks[i]);
   }
+}
+
+MPI_Comm MpiTransport::communicator_for(const Exchange& exchange, std::uint64_t channel) {
+  const Ints& ranks = exchange.ranks;
+  if (ranks.empty() || (std::ssize(ranks) == size_ && std::ranges::is_sorted(ranks))) return job_;
+  if (const auto known = groups_.find(channel); known != groups_.end()) return known->second;
+
+  // Making a communicator blocks, so each member first hears from all the others that they are here. It asks
+  // twice, since a greeting may be from a rank that has given up waiting since.
+  greet(exchange, channel);
+  greet(exchange, channel);
 
   const std::vector<int> members(ranks.begin(), ranks.end());
   MPI_Group all = MPI_GROUP_NULL;

@@ -48,6 +48,7 @@ class MpiTransport final : public Transport {
   void guarded(const std::function<void()>& action);
   void note_failure(const std::string& reason) noexcept;
   void enqueue(const Exchange& exchange, const void* input, void* output);
+  void greet(const Exchange& exchange, std::uint64_t channel);
   MPI_Comm communicator_for(const Exchange& exchange, std::uint64_t channel);
 
   bool advance();

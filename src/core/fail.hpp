@@ -5,6 +5,7 @@
 #include <concepts>
 #include <string>
 
+#include "engine/core/device.hpp"
 #include "engine/core/error.hpp"
 #include "engine/core/shape.hpp"
 
@@ -52,6 +53,8 @@ struct FormatByToString : fmt::formatter<fmt::string_view> {
 
 }  // namespace engine::detail
 
+template <>
+struct fmt::formatter<engine::Device> : engine::detail::FormatByToString<engine::Device> {};
 template <>
 struct fmt::formatter<engine::DType> : engine::detail::FormatByToString<engine::DType> {};
 template <>

@@ -93,6 +93,7 @@ void release_mapped_pages(std::string_view bytes) {
 }
 
 std::string_view bytes_of(const Tensor& tensor) {
+  if (!tensor.device().is_cpu()) fail("the elements are on {}, not on the CPU", tensor.device());
   return {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(byte_size(tensor.type()))};
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/integers.hpp"
+#include "core/streams.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/tensor_of.hpp"
@@ -21,18 +22,42 @@ std::atomic<std::uint64_t> relocation_count{0};
 std::atomic<std::uint64_t> edit_count{0};
 
 void copy_elements(const Tensor& from, const Tensor& to) {
-  StridedCopy(to.shape().sizes(), from.strides(), to.strides(), size_of(to.dtype()))(from.data(), to.data());
+  const Ints sizes = to.shape().sizes();
+  const std::int64_t element_size = size_of(to.dtype());
+  if (from.device().is_cpu() && to.device().is_cpu())
+    return StridedCopy(sizes, from.strides(), to.strides(), element_size)(from.data(), to.data());
+  if (to.count() == 0) return;
+  if (from.device() == to.device()) {
+    return BorrowedStream(to.device()).run([&](Stream& stream) {
+      stream.copy(sizes, element_size, from.data(), from.strides(), to.data(), to.strides());
+    });
+  }
+  // Only a whole block moves between two memories, and one of them is the host's.
+  if (!from.device().is_cpu() && !to.device().is_cpu()) return copy_elements(on_cpu(from), to);
+  if (!is_dense(sizes, to.strides())) return copy_elements(on_device(from, to.device()), to);
+  const Tensor block = with_strides(from, to.strides(), 1);
+  const auto move = to.device().is_cpu() ? &Stream::download : &Stream::upload;
+  BorrowedStream(joint_device(from.device(), to.device())).run([&](Stream& stream) {
+    (stream.*move)(block.data(), to.data(), byte_size(to.type()));
+  });
+}
+
+void require_on_cpu(const Tensor& tensor) {
+  if (!tensor.device().is_cpu())
+    fail("the elements are on {}; take a copy with to(\"cpu\") first", tensor.device());
 }
 
 void adopt_memory(TensorImpl& impl, const Tensor& memory) {
   impl.storage = TensorAccess::impl(memory).storage;
   impl.strides = memory.strides();
+  impl.device = memory.device();
   impl.data = static_cast<std::byte*>(memory.data());
 }
 
 }  // namespace
 
-std::shared_ptr<void> allocate(std::int64_t bytes) {
+std::shared_ptr<void> allocate(std::int64_t bytes, Device device) {
+  if (!device.is_cpu()) return device.driver()->allocate(std::max<std::int64_t>(bytes, 1));
   // Asking for alignment, and for the count's block, would take longer than an operator on so few bytes.
   if (constexpr std::size_t few = 256; bytes <= std::int64_t{few}) {
     auto block = std::make_shared_for_overwrite<std::array<std::byte, few + memory_alignment>>();
@@ -71,24 +96,57 @@ std::int64_t byte_size(const TensorType& type) {
   return type.shape.count().value() * size_of(type.dtype);
 }
 
-Tensor empty_strided(const TensorType& type, const Ints& strides) {
-  std::shared_ptr<void> storage = allocate(byte_size(type));
+Tensor empty_strided(const TensorType& type, const Ints& strides, Device device) {
+  std::shared_ptr<void> storage = allocate(byte_size(type), device);
   auto* data = static_cast<std::byte*>(storage.get());
-  return TensorAccess::make({type, strides, data, std::move(storage)});
+  return TensorAccess::make(
+      {.type = type, .strides = strides, .data = data, .storage = std::move(storage), .device = device});
 }
 
 Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads) {
   const Ints sizes = tensor.shape().sizes();
   if (same_layout(sizes, tensor.strides(), strides)) return tensor;
-  Tensor copy = empty_strided(tensor.type(), strides);
-  StridedCopy(sizes, tensor.strides(), strides, size_of(tensor.dtype()))(tensor.data(), copy.data(), threads);
+  Tensor copy = empty_strided(tensor.type(), strides, tensor.device());
+  if (tensor.device().is_cpu()) {
+    StridedCopy(sizes, tensor.strides(), strides, size_of(tensor.dtype()))(tensor.data(), copy.data(),
+                                                                           threads);
+  } else {
+    copy_elements(tensor, copy);
+  }
   return copy;
+}
+
+Tensor on_device(const Tensor& tensor, Device device) {
+  if (tensor.device() == device) return tensor;
+  tensor.data();  // rejects a traced tensor
+  Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype(), device);
+  copy_elements(tensor, copy);
+  return copy;
+}
+
+Device joint_device(Device a, Device b) {
+  if (a.is_cpu()) return b;
+  if (!b.is_cpu() && a != b) fail("tensors on {} and on {} cannot meet; move them to one device", a, b);
+  return a;
+}
+
+void require_writable(const Ints& sizes, const Ints& strides) {
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] > 1 && strides[axis] == 0) fail("cannot write to a broadcast view; clone() it first");
+  }
 }
 
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {
   auto* data = static_cast<std::byte*>(base.data()) + offset * size_of(base.dtype());
-  return TensorAccess::make(
-      {{base.dtype(), shape}, strides, data, TensorAccess::impl(base).storage, 0, 0, true});
+  return TensorAccess::make({{base.dtype(), shape},
+                             strides,
+                             data,
+                             TensorAccess::impl(base).storage,
+                             0,
+                             0,
+                             true,
+                             {},
+                             base.device()});
 }
 
 void relocate(const Tensor& variable, const Tensor& memory) {
@@ -117,7 +175,7 @@ const CopyObserver*& copy_observer() {
 
 Tensor unobserved_clone(const Tensor& tensor) {
   tensor.data();  // rejects a traced tensor
-  Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype());
+  Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype(), tensor.device());
   copy_elements(tensor, copy);
   return copy;
 }
@@ -139,11 +197,13 @@ void require_count(std::size_t count, const Shape& shape) {
 }
 
 std::size_t contiguous_count(const Tensor& tensor) {
+  require_on_cpu(tensor);
   if (!tensor.is_contiguous()) fail("a strided view has no span; call contiguous() first");
   return static_cast<std::size_t>(tensor.count());
 }
 
 std::int64_t element_offset(const Tensor& tensor, std::span<const std::int64_t> index) {
+  require_on_cpu(tensor);
   if (index.size() != tensor.rank()) fail<IndexError>("{} indices given for {}", index.size(), tensor.type());
   std::int64_t offset = 0;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
@@ -160,12 +220,12 @@ std::int64_t element_offset(const Tensor& tensor, std::span<const std::int64_t> 
 
 using namespace detail;
 
-Tensor Tensor::empty(const Shape& shape, DType dtype) {
-  return empty_strided({dtype, shape}, contiguous_strides(shape.sizes()));
+Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
+  return empty_strided({dtype, shape}, contiguous_strides(shape.sizes()), device);
 }
 
 Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Ints& strides,
-                    std::shared_ptr<void> owner) {
+                    std::shared_ptr<void> owner, Device device) {
   const TensorType type{dtype, shape};
   if (byte_size(type) > 0 && data == nullptr) fail("cannot wrap a null pointer as {}", type);
   if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
@@ -173,8 +233,11 @@ Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Ints& str
   }
   if (!strides.empty() && strides.size() != shape.size())
     fail("strides {} do not fit shape {}", strides, shape);
-  return TensorAccess::make({type, strides.empty() ? contiguous_strides(shape.sizes()) : strides,
-                             static_cast<std::byte*>(data), std::move(owner)});
+  return TensorAccess::make({.type = type,
+                             .strides = strides.empty() ? contiguous_strides(shape.sizes()) : strides,
+                             .data = static_cast<std::byte*>(data),
+                             .storage = std::move(owner),
+                             .device = device});
 }
 
 Tensor Tensor::copy_of(const void* values, std::size_t count, const Shape& shape, DType dtype) {
@@ -195,7 +258,7 @@ const TensorImpl& Tensor::throw_no_data() const {
 const TensorImpl& Tensor::materialize() const {
   if (is_traced()) throw_no_data();
   if (impl_->variable && impl_->variable->initialize) {
-    adopt_memory(*impl_, impl_->variable->initialize());
+    adopt_memory(*impl_, on_device(impl_->variable->initialize(), device()));
     impl_->variable->initialize = nullptr;
   }
   return *impl_;
@@ -221,12 +284,16 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
+Tensor Tensor::to(Device target) const {
+  if (is_traced() || device() == target) return *this;
+  Tensor copy = on_device(*this, target);
+  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, copy);
+  return copy;
+}
+
 void Tensor::copy_from(const Tensor& source) const {
   if (source.type() != type()) fail("cannot copy {} into {}", source.type(), type());
-  const Ints sizes = shape().sizes();
-  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis] > 1 && strides()[axis] == 0) fail("cannot write to a broadcast view; clone() it first");
-  }
+  require_writable(shape().sizes(), strides());
   const bool overlaps =
       Extent(type(), strides()).overlaps(data(), Extent(type(), source.strides()), source.data());
   if (const CopyObserver* observer = copy_observer()) observer->overwriting(*this, source);
@@ -234,7 +301,8 @@ void Tensor::copy_from(const Tensor& source) const {
 }
 
 Tensor Tensor::converted(DType to) const {
-  Tensor source = is_contiguous() ? *this : unobserved_clone(*this);
+  Tensor source = on_cpu(*this);
+  if (!source.is_contiguous()) source = unobserved_clone(source);
   if (to == dtype()) return source;
   Tensor result = empty(shape(), to);
   const auto convert_all = dispatch(dtype(), [&]<class From>() {

@@ -10,16 +10,25 @@ namespace engine::detail {
 inline constexpr std::int64_t memory_alignment = 64;
 
 /// Uninitialised memory, aligned for any vector load. Throws RuntimeError if there is none.
-std::shared_ptr<void> allocate(std::int64_t bytes);
+std::shared_ptr<void> allocate(std::int64_t bytes, Device device = {});
 
 /// Throws unless a tensor can have this type: no negative size, no overflow, no excessive rank.
 void validate(const TensorType& type);
 std::int64_t byte_size(const TensorType& type);
 
 /// An uninitialised tensor with the given gap-free strides.
-Tensor empty_strided(const TensorType& type, const Ints& strides);
+Tensor empty_strided(const TensorType& type, const Ints& strides, Device device = {});
 /// `tensor` if it has these gap-free strides, otherwise a copy that does.
 Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads);
+/// `tensor` if it is on that device, otherwise a row-major copy of which no observer hears.
+Tensor on_device(const Tensor& tensor, Device device);
+inline Tensor on_cpu(const Tensor& tensor) { return on_device(tensor, {}); }
+/// Row-major, and on the CPU.
+inline Tensor dense_on_cpu(const Tensor& tensor) { return on_cpu(tensor).contiguous(); }
+/// The device that is not the CPU, if either is one. Throws if they are two.
+Device joint_device(Device a, Device b);
+/// Throws if several positions are one element.
+void require_writable(const Ints& sizes, const Ints& strides);
 /// Other elements of the memory of `base`. The offset counts elements from its first one.
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset = 0);
 
@@ -84,7 +93,7 @@ struct TensorAccess {
   static std::shared_ptr<TensorImpl>& handle(Tensor& tensor) { return tensor.impl_; }
 
   static bool is_last_handle(const Tensor& tensor) { return tensor.impl_.use_count() == 1; }
-  /// A row-major tensor of `dtype`, computed at once even while tracing.
+  /// A row-major tensor of `dtype` on the CPU, computed at once even while tracing.
   static Tensor converted(const Tensor& tensor, DType dtype) { return tensor.converted(dtype); }
 };
 

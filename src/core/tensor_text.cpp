@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "core/fail.hpp"
+#include "core/tensor_access.hpp"
 #include "engine/core/tensor.hpp"
 
 namespace engine {
@@ -79,7 +80,7 @@ std::string to_string(const Tensor& tensor) {
   const std::string dtype = detail::capitalized_name(tensor.dtype());
   if (tensor.is_traced()) return fmt::format("Tensor(shape={}, dtype={}, traced)", tensor.shape(), dtype);
   return fmt::format("Tensor(shape={}, dtype={}, value={}{})", tensor.shape(), dtype,
-                     tensor.rank() >= 2 ? '\n' : ' ', ElementPrinter(tensor).text());
+                     tensor.rank() >= 2 ? '\n' : ' ', ElementPrinter(detail::on_cpu(tensor)).text());
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) { return stream << to_string(tensor); }

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/file.hpp"
+#include "core/tensor_access.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
@@ -36,7 +37,7 @@ Tensors gather_uneven(const Tensor& x, const std::string& label) {
   Tensors tensors;
   for (int rank = 0; rank < all.size(); ++rank) {
     const TensorType type{x.dtype(), Ints(select(shapes, 0, rank).to_vector<std::int64_t>())};
-    tensors.push_back(dist::broadcast(rank == dist::rank() ? x : broadcast_zeros(type), rank, all));
+    tensors.push_back(dist::broadcast(rank == dist::rank() ? on_cpu(x) : broadcast_zeros(type), rank, all));
   }
   return tensors;
 }

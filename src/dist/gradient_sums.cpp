@@ -11,6 +11,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/job.hpp"
+#include "ops/exchanges.hpp"
 #include "ops/families.hpp"
 
 namespace engine::detail {
@@ -20,20 +21,12 @@ namespace {
 constexpr std::int64_t bucket_bytes = 4 << 20;
 
 Kernel begin_sum_kernel(KernelRequest& request) {
-  const Operand& bucket = request.outputs[0];
   std::vector<std::pair<StridedCopy, std::int64_t>> parts;  // with the bytes of each
   for (const Operand& part : std::span(request.inputs).first(request.inputs.size() / 2))
     parts.emplace_back(
         StridedCopy(part.sizes, part.strides, contiguous_strides(part.sizes), size_of(part.dtype)),
         part.count() * size_of(part.dtype));
-  const Exchange exchange{Exchange::Kind::all_reduce,
-                          dist::Group().ranks(),
-                          0,
-                          bucket.dtype,
-                          bucket.count(),
-                          fmt::format("all_reduce({}) for {}", TensorType{bucket.dtype, bucket.sizes},
-                                      request.attribute<std::string>("label"))};
-  return {[parts, exchange, threads = request.threads](const KernelArgs& args) {
+  return {[parts, exchange = bucket_exchange(request), threads = request.threads](const KernelArgs& args) {
     auto* next = args.output<std::byte>();
     for (std::size_t i = 0; i < parts.size(); next += parts[i++].second) {
       if (*args.input<bool>(parts.size() + i) && parts[i].second > 0) {

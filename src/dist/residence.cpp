@@ -21,7 +21,8 @@ Tensor cut_out(const Tensor& whole, const Layout& layout) {
 
 Tensor gathered(const Tensor& piece, const TensorType& type, const Layout& layout) {
   const RecorderScope eager(nullptr);
-  return redistribute(piece, type, layout, Layout::whole(type.shape), quoted_name(piece)).contiguous();
+  return redistribute(on_cpu(piece), type, layout, Layout::whole(type.shape), quoted_name(piece))
+      .contiguous();
 }
 
 void hand_to_piece(const Tensor& whole, const Tensor& piece, const Layout& layout);
@@ -95,7 +96,8 @@ Tensor piece_of(const Tensor& variable, const Layout& layout) {
   Residence& residence = residence_of(variable);
   if (!residence.piece.defined()) {
     residence.layout = layout;
-    residence.piece = Parameter(cut_out(variable, layout), variable_of(variable).name);
+    residence.piece =
+        Parameter(on_device(cut_out(variable, layout), variable.device()), variable_of(variable).name);
     hand_to_piece(variable, residence.piece, layout);
   }
   return residence.piece;
@@ -110,7 +112,7 @@ void agree_on(const Tensor& variable) {
       residence.weight.defined())
     return;
   const RecorderScope eager(nullptr);
-  variable.copy_from(dist::broadcast(variable, 0, dist::Group().labelled(quoted_name(variable))));
+  variable.copy_from(dist::broadcast(on_cpu(variable), 0, dist::Group().labelled(quoted_name(variable))));
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #include "graph/eager.hpp"
 
 #include "core/fail.hpp"
+#include "core/streams.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/parallel.hpp"
@@ -47,10 +48,12 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
     return {};
   const TensorType& type = inputs[0].type();
   const std::int64_t count = inputs[0].count();
-  if (count > max_count || !is_floating(type.dtype)) return {};
+  if (count > max_count || !is_floating(type.dtype) || !inputs[0].device().is_cpu()) return {};
   std::array<void*, max_inputs + 1> operands{inputs[0].data()};
   for (std::size_t i = 1; i < inputs.size(); ++i) {
-    if (inputs[i].type() != type || inputs[i].strides() != inputs[0].strides()) return {};
+    if (inputs[i].type() != type || inputs[i].strides() != inputs[0].strides() ||
+        !inputs[i].device().is_cpu())
+      return {};
     operands[i] = inputs[i].data();
   }
   if (!inputs[0].is_contiguous()) return {};
@@ -68,19 +71,31 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
   SmallVector<Tensor> converted;
   SmallVector<void*> pointers;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    converted.push_back(with_strides(inputs[i], request.inputs[i].strides, request.threads));
+    converted.push_back(
+        with_strides(on_device(inputs[i], request.device), request.inputs[i].strides, request.threads));
     pointers.push_back(converted.back().data());
   }
   Tensors outputs;
   for (std::size_t i = 0; i < types.size(); ++i) {
     const Operand& output = request.outputs[i];
     const bool overwrites = may_overwrite_first && kernel.works_in_place && inputs[0].type() == types[i] &&
+                            inputs[0].device() == request.device &&
                             same_layout(output.sizes, inputs[0].strides(), output.strides);
     pointers.push_back(
-        outputs.emplace_back(overwrites ? inputs[0] : empty_strided(types[i], output.strides)).data());
+        outputs.emplace_back(overwrites ? inputs[0] : empty_strided(types[i], output.strides, request.device))
+            .data());
   }
-  const std::shared_ptr<void> scratch = kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes) : nullptr;
-  if (kernel.run) kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get()});
+  if (!kernel.run) return outputs;
+  const std::shared_ptr<void> scratch =
+      kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes, request.device) : nullptr;
+  const auto run = [&](Stream* stream) {
+    kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get(), stream});
+  };
+  if (request.device.is_cpu()) {
+    run(nullptr);
+  } else {
+    BorrowedStream(request.device).run([&](Stream& stream) { run(&stream); });
+  }
   return outputs;
 }
 
@@ -95,17 +110,20 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
 
   KernelRequest request;
   request.threads = eager_options ? eager_options->threads : available_threads();
+  request.allows_tf32 = eager_options != nullptr && eager_options->allow_tf32;
   Step& step =
       request.steps.emplace_back(Step{&op, attributes, {}, types.empty() ? DType{} : types[0].dtype});
   request.inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     step.inputs.push_back(request.inputs.size());
     request.inputs.push_back(operand_of(input));
+    request.device = joint_device(request.device, input.device());
   }
   for (const TensorType& type : types) {
     request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
   }
 
+  const Device device = request.device;
   const auto compute = [&] {
     const auto selected = select_kernel(request, eager_options ? eager_options->backend : std::string_view());
     if (selected) return run_kernel(selected->kernel, request, inputs, types, may_overwrite_first);
@@ -114,6 +132,7 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
   };
   Tensors outputs = with_context(compute, [&] { return describe_call(op, input_types); });
   for (Tensor& output : outputs) {
+    if (output.device() != device) output = on_device(output, device);
     if (!output.is_contiguous()) output = unobserved_clone(output);
   }
   return outputs;

@@ -134,6 +134,11 @@ ValueId Recorder::id_of(const Tensor& tensor) {
   }
   const auto known = constants_.find(&impl);
   if (known != constants_.end()) return known->second;
+  if (!impl.variable && !impl.device.is_cpu()) {  // the passes read constants, and files hold them
+    originals_.push_back(tensor);
+    const ValueId copy = id_of(on_cpu(tensor));
+    return constants_[&impl] = copy;
+  }
   const ValueId value = constants_[&impl] = ir_.add_value({.type = {tensor.type()}, .constant = tensor});
   if (impl.variable) {
     ir_.values[value].is_frozen = !impl.variable->requires_grad;

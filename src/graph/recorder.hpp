@@ -61,6 +61,7 @@ class Recorder {
   Ir& ir_;
   std::uint64_t id_;
   std::unordered_map<const TensorImpl*, ValueId> constants_;
+  Tensors originals_;  // of the constants that came from a device, so that their keys stay theirs
 };
 
 // Control flow without function values, recorded or run at once as the mode says.

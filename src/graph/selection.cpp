@@ -1,6 +1,7 @@
 #include "graph/selection.hpp"
 
 #include "core/fail.hpp"
+#include "engine/core/device_driver.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/graph/backend.hpp"
 #include "engine/graph/op.hpp"
@@ -14,12 +15,12 @@ constinit const BackendLink* first_link = nullptr;
 bool is_empty(const Operand& operand) { return std::ranges::count(operand.sizes, 0) > 0; }
 
 /// A backend may have asked for layouts before it declined; those wishes are undone.
-std::optional<Kernel> offer(const Backend& backend, KernelRequest& request) {
+std::optional<Kernel> offer(decltype(Backend::prepare) prepare, KernelRequest& request) {
   SmallVector<Ints, 4> strides;
   for (const auto* operands : {&request.inputs, &request.outputs}) {
     for (const Operand& operand : *operands) strides.push_back(operand.strides);
   }
-  if (std::optional<Kernel> kernel = backend.prepare(request)) return kernel;
+  if (std::optional<Kernel> kernel = prepare(request)) return kernel;
   const Ints* original = strides.begin();
   for (auto* operands : {&request.inputs, &request.outputs}) {
     for (Operand& operand : *operands) operand.strides = *original++;
@@ -55,10 +56,18 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
   if (!op.has_effect && std::ranges::all_of(request.outputs, is_empty))
     return SelectedKernel{{}, reference_backend};
 
+  if (!request.device.is_cpu()) {
+    const Backend& owner =
+        *std::ranges::find(linked_backends(), request.device.driver()->backend, &Backend::name);
+    if (std::optional<Kernel> kernel = offer(owner.prepare_on_device, request))
+      return SelectedKernel{std::move(*kernel), owner.name};
+    if (request.steps.size() > 1 || !op.reference) return std::nullopt;  // its parts may stay on the device
+    request.device = {};
+  }
   if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
     for (const Backend& backend : linked_backends()) {
       if (backend.prepare == nullptr || (!only.empty() && backend.name != only)) continue;
-      if (std::optional<Kernel> kernel = offer(backend, request))
+      if (std::optional<Kernel> kernel = offer(backend.prepare, request))
         return SelectedKernel{std::move(*kernel), backend.name};
       request.was_declined = true;
     }

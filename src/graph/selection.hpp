@@ -18,8 +18,9 @@ struct SelectedKernel {
   std::string_view backend;
 };
 
-/// Offers the request to each backend that `only` allows, and then to the reference kernel. The request is
-/// left with the layouts that the taker wants. Nothing means that it must be decomposed.
+/// Offers the request to its device, to each backend that `only` allows, and then to the reference kernel.
+/// The request is left with the device and the layouts that the taker wants. Nothing means that it must be
+/// decomposed.
 std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only);
 
 }  // namespace engine::detail

@@ -11,16 +11,6 @@
 namespace engine::detail {
 namespace {
 
-Kernel assign_kernel(KernelRequest& request) {
-  const Operand& target = request.inputs[0];
-  for (std::size_t axis = 0; axis < target.sizes.size(); ++axis) {
-    if (target.sizes[axis] > 1 && target.strides[axis] == 0)
-      fail("cannot write to a broadcast view; clone() it first");
-  }
-  const StridedCopy copy(target.sizes, request.inputs[1].strides, target.strides, size_of(target.dtype));
-  return {[copy](const KernelArgs& args) { copy(args.inputs[1], args.inputs[0]); }};
-}
-
 Op pinned_identity(std::string name) {
   Op op = identity_record(std::move(name), {});
   op.is_pinned = true;
@@ -70,9 +60,7 @@ Op assign_op() {
                   fail("the value must have the target's type");
                 }
                 return Shapes();
-              },
-          .reference = assign_kernel,
-          .reference_takes_strides = true};
+              }};
 }
 
 void overwrite(const Tensor& target, const Tensor& value) {

@@ -142,7 +142,7 @@ Attribute read_attribute(const Json& json, const std::string& name, const Attrib
 std::string write_shape(const Shape& shape) { return fmt::format("[{}]", join(shape, write_dim)); }
 
 std::string write_tensor(const Tensor& tensor) {
-  const Tensor dense = tensor.contiguous();
+  const Tensor dense = dense_on_cpu(tensor);
   const std::string data = dispatch(tensor.dtype(), [&]<class T>() {
     return join(std::span(static_cast<const T*>(dense.data()), dense.count()), [](T element) {
       if constexpr (is_floating(dtype_of<T>)) {

@@ -95,7 +95,7 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content) {
   Safetensors dense = content;
   if (dense.tensors.contains(std::string(metadata_key))) fail("a tensor cannot be named '{}'", metadata_key);
-  for (auto& [name, tensor] : dense.tensors) tensor = tensor.contiguous();
+  for (auto& [name, tensor] : dense.tensors) tensor = dense_on_cpu(tensor);
   dense.metadata[checksum_key] = checksum(dense);
 
   // The format allows no gaps, so wide elements go first: then every tensor is aligned for mapping.

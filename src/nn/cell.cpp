@@ -73,7 +73,7 @@ Parameters with_requires_grad(Parameters parameters, bool required) {
 Tensor gather_into_block(const Parameters& parameters) {
   std::int64_t count = 0;
   for (const Parameter& parameter : parameters) count += parameter.count();
-  Tensor block = Tensor::empty({count}, parameters[0].dtype());
+  Tensor block = Tensor::empty({count}, parameters[0].dtype(), parameters[0].device());
   std::int64_t offset = 0;
   for (const Parameter& parameter : parameters) {
     relocate(parameter,
@@ -199,6 +199,11 @@ Parameter Cell::parameter(const std::string& name, const Tensor& value, bool req
 Parameter Cell::parameter(const std::string& name, const Initializer& initializer, const Shape& shape,
                           DType dtype) {
   return parameter(name, Parameter(initializer, shape, dtype));
+}
+
+Cell& Cell::to(Device device) {
+  for (const Parameter& each : get_parameters()) each.move_to(device);
+  return *this;
 }
 
 void Cell::init_parameters_data() const {

@@ -36,7 +36,8 @@ CompileOptions options_of(const CellState& state) {
   return {.threads = jit.threads,
           .backend = jit.backend,
           .optimize = jit.level >= nn::JitLevel::O1,
-          .fuse = jit.level >= nn::JitLevel::O2};
+          .fuse = jit.level >= nn::JitLevel::O2,
+          .allow_tf32 = jit.allow_tf32};
 }
 
 std::vector<std::uint64_t> describe_tree(nn::Cell& root) {
@@ -44,7 +45,9 @@ std::vector<std::uint64_t> describe_tree(nn::Cell& root) {
   root.apply([&](const nn::Cell& cell) {
     const CellState& state = CellAccess::state(cell);
     tree.insert(tree.end(), {state.number, state.revision, state.training});
-    for (const auto& [member, parameter] : state.parameters) tree.push_back(parameter.requires_grad());
+    for (const auto& [member, parameter] : state.parameters)
+      tree.insert(tree.end(),
+                  {parameter.requires_grad(), reinterpret_cast<std::uintptr_t>(parameter.device().driver())});
   });
   return tree;
 }

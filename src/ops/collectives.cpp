@@ -17,6 +17,7 @@
 #include "graph/mode.hpp"
 #include "graph/region.hpp"
 #include "ops/batching.hpp"
+#include "ops/exchanges.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/joint_moments.hpp"
@@ -92,33 +93,7 @@ DTypes summed_dtype(const OpCall& call) {
 }
 
 Kernel exchange_kernel(Kind kind, const KernelRequest& request) {
-  const Attributes& attributes = request.steps[0].attributes;
-  const Operand& block =
-      kind == Kind::receive || kind == Kind::reduce_scatter ? request.outputs[0] : request.inputs[0];
-  Exchange exchange{.kind = kind,
-                    .dtype = block.dtype,
-                    .count = block.count(),
-                    .description = to_string(TensorType{block.dtype, block.sizes})};
-  if (attributes.find("peer") != nullptr) {
-    require_in_job(attributes.get<std::int64_t>("peer"));
-    exchange.peer = static_cast<int>(attributes.get<std::int64_t>("peer"));
-  }
-  if (kind == Kind::send || kind == Kind::receive) {
-    require_other_rank(exchange.peer);
-  } else {
-    const dist::Group group = group_of(attributes);
-    group.position();
-    if (group.size() == 1) fail("a collective needs more than one rank");
-    if (kind == Kind::broadcast && std::ranges::count(group.ranks(), exchange.peer) == 0)
-      fail("the root, rank {}, is not in the group {}", exchange.peer, group.ranks());
-    if (kind == Kind::all_to_all) exchange.count /= group.size();
-    exchange.ranks = group.ranks();
-    exchange.description =
-        fmt::format("{}({}){}{}", request.op().name, exchange.description,
-                    kind == Kind::broadcast ? fmt::format(" from rank {}", exchange.peer) : "",
-                    group.label().empty() ? "" : " for " + group.label());
-  }
-  return {[exchange](const KernelArgs& args) {
+  return {[exchange = exchange_for(kind, request)](const KernelArgs& args) {
     if (exchange.kind == Kind::send) *args.output<float>() = 0;
     transport()->run(exchange, args.inputs[0], args.outputs[0]);
   }};
@@ -152,6 +127,47 @@ Tensor broadcast_gradient(G g) {
 }
 
 }  // namespace
+
+Exchange exchange_for(Kind kind, const KernelRequest& request) {
+  const Attributes& attributes = request.steps[0].attributes;
+  const Operand& block =
+      kind == Kind::receive || kind == Kind::reduce_scatter ? request.outputs[0] : request.inputs[0];
+  Exchange exchange{.kind = kind,
+                    .dtype = block.dtype,
+                    .count = block.count(),
+                    .description = to_string(TensorType{block.dtype, block.sizes})};
+  if (attributes.find("peer") != nullptr) {
+    require_in_job(attributes.get<std::int64_t>("peer"));
+    exchange.peer = static_cast<int>(attributes.get<std::int64_t>("peer"));
+  }
+  if (kind == Kind::send || kind == Kind::receive) {
+    require_other_rank(exchange.peer);
+  } else {
+    const dist::Group group = group_of(attributes);
+    group.position();
+    if (group.size() == 1) fail("a collective needs more than one rank");
+    if (kind == Kind::broadcast && std::ranges::count(group.ranks(), exchange.peer) == 0)
+      fail("the root, rank {}, is not in the group {}", exchange.peer, group.ranks());
+    if (kind == Kind::all_to_all) exchange.count /= group.size();
+    exchange.ranks = group.ranks();
+    exchange.description =
+        fmt::format("{}({}){}{}", request.op().name, exchange.description,
+                    kind == Kind::broadcast ? fmt::format(" from rank {}", exchange.peer) : "",
+                    group.label().empty() ? "" : " for " + group.label());
+  }
+  return exchange;
+}
+
+Exchange bucket_exchange(const KernelRequest& request) {
+  const Operand& bucket = request.outputs[0];
+  return {Kind::all_reduce,
+          dist::Group().ranks(),
+          0,
+          bucket.dtype,
+          bucket.count(),
+          fmt::format("all_reduce({}) for {}", TensorType{bucket.dtype, bucket.sizes},
+                      request.attribute<std::string>("label"))};
+}
 
 Ops collective_ops() {
   const auto any = same_dtype<Accepts::any>;

@@ -26,6 +26,17 @@ std::int64_t require_axis_last(KernelRequest& request);
 
 /// What a plan asks for to move a tensor to the attribute "strides". It is in no graph.
 const Op& copy_op();
+/// A copy of an input into a part of the output. Strides and the offset count elements.
+struct AssemblyPart {
+  std::size_t input;
+  Ints sizes;
+  Ints from_strides;
+  Ints to_strides;
+  std::int64_t offset;
+};
+
+/// Chooses the output's layout for copy, concat, pad or interleave, and gives the copies that fill it.
+std::vector<AssemblyPart> assembly_parts(KernelRequest& request);
 /// The kernel of copy, concat, pad or interleave.
 Kernel assembly_kernel(KernelRequest& request, TileCopier copier);
 

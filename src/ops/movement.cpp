@@ -11,38 +11,7 @@ namespace engine {
 namespace detail {
 namespace {
 
-/// Copies of the inputs into parts of the output.
-class Assembly {
- public:
-  Assembly(const KernelRequest& request, TileCopier copier)
-      : output_(request.outputs[0]), threads_(request.threads), copier_(copier) {}
-
-  void place(std::size_t input, const Ints& sizes, const Ints& strides, std::int64_t offset,
-             const Ints& output_strides = {}) {
-    if (product(sizes) == 0) return;
-    const std::int64_t size = size_of(output_.dtype);
-    parts_.push_back({input, offset * size,
-                      StridedCopy(sizes, strides, output_strides.empty() ? output_.strides : output_strides,
-                                  size, copier_)});
-  }
-
-  void operator()(const KernelArgs& args) const {
-    for (const Part& part : parts_)
-      part.copy(args.inputs[part.input], args.output<std::byte>() + part.byte_offset, threads_);
-  }
-
- private:
-  struct Part {
-    std::size_t input;
-    std::int64_t byte_offset;
-    StridedCopy copy;
-  };
-
-  Operand output_;
-  int threads_;
-  TileCopier copier_;
-  std::vector<Part> parts_;
-};
+using Parts = std::vector<AssemblyPart>;
 
 Shapes concat_shape(const OpCall& call) {
   Shape shape = call.shape();
@@ -58,18 +27,18 @@ Shapes concat_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel concat_kernel(KernelRequest& request, TileCopier copier) {
+Parts concat_parts(KernelRequest& request) {
   follow_input_layout(request);
   const Operand& output = request.outputs[0];
   const std::size_t axis = Shape(output.sizes).axis(request.attribute<std::int64_t>("axis"));
-  Assembly assembly(request, copier);
+  Parts parts;
   std::int64_t position = 0;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
     const Operand& part = request.inputs[i];
-    assembly.place(i, part.sizes, part.strides, position * output.strides[axis]);
+    parts.push_back({i, part.sizes, part.strides, output.strides, position * output.strides[axis]});
     position += part.sizes[axis];
   }
-  return {assembly};
+  return parts;
 }
 
 Tensors concat_gradient(G g) {
@@ -103,10 +72,10 @@ Shapes interleave_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel interleave_kernel(KernelRequest& request, TileCopier copier) {
+Parts interleave_parts(KernelRequest& request) {
   follow_input_layout(request);
   const Ints& steps = request.attribute<Ints>("steps");
-  Assembly assembly(request, copier);
+  Parts parts;
   for (std::size_t phase = 0; phase < request.inputs.size(); ++phase) {
     const Ints starts = digits(static_cast<std::int64_t>(phase), steps);
     Ints strides = request.outputs[0].strides;
@@ -115,9 +84,9 @@ Kernel interleave_kernel(KernelRequest& request, TileCopier copier) {
       offset += starts[i] * strides[2 + i];
       strides[2 + i] *= steps[i];
     }
-    assembly.place(phase, request.inputs[phase].sizes, request.inputs[phase].strides, offset, strides);
+    parts.push_back({phase, request.inputs[phase].sizes, request.inputs[phase].strides, strides, offset});
   }
-  return {assembly};
+  return parts;
 }
 
 Tensors interleave_gradient(G g) {
@@ -168,47 +137,64 @@ Shapes pad_shape(const OpCall& call) {
   return {shape};
 }
 
-Kernel pad_kernel(KernelRequest& request, TileCopier copier) {
+Parts pad_parts(KernelRequest& request) {
   follow_input_layout(request);
   const Operand& input = request.inputs[0];
   const Operand& output = request.outputs[0];
   const Ints before = request.attribute<Shape>("before").sizes();
   const Ints repeated(before.size(), 0);
   // Axis by axis, both borders are filled and the box shrinks, until the input fits it.
-  Assembly assembly(request, copier);
+  Parts parts;
   Ints box = output.sizes;
   std::int64_t offset = 0;
   for (std::size_t axis = 0; axis < box.size(); ++axis) {
     const std::int64_t end = before[axis] + input.sizes[axis];
     box[axis] = before[axis];
-    assembly.place(1, box, repeated, offset);
+    parts.push_back({1, box, repeated, output.strides, offset});
     box[axis] = output.sizes[axis] - end;
-    assembly.place(1, box, repeated, offset + end * output.strides[axis]);
+    parts.push_back({1, box, repeated, output.strides, offset + end * output.strides[axis]});
     box[axis] = input.sizes[axis];
     offset += before[axis] * output.strides[axis];
   }
-  assembly.place(0, box, input.strides, offset);
-  return {assembly};
+  parts.push_back({0, box, input.strides, output.strides, offset});
+  return parts;
 }
 
-Kernel copy_to_strides(KernelRequest& request, TileCopier copier) {
+Parts copy_parts(KernelRequest& request) {
   Operand& output = request.outputs[0];
   output.strides = request.attribute<Ints>("strides");
-  Assembly assembly(request, copier);
-  assembly.place(0, output.sizes, request.inputs[0].strides, 0);
-  return {assembly};
+  return {{0, output.sizes, request.inputs[0].strides, output.strides, 0}};
 }
 
 Kernel plain_assembly(KernelRequest& request) { return assembly_kernel(request, nullptr); }
 
 }  // namespace
 
-Kernel assembly_kernel(KernelRequest& request, TileCopier copier) {
+std::vector<AssemblyPart> assembly_parts(KernelRequest& request) {
   const std::string& op = request.op().name;
-  return (op == "concat" ? concat_kernel
-          : op == "pad"  ? pad_kernel
-          : op == "copy" ? copy_to_strides
-                         : interleave_kernel)(request, copier);
+  Parts parts = (op == "concat" ? concat_parts
+                 : op == "pad"  ? pad_parts
+                 : op == "copy" ? copy_parts
+                                : interleave_parts)(request);
+  std::erase_if(parts, [](const AssemblyPart& part) { return product(part.sizes) == 0; });
+  return parts;
+}
+
+Kernel assembly_kernel(KernelRequest& request, TileCopier copier) {
+  struct Copy {
+    std::size_t input;
+    std::int64_t byte_offset;
+    StridedCopy run;
+  };
+  const std::int64_t size = size_of(request.outputs[0].dtype);
+  std::vector<Copy> copies;
+  for (const AssemblyPart& part : assembly_parts(request))
+    copies.push_back(
+        {part.input, part.offset * size, {part.sizes, part.from_strides, part.to_strides, size, copier}});
+  return {[copies, threads = request.threads](const KernelArgs& args) {
+    for (const Copy& copy : copies)
+      copy.run(args.inputs[copy.input], args.output<std::byte>() + copy.byte_offset, threads);
+  }};
 }
 
 const Op& copy_op() {

@@ -16,13 +16,14 @@ thread_local bool defers_initialization = false;
 
 Variable& variable_of(const Tensor& parameter) { return *TensorAccess::impl(parameter).variable; }
 
-Tensor make_variable(const TensorType& type, Variable variable) {
+Tensor make_variable(const TensorType& type, Variable variable, Device device = {}) {
   type.shape.sizes();  // rejects a symbol
   validate(type);
   return TensorAccess::make({.type = type,
                              .strides = {},
                              .storage = {},
-                             .variable = std::make_shared<Variable>(std::move(variable))});
+                             .variable = std::make_shared<Variable>(std::move(variable)),
+                             .device = device});
 }
 
 /// A row-major copy in this dtype.
@@ -44,7 +45,8 @@ using namespace detail;
 
 Parameter::Parameter(const Tensor& value, std::string name, bool requires_grad)
     : Tensor(make_variable(value.type(),
-                           {std::move(name), requires_grad, [&] { return unobserved_clone(value); }})) {
+                           {std::move(name), requires_grad, [&] { return unobserved_clone(value); }},
+                           value.device())) {
   data();
 }
 
@@ -75,6 +77,18 @@ void Parameter::set_requires_grad(bool required) const {
   note_edit();
 }
 
+void Parameter::move_to(Device target) const {
+  if (device() == target) return;
+  if (variable_of(*this).assign_to_piece)
+    fail<RuntimeError>("the ranks have '{}' in pieces already; move it before its first run", name());
+  if (has_data()) {
+    relocate(*this, Tensor::empty(shape(), dtype(), target));
+  } else {
+    TensorAccess::impl(*this).device = target;
+  }
+  note_edit();
+}
+
 bool Parameter::has_data() const { return !variable_of(*this).initialize; }
 bool Parameter::is(const Parameter& other) const { return &variable_of(*this) == &variable_of(other); }
 
@@ -91,8 +105,8 @@ void assign(const Parameter& parameter, const TensorLike& value) {
     fitted.data();  // it may be the parameter itself
     if (const auto& to_piece = variable_of(parameter).assign_to_piece) return to_piece(fitted);
     if (!parameter.has_data())
-      variable_of(parameter).initialize = [type = parameter.type()] {
-        return Tensor::empty(type.shape, type.dtype);
+      variable_of(parameter).initialize = [type = parameter.type(), device = parameter.device()] {
+        return Tensor::empty(type.shape, type.dtype, device);
       };
   }
   overwrite(parameter, fitted);

@@ -236,7 +236,9 @@ void freeze_variables(Ir& ir) {
   rewrite(ir, {[&](Rewriter& rewriter, Node& node) {
             if (!node.is(control_ops().read) || assigned.contains(node.inputs[0])) return false;
             Tensor& copy = copies[node.inputs[0]];
-            if (!copy.defined()) copy = unobserved_clone(rewriter.tensor(node.inputs[0]));
+            const Tensor variable = rewriter.tensor(node.inputs[0]);
+            if (!copy.defined())
+              copy = variable.device().is_cpu() ? unobserved_clone(variable) : on_cpu(variable);
             ValueInfo& frozen = ir.values[rewriter.value_of(copy)];
             frozen.name = ir.values[node.inputs[0]].name;
             frozen.is_frozen = ir.values[node.inputs[0]].is_frozen;

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/integers.hpp"
-#include "core/tensor_access.hpp"
 
 namespace engine::detail {
 namespace {
@@ -64,12 +63,12 @@ class Gaps {
 
 }  // namespace
 
-ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes) {
+ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes, std::int64_t alignment) {
   std::vector<std::size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
                            [&](std::size_t i) { return std::pair(lifetimes[i].first, -lifetimes[i].bytes); });
-  const auto aligned_size = [&](std::size_t i) { return round_up(lifetimes[i].bytes, memory_alignment); };
+  const auto aligned_size = [&](std::size_t i) { return round_up(lifetimes[i].bytes, alignment); };
 
   ArenaLayout layout{std::vector<std::int64_t>(lifetimes.size())};
   Gaps gaps;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <vector>
+#include "core/tensor_access.hpp"
 
 namespace engine::detail {
 
@@ -14,11 +15,11 @@ struct Lifetime {
 };
 
 struct ArenaLayout {
-  std::vector<std::int64_t> offsets;  // aligned for vector loads
+  std::vector<std::int64_t> offsets;
   std::int64_t bytes = 0;
 };
 
 /// Offsets at which blocks that are alive together never overlap. Takes O(n log n).
-ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes);
+ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes, std::int64_t alignment = memory_alignment);
 
 }  // namespace engine::detail

@@ -74,8 +74,8 @@ PlanReport CompiledGraph::plan(const Tensors& tensors) const {
 
 std::string CompiledGraph::optimized_text() const { return to_text(shared_->executable->ir); }
 
-Session::Session(const CompiledGraph& graph)
-    : state_(std::make_unique<RunState>(graph.shared_->executable)) {}
+Session::Session(const CompiledGraph& graph, void* stream)
+    : state_(std::make_unique<RunState>(graph.shared_->executable, stream)) {}
 Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;

@@ -8,6 +8,23 @@
 
 namespace engine::detail {
 
+namespace {
+
+Tensors variables_of(const Ir& ir) {
+  Tensors variables;
+  for (const ValueInfo& value : ir.values) {
+    if (value.constant.defined() && is_variable(value.constant)) variables.push_back(value.constant);
+  }
+  return variables;
+}
+
+Device device_of(std::span<const Tensor> tensors, Device device) {
+  for (const Tensor& tensor : tensors) device = joint_device(device, tensor.device());
+  return device;
+}
+
+}  // namespace
+
 PlanCache::PlanCache(Segment segment) : segment_(std::move(segment)) {
   const auto collect = [&](const Node& node) { node.attributes.collect_symbols(symbols_); };
   for (const Node& node : segment_.nodes) {
@@ -17,12 +34,14 @@ PlanCache::PlanCache(Segment segment) : segment_(std::move(segment)) {
 }
 
 std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::span<const Tensor> inputs,
-                                           const Bindings& sizes) {
+                                           const Bindings& sizes, Device device) {
   Bindings relevant = sizes;
   std::erase_if(relevant, [&](const auto& binding) { return !symbols_.contains(binding.first); });
   const auto find = [&] {
-    const auto found = std::ranges::find_if(
-        entries_, [&](const Entry& entry) { return entry.plan->fits(inputs) && entry.sizes == relevant; });
+    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.plan->fits(inputs) && entry.sizes == relevant && entry.plan->device == device &&
+             !entry.plan->has_moved_variable();
+    });
     if (found == entries_.end()) return false;
     entries_.splice(entries_.begin(), entries_, found);
     return true;
@@ -33,7 +52,7 @@ std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::sp
   lock.unlock();  // other shapes keep running meanwhile
   const EagerScope folding({executable.options.threads, executable.options.backend});
   auto plan = std::make_shared<const Plan>(
-      make_plan(executable.ir, segment_, inputs, relevant, executable.options, executable.weights));
+      make_plan(executable.ir, segment_, inputs, relevant, executable.options, device, executable.weights));
   lock.lock();
   if (!find()) entries_.push_front({std::move(relevant), std::move(plan)});
   if (entries_.size() > executable.options.max_plans) {
@@ -48,7 +67,10 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   if (options.max_plans == 0) fail("max_plans must be at least 1");
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});
+  if (options.freeze_parameters && options.device.is_cpu())
+    options.device = device_of(variables_of(GraphAccess::ir(graph)), {});
   ir = run_passes(GraphAccess::ir(graph), options);
+  variables = variables_of(ir);
   for_each_node(ir.main, [&](const Node& node) {
     uses_stash = uses_stash || find_stack_op(node.op->name) != nullptr;
     if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);
@@ -86,6 +108,10 @@ Stages Executable::cut_into_stages(const Block& block) {
   }
   std::ranges::reverse(stages);
   return stages;
+}
+
+Device Executable::device_for(std::span<const Tensor> tensors) const {
+  return device_of(tensors, device_of(variables, options.device));
 }
 
 Bindings Executable::bind_inputs(std::span<const Tensor> tensors) const {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/streams.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/stash.hpp"
 #include "runtime/planner.hpp"
@@ -22,7 +23,7 @@ class PlanCache {
 
   const Segment& segment() const { return segment_; }
   std::shared_ptr<const Plan> get(const Executable& executable, std::span<const Tensor> inputs,
-                                  const Bindings& sizes);
+                                  const Bindings& sizes, Device device);
 
  private:
   struct Entry {
@@ -54,12 +55,15 @@ struct Executable {
   /// Checks the inputs against the signature, and reads the symbols' values from their shapes.
   Bindings bind_inputs(std::span<const Tensor> tensors) const;
 
+  Device device_for(std::span<const Tensor> tensors) const;
+
   CompileOptions options;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   Ir ir;
   Stages main;
   bool uses_stash = false;
+  Tensors variables;
   ValueIds assigned;  // variables and inputs
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
@@ -71,7 +75,7 @@ struct Executable {
 /// What one caller needs to run an executable.
 class RunState {
  public:
-  explicit RunState(std::shared_ptr<const Executable> executable);
+  explicit RunState(std::shared_ptr<const Executable> executable, void* native_stream = nullptr);
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
@@ -88,6 +92,9 @@ class RunState {
   void inform_tapes(std::span<const Tensor> inputs) const;
   void require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
                              std::span<const Tensor> outputs);
+  void use_device(Device device);
+  void run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   void run_segment(std::size_t segment);
   void run_control(const Stage& stage);
@@ -97,6 +104,10 @@ class RunState {
   void prepare_output(std::size_t index, const TensorType& type, Tensor& output) const;
 
   std::shared_ptr<const Executable> executable_;
+  void* native_stream_;
+  Device device_;
+  std::optional<BorrowedStream> stream_;
+  Tensors own_outputs_;        // on the device, for a caller whose outputs are not
   std::vector<Frame> frames_;  // one per segment
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Stash stash_;

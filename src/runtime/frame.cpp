@@ -1,3 +1,4 @@
+#include "engine/core/device_driver.hpp"
 #include "engine/core/error.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/job.hpp"
@@ -5,15 +6,17 @@
 
 namespace engine::detail {
 
+void Frame::Arena::reserve(std::int64_t needed, Device place) {
+  if (needed == 0 || (needed <= bytes && place == device)) return;
+  *this = {};
+  *this = {allocate(needed, place), needed, place};
+}
+
 void Frame::bind(std::shared_ptr<const Plan> plan) {
   if (plan == plan_) return;
   plan_.reset();  // stays unbound if an allocation fails
-  if (plan->arena_bytes > arena_bytes_) {
-    arena_.reset();
-    arena_bytes_ = 0;
-    arena_ = allocate(plan->arena_bytes);
-    arena_bytes_ = plan->arena_bytes;
-  }
+  arena_.reserve(plan->arena_bytes, {});
+  device_arena_.reserve(plan->device_arena_bytes, plan->device);
   pointers_.resize(plan->operands.size());
   plan_ = std::move(plan);
   locate_operands();
@@ -21,52 +24,92 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
 
 void Frame::locate_operands() {
   relocations_ = relocations();
-
+  recordings_.clear();
   for (std::size_t i = 0; i < pointers_.size(); ++i) {
     const Address& address = plan_->operands[i];
-    void* base =
-        address.space == Address::Space::constant ? plan_->constants[address.index].data() : arena_.get();
+    void* base = address.space == Address::Space::constant
+                     ? plan_->constants[address.index].data()
+                     : (address.space == Address::Space::device_arena ? device_arena_ : arena_).memory.get();
     if (!address.is_external()) pointers_[i] = static_cast<std::byte*>(base) + address.offset;
   }
 }
 
-void Frame::run_timed(const Instruction& instruction, const KernelArgs& args, Timeline& timeline) const {
+inline void* const* Frame::operands_of(const Instruction& instruction, const Call& call) {
+  for (const std::uint32_t operand : instruction.external_operands) {
+    const Address& address = plan_->operands[operand];
+    const Tensor& tensor =
+        (address.space == Address::Space::input ? call.inputs : call.outputs)[address.index];
+    pointers_[operand] = static_cast<std::byte*>(tensor.data()) + address.offset;
+  }
+  return pointers_.data() + instruction.first_operand;
+}
+
+inline void Frame::run_kernel(const Instruction& instruction, const Call& call) {
+  instruction.run({operands_of(instruction, call), pointers_.data() + instruction.first_output,
+                   pointers_[instruction.scratch], call.stream});
+}
+
+void Frame::run_timed(const Instruction& instruction, const Call& call) {
   const auto start = Timeline::Clock::now();
-  instruction.run(args);
+  run_kernel(instruction, call);
+  if (call.stream != nullptr) call.stream->wait();
   const auto end = Timeline::Clock::now();
-  timeline.events.push_back(
+  call.timeline->events.push_back(
       {plan_, static_cast<std::size_t>(&instruction - plan_->instructions.data()), start, end});
 }
 
-void Frame::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Timeline* timeline) {
-  if (relocations_ != relocations()) locate_operands();
-  void** pointers = pointers_.data();
+std::uint32_t Frame::launch_wave(std::uint32_t first, const Call& call) {
+  const std::uint32_t end = plan_->instructions[first].wave.end;
+  const auto launch_each = [&] {
+    for (std::uint32_t i = first; i < end; ++i) run_kernel(plan_->instructions[i], call);
+  };
+  end - first == 1 ? launch_each() : call.stream->together(std::ref(launch_each));
+  return end;
+}
 
+std::uint32_t Frame::launch(std::uint32_t first, const Call& call) {
+  const std::uint32_t end = plan_->instructions[first].stretch_end;
+  if (end == 0) return launch_wave(first, call);
+  const auto launch_waves = [&] {
+    for (std::uint32_t wave = first; wave < end;) wave = launch_wave(wave, call);
+  };
+  // In its first run a kernel may still set itself up, which cannot be recorded.
+  if (const auto found = recordings_.find(first); found == recordings_.end()) {
+    launch_waves();
+    recordings_[first];
+  } else {
+    if (!found->second) found->second = call.stream->record(launch_waves);
+    found->second();
+  }
+  return end;
+}
+
+void Frame::run(const Call& call) {
+  if (relocations_ != relocations()) locate_operands();
   const Instruction* first = plan_->instructions.data();
   const Instruction* end = first + plan_->instructions.size();
   const Instruction* next = first;
+  const bool is_plain = call.stream == nullptr && call.timeline == nullptr;
   try {
     while (next != end) {
       const Instruction& instruction = *next;
-      for (const std::uint32_t operand : instruction.external_operands) {
-        const Address& address = plan_->operands[operand];
-        const Tensor& tensor = (address.space == Address::Space::input ? inputs : outputs)[address.index];
-        pointers[operand] = static_cast<std::byte*>(tensor.data()) + address.offset;
-      }
-      void* const* operands = pointers + instruction.first_operand;
       if (instruction.kind == Instruction::Kind::kernel) {
-        const KernelArgs args{operands, pointers + instruction.first_output, pointers[instruction.scratch]};
-        timeline == nullptr ? instruction.run(args) : run_timed(instruction, args, *timeline);
-        ++next;
+        if (is_plain || call.timeline != nullptr) {
+          is_plain ? run_kernel(instruction, call) : run_timed(instruction, call);
+          ++next;
+        } else {
+          next = first + launch(static_cast<std::uint32_t>(next - first), call);
+        }
       } else if (instruction.kind == Instruction::Kind::branch) {
+        const void* selector = *operands_of(instruction, call);
         const std::size_t arm =
             instruction.dtype == DType::boolean
-                ? std::size_t{*static_cast<const bool*>(*operands)}
-                : chosen_block(*static_cast<const std::int32_t*>(*operands), instruction.targets.size());
+                ? std::size_t{*static_cast<const bool*>(selector)}
+                : chosen_block(*static_cast<const std::int32_t*>(selector), instruction.targets.size());
         next = first + instruction.targets[arm];
       } else {
-        const bool jumps =
-            instruction.kind == Instruction::Kind::jump || !is_true(*operands, instruction.dtype);
+        const bool jumps = instruction.kind == Instruction::Kind::jump ||
+                           !is_true(*operands_of(instruction, call), instruction.dtype);
         next = jumps ? first + instruction.targets[0] : next + 1;
       }
     }

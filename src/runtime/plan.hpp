@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <chrono>
+#include <unordered_map>
 #include "core/tensor_access.hpp"
 #include "engine/graph/kernel.hpp"
 #include "engine/runtime/compiled_graph.hpp"
@@ -14,20 +15,27 @@ namespace engine::detail {
 
 /// The type and layout of one of a plan's inputs or outputs.
 struct Slot {
-  Slot(TensorType slot_type, Ints slot_strides)
-      : type(std::move(slot_type)), strides(std::move(slot_strides)), extent(type, strides) {}
+  Slot(TensorType slot_type, Ints slot_strides, Device slot_device)
+      : type(std::move(slot_type)),
+        strides(std::move(slot_strides)),
+        device(slot_device),
+        extent(type, strides) {}
 
-  bool fits(const Tensor& tensor) const { return tensor.type() == type && tensor.strides() == strides; }
+  bool fits(const Tensor& tensor) const {
+    return tensor.type() == type && tensor.strides() == strides && tensor.device() == device;
+  }
 
   TensorType type;
   Ints strides;
+  Device device;
   Extent extent;
 };
 
 /// Where an operand lies.
 struct Address {
-  enum class Space : std::uint8_t { arena, constant, input, output };
+  enum class Space : std::uint8_t { arena, device_arena, constant, input, output };
 
+  bool is_temporary() const { return space == Space::arena || space == Space::device_arena; }
   bool is_external() const { return space == Space::input || space == Space::output; }
 
   Space space = Space::arena;
@@ -52,19 +60,34 @@ struct Instruction {
   SmallVector<std::uint32_t, 2> external_operands{};
   std::function<void(const KernelArgs&)> run{};
   std::vector<std::uint32_t> targets{};
+
+  Launch launch = Launch::direct;
+  /// In a device's plan: the instructions that are launched together with this one.
+  struct {
+    std::uint32_t first = 0;
+    std::uint32_t end = 0;
+  } wave{};
+  /// If it is not 0, the instructions from here to there can be recorded.
+  std::uint32_t stretch_end = 0;
 };
 
 /// A stretch of graph for one set of concrete shapes: a flat list of prepared kernels and jumps, with every
-/// intermediate at a fixed offset in one arena.
+/// intermediate at a fixed offset in one arena for the host and one for its device.
 struct Plan {
+  Device device;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<Instruction> instructions;
   std::vector<Address> operands;
   Tensors constants;  // and variables
+  std::vector<Device> constant_devices;
   std::int64_t arena_bytes = 0;
+  std::int64_t device_arena_bytes = 0;
   std::vector<PlanStep> steps;  // one per instruction
 
+  bool has_moved_variable() const {
+    return !std::ranges::equal(constants, constant_devices, {}, &Tensor::device);
+  }
   bool fits(std::span<const Tensor> tensors) const {
     return std::ranges::equal(inputs, tensors,
                               [](const Slot& slot, const Tensor& tensor) { return slot.fits(tensor); });
@@ -86,20 +109,46 @@ struct Timeline {
 /// One caller's memory for running plans.
 class Frame {
  public:
-  const Plan* plan() const { return plan_.get(); }
-  void bind(std::shared_ptr<const Plan> plan);
   /// The tensors must fit the plan's slots.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Timeline* timeline);
+  struct Call {
+    std::span<const Tensor> inputs;
+    std::span<const Tensor> outputs;
+    Stream* stream;  // the same in each call, for a plan with a device
+    Timeline* timeline;
+  };
+
+  /// Null if there is none, or a variable has left the device that it was planned for.
+  const Plan* plan() const {
+    return plan_ && (relocations_ == relocations() || !plan_->has_moved_variable()) ? plan_.get() : nullptr;
+  }
+  void bind(std::shared_ptr<const Plan> plan);
+  /// A device may still be at work afterwards.
+  void run(const Call& call);
 
  private:
+  struct Arena {
+    void reserve(std::int64_t needed, Device place);
+
+    std::shared_ptr<void> memory;
+    std::int64_t bytes = 0;
+    Device device;
+  };
+
   void locate_operands();
-  void run_timed(const Instruction& instruction, const KernelArgs& args, Timeline& timeline) const;
+  void* const* operands_of(const Instruction& instruction, const Call& call);
+  void run_kernel(const Instruction& instruction, const Call& call);
+  void run_timed(const Instruction& instruction, const Call& call);
+  /// These return where to go on.
+  std::uint32_t launch(std::uint32_t first, const Call& call);
+  std::uint32_t launch_wave(std::uint32_t first, const Call& call);
 
   std::shared_ptr<const Plan> plan_;
-  std::shared_ptr<void> arena_;
-  std::int64_t arena_bytes_ = 0;
+  Arena arena_;
+  Arena device_arena_;
   std::uint64_t relocations_ = 0;  // of variables, when the operands were located
   std::vector<void*> pointers_;    // one per operand
+  /// By first instruction, for the stretches that have run. The second run records.
+  std::unordered_map<std::uint32_t, std::function<void()>> recordings_;
 };
 
 }  // namespace engine::detail

@@ -4,7 +4,8 @@
 #include "core/strides.hpp"
 #include "graph/selection.hpp"
 #include "ops/layout.hpp"
-#include "runtime/arena.hpp"
+
+#include "engine/core/device_driver.hpp"
 
 namespace engine::detail {
 
@@ -12,36 +13,42 @@ using Space = Address::Space;
 
 Placed PlanBuilder::input(const Slot& slot) {
   plan_.inputs.push_back(slot);
-  return {slot.type, slot.strides, add_buffer({Space::input, plan_.inputs.size() - 1}, 0)};
+  return {slot.type, slot.strides, slot.device, add_buffer({Space::input, plan_.inputs.size() - 1}, 0)};
 }
 
 Placed PlanBuilder::constant(const Tensor& tensor) {
   plan_.constants.push_back(tensor);
-  return {tensor.type(), tensor.strides(), add_buffer({Space::constant, plan_.constants.size() - 1}, 0), 0,
-          is_variable(tensor) ? Tensor() : tensor};
+  plan_.constant_devices.push_back(tensor.device());
+  return {tensor.type(),
+          tensor.strides(),
+          tensor.device(),
+          add_buffer({Space::constant, plan_.constants.size() - 1}, 0),
+          0,
+          is_variable(tensor) || !tensor.device().is_cpu() ? Tensor() : tensor};
 }
 
-Placed PlanBuilder::temporary(const TensorType& type, const Ints& strides) {
-  return {type, strides.empty() ? contiguous_strides(type.shape.sizes()) : strides,
-          add_buffer({}, byte_size(type))};
+Placed PlanBuilder::temporary(const TensorType& type, Device device, const Ints& strides) {
+  return {type, strides.empty() ? contiguous_strides(type.shape.sizes()) : strides, device,
+          add_temporary(device, byte_size(type))};
 }
 
-Placed PlanBuilder::outer_temporary(const TensorType& type, const Ints& strides) {
-  Placed placed = temporary(type, strides);
+Placed PlanBuilder::outer_temporary(const TensorType& type, Device device, const Ints& strides) {
+  Placed placed = temporary(type, device, strides);
   buffers_[placed.buffer].region = regions_[region_].parent;
   return placed;
 }
 
 void PlanBuilder::output(const Placed& value) {
-  const Slot& slot = plan_.outputs.emplace_back(value.type, contiguous_strides(value.type.shape.sizes()));
-  deliver(value, {slot.type, slot.strides,
+  const Slot& slot =
+      plan_.outputs.emplace_back(value.type, contiguous_strides(value.type.shape.sizes()), device());
+  deliver(value, {slot.type, slot.strides, slot.device,
                   add_buffer({Space::output, plan_.outputs.size() - 1}, byte_size(slot.type))});
 }
 
-void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs,
-                         PlanStep step) {
+void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& inputs,
+                         const PlacedValues& outputs, PlanStep step) {
   if (!kernel.run) return;
-  Instruction instruction{.run = std::move(kernel.run)};
+  Instruction instruction{.run = std::move(kernel.run), .launch = kernel.launch};
   instruction.first_operand = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& input : inputs) {
     use(input.buffer, input.byte_offset);
@@ -51,7 +58,7 @@ void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const Placed
   }
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
-  instruction.scratch = use(add_buffer({}, kernel.scratch_bytes), 0);
+  instruction.scratch = use(add_temporary(device, kernel.scratch_bytes), 0);
 
   for (const PlacedValues* operands : {&inputs, &outputs}) {
     for (const Placed& operand : *operands) {
@@ -62,28 +69,33 @@ void PlanBuilder::kernel(Kernel kernel, const PlacedValues& inputs, const Placed
   add(std::move(instruction), std::move(step));
 }
 
-void PlanBuilder::copy(const Placed& from, const Placed& to) {
+void PlanBuilder::copy(Placed from, const Placed& to) {
   if (byte_size(from.type) == 0) return;
+  from = moved(from, to.device);
   KernelRequest request{{{&copy_op(), {{"strides", to.strides}}, {0}, from.type.dtype}},
                         {from.operand()},
                         {to.operand()},
                         options_.threads};
   request.inputs[0].constant = {};
+  request.device = to.device;
   SelectedKernel selected = select_kernel(request, options_.backend).value();
-  kernel(std::move(selected.kernel), {from}, {to},
+  if (request.device != to.device)
+    fail<UnsupportedError>("{} has no kernel that copies {}", to.device, to.type);
+  kernel(std::move(selected.kernel), to.device, {from}, {to},
          {0, std::string(selected.backend),
           fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy"});
 }
 
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {
   const Buffer& buffer = buffers_[value.buffer];
-  return buffer.address.space == Space::arena && buffer.bytes == byte_size(like.type) &&
-         value.byte_offset == 0 && buffer.region == region_ && !buffer.merged_into &&
+  return buffer.address.is_temporary() && buffer.bytes == byte_size(like.type) && value.byte_offset == 0 &&
+         buffer.region == region_ && !buffer.merged_into &&
          same_layout(like.type.shape.sizes(), value.strides, like.strides);
 }
 
-void PlanBuilder::deliver(const Placed& result, const Placed& to) {
+void PlanBuilder::deliver(Placed result, const Placed& to) {
   if (result.is_uninitialized) return;
+  result = moved(result, to.device);
   if (is_whole_temporary(result, to)) {
     buffers_[result.buffer].merged_into = to.buffer;
   } else {
@@ -104,8 +116,26 @@ std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand
 void PlanBuilder::roll_back(std::uint32_t to) {
   plan_.instructions.resize(to);
   plan_.steps.resize(to);
+  is_dropped_.resize(to);
   while (!uses_.empty() && uses_.back().instruction >= to) uses_.pop_back();
-  while (!transfers_.empty() && transfers_.back().instruction >= to) transfers_.pop_back();
+  while (!variable_copies_.empty() && variable_copies_.back().instruction >= to) variable_copies_.pop_back();
+}
+
+void PlanBuilder::drop(std::uint32_t first, std::uint32_t end) {
+  std::fill(is_dropped_.begin() + first, is_dropped_.begin() + end, true);
+}
+
+bool PlanBuilder::can_be_guarded(std::uint32_t first) const {
+  for (std::uint32_t i = first; i < position(); ++i) {
+    const Instruction& instruction = plan_.instructions[i];
+    // A branch on the host's data may run regardless, but a loop might not end.
+    const bool is_harmless =
+        instruction.kind == Instruction::Kind::kernel
+            ? instruction.launch >= Launch::guarded
+            : instruction.kind != Instruction::Kind::jump_unless && instruction.dtype == DType::boolean;
+    if (!is_harmless && !is_dropped_[i]) return false;
+  }
+  return true;
 }
 
 PlanBuilder::Nested::Nested(PlanBuilder& builder, bool repeats) : builder_(builder) {
@@ -138,31 +168,48 @@ std::vector<PlanBuilder::Span> PlanBuilder::spans() const {
   return all;
 }
 
+ArenaLayout PlanBuilder::lay_out(Space arena, const std::vector<Span>& spans) const {
+  std::vector<Lifetime> lifetimes(spans.size());
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    const auto [first, last, reusable_from] = spans[i];
+    if (buffers_[i].address.space != arena || first > last) continue;
+    lifetimes[i] = arena == Space::arena ? Lifetime{buffers_[i].bytes, first, last}
+                                         : Lifetime{buffers_[i].bytes, plan_.instructions[first].wave.first,
+                                                    plan_.instructions[last].wave.end - 1};
+  }
+  return lay_out_arena(lifetimes, arena == Space::arena ? memory_alignment : DeviceDriver::alignment);
+}
+
 Plan PlanBuilder::finish() {
   share_variables();
-  std::vector<Lifetime> lifetimes;
-  for (const Span& span : spans()) {
-    const Buffer& buffer = buffers_[lifetimes.size()];
-    const bool needs_room = buffer.address.space == Space::arena && span.first <= span.last;
-    lifetimes.push_back(needs_room ? Lifetime{buffer.bytes, span.first, span.last} : Lifetime());
-  }
-  const ArenaLayout arena = lay_out_arena(lifetimes);
+  remove_dropped();
+  if (!device().is_cpu()) form_waves();
+  const std::vector<Span> all = spans();
+  const ArenaLayout arena = lay_out(Space::arena, all);
+  const ArenaLayout device_arena = device().is_cpu() ? ArenaLayout() : lay_out(Space::device_arena, all);
   plan_.arena_bytes = arena.bytes;
+  plan_.device_arena_bytes = device_arena.bytes;
   for (const Use& operand : uses_) {
     const std::size_t buffer = resolve(operand.buffer);
     Address address = buffers_[buffer].address;
-    address.offset = arena.offsets[buffer] + operand.byte_offset;
+    address.offset =
+        (address.space == Space::device_arena ? device_arena : arena).offsets[buffer] + operand.byte_offset;
     if (address.is_external())
       plan_.instructions[operand.instruction].external_operands.push_back(
           static_cast<std::uint32_t>(plan_.operands.size()));
     plan_.operands.push_back(address);
   }
+  if (!device().is_cpu()) mark_stretches();
   return std::move(plan_);
 }
 
 std::size_t PlanBuilder::add_buffer(Address address, std::int64_t bytes) {
   buffers_.push_back({address, bytes, region_});
   return buffers_.size() - 1;
+}
+
+std::size_t PlanBuilder::add_temporary(Device device, std::int64_t bytes) {
+  return add_buffer({device.is_cpu() ? Space::arena : Space::device_arena}, bytes);
 }
 
 std::size_t PlanBuilder::resolve(std::size_t buffer) const {
@@ -177,6 +224,7 @@ std::uint32_t PlanBuilder::use(std::size_t buffer, std::int64_t byte_offset) {
 
 void PlanBuilder::add(Instruction instruction, PlanStep step) {
   plan_.instructions.push_back(std::move(instruction));
+  is_dropped_.push_back(false);
   plan_.steps.emplace_back(std::move(step)).depth = regions_[region_].depth;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
+#include "runtime/arena.hpp"
 #include "runtime/plan.hpp"
 
 namespace engine::detail {
@@ -10,9 +12,10 @@ namespace engine::detail {
 struct Placed {
   TensorType type;
   Ints strides;
+  Device device;
   std::size_t buffer = 0;
   std::int64_t byte_offset = 0;
-  Tensor constant{};  // the value, if it never changes
+  Tensor constant{};  // the value, if it never changes and is on the CPU
   bool is_uninitialized = false;
 
   Operand operand() const { return {type.dtype, type.shape.sizes(), strides, constant}; }
@@ -23,24 +26,36 @@ using PlacedValues = std::vector<Placed>;
 /// Assembles a plan's instructions and buffers, and finally gives each buffer its place in the arena.
 class PlanBuilder {
  public:
-  explicit PlanBuilder(const CompileOptions& options) : options_(options) {}
+  PlanBuilder(const CompileOptions& options, Device device, WeightCache& weights)
+      : options_(options), weights_(weights) {
+    plan_.device = device;
+  }
+
+  Device device() const { return plan_.device; }
 
   Placed input(const Slot& slot);
   Placed constant(const Tensor& tensor);
   /// Gap-free memory in the arena; no strides means row-major.
-  Placed temporary(const TensorType& type, const Ints& strides = {});
+  Placed temporary(const TensorType& type, Device device, const Ints& strides);
   /// The same for a result of the open branch, which belongs to the block around it.
-  Placed outer_temporary(const TensorType& type, const Ints& strides);
+  Placed outer_temporary(const TensorType& type, Device device, const Ints& strides);
   void output(const Placed& value);
 
-  void kernel(Kernel kernel, const PlacedValues& inputs, const PlacedValues& outputs, PlanStep step);
-  void copy(const Placed& from, const Placed& to);
+  /// `value`, or a copy of it on the other side, which later calls share.
+  Placed moved(const Placed& value, Device to);
+  /// Always a new copy.
+  Placed transfer(Placed value, Device to);
+
+  /// Its scratch memory is on `device`.
+  void kernel(Kernel kernel, Device device, const PlacedValues& inputs, const PlacedValues& outputs,
+              PlanStep step);
+  void copy(Placed from, const Placed& to);
   /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
-  void deliver(const Placed& result, const Placed& to);
+  void deliver(Placed result, const Placed& to);
 
   /// A copy of a variable, and a copy into one. `finish` drops each that it can.
   Placed read(const Placed& variable);
-  void write(const Placed& value, const Placed& variable);
+  void write(Placed value, const Placed& variable);
 
   /// The number that the next instruction gets.
   std::uint32_t position() const { return static_cast<std::uint32_t>(plan_.instructions.size()); }
@@ -51,6 +66,10 @@ class PlanBuilder {
   }
   /// Forgets the instructions from `position` on.
   void roll_back(std::uint32_t position);
+  /// Has `finish` leave out the instructions from `first` up to `end`.
+  void drop(std::uint32_t first, std::uint32_t end);
+  /// Whether the instructions from `first` on do nothing under a guard that is shut.
+  bool can_be_guarded(std::uint32_t first) const;
 
   /// While it lives, instructions belong to an arm of a branch or to a loop.
   class Nested {
@@ -89,7 +108,7 @@ class PlanBuilder {
   };
 
   /// A copy between a variable and a temporary.
-  struct Transfer {
+  struct VariableCopy {
     std::size_t instruction;
     std::size_t variable;
     std::size_t temporary;
@@ -106,20 +125,31 @@ class PlanBuilder {
 
   bool is_whole_temporary(const Placed& value, const Placed& like) const;
   std::vector<Span> spans() const;
-  /// Lets temporaries be the variables that they are copied from or to, and removes those copies.
+  /// Lets temporaries be the variables that they are copied from or to, and drops those copies.
   void share_variables();
-  void remove_instructions(const std::vector<bool>& removed);
+  void remove_dropped();
+  std::vector<std::size_t> wave_numbers() const;
+  void form_waves();
+  void mark_stretches();
+  ArenaLayout lay_out(Address::Space arena, const std::vector<Span>& spans) const;
+
+  Placed uploaded_constant(const Placed& value);
+  bool is_open(std::size_t region) const;
 
   std::size_t add_buffer(Address address, std::int64_t bytes);
+  std::size_t add_temporary(Device device, std::int64_t bytes);
   std::size_t resolve(std::size_t buffer) const;
   std::uint32_t use(std::size_t buffer, std::int64_t byte_offset);
   void add(Instruction instruction, PlanStep step);
 
   const CompileOptions& options_;
+  WeightCache& weights_;
   Plan plan_;
+  std::vector<bool> is_dropped_;  // by instruction
+  std::map<std::string, Placed> moved_;
   std::vector<Buffer> buffers_;
   std::vector<Use> uses_;  // one per operand
-  std::vector<Transfer> transfers_;
+  std::vector<VariableCopy> variable_copies_;
   std::vector<Region> regions_{1};
   std::size_t region_ = 0;
 };

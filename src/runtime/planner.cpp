@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/strides.hpp"
+#include "engine/core/device_driver.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/selection.hpp"
 #include "ops/layout.hpp"
@@ -26,6 +27,12 @@ std::vector<Ints> layouts_like(const Operand& operand) {
   }
   layouts.push_back(contiguous_strides(operand.sizes));
   return layouts;
+}
+
+/// Sizes, counters and flags, which steer the host.
+bool is_bookkeeping(const TensorType& type) {
+  constexpr std::int64_t few = 8;
+  return !is_floating(type.dtype) && type.shape.count().value() <= few;
 }
 
 class Planner {
@@ -66,14 +73,39 @@ class Planner {
     if (node.is(control_ops().while_loop)) return plan_loop(node);
     if (node.is(control_ops().read)) return {builder_.read(place(node.inputs[0]))};
     const std::string label = node_label(ir_, node);
-    if (node.is(control_ops().assign) && ir_.values[node.inputs[0]].constant.defined()) {
-      infer(*node.op, {place(node.inputs[0]).type, place(node.inputs[1]).type}, {}, label);
-      builder_.write(place(node.inputs[1]), place(node.inputs[0]));
-      return {};
-    }
+    if (node.is(control_ops().assign)) return plan_assignment(node, label);
     if (node.op->view) return {plan_view(node, label)};
     return plan_group(node.is(control_ops().fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1),
                       label);
+  }
+
+  PlacedValues plan_assignment(const Node& node, const std::string& label) {
+    const Placed& target = place(node.inputs[0]);
+    const Placed& value = place(node.inputs[1]);
+    infer(*node.op, {target.type, value.type}, {}, label);
+    if (ir_.values[node.inputs[0]].constant.defined()) {
+      builder_.write(value, target);
+    } else {
+      require_writable(target.type.shape.sizes(), target.strides);
+      builder_.copy(value, target);
+    }
+    return {};
+  }
+
+  /// Where a value is best kept from one block to another.
+  Device home_of(const Placed& value) const {
+    return is_bookkeeping(value.type) ? value.device : builder_.device();
+  }
+
+  /// All runs on the plan's device, except bookkeeping that is on the host already. All ranks must make a
+  /// collective in the same place.
+  Device device_for(const Op& op, const PlacedValues& inputs, const TensorTypes& results) const {
+    const auto steers_host = [](const Placed& input) {
+      return input.device.is_cpu() && is_bookkeeping(input.type);
+    };
+    const bool stays = !op.bytes_sent && std::ranges::all_of(inputs, steers_host) &&
+                       std::ranges::all_of(results, is_bookkeeping);
+    return stays ? Device() : builder_.device();
   }
 
   /// A group that no backend takes sheds its first node, and the rest is offered again.
@@ -103,9 +135,15 @@ class Planner {
         return with_strides(value.constant, strides, options_.threads);
       }));
     }
-    Placed copy = builder_.temporary(value.type, strides);
+    Placed copy = builder_.temporary(value.type, value.device, strides);
     builder_.copy(value, copy);
     return copy;
+  }
+
+  /// A constant is laid out once, before it moves; anything else by whoever reads it.
+  Placed fitted(const Placed& value, Device device, const Ints& strides) {
+    return relayout(builder_.moved(value.constant.defined() ? relayout(value, strides) : value, device),
+                    strides);
   }
 
   Placed plan_view(const Node& node, const std::string& label) {
@@ -118,6 +156,7 @@ class Planner {
     };
     std::optional<ViewLayout> layout;
     while (!(layout = layout_from(view.strides))) {
+      if (!view.constant.defined()) view = builder_.moved(view, home_of(view));
       const std::vector<Ints> candidates = layouts_like(view.operand());
       view = relayout(
           view, *std::ranges::find_if(candidates.begin(), candidates.end() - 1,
@@ -125,7 +164,11 @@ class Planner {
     }
     if (view.constant.defined())
       view.constant = view_of(view.constant, type.shape, layout->strides, layout->offset);
-    return {type, layout->strides, view.buffer, view.byte_offset + layout->offset * size_of(type.dtype),
+    return {type,
+            layout->strides,
+            view.device,
+            view.buffer,
+            view.byte_offset + layout->offset * size_of(type.dtype),
             view.constant};
   }
 
@@ -177,18 +220,20 @@ class Planner {
       request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
     }
 
+    request.device = device_for(*nodes[0].op, inputs, results.back());
+    request.allows_tf32 = options_.allow_tf32;
     std::optional<SelectedKernel> selected =
         with_context([&] { return select_kernel(request, options_.backend); }, [&] { return description; });
     if (!selected) return std::nullopt;
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = relayout(inputs[i], request.inputs[i].strides);
+      inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);
     PlacedValues outputs;
     for (std::size_t i = 0; i < request.outputs.size(); ++i) {
-      outputs.push_back(builder_.temporary(results.back()[i], request.outputs[i].strides));
+      outputs.push_back(builder_.temporary(results.back()[i], request.device, request.outputs[i].strides));
       outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
     builder_.kernel(
-        std::move(selected->kernel), inputs, outputs,
+        std::move(selected->kernel), request.device, inputs, outputs,
         {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops, 0, bytes_sent});
     return outputs;
   }
@@ -208,8 +253,14 @@ class Planner {
   // ---- Control flow
 
   PlacedValues plan_branch(const Node& node) {
-    const Placed selector = place(node.inputs[0]);
+    Placed selector = place(node.inputs[0]);
     (selector.type.dtype == DType::boolean ? check_condition_type : check_index_type)(selector.type);
+    if (!selector.device.is_cpu() && selector.type.dtype == DType::boolean && node.outputs.empty() &&
+        node.blocks.size() == 2 && node.blocks[0].nodes.empty()) {
+      plan_conditional(selector, node.blocks[1]);
+      return {};
+    }
+    selector = builder_.moved(selector, {});
     const std::string label = node_label(ir_, node);
     const std::uint32_t branch = builder_.control(
         Instruction::Kind::branch, &selector,
@@ -218,23 +269,49 @@ class Planner {
     std::vector<std::uint32_t> exits;
     std::string failure;
     for (const Block& arm : node.blocks) {
-      const std::uint32_t start = builder_.position();
-      builder_.add_target(branch, start);
-      try {
-        plan_arm(arm, outputs);
-      } catch (const ValueError& error) {
-        // The branch may be there to avoid just these shapes, so this fails only the runs that take the arm.
-        builder_.roll_back(start);
-        failure = error.what();
-        builder_.kernel({[failure](const KernelArgs&) { throw ValueError(failure); }}, {}, {},
-                        {0, std::string(reference_backend), "an arm that does not fit these shapes"});
-      }
+      builder_.add_target(branch, builder_.position());
+      try_arm(arm, outputs, failure);
       if (&arm != &node.blocks.back())
         exits.push_back(builder_.control(Instruction::Kind::jump, nullptr, "or"));
     }
     if (!outputs) throw ValueError(failure);
     for (const std::uint32_t exit : exits) builder_.add_target(exit, builder_.position());
     return *outputs;
+  }
+
+  /// An arm without results, such as an optimizer's update unless there was an overflow. If it is all the
+  /// device's own work, the device skips it and the host need not wait for the condition. Which it is shows
+  /// only afterwards, so both ways are laid down and one is dropped.
+  void plan_conditional(const Placed& condition, const Block& arm) {
+    const Device device = builder_.device();
+    const auto add_guard = [&](void (*run)(const KernelArgs&), const PlacedValues& inputs, const char* text) {
+      builder_.kernel({.run = run, .launch = Launch::guarded}, device, inputs, {},
+                      {0, device.driver()->backend, text, "guard"});
+    };
+    const std::uint32_t guard = builder_.position();
+    add_guard([](const KernelArgs& args) { args.stream->guard(args.inputs[0]); }, {condition}, "if");
+    const Placed on_host = builder_.transfer(condition, {});
+    const std::uint32_t test = builder_.control(Instruction::Kind::jump_unless, &on_host, "if");
+    std::optional<PlacedValues> outputs;
+    std::string failure;
+    try_arm(arm, outputs, failure);
+    builder_.add_target(test, builder_.position());
+    if (!builder_.can_be_guarded(test + 1)) return builder_.drop(guard, guard + 1);
+    builder_.drop(guard + 1, test + 1);
+    add_guard([](const KernelArgs& args) { args.stream->end_guard(); }, {}, "end if");
+  }
+
+  void try_arm(const Block& arm, std::optional<PlacedValues>& outputs, std::string& failure) {
+    const std::uint32_t start = builder_.position();
+    try {
+      plan_arm(arm, outputs);
+    } catch (const ValueError& error) {
+      // The branch may be there to avoid just these shapes, so this fails only the runs that take the arm.
+      builder_.roll_back(start);
+      failure = error.what();
+      builder_.kernel({[failure](const KernelArgs&) { throw ValueError(failure); }}, {}, {}, {},
+                      {0, std::string(reference_backend), "an arm that does not fit these shapes"});
+    }
   }
 
   /// The first arm that computes an output decides its layout.
@@ -248,7 +325,8 @@ class Planner {
       if (is_new || ((*outputs)[i].is_uninitialized && !result.is_uninitialized)) {
         const bool keeps_layout = is_dense(result.type.shape.sizes(), result.strides);
         Placed& output = is_new ? outputs->emplace_back() : (*outputs)[i];
-        output = builder_.outer_temporary(result.type, keeps_layout ? result.strides : Ints());
+        output =
+            builder_.outer_temporary(result.type, home_of(result), keeps_layout ? result.strides : Ints());
         output.is_uninitialized = result.is_uninitialized;
       }
       builder_.deliver(result, (*outputs)[i]);
@@ -258,7 +336,7 @@ class Planner {
   PlacedValues plan_loop(const Node& node) {
     PlacedValues state;
     for (const Placed& initial : places(node.inputs))
-      builder_.copy(initial, state.emplace_back(builder_.temporary(initial.type)));
+      builder_.copy(initial, state.emplace_back(builder_.temporary(initial.type, home_of(initial), {})));
     const auto plan_block = [&](const Block& block) {
       define(block.parameters, state);
       return plan_nodes(block.nodes, block.results);
@@ -266,7 +344,7 @@ class Planner {
 
     const PlanBuilder::Nested nested(builder_, true);
     const std::uint32_t start = builder_.position();
-    const Placed proceed = plan_block(node.blocks[0])[0];
+    const Placed proceed = builder_.moved(plan_block(node.blocks[0])[0], {});
     check_condition_type(proceed.type);
     const std::uint32_t test = builder_.control(Instruction::Kind::jump_unless, &proceed, "while");
 
@@ -277,7 +355,7 @@ class Planner {
     for (std::size_t i = 0; i < next.size(); ++i) {
       // A view of the old state is saved before any of the state is overwritten.
       if (is_unchanged(i) || std::ranges::count(state, next[i].buffer, &Placed::buffer) == 0) continue;
-      const Placed old = std::exchange(next[i], builder_.temporary(next[i].type));
+      const Placed old = std::exchange(next[i], builder_.temporary(next[i].type, next[i].device, {}));
       builder_.copy(old, next[i]);
     }
     for (std::size_t i = 0; i < next.size(); ++i) {
@@ -299,10 +377,11 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
-               const CompileOptions& options, WeightCache& weights) {
-  PlanBuilder builder(options);
+               const CompileOptions& options, Device device, WeightCache& weights) {
+  PlanBuilder builder(options, device, weights);
   PlacedValues places;
-  for (const Tensor& input : inputs) places.push_back(builder.input({input.type(), input.strides()}));
+  for (const Tensor& input : inputs)
+    places.push_back(builder.input({input.type(), input.strides(), input.device()}));
   for (const Placed& result : Planner(ir, sizes, options, weights, builder).plan(segment, places))
     builder.output(result);
   return builder.finish();

@@ -15,6 +15,6 @@ struct Segment {
 /// Infers concrete shapes, lets the backends prepare kernels and choose layouts, and plans the memory.
 /// `options` has its thread count filled in.
 Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
-               const CompileOptions& options, WeightCache& weights);
+               const CompileOptions& options, Device device, WeightCache& weights);
 
 }  // namespace engine::detail

@@ -6,8 +6,10 @@
 
 namespace engine::detail {
 
-RunState::RunState(std::shared_ptr<const Executable> executable)
-    : executable_(std::move(executable)), frames_(executable_->segments.size()) {}
+RunState::RunState(std::shared_ptr<const Executable> executable, void* native_stream)
+    : executable_(std::move(executable)),
+      native_stream_(native_stream),
+      frames_(executable_->segments.size()) {}
 
 void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const Executable& executable = *executable_;
@@ -21,15 +23,44 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
 
   Frame& frame = frames_[0];
   if (frame.plan() == nullptr || !frame.plan()->fits(inputs)) {
-    frame.bind(executable.segments[0].get(executable, inputs, executable.bind_inputs(inputs)));
+    const Bindings sizes = executable.bind_inputs(inputs);
+    use_device(executable.device_for(inputs));
+    frame.bind(executable.segments[0].get(executable, inputs, sizes, device_));
   }
   const Plan& plan = *frame.plan();
+  bool is_any_elsewhere = false;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].defined() || !plan.outputs[i].fits(outputs[i]))
-      prepare_output(i, plan.outputs[i].type, outputs[i]);
+    if (outputs[i].defined() && plan.outputs[i].fits(outputs[i])) continue;
+    prepare_output(i, plan.outputs[i].type, outputs[i]);
+    is_any_elsewhere = is_any_elsewhere || outputs[i].device() != device_;
   }
   require_outputs_apart(plan, inputs, outputs);
-  frame.run(inputs, outputs, timeline_);
+  is_any_elsewhere ? run_and_copy(frame, inputs, outputs) : run_frame(frame, inputs, outputs);
+}
+
+void RunState::use_device(Device device) {
+  if (device == device_) return;
+  std::ranges::fill(frames_, Frame());  // their recordings belong to the stream
+  own_outputs_.clear();
+  device_ = {};
+  stream_.reset();
+  if (!device.is_cpu()) stream_.emplace(device, native_stream_);
+  device_ = device;
+}
+
+void RunState::run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  if (!stream_) return frame.run({inputs, outputs, nullptr, timeline_});
+  stream_->run([&](Stream& stream) { frame.run({inputs, outputs, &stream, timeline_}); });
+}
+
+void RunState::run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  own_outputs_.resize(outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!own_outputs_[i].defined() || own_outputs_[i].type() != outputs[i].type())
+      own_outputs_[i] = Tensor::empty(outputs[i].shape(), outputs[i].dtype(), device_);
+  }
+  run_frame(frame, inputs, own_outputs_);
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].copy_from(own_outputs_[i]);
 }
 
 std::vector<TimedStep> RunState::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
@@ -64,7 +95,7 @@ void RunState::inform_tapes(std::span<const Tensor> inputs) const {
 }
 
 void RunState::prepare_output(std::size_t index, const TensorType& type, Tensor& output) const {
-  if (!output.defined()) output = Tensor::empty(type.shape, type.dtype);
+  if (!output.defined()) output = Tensor::empty(type.shape, type.dtype, device_);
   if (output.type() != type || !output.is_contiguous()) {
     fail("output '{}': expected a contiguous {}, or an undefined tensor to allocate, got {}{}",
          executable_->outputs[index].name, type, output.is_contiguous() ? "" : "a strided ", output.type());
@@ -95,6 +126,7 @@ void RunState::require_outputs_apart(const Plan& plan, std::span<const Tensor> i
 void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const ScopeExit release([this] { values_.clear(); });
   sizes_ = executable_->bind_inputs(inputs);
+  use_device(executable_->device_for(inputs));
   const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     prepare_output(i, results[i].type(), outputs[i]);
@@ -118,11 +150,11 @@ void RunState::run_segment(std::size_t segment) {
   PlanCache& plans = executable_->segments[segment];
   const Tensors inputs = tensors(plans.segment().inputs);
   Frame& frame = frames_[segment];
-  frame.bind(plans.get(*executable_, inputs, sizes_));
+  frame.bind(plans.get(*executable_, inputs, sizes_, device_));
   Tensors outputs;
   for (const Slot& slot : frame.plan()->outputs)
-    outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype));
-  frame.run(inputs, outputs, timeline_);
+    outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype, device_));
+  run_frame(frame, inputs, outputs);
   define(plans.segment().outputs, outputs);
 }
 
@@ -174,8 +206,9 @@ PlanReport RunState::report(std::span<const Tensor> inputs) {
   PlanReport report;
   if (executable.main[0].control == nullptr) {
     PlanCache& plans = executable.segments[executable.main[0].segment];
-    const std::shared_ptr<const Plan> plan = plans.get(executable, tensors(plans.segment().inputs), sizes);
-    report = {plan->steps, plan->arena_bytes};
+    const std::shared_ptr<const Plan> plan =
+        plans.get(executable, tensors(plans.segment().inputs), sizes, executable.device_for(inputs));
+    report = {plan->steps, plan->arena_bytes, plan->device_arena_bytes};
   }
   if (!executable.is_one_segment())
     report.steps.push_back({0, "", "from here on shapes depend on data, and are planned as they appear"});

@@ -8,33 +8,33 @@
 namespace engine::detail {
 
 Placed PlanBuilder::read(const Placed& variable) {
-  Placed value = temporary(variable.type, variable.strides);
+  Placed value = temporary(variable.type, variable.device, variable.strides);
   if (byte_size(value.type) > 0)
-    transfers_.push_back({position(), variable.buffer, value.buffer, false, true});
+    variable_copies_.push_back({position(), variable.buffer, value.buffer, false, true});
   copy(variable, value);
   return value;
 }
 
-void PlanBuilder::write(const Placed& value, const Placed& variable) {
+void PlanBuilder::write(Placed value, const Placed& variable) {
+  value = moved(value, variable.device);
   if (byte_size(value.type) > 0)
-    transfers_.push_back(
+    variable_copies_.push_back(
         {position(), variable.buffer, value.buffer, true, is_whole_temporary(value, variable)});
   copy(value, variable);
 }
 
 void PlanBuilder::share_variables() {
-  if (transfers_.empty()) return;
+  if (variable_copies_.empty()) return;
   const std::vector<Span> span = spans();
-  std::map<std::size_t, std::vector<const Transfer*>> by_variable;
-  for (const Transfer& transfer : transfers_) by_variable[transfer.variable].push_back(&transfer);
-  std::vector<bool> removed(plan_.instructions.size());
+  std::map<std::size_t, std::vector<const VariableCopy*>> by_variable;
+  for (const VariableCopy& each : variable_copies_) by_variable[each.variable].push_back(&each);
 
-  // When the variable's memory holds what a transfer copies.
-  const auto stay = [&](const Transfer& transfer) {
-    const std::size_t at = transfer.instruction;
-    return removed[at] ? span[transfer.temporary] : Span{at, at, at + 1};
+  // When the variable's memory holds what is copied.
+  const auto stay = [&](const VariableCopy& each) {
+    const std::size_t at = each.instruction;
+    return is_dropped_[at] ? span[each.temporary] : Span{at, at, at + 1};
   };
-  const auto conflicts = [&](const Transfer& shared, const Transfer& other) {
+  const auto conflicts = [&](const VariableCopy& shared, const VariableCopy& other) {
     const Span& own = span[shared.temporary];
     if (other.instruction < shared.instruction)
       return shared.is_write && stay(other).reusable_from > own.first;
@@ -42,20 +42,20 @@ void PlanBuilder::share_variables() {
   };
   // Reads go first, since a write knows its conflicts only once they have their places.
   for (const bool writes : {false, true}) {
-    for (const Transfer& transfer : transfers_) {
-      if (transfer.is_write != writes || !transfer.can_share || buffers_[transfer.temporary].merged_into)
+    for (const VariableCopy& each : variable_copies_) {
+      if (each.is_write != writes || !each.can_share || buffers_[each.temporary].merged_into) continue;
+      if (std::ranges::any_of(by_variable[each.variable],
+                              [&](const VariableCopy* other) { return conflicts(each, *other); }))
         continue;
-      if (std::ranges::any_of(by_variable[transfer.variable],
-                              [&](const Transfer* other) { return conflicts(transfer, *other); }))
-        continue;
-      buffers_[transfer.temporary].merged_into = transfer.variable;
-      removed[transfer.instruction] = true;
+      buffers_[each.temporary].merged_into = each.variable;
+      is_dropped_[each.instruction] = true;
     }
   }
-  remove_instructions(removed);
 }
 
-void PlanBuilder::remove_instructions(const std::vector<bool>& removed) {
+void PlanBuilder::remove_dropped() {
+  const std::vector<bool>& removed = is_dropped_;
+  if (std::ranges::count(removed, true) == 0) return;
   const auto kept_before = [](std::size_t count, const auto& is_removed) {
     std::vector<std::uint32_t> kept{0};
     for (std::size_t i = 0; i < count; ++i) kept.push_back(kept.back() + (is_removed(i) ? 0 : 1));

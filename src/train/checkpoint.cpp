@@ -1,3 +1,4 @@
+#include "core/tensor_access.hpp"
 #include "core/text.hpp"
 #include "dist/agreement.hpp"
 #include "dist/residence.hpp"
@@ -76,8 +77,8 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
     Safetensors content = graph ? native_content(*graph) : Safetensors();
     for (const auto& [name, tensor] : checkpoint.tensors) {
       const auto [entry, added] = content.tensors.emplace(name, tensor);
-      if (!added &&
-          (entry->second.type() != tensor.type() || bytes_of(entry->second.contiguous()) != bytes_of(tensor)))
+      if (!added && (entry->second.type() != tensor.type() ||
+                     bytes_of(dense_on_cpu(entry->second)) != bytes_of(on_cpu(tensor))))
         fail("'{}' names both a parameter and a weight of the graph, and they differ", name);
     }
     content.metadata[checkpoint_key] = describe(checkpoint.position);
@@ -102,7 +103,7 @@ void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem
     const Tensor whole = is_in_pieces(each)   ? dist::gather_parameter(each)
                          : is_layerwise(each) ? dist::all_gather(each).contiguous()
                                               : Tensor(each);
-    if (dist::rank() == 0) checkpoint.tensors[each.name()] = whole;
+    if (dist::rank() == 0) checkpoint.tensors[each.name()] = on_cpu(whole);
   }
   on_first_rank([&] { write_checkpoint(path, checkpoint, graph); }, "a checkpoint");
 }

@@ -104,6 +104,10 @@ void Optimizer::construct(const Tensors& gradients, const Tensors& used, const T
       fail("the gradient of '{}' must have the shape {}, got {}", weights_[i].name(), weights_[i].shape(),
            gradients[i].type());
   }
+  for (const Parameter& state : get_parameters()) {
+    const Tensor& weight = residence_of(state).weight;
+    state.move_to((weight.defined() ? weight : weights_[0]).device());
+  }
   Tensors rates;
   for (std::size_t group = 0; group < rates_.size(); ++group) rates.push_back(current_rate(group));
   const Tensor multiplier = settings_.loss_scale == 1

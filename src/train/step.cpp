@@ -61,6 +61,7 @@ class Stepper {
     const Team team(network_);
     if (team.is_data_parallel() && !is_compared_) team.require_same_model(network_, optimizer_);
     is_compared_ = team.is_data_parallel();
+    for (const Parameter& each : state()) each.move_to(optimizer_.parameters()[0].device());
     Tensor loss;
     const Pullback pullback({}, optimizer_.parameters(), [&](const Tensors&) {
       const Tensors outputs = tensors_in(network_.invoke(inputs));

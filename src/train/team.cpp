@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/file.hpp"
+#include "core/tensor_access.hpp"
 #include "dist/agreement.hpp"
 #include "dist/residence.hpp"
 #include "graph/job.hpp"
@@ -44,7 +45,7 @@ void Team::require_same_model(nn::Cell& network, const optim::Optimizer& optimiz
   for (const Parameter& weight : optimizer.parameters()) {
     if (!is_layerwise(weight) && !is_served(weight))
       values.push_back(fmt::format("'{}' with the digest {:x}", weight.name(),
-                                   std::hash<std::string_view>()(bytes_of(weight))));
+                                   std::hash<std::string_view>()(bytes_of(on_cpu(weight)))));
   }
   require_agreement("the first weights, which parameter_broadcast or one seed would make equal", values);
 }

@@ -7,7 +7,8 @@ namespace {
 /// What a rank holds, which any rank can work out.
 Tensor held_by(std::int64_t rank, DType dtype = DType::float32) {
   return cast(reshape(arange(dist::size() * 2 * dist::size()), {dist::size() * 2, dist::size()}) % 5 + rank,
-              dtype);
+              dtype)
+      .to(test_device());
 }
 
 Tensors of_all_ranks(const std::function<Tensor(int)>& of_rank) {

@@ -16,11 +16,18 @@ inline std::filesystem::path shared_file(const std::string& name) {
   return std::filesystem::path(folder) / name;
 }
 
+inline Device test_device() {
+  const char* name = std::getenv("ENGINE_TEST_DEVICE");
+  return name != nullptr ? name : "cpu";
+}
+
 /// The same weights on each rank, and each time.
 template <class Network, class... Arguments>
 Network seeded(const Arguments&... arguments) {
   seed_random(7);
-  return Network(arguments...);
+  Network network(arguments...);
+  network.to(test_device());
+  return network;
 }
 
 inline Tensors weights_of(const nn::Cell& cell) {

@@ -105,7 +105,7 @@ TEST_CASE("the plan cache is bounded, and plans share the packed weights") {
   const Graph graph = trace([&](T x) { return matmul(x, weight); }, {{"x", {DType::float32, {"n", 8}}}});
   const detail::Executable executable(graph, {.max_plans = 2});
   const auto plan_for = [&](std::int64_t rows) {
-    return executable.segments[0].get(executable, Tensors{ones({rows, 8})}, {{"n", rows}});
+    return executable.segments[0].get(executable, Tensors{ones({rows, 8})}, {{"n", rows}}, Device());
   };
   const std::weak_ptr first = plan_for(1);
   const std::weak_ptr second = plan_for(2);

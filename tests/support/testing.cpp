@@ -52,7 +52,9 @@ Tensor values(const std::vector<double>& elements, DType dtype) {
 
 std::vector<std::string> backend_names() {
   std::vector<std::string> names{"reference"};
-  for (const Backend& backend : linked_backends()) names.push_back(backend.name);
+  for (const Backend& backend : linked_backends()) {
+    if (backend.prepare != nullptr) names.push_back(backend.name);
+  }
   return names;
 }
 

@@ -53,7 +53,7 @@ def run_pytorch_rank(name: str, meeting: str) -> None:
         batch = (batch[0].contiguous(memory_format=torch.channels_last), *batch[1:])
     if size > 1:
         model = torch.nn.parallel.DistributedDataParallel(
-            model, broadcast_buffers=False, gradient_as_bucket_view=True, static_graph=True
+            model, forward_sync_buffers=False, gradient_as_bucket_view=True, static_graph=True
         )
     step = pytorch_step(workload, model)
     for _ in range(3):
@@ -68,7 +68,8 @@ def run_pytorch_rank(name: str, meeting: str) -> None:
         torch.distributed.broadcast(goes_on, 0)
     if rank == 0:
         print(1000 * sorted(times)[len(times) // 2], flush=True)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # taking the process group down can deadlock on the interpreter lock
 
 
 if __name__ == "__main__":

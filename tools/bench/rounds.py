@@ -30,6 +30,13 @@ def milliseconds(run: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
+def served_round(ask: Callable[[str], list[float]]) -> float:
+    """The same for a program that answers "time SECONDS"."""
+    time.sleep(REST_SECONDS)
+    ask(f"time {WARM_SECONDS}")
+    return ask(f"time {TIMED_SECONDS}")[0]
+
+
 def alternate(sides: dict[str, Callable[[], float]], rounds: int) -> Times:
     times: Times = {side: [] for side in sides}
     for _ in range(rounds):

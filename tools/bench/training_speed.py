@@ -2,14 +2,13 @@
 
 import copy
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
 from jax_steps import STEPS, jax_step
-from rounds import REST_SECONDS, TIMED_SECONDS, WARM_SECONDS, Times, alternate, milliseconds
+from rounds import Times, alternate, milliseconds, served_round
 from training_workloads import TRAINING, engine_process, pytorch_step
 
 PEERS = ("PyTorch", "channels-last", "torch.compile", "JAX")
@@ -42,12 +41,7 @@ def measure(build: Path, name: str, threads: int, rounds: int) -> Times:
                 if abs(loss - (expected := float(step()))) > 1e-3 * max(1, expected):
                     raise RuntimeError(f"{name}: the loss is {loss}, but {expected} in {peer}")
 
-        def ours() -> float:
-            time.sleep(REST_SECONDS)
-            ask(f"time {WARM_SECONDS}")
-            return ask(f"time {TIMED_SECONDS}")[0]
-
         sides: dict[str, Callable[[], float]] = {
             peer: partial(milliseconds, step) for peer, step in peers.items()
         }
-        return alternate(sides | {"engine": ours}, rounds)
+        return alternate(sides | {"engine": partial(served_round, ask)}, rounds)

@@ -121,12 +121,13 @@ def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tens
 
 @contextmanager
 def engine_process(
-    build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int, launcher: tuple[str, ...] = ()
+    build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int, launcher: tuple[str, ...] = (), on_gpu: bool = False
 ) -> Iterator[Callable[[str], list[float]]]:
     """Starts from the model's weights, and gives a function that sends train_steps one command."""
     columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
     with tempfile.TemporaryDirectory() as folder:
         file = f"{folder}/workload.safetensors"
         save_file(engine_weights(model) | columns, file)
-        with serving([*launcher, build / "tools/train_steps", name, file, str(threads)]) as ask:
+        program, device = ("train_steps_cuda", "cuda") if on_gpu else ("train_steps", "cpu")
+        with serving([*launcher, build / "tools" / program, name, file, str(threads), device]) as ask:
             yield ask

@@ -36,7 +36,9 @@ int bench(const ModelArguments& arguments, double seconds, bool json) {
   std::optional<Graph> graph = load_model(arguments, named);
   const CompiledGraph model = compile(*graph, arguments.compile);
   double first_result_ms = milliseconds_since(start);
-  const Tensors inputs = model.order_inputs(with_made_up_inputs(*graph, std::move(named), arguments.sizes));
+  const Tensors inputs =
+      moved_to(arguments.compile.device,
+               model.order_inputs(with_made_up_inputs(*graph, std::move(named), arguments.sizes)));
   graph.reset();
 
   start = Clock::now();

@@ -88,7 +88,7 @@ void run_data_set(const fs::path& model_path, const fs::path& data, const Compil
     }
   }
   const CompiledGraph model = compile(graph, options);
-  const Tensors results = model.run(inputs);
+  const Tensors results = moved_to(Device(), model.run(inputs));
   for (std::size_t i = 0; i < results.size(); ++i)
     compare(model.outputs()[i].name, results[i], as_declared(read("output", i), results[i].dtype()),
             operators.contains("fft"));

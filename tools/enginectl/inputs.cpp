@@ -126,4 +126,9 @@ std::string printable(std::string text) {
   return text;
 }
 
+engine::Tensors moved_to(const engine::Device& device, engine::Tensors tensors) {
+  for (engine::Tensor& tensor : tensors) tensor = tensor.to(device);
+  return tensors;
+}
+
 }  // namespace enginectl

@@ -30,4 +30,6 @@ void write_text(const std::filesystem::path& path, std::string_view text);
 /// With control characters replaced, so that a name from a file cannot steer the terminal.
 std::string printable(std::string text);
 
+engine::Tensors moved_to(const engine::Device& device, engine::Tensors tensors);
+
 }  // namespace enginectl

@@ -46,6 +46,7 @@ void print_plan(const PlanReport& plan) {
   for (const PlanStep& step : plan.steps)
     fmt::print("{:<10} {:{}}{}\n", step.backend, "", 2 * step.depth, printable(step.description));
   fmt::print("arena: {} bytes\n", plan.arena_bytes);
+  if (plan.device_arena_bytes > 0) fmt::print("arena on the device: {} bytes\n", plan.device_arena_bytes);
   double sent = 0;
   for (const PlanStep& step : plan.steps) sent += step.bytes_sent;
   if (dist::size() > 1) fmt::print("rank 0 of {} sends {:.0f} bytes in these steps\n", dist::size(), sent);

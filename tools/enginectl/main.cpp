@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -29,6 +30,24 @@ struct Settings {
   View view = View::summary;
 };
 
+/// Loading NVIDIA's libraries would slow every start, so only a second program beside this one links them.
+struct NeedsCudaProgram {
+  std::filesystem::path path;
+};
+
+engine::Device open_device(const std::string& name) {
+  const bool has_cuda = std::ranges::count(engine::linked_backends(), "cuda", &engine::Backend::name) > 0;
+  if (name.starts_with("cuda") && !has_cuda) {
+    const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("enginectl-cuda");
+    if (std::filesystem::exists(path)) throw NeedsCudaProgram{path};
+  }
+  try {
+    return name;
+  } catch (const engine::ValueError& error) {
+    throw UsageError(error.what());
+  }
+}
+
 /// An option that takes a list also swallows a MODEL that follows it.
 const ModelArguments& with_model_found(Settings& s) {
   for (std::vector<std::string>* list :
@@ -57,6 +76,14 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
   command.add_flag_callback(
       "--no-optimize", [&] { options.optimize = false; },
       "Run each node as it stands, without folding or fusion");
+  command
+      .add_option_function<std::string>(
+          "--device", [&](const std::string& name) { options.device = open_device(name); },
+          "cpu (the default), cuda or cuda:N")
+      ->transform([](const std::string& name) { return CLI::detail::to_lower(name); })
+      ->type_name("NAME");
+  command.add_flag("--tf32", options.allow_tf32,
+                   "Let a GPU round the factors of float32 products to 10 bits");
 }
 
 CLI::Option* add_seed_option(CLI::App& command, ModelArguments& arguments) {
@@ -287,6 +314,9 @@ int parse_and_run(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : bad_usage;
+  } catch (const NeedsCudaProgram& program) {
+    execv(program.path.c_str(), argv);
+    throw std::system_error(errno, std::generic_category(), "cannot start " + program.path.string());
   }
   if (app.get_subcommands().empty()) {
     fmt::print(stderr, "{}", app.help());

@@ -43,18 +43,19 @@ Run typical(const std::vector<Run>& runs) {
 
 /// What this machine reaches, per second, in a matrix product that fits its caches and a sum that does not.
 struct Roofline {
-  explicit Roofline(int threads) {
+  explicit Roofline(const CompileOptions& options) {
     const auto best_rate = [&](const Function& function, const Tensor& x, double PlanStep::*amount) {
       double best = 0;
       for (const Run& run :
-           profile_runs(compile(trace(function, {{"x", x.type()}}), {.threads = threads}), {x}, 0.2))
+           profile_runs(compile(trace(function, {{"x", x.type()}}), options), {x.to(options.device)}, 0.2))
         best = std::max(best, run[0].step.*amount / run[0].seconds);
       return best;
     };
-    const std::int64_t cores = threads > 0 ? threads : available_threads();
-    const Tensor weight = ones({256, 256});
-    flops = best_rate([&](const Tensor& x) { return matmul(x, weight); }, ones({384 * cores, 256}),
-                      &PlanStep::flops);
+    const std::int64_t cores = options.threads > 0 ? options.threads : available_threads();
+    const std::int64_t side = options.device.is_cpu() ? 256 : 4096;
+    const Tensor weight = ones({side, side});
+    flops = best_rate([&](const Tensor& x) { return matmul(x, weight); },
+                      ones({options.device.is_cpu() ? 384 * cores : side, side}), &PlanStep::flops);
     bytes = best_rate([](const Tensor& x) { return x + 1; }, ones({1 << 25}), &PlanStep::bytes);
   }
 
@@ -123,11 +124,16 @@ int profile(const ModelArguments& arguments, double seconds, const std::filesyst
   const Graph graph = load_model(arguments, given);
   const CompiledGraph model = compile(graph, arguments.compile);
   const std::vector<Run> runs =
-      profile_runs(model, model.order_inputs(with_made_up_inputs(graph, given, arguments.sizes)), seconds);
+      profile_runs(model,
+                   moved_to(arguments.compile.device,
+                            model.order_inputs(with_made_up_inputs(graph, given, arguments.sizes))),
+                   seconds);
   if (!trace_file.empty()) write_text(trace_file, trace_events(runs.back()));
 
   const Run steps = typical(runs);
-  const Roofline roof(arguments.compile.threads);
+  const Roofline roof({.threads = arguments.compile.threads,
+                       .device = arguments.compile.device,
+                       .allow_tf32 = arguments.compile.allow_tf32});
   print_table(steps, roof, "node", [](const PlanStep& step) { return step.description; });
   fmt::print("\n");
   print_table(steps, roof, "operator", [](const PlanStep& step) { return step.op; });

@@ -177,11 +177,12 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   std::signal(SIGINT, note_interrupt);
   std::signal(SIGTERM, note_interrupt);
   const CompileOptions& execution = source.compile;
-  const EagerScope eager({execution.threads, execution.backend});
+  const EagerScope eager({execution.threads, execution.backend, execution.allow_tf32});
   const Graph stored = load(source.model);
   const Graph graph = runnable(stored, source);
   if (graph.outputs().empty()) throw ValueError("the model has no output");
   nn::GraphCell cell(stored, {}, source.obf_random_seed);
+  cell.to(execution.device);
   freeze(cell, arguments.freeze);
   shard_weights(cell, source.shards);
 
@@ -199,8 +200,8 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   }
 
   OnBatches network(cell, data.feeds);
-  network.set_jit_config(
-      {execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads, execution.backend});
+  network.set_jit_config({execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads,
+                          execution.backend, execution.allow_tf32});
   if (dist::size() > 1) {
     network.set_parallel(
         is_data_parallel ? dist::ParallelOptions{.mode = dist::Mode::data_parallel, .gradients_mean = true}

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/device.hpp"
 #include "engine/core/dtype.hpp"
 #include "engine/core/shape.hpp"
 
@@ -30,6 +31,7 @@ struct TensorImpl {
   std::uint32_t value = 0;        // its place in that recording
   bool is_view = false;
   std::shared_ptr<Variable> variable{};  // set for a Parameter
+  Device device{};
 };
 
 struct TensorAccess;
@@ -44,7 +46,7 @@ class Tensor {
   Tensor() = default;
 
   /// Uninitialised, row-major.
-  static Tensor empty(const Shape& shape, DType dtype = DType::float32);
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32, Device device = {});
 
   /// Copies `values`, in row-major order.
   template <Element T>
@@ -71,7 +73,7 @@ class Tensor {
   /// Uses the host's memory without copying. It must outlive the tensor, unless `owner` keeps it alive.
   /// Strides count elements; none means row-major.
   static Tensor wrap(void* data, DType dtype, const Shape& shape, const Ints& strides = {},
-                     std::shared_ptr<void> owner = nullptr);
+                     std::shared_ptr<void> owner = nullptr, Device device = {});
 
   bool defined() const { return impl_ != nullptr; }
   bool is_traced() const { return impl().recording != 0; }
@@ -84,18 +86,24 @@ class Tensor {
   const Dim& dim(std::int64_t axis) const { return shape()[shape().axis(axis)]; }
   std::int64_t count() const { return shape().count().value(); }
 
+  /// A traced tensor has none yet, and answers the CPU.
+  Device device() const { return impl().device; }
+  /// This tensor if it is on that device, or traced; otherwise a row-major copy there.
+  Tensor to(Device device) const;
+
   // The members below need data, and throw on a traced tensor.
 
   /// In elements. They may be zero or negative.
   const Ints& strides() const { return concrete().strides; }
-  /// The address of the first element.
+  /// The address of the first element, in its device's memory.
   void* data() const { return concrete().data; }
   bool is_contiguous() const;
   /// This tensor if it is row-major, otherwise a row-major copy.
   Tensor contiguous() const;
-  /// A row-major copy.
+  /// A row-major copy on the same device.
   Tensor clone() const;
-  /// Overwrites the elements with those of `source`, which has the same type and may overlap.
+  /// Overwrites the elements with those of `source`, which has the same type, is on any device and may
+  /// overlap.
   void copy_from(const Tensor& source) const;
 
   /// The elements in row-major order, converted to T.
@@ -108,6 +116,7 @@ class Tensor {
   /// The only element, converted to T.
   template <Element T>
   T item() const {
+    if (!device().is_cpu()) return converted(dtype()).item<T>();
     const void* element = only_element();
     return dispatch(dtype(), [&]<class From>() { return convert<T>(*static_cast<const From*>(element)); });
   }

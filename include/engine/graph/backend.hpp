@@ -21,6 +21,11 @@ struct Backend {
   /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
   /// valid.
   Transport* (*connect)() = nullptr;
+  /// Gives the device of this number, or this process's own, and the same object for it each time. Throws
+  /// RuntimeError if the machine has none.
+  DeviceDriver& (*open_device)(std::optional<int> number) = nullptr;
+  /// As `prepare`, for the requests on its devices. Their operands may be empty.
+  std::optional<Kernel> (*prepare_on_device)(KernelRequest& request) = nullptr;
 };
 
 /// The backends on the program's link line, by falling priority.

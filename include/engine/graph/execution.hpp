@@ -10,6 +10,8 @@ struct ExecutionOptions {
   /// Use only this backend, and reference kernels for what it declines; "reference" uses no backend.
   /// Empty means every linked one.
   std::string backend{};
+  /// Lets a GPU round the factors of float32 products and convolutions to 10 bits of mantissa.
+  bool allow_tf32 = false;
 };
 
 /// Sets how this thread runs eager operators, until the scope ends.

@@ -16,6 +16,7 @@
 namespace engine {
 
 struct Op;
+class Stream;
 
 /// An input or output of a kernel.
 struct Operand {
@@ -67,6 +68,9 @@ struct KernelRequest {
   WeightCache* weights = nullptr;  // not null if an input is constant
   /// Whether a preferred backend has declined it. That one may still take its parts.
   bool was_declined = false;
+  /// Where the operands and the scratch memory will be. A `constant` is on the CPU all the same.
+  Device device{};
+  bool allows_tf32 = false;
 
   const Op& op() const { return *steps[0].op; }
   template <class T>
@@ -79,7 +83,8 @@ struct KernelRequest {
 struct KernelArgs {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
-  void* scratch = nullptr;  // 64-byte aligned
+  void* scratch = nullptr;   // 64-byte aligned, or as its device aligns
+  Stream* stream = nullptr;  // where a device's kernel queues its work
 
   template <class T>
   const T* input(std::size_t i) const {
@@ -91,6 +96,14 @@ struct KernelArgs {
   }
 };
 
+/// What the engine may do with a device's kernel. Each allows all that those before it do.
+enum class Launch : std::uint8_t {
+  direct,       // call it in each run
+  replayable,   // `Stream::record` it: it queues the same work each time, and does not wait
+  guarded,      // put it under `Stream::guard`
+  independent,  // reorder it, for `Stream::together`: it has no effect and finds no errors
+};
+
 /// Prepared code. Several threads may run it at once, so it writes only to its outputs and scratch memory,
 /// and it should not allocate.
 struct Kernel {
@@ -98,6 +111,7 @@ struct Kernel {
   std::int64_t scratch_bytes = 0;
   /// Whether its only output may be the memory of an input that has the same type and layout.
   bool works_in_place = false;
+  Launch launch = Launch::direct;
 };
 
 }  // namespace engine

@@ -39,6 +39,7 @@ struct JitConfig {
   /// As in ExecutionOptions.
   int threads = 0;
   std::string backend{};
+  bool allow_tf32 = false;
 };
 
 struct ServerOptions {
@@ -90,6 +91,8 @@ class Cell {
   /// Calls `visit` on each cell once: the children first, then this one.
   Cell& apply(const std::function<void(Cell&)>& visit);
 
+  /// Moves all parameters, so that the cell runs there. An optimizer's state follows its weights.
+  Cell& to(Device device);
   /// Fills the parameters that were made under NoInitParameters.
   void init_parameters_data() const;
   /// Moves the trainable parameters into blocks of one dtype and at most `fusion_size` bytes, 0 for any size,

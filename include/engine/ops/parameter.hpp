@@ -17,7 +17,7 @@ class Parameter : public Tensor {
  public:
   /// A handle to nothing.
   Parameter() = default;
-  /// A copy of `value`.
+  /// A copy of `value`, on its device.
   explicit Parameter(const Tensor& value, std::string name = {}, bool requires_grad = true);
   /// The initialiser's generator is seeded from the process's random stream, now.
   Parameter(const Initializer& initializer, const Shape& shape, DType dtype = DType::float32,
@@ -29,6 +29,9 @@ class Parameter : public Tensor {
   /// Without it, optimizers leave the parameter alone and its gradient is zero.
   bool requires_grad() const;
   void set_requires_grad(bool required) const;
+
+  /// Moves the elements, for all handles and graphs. `to` makes a copy.
+  void move_to(Device device) const;
 
   /// False until a parameter made under NoInitParameters is first used, and while the ranks of a job have it
   /// in pieces.

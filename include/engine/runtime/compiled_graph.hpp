@@ -27,6 +27,11 @@ struct CompileOptions {
   bool fuse = true;
   /// Copies the parameters that the graph only reads, now. They can then be folded and packed once.
   bool freeze_parameters = false;
+  /// Runs there, and copies the inputs that are on the CPU. By default a graph runs where its inputs and
+  /// parameters are.
+  Device device{};
+  /// As in ExecutionOptions.
+  bool allow_tf32 = false;
 };
 
 /// One line of a plan.
@@ -34,7 +39,7 @@ struct PlanStep {
   std::size_t depth = 0;  // of branches and loops around it
   std::string backend{};  // empty for control flow
   std::string description{};
-  std::string op{};  // the first of a fused group, or "copy"
+  std::string op{};  // the first of a fused group, or "copy", "upload" or "download"
   double flops = 0;
   double bytes = 0;       // of its inputs and outputs
   double bytes_sent = 0;  // to other ranks
@@ -50,6 +55,7 @@ struct TimedStep {
 struct PlanReport {
   std::vector<PlanStep> steps;
   std::int64_t arena_bytes = 0;
+  std::int64_t device_arena_bytes = 0;
 };
 
 /// An optimised graph, ready to run. It is immutable and cheap to copy, and any number of threads may run it
@@ -60,7 +66,7 @@ class CompiledGraph {
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
 
-  /// Results are new, row-major tensors.
+  /// Results are new, row-major tensors, on the device that ran the graph.
   Tensors run(const Tensors& inputs) const;
   NamedTensors run_named(const NamedTensors& inputs) const;
   /// The tensors in the order of `inputs()`. Throws if a name is unknown or missing.
@@ -86,14 +92,16 @@ CompiledGraph compile(const Graph& graph, const CompileOptions& options = {});
 /// One caller's working memory for a compiled graph. Use it from one thread at a time.
 class Session {
  public:
-  explicit Session(const CompiledGraph& graph);
+  /// On a device its work goes to `stream`, such as a cudaStream_t, or else to a stream of its own. A run
+  /// returns when it is done.
+  explicit Session(const CompiledGraph& graph, void* stream = nullptr);
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
   /// Writes the results into `outputs`, which must be contiguous, have the results' types and overlap nothing
-  /// else. An undefined one is allocated. With the previous run's shapes, and none that depends on data,
-  /// this allocates nothing and takes no lock.
+  /// else. An undefined one is allocated; one on another device gets a copy. With the previous run's shapes,
+  /// and none that depends on data, this allocates nothing and takes no lock.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   /// The same, with the time of each kernel in the order in which they ran.
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);

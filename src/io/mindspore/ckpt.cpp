@@ -124,7 +124,7 @@ void write_ckpt(const std::filesystem::path& path, const Ckpt& content, std::siz
   };
   for (const auto& [name, tensor] : content.tensors) {
     if (name == random_state_tag) fail("a tensor cannot be named '{}'", name);
-    const Tensor dense = tensor.contiguous();
+    const Tensor dense = dense_on_cpu(tensor);
     TensorMessage slice = TensorMessage::of(dense);
     std::string_view rest = slice.content;
     do {

@@ -82,7 +82,7 @@ Name Writer::name_of(ValueId value) {
 
 /// A Constant node, since an initializer would become a weight to train.
 Name Writer::constant(const Tensor& tensor) {
-  const Tensor dense = tensor.contiguous();
+  const Tensor dense = dense_on_cpu(tensor);
   if (dense.count() > 1 << 20) return initializers_.emplace_back(unused_name(), dense).first;
   Name& name = constants_[fmt::format("{}{}", dense.type(), bytes_of(dense))];
   if (!name.empty()) return name;
@@ -306,7 +306,7 @@ void Writer::save(const std::filesystem::path& path) {
   if (total > max_embedded_bytes) external.emplace(path.parent_path() / location);
   std::size_t offset = 0;
   for (const auto& [name, tensor] : initializers_) {
-    const Tensor dense = tensor.contiguous();
+    const Tensor dense = dense_on_cpu(tensor);
     const std::string_view bytes = bytes_of(dense);
     Message header = tensor_header(name, tensor.type());
     if (!external || bytes.size() < 1024) {

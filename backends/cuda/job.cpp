@@ -1,0 +1,87 @@
+#include "cuda/job.hpp"
+
+#include "core/integers.hpp"
+#include "cuda/stream.hpp"
+
+namespace engine::cuda {
+
+using namespace detail;
+
+namespace {
+
+std::int64_t power_of_two_for(std::int64_t count, std::int64_t most) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(std::min(count, most))));
+}
+
+}  // namespace
+
+void* Pointer::in(const KernelArgs& args) const {
+  void* start = base == Base::input    ? args.inputs[index]
+                : base == Base::output ? args.outputs[index]
+                                       : args.scratch;
+  return static_cast<std::byte*>(start) + offset;
+}
+
+Divisor divisor(std::int64_t value) {
+  const auto size = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
+  const auto shift = static_cast<std::int64_t>(std::bit_width(size - 1));
+  const __uint128_t excess = (std::uint64_t{1} << shift) - size;
+  return {static_cast<std::int64_t>(size), static_cast<std::uint64_t>((excess << 64U) / size + 1), shift};
+}
+
+Teams Teams::of(std::int64_t results, std::int64_t length, bool are_elements_adjacent) {
+  constexpr std::int64_t warp = 32;
+  constexpr std::int64_t per_lane = 4;
+  const std::int64_t useful = power_of_two_for(ceil_div(length, per_lane), block_size);
+  if (are_elements_adjacent) return {useful, 1};
+  const std::int64_t lanes = std::min(useful, block_size / power_of_two_for(results, warp));
+  return {lanes, block_size / lanes};
+}
+
+std::int64_t Teams::blocks_for(std::int64_t results) const { return ceil_div(results, block_size / lanes); }
+
+void Fields::add(const Pointer& pointer) {
+  pointers.emplace_back(words.size(), pointer);
+  words.push_back(0);
+}
+
+void Fields::add(const Divisor& divisor) {
+  words.insert(words.end(), {divisor.value, static_cast<std::int64_t>(divisor.multiplier), divisor.shift});
+}
+
+void Fields::add(const Space& space) {
+  add(space.count());
+  for (std::size_t i = 1; i <= space.rank(); ++i) {
+    const std::size_t axis = space.walk.sizes.size() - i;
+    add(divisor(space.walk.sizes[axis]));
+    for (const Ints& strides : space.walk.strides) add(strides[axis]);
+  }
+}
+
+void Fields::add(const Fields& more) {
+  for (const auto& [word, pointer] : more.pointers) pointers.emplace_back(words.size() + word, pointer);
+  words.insert(words.end(), more.words.begin(), more.words.end());
+}
+
+Job::Job(Gpu& gpu, const std::string& type, Fields job_fields, std::int64_t block_count,
+         const std::string& prelude)
+    : function(&gpu.kernels.find(type, prelude, job_fields.bytes())),
+      fields(std::move(job_fields)),
+      blocks(block_count) {
+  if (blocks > INT32_MAX) fail<UnsupportedError>("a kernel would need {} blocks, and a GPU has 2^31", blocks);
+}
+
+Job Job::at_stage(int later) && {
+  stage = later;
+  return std::move(*this);
+}
+
+std::int64_t blocks_for(std::int64_t threads) { return ceil_div(threads, block_size); }
+
+Kernel kernel_of(Jobs jobs, std::int64_t scratch_bytes, Launch launch) {
+  return {.run = [jobs = std::move(jobs)](const KernelArgs& args) { GpuStream::of(args).launch(jobs, args); },
+          .scratch_bytes = scratch_bytes,
+          .launch = launch};
+}
+
+}  // namespace engine::cuda

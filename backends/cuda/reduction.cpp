@@ -1,0 +1,112 @@
+#include "core/integers.hpp"
+#include "cuda/kernels.hpp"
+#include "ops/layout.hpp"
+
+namespace engine::cuda {
+
+using namespace detail;
+
+namespace {
+
+/// Enough for the largest GPUs. It is fixed, so that the order of a sum does not depend on the GPU.
+constexpr std::int64_t busy_blocks = 1024;
+constexpr std::int64_t min_elements_per_lane = 16;
+constexpr std::int64_t max_state_bytes = 24;
+
+Kernel kernel_for(KernelRequest& request, const Reduction& reduction) {
+  Jobs jobs;
+  const std::int64_t scratch_bytes = reduction.add_jobs(Gpu::of(request), jobs, 0, Pointer::scratch());
+  return kernel_of(jobs, scratch_bytes);
+}
+
+Strided input_of(const KernelRequest& request, std::size_t i) {
+  return {Pointer::input(i), request.inputs[i].dtype, request.inputs[i].strides};
+}
+
+Ints all_but_channels(const Operand& x) {
+  Ints axes = order_with_last(x.sizes.size(), {});
+  axes.erase(1);
+  return axes;
+}
+
+}  // namespace
+
+std::int64_t Reduction::add_jobs(Gpu& gpu, Jobs& jobs, int stage, Pointer scratch) const {
+  Ints kept_sizes = sizes;
+  Ints reduced_sizes(sizes.size(), 1);
+  for (const std::int64_t axis : axes) std::swap(kept_sizes[axis], reduced_sizes[axis]);
+  std::vector<Ints> strides;
+  for (const Strided& input : inputs) strides.push_back(input.strides);
+  const Space reduced(reduced_sizes, strides);
+  strides.push_back(contiguous_strides(kept_sizes));
+  const Space kept(kept_sizes, strides);
+
+  const auto step_in = [&](const Space& space) {
+    return std::abs(space.walk.column_stride(inputs.size() - 1));
+  };
+  const Teams teams =
+      Teams::of(kept.count(), reduced.count(), kept.count() == 1 || step_in(reduced) <= step_in(kept));
+  const std::int64_t groups = teams.blocks_for(kept.count());
+  const std::int64_t parts = std::max<std::int64_t>(
+      std::min(busy_blocks / groups, reduced.count() / (teams.lanes * min_elements_per_lane)), 1);
+
+  Fields common(kept, reduced);
+  for (const Strided& input : inputs) common.add(input.pointer);
+  common.add(Fields(results.front(), results.back(), scratch));
+  const std::string type = fmt::format("Reduce<{}, {}, {}>", reducer, kept.rank(), reduced.rank());
+  jobs.push_back(
+      Job(gpu, type, Fields(common, teams, divisor(parts), std::int64_t{0}), groups * parts).at_stage(stage));
+  if (parts == 1) return 0;
+  const Teams joiners = Teams::of(kept.count(), parts, true);
+  jobs.push_back(Job(gpu, type, Fields(common, joiners, divisor(1), parts), joiners.blocks_for(kept.count()))
+                     .at_stage(stage + 1));
+  return kept.count() * parts * max_state_bytes;
+}
+
+Prepared prepare_reduction(KernelRequest& request) {
+  const std::map<std::string_view, std::string_view> reducers{
+      {"sum", "Sum<{}>"},
+      {"prod", "Product<{}>"},
+      {"mean", "Mean<{}>"},
+      {"sum_of_squares", "SumOfSquares<{}>"},
+      {"amax", "Extreme<{}, true>"},
+      {"amin", "Extreme<{}, false>"},
+      {"argmax", "PositionOfExtreme<{}, true>"},
+      {"argmin", "PositionOfExtreme<{}, false>"},
+  };
+  const Operand& x = request.inputs[0];
+  const Attributes& attributes = request.steps[0].attributes;
+  const Ints named = attributes.find("axes")   ? attributes.get<Ints>("axes")
+                     : attributes.find("axis") ? Ints{attributes.get<std::int64_t>("axis")}
+                                               : Ints();
+  return kernel_for(request, {fmt::format(fmt::runtime(reducers.at(request.op().name)), x.dtype),
+                              x.sizes,
+                              sorted_axes(x.sizes, named),
+                              {input_of(request, 0)},
+                              {Pointer::output()}});
+}
+
+Prepared prepare_moments(KernelRequest& request) {
+  const Operand& x = request.inputs[0];
+  Ints axes = all_but_channels(x);
+  if (request.op().name == "image_moments") axes.erase(0);
+  return kernel_for(request, {fmt::format("Moments<{}>", x.dtype),
+                              x.sizes,
+                              axes,
+                              {input_of(request, 0)},
+                              {Pointer::output(0), Pointer::output(1)}});
+}
+
+Prepared prepare_channel_sums(KernelRequest& request) {
+  const Operand& dy = request.inputs[0];
+  Strided mean{Pointer::input(2), request.inputs[2].dtype, Ints(dy.sizes.size(), 0)};
+  mean.strides[1] = request.inputs[2].strides[0];
+  return kernel_for(request, {fmt::format("CentredSums<{}, {}, {}, {}, false>", request.outputs[0].dtype,
+                                          mean.dtype, request.inputs[1].dtype, dy.dtype),
+                              dy.sizes,
+                              all_but_channels(dy),
+                              {mean, input_of(request, 1), input_of(request, 0)},
+                              {Pointer::output(0), Pointer::output(1)}});
+}
+
+}  // namespace engine::cuda

@@ -1,0 +1,81 @@
+#include "core/integers.hpp"
+#include "cuda/kernels.hpp"
+#include "ops/layout.hpp"
+
+namespace engine::cuda {
+
+using namespace detail;
+
+namespace {
+
+Job rows_job(const KernelRequest& request, std::int64_t length, const std::string& body,
+             const Fields& fields) {
+  const std::int64_t rows = request.inputs[0].count() / length;
+  const Teams teams = Teams::of(rows, length, true);
+  return {Gpu::of(request), fmt::format("Rows<{}>", body), Fields(rows, length, teams, fields),
+          teams.blocks_for(rows)};
+}
+
+/// Makes all inputs row-major, and gives the size of the axes from "axis" on.
+std::int64_t normalized_length(KernelRequest& request) {
+  for (Operand& input : request.inputs) input.require_contiguous();
+  const Ints& sizes = request.inputs[0].sizes;
+  return product({sizes.begin() + Shape(sizes).axis(request.attribute<std::int64_t>("axis")), sizes.end()});
+}
+
+}  // namespace
+
+Prepared prepare_softmax(KernelRequest& request) {
+  const std::string body =
+      fmt::format("Softmax<{}, {}>", request.inputs[0].dtype, request.op().name == "log_softmax");
+  return kernel_of(
+      {rows_job(request, require_axis_last(request), body, Fields(Pointer::input(0), Pointer::output()))});
+}
+
+Prepared prepare_rms_norm(KernelRequest& request) {
+  Operand& x = request.inputs[0];
+  x.require_contiguous();
+  return kernel_of(
+      {rows_job(request, x.sizes.back(), fmt::format("RmsNorm<{}>", x.dtype),
+                Fields(Pointer::input(0), Pointer::output(), request.attribute<double>("epsilon")))});
+}
+
+Prepared prepare_layer_norm(KernelRequest& request) {
+  const std::int64_t length = normalized_length(request);
+  const std::vector<Operand>& inputs = request.inputs;
+  if (inputs[1].count() != length || inputs[2].count() != length) return std::nullopt;
+  return kernel_of(
+      {rows_job(request, length,
+                fmt::format("LayerNorm<{}, {}, {}>", inputs[0].dtype, inputs[1].dtype, inputs[2].dtype),
+                Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(),
+                       request.attribute<double>("epsilon")))});
+}
+
+Prepared prepare_layer_norm_gradient(KernelRequest& request) {
+  const std::int64_t length = normalized_length(request);
+  if (request.inputs[1].count() != length) return std::nullopt;
+  const DType real = request.outputs[0].dtype;
+  const DType x = request.inputs[0].dtype;
+  const DType dy = request.inputs[2].dtype;
+  const std::int64_t rows = request.inputs[0].count() / length;
+  const std::int64_t column_bytes = round_up(rows * size_of(real), Gpu::alignment);
+  const Pointer means = Pointer::scratch();
+  const Pointer scales = means + column_bytes;
+
+  Jobs jobs{rows_job(request, length,
+                     fmt::format("LayerNormGradient<{}, {}, {}, {}>", real, x, request.inputs[1].dtype, dy),
+                     Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(0),
+                            means, scales, request.attribute<double>("epsilon")))};
+  const Reduction sums{fmt::format("CentredSums<{0}, {0}, {1}, {2}, true>", real, x, dy),
+                       {rows, length},
+                       {0},
+                       {{scales, real, {1, 0}},
+                        {means, real, {1, 0}},
+                        {Pointer::input(0), x, {length, 1}},
+                        {Pointer::input(2), dy, {length, 1}}},
+                       {Pointer::output(2), Pointer::output(1)}};
+  const std::int64_t partial_bytes = sums.add_jobs(Gpu::of(request), jobs, 1, scales + column_bytes);
+  return kernel_of(jobs, 2 * column_bytes + partial_bytes);
+}
+
+}  // namespace engine::cuda

@@ -1,0 +1,218 @@
+#include "cuda/stream.hpp"
+
+#include <cstring>
+
+#include "core/integers.hpp"
+#include "core/scope_exit.hpp"
+#include "cuda/kernels.hpp"
+
+namespace engine::cuda {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t staging_bytes = 8 << 20;
+/// While one piece travels, the CPU stages the next.
+constexpr std::int64_t piece_bytes = 1 << 20;
+
+std::shared_ptr<CUstream_st> new_stream() {
+  return owned(cudaStreamDestroy, cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+}
+
+std::shared_ptr<void> pinned(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped));
+  return {memory, cudaFreeHost};
+}
+
+}  // namespace
+
+GpuStream::GpuStream(Gpu& owner, cudaStream_t native)
+    : gpu(owner),
+      own_(new_stream()),
+      current_(native != nullptr ? native : own_.get()),
+      status_(gpu.allocate(sizeof(Status))),
+      failure_(pinned(sizeof(Failure))) {
+  failure() = {};
+  check(cudaMemsetAsync(status_.get(), 0, sizeof(Status), own_.get()));
+  check(cudaStreamSynchronize(own_.get()));
+}
+
+cudaStream_t GpuStream::native() {
+  gpu.select();
+  return current_;
+}
+
+cudnnHandle_t GpuStream::dnn() {
+  gpu.select();
+  if (!dnn_) dnn_ = owned(cudnnDestroy, cudnnCreate);
+  check(cudnnSetStream(dnn_.get(), current_));
+  return dnn_.get();
+}
+
+cudaStream_t GpuStream::fork() {
+  gpu.select();
+  if (!second_) {
+    event_ = owned(cudaEventDestroy, cudaEventCreateWithFlags, cudaEventDisableTiming);
+    second_ = new_stream();
+  }
+  check(cudaEventRecord(event_.get(), current_));
+  check(cudaStreamWaitEvent(second_.get(), event_.get(), 0));
+  return second_.get();
+}
+
+void GpuStream::join() {
+  if (!second_) return;
+  check(cudaEventRecord(event_.get(), second_.get()));
+  check(cudaStreamWaitEvent(native(), event_.get(), 0));
+}
+
+// ---- Copies
+
+std::byte* GpuStream::stage(std::int64_t bytes) {
+  gpu.select();
+  if (!staging_) staging_ = pinned(staging_bytes);
+  if (staged_ + bytes > staging_bytes) wait();
+  return static_cast<std::byte*>(staging_.get()) +
+         std::exchange(staged_, staged_ + round_up(bytes, Gpu::alignment));
+}
+
+void GpuStream::upload(const void* from, void* to, std::int64_t bytes) {
+  for (std::int64_t done = 0; done < bytes; done += piece_bytes) {
+    const std::int64_t size = std::min(piece_bytes, bytes - done);
+    const void* piece = std::memcpy(stage(size), static_cast<const std::byte*>(from) + done, size);
+    check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, piece, size, cudaMemcpyHostToDevice, current_));
+  }
+}
+
+void GpuStream::download(const void* from, void* to, std::int64_t bytes) {
+  for (std::int64_t done = 0; done < bytes; done += staging_bytes) {
+    const std::int64_t size = std::min(staging_bytes, bytes - done);
+    std::byte* piece = stage(size);
+    check(cudaMemcpyAsync(piece, static_cast<const std::byte*>(from) + done, size, cudaMemcpyDeviceToHost,
+                          current_));
+    wait();
+    std::memcpy(static_cast<std::byte*>(to) + done, piece, size);
+  }
+}
+
+void GpuStream::copy(const Ints& sizes, std::int64_t element_size, const void* from, const Ints& from_strides,
+                     void* to, const Ints& to_strides) {
+  const Job job =
+      copy_job(gpu, sizes, element_size, Pointer::input(0), from_strides, Pointer::output(), to_strides);
+  void* source = const_cast<void*>(from);
+  launch({&job, 1}, {&source, &to});
+}
+
+// ---- Launches
+
+std::int64_t* GpuStream::enqueue(const Job& job, const KernelArgs& args) {
+  const auto has_room = [&](const Batch& batch) {
+    return batch.function == job.function && batch.stage == job.stage &&
+           batch.jobs < jobs_per_batch(job.fields.bytes()) &&
+           batch.argument.header.ends[batch.jobs - 1] + job.blocks <= INT32_MAX;
+  };
+  const auto found = std::ranges::find_if(batches_, has_room);
+  Batch& batch =
+      found != batches_.end()
+          ? *found
+          : batches_.emplace_back(Batch{
+                job.function, job.stage, 0, {{static_cast<Status*>(status_.get()), &failure(), {}}, {}}});
+  std::int64_t* words = batch.argument.words.data() + batch.jobs * std::ssize(job.fields.words);
+  std::ranges::copy(job.fields.words, words);
+  for (const auto& [word, pointer] : job.fields.pointers)
+    words[word] = std::bit_cast<std::int64_t>(pointer.in(args));
+  unsigned* ends = batch.argument.header.ends;
+  ends[batch.jobs] = static_cast<unsigned>(job.blocks) + (batch.jobs == 0 ? 0 : ends[batch.jobs - 1]);
+  ++batch.jobs;
+  return words;
+}
+
+void GpuStream::flush() {
+  const ScopeExit forget([this] { batches_.clear(); });
+  gpu.select();
+  for (std::size_t launched = 0, stage = 0; launched < batches_.size(); ++stage) {
+    for (Batch& batch : batches_) {
+      if (std::cmp_not_equal(batch.stage, stage)) continue;
+      void* argument = &batch.argument;
+      check(cudaLaunchKernel(gpu.kernels.load(*batch.function),
+                             dim3(batch.argument.header.ends[batch.jobs - 1]), dim3(block_size), &argument, 0,
+                             current_));
+      ++launched;
+    }
+  }
+}
+
+void GpuStream::launch(std::span<const Job> jobs, const KernelArgs& args) {
+  for (const Job& job : jobs) {
+    if (job.blocks > 0) enqueue(job, args);
+  }
+  if (!is_together_) flush();
+}
+
+void GpuStream::launch(const Job& job, std::uint64_t setting, const KernelArgs& args) {
+  enqueue(job, args)[0] = static_cast<std::int64_t>(setting);
+  flush();
+}
+
+void GpuStream::together(const Work& launch) {
+  is_together_ = true;
+  const ScopeExit end([this] { is_together_ = false; });
+  launch();
+  flush();
+}
+
+void GpuStream::guard(const void* condition) {
+  if (!guard_) guard_.emplace(gpu, "Guard", Fields(Pointer::input(0)), 1);
+  void* address = const_cast<void*>(condition);
+  launch({&*guard_, 1}, {&address});
+}
+
+Stream::Work GpuStream::record(const Work& launch) {
+  // On our own stream, since the host's may be one that cannot be captured.
+  gpu.select();
+  const ScopeExit restore([this, outer = std::exchange(current_, own_.get())] { current_ = outer; });
+  cudaGraph_t graph = nullptr;
+  const ScopeExit destroy([&] {
+    if (graph != nullptr) cudaGraphDestroy(graph);
+  });
+  check(cudaStreamBeginCapture(current_, cudaStreamCaptureModeRelaxed));
+  try {
+    launch();
+  } catch (...) {
+    cudaStreamEndCapture(current_, &graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(current_, &graph));
+  return [this, ready = owned(cudaGraphExecDestroy, cudaGraphInstantiateWithFlags, graph, 0ULL)] {
+    check(cudaGraphLaunch(ready.get(), native()));
+  };
+}
+
+// ---- Waiting
+
+void GpuStream::wait() {
+  check(cudaStreamSynchronize(native()));
+  staged_ = 0;
+  const Failure found = failure();
+  if (found.kind == Failure::none) return;
+  abandon();
+  if (found.kind == Failure::index)
+    fail<IndexError>("the index {} is out of range [{}, {})", found.value, found.low, found.high);
+  if (found.kind == Failure::zero_divisor) fail("an integer is divided by zero");
+  throw RuntimeError(*std::bit_cast<const std::string*>(found.value));
+}
+
+void GpuStream::abandon() noexcept {
+  batches_.clear();
+  cudaSetDevice(gpu.number);
+  if (second_) cudaStreamSynchronize(second_.get());
+  cudaMemsetAsync(status_.get(), 0, sizeof(Status), current_);
+  cudaStreamSynchronize(current_);
+  cudaGetLastError();
+  failure() = {};
+  staged_ = 0;
+}
+
+}  // namespace engine::cuda

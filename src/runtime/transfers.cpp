@@ -1,0 +1,69 @@
+// The copies between the host's memory and a device's.
+#include "core/fail.hpp"
+#include "core/strides.hpp"
+#include "engine/core/device_driver.hpp"
+#include "runtime/plan_builder.hpp"
+
+namespace engine::detail {
+namespace {
+
+/// Whether the block that its elements span is no larger than they are, so that it can move as it is.
+bool is_compact(const Placed& value) {
+  const Extent extent(value.type, value.strides);
+  return extent.high - extent.low <= byte_size(value.type);
+}
+
+}  // namespace
+
+Placed PlanBuilder::moved(const Placed& value, Device to) {
+  if (value.device == to) return value;
+  if (value.is_uninitialized || byte_size(value.type) == 0) {
+    Placed nothing = temporary(value.type, to, {});
+    nothing.is_uninitialized = value.is_uninitialized;
+    return nothing;
+  }
+  if (value.constant.defined()) return uploaded_constant(value);
+
+  const std::string key =
+      fmt::format("{} {} {} {}", value.buffer, value.byte_offset, value.type, value.strides);
+  const auto earlier = moved_.find(key);
+  if (earlier != moved_.end() && is_open(buffers_[earlier->second.buffer].region)) return earlier->second;
+  return moved_[key] = transfer(value, to);
+}
+
+Placed PlanBuilder::transfer(Placed value, Device to) {
+  if (!is_compact(value)) {
+    const Placed spread = std::exchange(value, temporary(value.type, value.device, {}));
+    copy(spread, value);
+  }
+  const Extent extent(value.type, value.strides);
+  Placed result{value.type, value.strides, to, add_temporary(to, extent.high - extent.low), -extent.low};
+  const auto move = to.is_cpu() ? &Stream::download : &Stream::upload;
+  const char* name = to.is_cpu() ? "download" : "upload";
+  kernel({[move, extent](const KernelArgs& args) {
+           (args.stream->*move)(args.input<std::byte>(0) + extent.low, args.output<std::byte>() + extent.low,
+                                extent.high - extent.low);
+         }},
+         {}, {value}, {result},
+         {0, device().driver()->backend, fmt::format("{}({})", name, value.type), name});
+  return result;
+}
+
+Placed PlanBuilder::uploaded_constant(const Placed& value) {
+  const Tensor copy = weights_.get(value.constant, to_string(device()), [&] {
+    if (!is_compact(value)) return on_device(value.constant, device());
+    const Extent extent(value.type, value.strides);
+    const std::int64_t size = size_of(value.type.dtype);
+    const Tensor block = view_of(value.constant, {(extent.high - extent.low) / size}, {1}, extent.low / size);
+    return view_of(on_device(block, device()), value.type.shape, value.strides, -extent.low / size);
+  });
+  return constant(copy);
+}
+
+bool PlanBuilder::is_open(std::size_t region) const {
+  std::size_t open = region_;
+  while (open > region) open = regions_[open].parent;
+  return open == region;
+}
+
+}  // namespace engine::detail
