@@ -114,9 +114,11 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
   Step& step =
       request.steps.emplace_back(Step{&op, attributes, {}, types.empty() ? DType{} : types[0].dtype});
   request.inputs.reserve(inputs.size());
+  SmallVector<Device> homes;
   for (const Tensor& input : inputs) {
     step.inputs.push_back(request.inputs.size());
     request.inputs.push_back(operand_of(input));
+    homes.push_back(input.device());
     request.device = joint_device(request.device, input.device());
   }
   for (const TensorType& type : types) {
@@ -125,7 +127,8 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
 
   const Device device = request.device;
   const auto compute = [&] {
-    const auto selected = select_kernel(request, eager_options ? eager_options->backend : std::string_view());
+    const auto selected =
+        select_kernel(request, eager_options ? eager_options->backend : std::string_view(), homes);
     if (selected) return run_kernel(selected->kernel, request, inputs, types, may_overwrite_first);
     const RecorderScope eager(nullptr);
     return op.decompose({inputs.begin(), inputs.end()}, attributes);

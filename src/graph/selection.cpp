@@ -1,6 +1,7 @@
 #include "graph/selection.hpp"
 
 #include "core/fail.hpp"
+#include "core/tensor_access.hpp"
 #include "engine/core/device_driver.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/graph/backend.hpp"
@@ -13,6 +14,17 @@ namespace {
 constinit const BackendLink* first_link = nullptr;
 
 bool is_empty(const Operand& operand) { return std::ranges::count(operand.sizes, 0) > 0; }
+
+/// An input that is copied to the kernel's device gets memory of its own size, which has no room for gaps.
+void close_gaps(KernelRequest& request, std::span<const Device> homes) {
+  for (std::size_t i = 0; i < homes.size(); ++i) {
+    if (homes[i] == request.device) continue;
+    Operand& input = request.inputs[i];
+    const TensorType type{input.dtype, input.sizes};
+    const Extent extent(type, input.strides);
+    if (extent.low < 0 || extent.high > byte_size(type)) input.require_contiguous();
+  }
+}
 
 /// A backend may have asked for layouts before it declined; those wishes are undone.
 std::optional<Kernel> offer(decltype(Backend::prepare) prepare, KernelRequest& request) {
@@ -51,7 +63,8 @@ ExecutionOptions resolve(ExecutionOptions options) {
   return options;
 }
 
-std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only) {
+std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only,
+                                            std::span<const Device> homes) {
   const Op& op = request.op();
   if (!op.has_effect && std::ranges::all_of(request.outputs, is_empty))
     return SelectedKernel{{}, reference_backend};
@@ -59,10 +72,12 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
   if (!request.device.is_cpu()) {
     const Backend& owner =
         *std::ranges::find(linked_backends(), request.device.driver()->backend, &Backend::name);
+    close_gaps(request, homes);
     if (std::optional<Kernel> kernel = offer(owner.prepare_on_device, request))
       return SelectedKernel{std::move(*kernel), owner.name};
     if (request.steps.size() > 1 || !op.reference) return std::nullopt;  // its parts may stay on the device
     request.device = {};
+    close_gaps(request, homes);
   }
   if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
     for (const Backend& backend : linked_backends()) {

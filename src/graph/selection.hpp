@@ -21,6 +21,8 @@ struct SelectedKernel {
 /// Offers the request to its device, to each backend that `only` allows, and then to the reference kernel.
 /// The request is left with the device and the layouts that the taker wants. Nothing means that it must be
 /// decomposed.
-std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only);
+/// `homes` are the devices that hold the inputs, if those may differ from the one that will run it.
+std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only,
+                                            std::span<const Device> homes = {});
 
 }  // namespace engine::detail

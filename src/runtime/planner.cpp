@@ -222,8 +222,10 @@ class Planner {
 
     request.device = device_for(*nodes[0].op, inputs, results.back());
     request.allows_tf32 = options_.allow_tf32;
-    std::optional<SelectedKernel> selected =
-        with_context([&] { return select_kernel(request, options_.backend); }, [&] { return description; });
+    SmallVector<Device> homes;
+    for (const Placed& input : inputs) homes.push_back(input.device);
+    std::optional<SelectedKernel> selected = with_context(
+        [&] { return select_kernel(request, options_.backend, homes); }, [&] { return description; });
     if (!selected) return std::nullopt;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);

@@ -92,6 +92,21 @@ TEST_SUITE("gpu runtime") {
     check_as_on_cpu(function, {inputs});
   }
 
+  TEST_CASE("views with gaps, reversed axes and broadcasts cross in both directions") {
+    const auto views = [](T x) {
+      return Tensors{slice(x, 1, 0, 2), flip(x, {0}), broadcast_to(select(x, 0, 1), {4, 9})};
+    };
+    const auto crossing = [&](T x) {
+      Tensors results;
+      for (T view : views(x)) results.push_back(cumsum(view, 1) + view);
+      for (T view : views(cumsum(x, 1))) results.push_back(exp(view));
+      return results;
+    };
+    const Tensor x = Generator(1).normal({4, 9}) / 4;
+    check_as_on_cpu(crossing, {{x}});
+    for (T view : views(x)) CHECK_SAME(view * number(2).to(gpu()), view * 2);
+  }
+
   TEST_CASE("branches, loops, their gradients and shapes that depend on data") {
     Generator random(2);
     const Tensor w = random.normal({6, 6}) / 3;

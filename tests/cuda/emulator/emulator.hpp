@@ -1,6 +1,6 @@
 // A stand-in for NVIDIA's libraries, which a test links in their place. It is as unkind as their manuals
-// allow: the host cannot touch device memory, fresh and freed memory is full of NaN, and no queued work runs
-// until something waits for it. It aborts on a call that the manuals forbid.
+// allow: the host cannot touch blocks of device memory below 64 KB, fresh and freed ones are full of NaN, and
+// no queued work runs until something waits for it. It aborts on a call that the manuals forbid.
 #pragma once
 
 #include <cstdint>

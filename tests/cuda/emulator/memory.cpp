@@ -13,15 +13,28 @@ namespace {
 constexpr std::size_t address_space = std::size_t{32} << 30;
 constexpr std::size_t red_zone = 256;
 constexpr std::uint8_t poison = 0xff;
-/// Of each block. Each page that is touched costs a fault after each wait.
-constexpr std::size_t max_poisoned = 64 << 10;
+/// Hiding a block from the host, and poisoning it, take time for each page.
+constexpr std::size_t max_guarded = 64 << 10;
 
 using Blocks = std::map<const std::uint8_t*, std::size_t>;
 
-struct Memory {
-  std::uint8_t* const start = static_cast<std::uint8_t*>(
-      mmap(nullptr, address_space, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+struct Region {
+  explicit Region(int access)
+      : start(static_cast<std::uint8_t*>(
+            mmap(nullptr, address_space, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {}
+
+  std::uint8_t* take(std::size_t bytes) {
+    require(used + bytes <= address_space, "the emulator has address space left");
+    return start + std::exchange(used, used + bytes);
+  }
+
+  std::uint8_t* start;
   std::size_t used = 0;
+};
+
+struct Memory {
+  Region guarded{PROT_NONE};
+  Region large{PROT_READ | PROT_WRITE};
   std::int64_t live_bytes = 0;
   std::multimap<std::size_t, std::uint8_t*> spare{};
   Blocks live{};
@@ -49,7 +62,7 @@ bool is_untouched(const std::uint8_t* zone) {
 }  // namespace
 
 void open_memory(bool is_open) {
-  mprotect(memory().start, memory().used, is_open ? PROT_READ | PROT_WRITE : PROT_NONE);
+  mprotect(memory().guarded.start, memory().guarded.used, is_open ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 bool is_on_device(const void* address, std::size_t bytes) { return covers(memory().live, address, bytes); }
@@ -73,15 +86,15 @@ cudaError_t cudaMallocFromPoolAsync(void** result, std::size_t bytes, cudaMemPoo
   Memory& all = memory();
   if (std::cmp_greater(all.live_bytes + bytes, machine.memory_bytes)) return cudaErrorMemoryAllocation;
   auto spare = all.spare.extract(room_for(bytes));
-  std::uint8_t* room =
-      spare ? spare.mapped() : all.start + std::exchange(all.used, all.used + room_for(bytes));
-  require(all.used <= address_space, "the emulator has address space left");
+  std::uint8_t* room = spare
+                           ? spare.mapped()
+                           : (room_for(bytes) <= max_guarded ? all.guarded : all.large).take(room_for(bytes));
   ++counts.allocations;
   all.live_bytes += static_cast<std::int64_t>(bytes);
   all.live[room + red_zone] = bytes;
   *result = room + red_zone;
   enqueue(stream, [=] {
-    std::memset(room, poison, red_zone + std::min(bytes, max_poisoned));
+    std::memset(room, poison, red_zone + std::min(bytes, max_guarded));
     std::memset(room + red_zone + bytes, poison, red_zone);
   });
   return cudaSuccess;
@@ -95,7 +108,7 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
   memory().live_bytes -= static_cast<std::int64_t>(entry.mapped());
   enqueue(stream, [block, bytes = entry.mapped(), belongs_to_graph = is_capturing(stream)] {
     require(is_untouched(block - red_zone) && is_untouched(block + bytes), "nothing writes out of bounds");
-    std::memset(block, poison, std::min(bytes, max_poisoned));
+    std::memset(block, poison, std::min(bytes, max_guarded));
     if (!belongs_to_graph) memory().spare.emplace(room_for(bytes), block - red_zone);
   });
   return cudaSuccess;
