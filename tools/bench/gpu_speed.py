@@ -43,14 +43,13 @@ def race(
     return alternate(sides | {"engine": partial(served_round, ask)}, rounds)
 
 
-@torch.no_grad()
 def inference(programs: Path, name: str, rounds: int) -> Times:
     workload = WORKLOADS[name]
     torch.manual_seed(0)  # the seeds of `prepare`
     model = workload.build().eval()
     torch.manual_seed(1)
     inputs = [value.to(DEVICE) for value in workload.inputs(1).values()]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         prepare(name, Path(folder))
         with serving([programs / "tools/gpu_speed", f"{folder}/{name}.onnx", f"{folder}/{name}.npz"]) as ask:
             peers: dict[str, Callable[[], Tensor]] = {

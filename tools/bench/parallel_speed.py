@@ -32,7 +32,7 @@ def pytorch_milliseconds(_build: Path, name: str, ranks: int) -> float:
 
 
 def measure(build: Path, name: str, rounds: int) -> Times:
-    """Each rank has the workload's whole batch. A round starts its own jobs, so that no idle rank is about."""
+    """Each rank has the workload's whole batch. A round starts its own jobs, so that no rank idles."""
     sides: dict[str, Callable[[], float]] = {
         f"{side} {ranks}": partial(milliseconds, build, name, ranks)
         for side, milliseconds in (("engine", engine_milliseconds), ("PyTorch", pytorch_milliseconds))

@@ -208,7 +208,10 @@ def main() -> None:
     if given.chart and panels:
         draw(panels, given.chart)
     print(
-        "\n" + ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax"))
+        "\n"
+        + ", ".join(
+            f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax")
+        )
     )
 
 

@@ -121,7 +121,13 @@ def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tens
 
 @contextmanager
 def engine_process(
-    build: Path, name: str, model: nn.Module, batches: list[Batch], threads: int, launcher: tuple[str, ...] = (), on_gpu: bool = False
+    build: Path,
+    name: str,
+    model: nn.Module,
+    batches: list[Batch],
+    threads: int,
+    launcher: tuple[str, ...] = (),
+    on_gpu: bool = False,
 ) -> Iterator[Callable[[str], list[float]]]:
     """Starts from the model's weights, and gives a function that sends train_steps one command."""
     columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
