@@ -20,6 +20,10 @@ light_optimization = get_option('optimization') == '3' ? ['optimization=2'] : []
 public_includes = include_directories('include')
 private_includes = include_directories('src')
 
+# Errors name the lines of the program that calls us, not ours.
+own_code = ['-DENGINE_NO_CALL_SITES']
+installs_libraries = not meson.is_subproject()
+
 subdir('src')
 subdir('backends')
 
@@ -52,17 +56,19 @@ if 'cuda' in backends
 endif
 
 if not meson.is_subproject()
+  subdir('packaging')
   subdir('tools')
   # Defined here so that they land at the top of the build folder.
   enginectl_deps = (installed_cpu_deps + installed_mpi_deps
                     + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')])
   enginectl = executable('enginectl', enginectl_sources,
-    cpp_args: '-DENGINE_VERSION="@0@"'.format(meson.project_version()),
+    cpp_args: own_code + ['-DENGINE_VERSION="@0@"'.format(meson.project_version())],
+    install: true,
     dependencies: enginectl_deps,
     override_options: light_optimization)
   if 'cuda' in backends
     enginectl_cuda = executable('enginectl-cuda', objects: enginectl.extract_objects(enginectl_sources),
-      dependencies: enginectl_deps + [engine_cuda_dep])
+      dependencies: enginectl_deps + [engine_cuda_dep], install: true, install_tag: 'cuda')
   endif
   subdir('examples')
   if get_option('tests')

@@ -3,6 +3,7 @@
 backends = {
   'simd': {
     'dependencies': [dependency('libhwy', version: '>= 1.0.3', include_type: 'system')],
+    'static_flags': ['-lhwy'],
     'sources': files(
       'simd/attention.cpp',
       'simd/attention_gradient.cpp',
@@ -38,6 +39,7 @@ onednn_library = cpp.find_library('dnnl', dirs: onednn_prefix == '' ? [] : onedn
 if onednn_library.found()
   backends += {'onednn': {
     'dependencies': [onednn_library, declare_dependency(compile_args: onednn_args), dependency('openmp')],
+    'static_flags': (onednn_prefix == '' ? [] : ['-L' + onednn_prefix / 'lib']) + ['-ldnnl', '-fopenmp'],
     'sources': files(
       'onednn/backend.cpp',
       'onednn/normalization.cpp',
@@ -56,6 +58,7 @@ if mpi_library.found()
   backends += {'mpi': {
     'dependencies': [mpi_dep, dependency('threads')],
     'public_dependencies': [mpi_dep],
+    'static_flags': ['-L' + mpi_library.get_variable('libdir'), '-lmpi'],
     'options': light_optimization,
     'sources': files('mpi/backend.cpp', 'mpi/notices.cpp', 'mpi/transfer.cpp', 'mpi/transport.cpp'),
   }}
@@ -66,14 +69,19 @@ subdir('cuda')
 backend_deps = {}
 foreach name, backend : backends
   dependencies = backend['dependencies'] + [fmt_dep]
+  tag = 'install_tag' in backend ? {'install_tag': backend['install_tag']} : {}
   archive = static_library('engine-' + name, backend['sources'],
     include_directories: [private_includes, include_directories('.')],
     dependencies: dependencies + [library_deps['static']],
     override_options: backend.get('options', []),
-    pic: true)
+    cpp_args: own_code,
+    install: installs_libraries,
+    pic: true,
+    kwargs: tag)
   shared = shared_library('engine-' + name,
     objects: archive.extract_all_objects(recursive: false),
-    dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']])
+    dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']],
+    kwargs: shared_settings + tag)
   foreach kind, library : {'static': archive, 'shared': shared}
     backend_deps += {name + '-' + kind: declare_dependency(
       link_with: library, sources: files(name / 'link.cpp'),

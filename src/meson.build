@@ -10,11 +10,16 @@ sources = files(
   'autodiff/gradient_sum.cpp',
   'autodiff/pullback.cpp',
   'autodiff/vmap.cpp',
+  'c/api.cpp',
+  'core/call_site.cpp',
+  'core/cancellation.cpp',
   'core/dim.cpp',
   'core/dim_parser.cpp',
   'core/dtype.cpp',
   'core/error.cpp',
   'core/file.cpp',
+  'core/log.cpp',
+  'core/memory.cpp',
   'core/npy.cpp',
   'core/random.cpp',
   'core/shape.cpp',
@@ -39,6 +44,7 @@ sources = files(
   'graph/control_ops.cpp',
   'graph/devices.cpp',
   'graph/eager.cpp',
+  'graph/finite.cpp',
   'graph/function.cpp',
   'graph/graph.cpp',
   'graph/inference.cpp',
@@ -46,6 +52,7 @@ sources = files(
   'graph/ir_text.cpp',
   'graph/job.cpp',
   'graph/kernel.cpp',
+  'graph/origin.cpp',
   'graph/recorder.cpp',
   'graph/region.cpp',
   'graph/replay.cpp',
@@ -161,6 +168,7 @@ sources = files(
   'ops/views.cpp',
   'ops/window.cpp',
   'passes/dead_code.cpp',
+  'passes/fetch.cpp',
   'passes/function_values.cpp',
   'passes/fuse.cpp',
   'passes/patterns.cpp',
@@ -169,6 +177,7 @@ sources = files(
   'runtime/arena.cpp',
   'runtime/compiled_function.cpp',
   'runtime/compiled_graph.cpp',
+  'runtime/divergence.cpp',
   'runtime/executable.cpp',
   'runtime/frame.cpp',
   'runtime/launch_schedule.cpp',
@@ -194,15 +203,27 @@ sources = files(
 dependencies = [eigen_dep, fmt_dep, json_dep, protozero_dep, dependency('libzip'), dependency('zlib'),
                 dependency('threads')]
 
+exports = meson.current_source_dir() / 'exports.map'
+shared_settings = {
+  'link_args': '-Wl,--version-script=' + exports,
+  'link_depends': exports,
+  'soversion': meson.project_version(),  # programs stay compatible as source, not as binaries
+  'install': installs_libraries or get_option('default_library') == 'shared',
+  'install_rpath': '$ORIGIN',
+}
+
 # Compiled once, linked both ways.
 archive = static_library('engine', sources,
   include_directories: [public_includes, private_includes],
+  cpp_args: own_code + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
   dependencies: dependencies,
   override_options: light_optimization,
+  install: installs_libraries,
   pic: true)
 shared = shared_library('engine',
   objects: archive.extract_all_objects(recursive: false),
-  dependencies: dependencies)
+  dependencies: dependencies,
+  kwargs: shared_settings)
 
 library_deps = {
   'static': declare_dependency(link_with: archive, include_directories: public_includes),

@@ -31,7 +31,7 @@ test_settings = {
     '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
   'include_directories': private_includes,
-  'dependencies': installed_cpu_deps + [fmt_dep, json_dep, protozero_dep, doctest_dep,
+  'dependencies': installed_cpu_deps + [eigen_dep, fmt_dep, json_dep, protozero_dep, doctest_dep,
                             dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')],
   'override_options': test_options,
   'build_by_default': false,
@@ -44,13 +44,19 @@ tests = executable('engine_tests',
   'backends/linking_test.cpp',
   'backends/onednn_test.cpp',
   'backends/operator_table_test.cpp',
+  'c/api_test.cpp',
   'core/dim_test.cpp',
+  'core/host_test.cpp',
   'core/parallel_test.cpp',
   'core/tensor_test.cpp',
   'cuda/programs_test.cpp',
   'dist/jobs_test.cpp',
+  'examples_test.cpp',
+  'fuzz/exercise.cpp',
+  'fuzz/regression_test.cpp',
   'graph/control_test.cpp',
   'graph/graph_test.cpp',
+  'interop/interop_test.cpp',
   'io/ckpt_test.cpp',
   'io/graph_files_test.cpp',
   'io/mindir_test.cpp',
@@ -69,7 +75,12 @@ tests = executable('engine_tests',
   'passes/passes_test.cpp',
   'passes/patterns_test.cpp',
   'passes/random_graph_test.cpp',
+  'promises/api_test.cpp',
+  'promises/stored_data_test.cpp',
+  'runtime/debugging_test.cpp',
   'runtime/runtime_test.cpp',
+  'survival/exhaustion_test.cpp',
+  'survival/limits_test.cpp',
   'support/allocations.cpp',
   'support/gradients.cpp',
   'support/main.cpp',
@@ -102,8 +113,24 @@ if 'cuda' in backends
   subdir('cuda')
 endif
 
-test('engine', tests, depends: probes + [enginectl], timeout: 600)
-alias_target('test-programs', tests, enginectl, probes)
+# The manual's C++ samples must compile.
+pages = []
+foreach page : ['backends', 'cells', 'coming-from', 'debugging', 'distributed', 'embedding', 'getting-started', 'gpu',
+                'gradients', 'graphs', 'mindspore', 'onnx', 'tensors', 'training']
+  pages += files('../docs' / page + '.md')
+endforeach
+samples = static_library('samples',
+  custom_target('samples.cpp', input: pages + files('../README.md'), output: 'samples.cpp',
+    command: [find_program('docs/extract_samples.py'), '@INPUT@'], capture: true),
+  dependencies: [engine_dep, eigen_dep], override_options: ['optimization=0', 'warning_level=0', 'werror=false'], build_by_default: false)
+
+test('engine', tests, depends: probes + examples + [enginectl, samples], timeout: 1200)
+alias_target('test-programs', tests, enginectl, probes, examples, samples)
+
+if get_option('fuzz')
+  executable('fuzzer', 'fuzz/fuzzer.cpp', objects: tests.extract_objects('fuzz/exercise.cpp'),
+    dependencies: cpu_deps, link_args: '-fsanitize=fuzzer', build_by_default: false)
+endif
 
 # The kernels' tests alone, for builds that are slow to make or to run.
 executable('kernel_tests',

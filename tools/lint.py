@@ -26,6 +26,8 @@ LAYERS = {
     "io": 7,
     "nn": 8,
     "train": 9,
+    "interop": 10,
+    "c": 10,
 }
 BACKEND_RANK = LAYERS["ops"] + 1
 
@@ -92,7 +94,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--fix", action="store_true", help="reformat the code first")
     arguments = parser.parse_args()
-    cpp, python = tracked("*.cpp", "*.hpp", "*.cuh"), tracked("*.py")
+    cpp, python = tracked("*.cpp", "*.hpp", "*.cuh", "*.c", "*.h"), tracked("*.py")
     if arguments.fix:
         succeeds(CLANG_FORMAT, "-i", *cpp)
         succeeds("ruff", "format", *python)

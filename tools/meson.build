@@ -2,6 +2,7 @@ enginectl_sources = files(
   'enginectl/bench.cpp',
   'enginectl/check.cpp',
   'enginectl/curves.cpp',
+  'enginectl/diff.cpp',
   'enginectl/inputs.cpp',
   'enginectl/inspect.cpp',
   'enginectl/main.cpp',

@@ -129,7 +129,7 @@ std::shared_ptr<cudnnConvolutionStruct> describe_window(const DnnWindow& window,
                                       static_cast<int>(request.attribute<std::int64_t>("groups"))));
   // Its default would take TF32 for float32.
   check(cudnnSetConvolutionMathType(descriptor.get(), size_of(dtype) == 2 ? CUDNN_TENSOR_OP_MATH
-                                                      : dtype == DType::float32 && !request.allows_tf32
+                                                      : dtype == DType::float32 && !request.allow_tf32
                                                           ? CUDNN_FMA_MATH
                                                           : CUDNN_DEFAULT_MATH));
   return descriptor;
@@ -151,7 +151,7 @@ Prepared prepare_convolution(KernelRequest& request) {
 
   // Tensor cores want the channels last, and cuDNN's other kernels want them first.
   const bool is_channels_last =
-      rank <= 4 && (size_of(dtype) == 2 || (dtype == DType::float32 && request.allows_tf32));
+      rank <= 4 && (size_of(dtype) == 2 || (dtype == DType::float32 && request.allow_tf32));
   const Ints order = order_with_last(rank, is_channels_last ? Ints{1} : Ints());
   const DnnWindow window = dnn_window(Window(request));
   std::array<DnnTensor, 3> tensors;

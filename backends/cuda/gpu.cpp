@@ -71,7 +71,7 @@ std::shared_ptr<void> Gpu::allocate_on(cudaStream_t stream, std::int64_t bytes) 
   const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    fail<RuntimeError>("out of memory on cuda:{}: cannot allocate {} bytes", number, bytes);
+    fail<MemoryError>("out of memory on cuda:{}: cannot allocate {} bytes", number, bytes);
   }
   check(status);
   return {memory, [stream](void* block) { cudaFreeAsync(block, stream); }};

@@ -2,12 +2,16 @@
 
 #include <optional>
 
+#include "core/device_driver.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/errors.hpp"
-#include "engine/core/device_driver.hpp"
 #include "engine/graph/kernel.hpp"
 
 namespace engine::cuda {
+
+using detail::DeviceDriver;
+using detail::Launch;
+using detail::Stream;
 
 class Gpu final : public DeviceDriver {
  public:

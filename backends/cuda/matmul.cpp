@@ -176,7 +176,7 @@ Prepared prepare_matmul(KernelRequest& request) {
   // Room for a few dozen partial results, up to the 32 MB that NVIDIA advises for its largest GPUs.
   const std::int64_t workspace_bytes =
       std::clamp<std::int64_t>(std::min<std::int64_t>(result.count(), 1 << 20) * 256, 4 << 20, 32 << 20);
-  const Product product{*gemm, *epilogue, result.dtype, request.allows_tf32 && result.dtype == DType::float32,
+  const Product product{*gemm, *epilogue, result.dtype, request.allow_tf32 && result.dtype == DType::float32,
                         workspace_bytes};
   if (request.steps.size() > 1 && !product.works_at_any_address(Gpu::of(request))) return std::nullopt;
   return Kernel{.run = product, .scratch_bytes = workspace_bytes, .launch = Launch::replayable};

@@ -2,6 +2,7 @@
 cuda_prefix = get_option('nvidia_toolkit')
 cuda_args = ['-isystem', cuda_prefix / 'include']
 cuda_libraries = []
+cuda_flags = ['-L' + cuda_prefix / 'lib64']
 foreach name, header : {'cudart': 'cuda_runtime_api.h', 'nvrtc': 'nvrtc.h', 'cublasLt': 'cublasLt.h',
                         'cudnn': 'cudnn.h', 'nccl': 'nccl.h'}
   library = cpp.find_library(name, dirs: cuda_prefix / 'lib64', has_headers: header, header_args: cuda_args,
@@ -10,6 +11,7 @@ foreach name, header : {'cudart': 'cuda_runtime_api.h', 'nvrtc': 'nvrtc.h', 'cub
     subdir_done()
   endif
   cuda_libraries += library
+  cuda_flags += '-l' + name
 endforeach
 if not cpp.has_header_symbol('cuda_runtime_api.h', 'cudaLibraryGetKernel', args: cuda_args, required: get_option('cuda'))
   subdir_done()  # older than CUDA 12.8
@@ -24,6 +26,8 @@ cuda_headers_dep = declare_dependency(compile_args: cuda_args)
 backends += {'cuda': {
   'dependencies': [cuda_headers_dep],
   'public_dependencies': cuda_libraries,
+  'static_flags': cuda_flags,
+  'install_tag': 'cuda',
   'options': light_optimization,
   'sources': files(
     'arguments.cpp',

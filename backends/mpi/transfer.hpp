@@ -5,9 +5,12 @@
 #include <array>
 #include <vector>
 
-#include "engine/graph/transport.hpp"
+#include "graph/transport.hpp"
 
 namespace engine::mpi {
+
+using detail::Exchange;
+using detail::Transport;
 
 enum Tag : std::uint8_t { message_tag, greeting_tag, notice_tag };
 

@@ -1,11 +1,12 @@
-// The whole public API, except what only a backend or a new operator needs: graph/backend.hpp,
-// ops/define.hpp.
+// The whole public API, except interop/, the C API, and what only a backend or a new operator needs:
+// graph/backend.hpp, ops/define.hpp, ops/registry.hpp. Nothing in engine::detail is public.
 #pragma once
 
 #include "engine/autodiff/grad.hpp"
 #include "engine/autodiff/vmap.hpp"
 #include "engine/core/error.hpp"
 #include "engine/core/generator.hpp"
+#include "engine/core/host.hpp"
 #include "engine/core/tensor.hpp"
 #include "engine/core/tensor_of.hpp"
 #include "engine/dist/parallel.hpp"
@@ -42,4 +43,5 @@
 #include "engine/ops/reduction.hpp"
 #include "engine/runtime/compiled_function.hpp"
 #include "engine/runtime/compiled_graph.hpp"
+#include "engine/runtime/divergence.hpp"
 #include "engine/train/model.hpp"

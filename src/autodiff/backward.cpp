@@ -94,11 +94,13 @@ void Backward::run(const Nodes& nodes) {
       recomputing_.insert(node.inputs[0]);
       recompute(std::span(nodes).subspan(first, i - first), node.inputs);
     }
-    with_context([&] { through(node); },
-                 [&] {
-                   const std::string label = node_label(ir_, node);
-                   return fmt::format("the gradient of {}", label.empty() ? node.op->name : label);
-                 });
+    const auto describe = [&] {
+      const std::string label = node_label(ir_, node);
+      return fmt::format("the gradient of {}{}", label.empty() ? node.op->name : label,
+                         node.origin ? " (" + *node.origin + ")" : "");
+    };
+    const OriginScope origin(tape_ == nullptr ? make_origin(describe()) : nullptr);
+    with_context([&] { through(node); }, describe);
     for (const ValueId output : node.outputs) recomputed_.erase(output);  // frees it, in eager mode
   }
 }

@@ -1,6 +1,15 @@
 #include "engine/core/error.hpp"
 
+#include <utility>
+
+#include "core/call_site.hpp"
+
 namespace engine {
+
+Error::Error(std::string message) : message_(std::move(message)) {
+  const std::string site = detail::call_site_text();
+  if (!site.empty() && message_.find(site) == std::string::npos) message_.append(" (at ").append(site) += ')';
+}
 
 void Error::add_context(std::string_view context) {
   constexpr std::size_t max_contexts = 8;

@@ -42,6 +42,19 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
+constexpr const char* descriptors_folder = "/proc/self/fd";
+
+/// Tries hidden names in the folder of `path`, until `create` finds one free.
+template <class Create>
+std::filesystem::path create_beside(const std::filesystem::path& path, const Create& create) {
+  static std::atomic<std::uint64_t> serial{0};
+  while (true) {
+    std::filesystem::path name = path.parent_path() / fmt::format(".engine-{}-{}.tmp", getpid(), serial++);
+    if (create(name.c_str()) >= 0) return name;
+    if (errno != EEXIST) fail_with_errno("create");
+  }
+}
+
 }  // namespace
 
 Tensor SharedBytes::tensor(std::string_view part, const TensorType& type) const {
@@ -98,16 +111,18 @@ std::string_view bytes_of(const Tensor& tensor) {
 }
 
 AtomicFile::AtomicFile(const std::filesystem::path& path) {
-  static std::atomic<std::uint64_t> serial{0};
   std::error_code error;
   path_ = std::filesystem::absolute(path, error);
   if (!error) std::filesystem::create_directories(path_.parent_path(), error);
   if (error) fail_with_errno("create the folder of", error.value());
-  do {
-    temporary_ = path_.parent_path() / fmt::format(".engine-{}-{}.tmp", getpid(), serial++);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor_ < 0 && errno == EEXIST);
-  if (descriptor_ < 0) fail_with_errno("create");
+  // A file without a name leaves nothing behind if the process is killed. Not every file system has them.
+  if (access(descriptors_folder, X_OK) == 0)
+    descriptor_ = open(path_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) {
+    temporary_ = create_beside(path_, [&](const char* name) {
+      return descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    });
+  }
   if (struct stat replaced{}; stat(path_.c_str(), &replaced) == 0)
     fchmod(descriptor_, replaced.st_mode & 0777);
 }
@@ -122,7 +137,14 @@ void AtomicFile::write(std::string_view bytes) {
 }
 
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write");
+  if (fsync(descriptor_) != 0) fail_with_errno("write");
+  if (temporary_.empty()) {
+    const std::string nameless = fmt::format("{}/{}", descriptors_folder, descriptor_);
+    temporary_ = create_beside(path_, [&](const char* name) {
+      return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+    });
+  }
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write");
   temporary_.clear();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/device_driver.hpp"
 #include "engine/core/device.hpp"
-#include "engine/core/device_driver.hpp"
 
 namespace engine::detail {
 

@@ -1,9 +1,6 @@
 #include "engine/core/tensor.hpp"
 
-#include <sys/mman.h>
-
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
 
 #include "core/fail.hpp"
@@ -55,27 +52,6 @@ void adopt_memory(TensorImpl& impl, const Tensor& memory) {
 }
 
 }  // namespace
-
-std::shared_ptr<void> allocate(std::int64_t bytes, Device device) {
-  if (!device.is_cpu()) return device.driver()->allocate(std::max<std::int64_t>(bytes, 1));
-  // Asking for alignment, and for the count's block, would take longer than an operator on so few bytes.
-  if (constexpr std::size_t few = 256; bytes <= std::int64_t{few}) {
-    auto block = std::make_shared_for_overwrite<std::array<std::byte, few + memory_alignment>>();
-    std::byte* first = block->data() + -reinterpret_cast<std::uintptr_t>(block->data()) % memory_alignment;
-    return {std::move(block), first};
-  }
-  // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
-  constexpr std::int64_t huge_page = 2 << 20;
-  const std::int64_t alignment = bytes >= huge_page ? huge_page : memory_alignment;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, std::max<std::int64_t>(bytes, 1)) != 0) {
-    fail<RuntimeError>("out of memory: cannot allocate {} bytes", bytes);
-  }
-#ifdef MADV_HUGEPAGE
-  if (alignment == huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
-  return {memory, [](void* block) { std::free(block); }};
-}
 
 void validate(const TensorType& type) {
   if (type.shape.size() > max_rank) fail("rank {} is above the limit of {}", type.shape.size(), max_rank);

@@ -9,7 +9,7 @@ namespace engine::detail {
 
 inline constexpr std::int64_t memory_alignment = 64;
 
-/// Uninitialised memory, aligned for any vector load. Throws RuntimeError if there is none.
+/// Uninitialised memory, aligned for any vector load. Throws MemoryError if there is none.
 std::shared_ptr<void> allocate(std::int64_t bytes, Device device = {});
 
 /// Throws unless a tensor can have this type: no negative size, no overflow, no excessive rank.

@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "engine/core/host.hpp"
 #include "engine/core/parallel.hpp"
 
 namespace engine {
@@ -45,7 +46,7 @@ bool spin_until(const Done& done) {
   }
 }
 
-class ThreadPool {
+class OwnPool {
  public:
   /// False if another job has the pool.
   bool try_run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
@@ -135,11 +136,36 @@ class ThreadPool {
   const void* closure_ = nullptr;
 };
 
+std::atomic<ThreadPool*> host_pool{nullptr};
+thread_local bool is_in_host_pool = false;  // waiting for that pool from inside it could deadlock
+
+void run_in_host_pool(ThreadPool& pool, int threads, std::int64_t tasks, TaskFunction function,
+                      const void* closure) {
+  std::atomic<std::int64_t> next{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  const auto work = [&](int worker) {
+    const bool was_in_pool = std::exchange(is_in_host_pool, true);
+    try {
+      for (std::int64_t task = 0; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;)
+        function(closure, task, worker);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+    is_in_host_pool = was_in_pool;
+  };
+  is_in_host_pool ? work(0)
+                  : pool.run(static_cast<int>(std::min<std::int64_t>(threads, tasks)), std::cref(work));
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
+  if (ThreadPool* theirs = host_pool.load(std::memory_order_acquire))
+    return run_in_host_pool(*theirs, threads, tasks, function, closure);
   // Never destroyed: the host may run models from its own static destructors.
-  static auto* const pool = new ThreadPool();
+  static auto* const pool = new OwnPool();
   if (pool->try_run(threads, tasks, function, closure)) return;
   for (std::int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
 }
@@ -154,7 +180,11 @@ void detail::share_machine_between(int processes) {
   share_of_machine = std::max(static_cast<int>(std::thread::hardware_concurrency()) / processes, 1);
 }
 
+void set_thread_pool(ThreadPool* pool) { detail::host_pool = pool; }
+
 int available_threads() {
+  if (const ThreadPool* pool = detail::host_pool.load(std::memory_order_acquire))
+    return std::clamp(pool->size(), 1, max_threads);
   static const int count = [] {
     auto cpus = static_cast<int>(std::thread::hardware_concurrency());
 #ifdef __linux__

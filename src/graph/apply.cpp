@@ -58,7 +58,8 @@ Tensors apply(const Op& op, std::span<const Tensor> inputs, Attributes attribute
   return outputs;
 }
 
-Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes) {
+Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes,
+                 const CallSite& /*site*/) {
   Tensors results = engine::apply(op, {inputs.begin(), inputs.size()}, std::move(attributes));
   if (results.size() != 1) fail<TypeError>("{} has {} results; use apply", op.name, results.size());
   return std::move(results[0]);

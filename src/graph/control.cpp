@@ -8,7 +8,7 @@ namespace engine {
 
 using namespace detail;
 
-Function switch_layer(const Tensor& index, const std::vector<Function>& layers) {
+Function switch_layer(const Located<Tensor>& index, const std::vector<Function>& layers) {
   check_index_type(index.type());
   if (layers.empty() || layers.size() > max_layers) {
     fail("switch_layer: expected 1 to {} functions, got {}", max_layers, layers.size());
@@ -17,7 +17,7 @@ Function switch_layer(const Tensor& index, const std::vector<Function>& layers) 
   return layers[chosen_block(index.item<std::int64_t>(), layers.size())];
 }
 
-Function switch_(const Tensor& condition, const Function& if_true, const Function& if_false) {
+Function switch_(const Located<Tensor>& condition, const Function& if_true, const Function& if_false) {
   check_condition_type(condition.type());
   if (Tracer* tracer = Tracer::current())
     return tracer->choose(control_ops().switch_, condition, {if_true, if_false});
@@ -42,7 +42,7 @@ Value Function::invoke(const Values& arguments) const {
   return impl_->body ? impl_->body(arguments) : call_with(*this, arguments);
 }
 
-Tensors while_loop(const Function& condition, const Function& body, Tensors state) {
+Tensors while_loop(const Located<Function>& condition, const Function& body, Tensors state) {
   if (Tracer* tracer = Tracer::current()) return tracer->while_loop(condition, body, state);
   const auto values = [](const Tensors& tensors) { return Values(tensors.begin(), tensors.end()); };
   return loop([&](const Tensors& now) { return call_with(condition, values(now)).tensor(); },

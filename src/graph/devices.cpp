@@ -1,6 +1,7 @@
 // Finds a device by its name.
 #include <charconv>
 
+#include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "engine/graph/backend.hpp"
@@ -31,5 +32,9 @@ Device::Device(const std::string& name) {
   }
   fail("no backend for the device '{}' is linked into this program; it has {}", name, known);
 }
+
+std::string_view Device::kind() const { return is_cpu() ? std::string_view("cpu") : driver_->backend; }
+
+int Device::number() const { return is_cpu() ? 0 : driver_->number; }
 
 }  // namespace engine

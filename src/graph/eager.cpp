@@ -5,6 +5,8 @@
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/parallel.hpp"
+#include "graph/control_ops.hpp"
+#include "graph/finite.hpp"
 #include "graph/inference.hpp"
 #include "graph/recorder.hpp"
 #include "graph/selection.hpp"
@@ -99,18 +101,30 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
   return outputs;
 }
 
+/// The parts of a decomposition may pass through infinity, so only the whole is checked.
+Tensors evaluate_checked(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
+  ExecutionOptions options = *eager_options;
+  options.check_finite = false;
+  const EagerScope unchecked(options);
+  Tensors outputs = evaluate(op, inputs, attributes);
+  with_context([&] { require_finite(inputs, outputs); }, [&] { return describe_call(op, types_of(inputs)); });
+  return outputs;
+}
+
 }  // namespace
 
 Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes,
                  bool may_overwrite_first) {
   if (Tensor small = evaluate_directly(op, inputs, attributes); small.defined()) return {std::move(small)};
+  if (eager_options != nullptr && eager_options->check_finite && !op.view && !is_control_name(op.name))
+    return evaluate_checked(op, inputs, attributes);
   const TensorTypes input_types = types_of(inputs);
   const TensorTypes types = infer_types(op, input_types, attributes);
   if (op.view) return {evaluate_view(op, inputs[0], types[0].shape, attributes)};
 
   KernelRequest request;
   request.threads = eager_options ? eager_options->threads : available_threads();
-  request.allows_tf32 = eager_options != nullptr && eager_options->allow_tf32;
+  request.allow_tf32 = eager_options != nullptr && eager_options->allow_tf32;
   Step& step =
       request.steps.emplace_back(Step{&op, attributes, {}, types.empty() ? DType{} : types[0].dtype});
   request.inputs.reserve(inputs.size());

@@ -2,7 +2,6 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
 #include "graph/ir_text.hpp"
 #include "graph/tracer.hpp"
 
@@ -25,12 +24,6 @@ ValueId weight_named(const Ir& ir, const std::string& name) {
   return found->second;
 }
 
-bool is_defined_in_main(const Ir& ir, ValueId value) {
-  return ir.values[value].constant.defined() || std::ranges::count(ir.main.parameters, value) > 0 ||
-         std::ranges::any_of(ir.main.nodes,
-                             [&](const Node& node) { return std::ranges::count(node.outputs, value) > 0; });
-}
-
 }  // namespace
 
 std::vector<Port> Graph::inputs() const { return ports(*ir_, ir_->input_names, ir_->main.parameters); }
@@ -42,28 +35,6 @@ NamedTensors Graph::weights() const {
     if (value.constant.defined() && !value.name.empty()) weights[value.name] = value.constant;
   }
   return weights;
-}
-
-Graph Graph::with_outputs(const std::vector<std::string>& names) const {
-  if (names.empty()) return *this;
-  Ir ir = *ir_;
-  for (const std::string& name : names) {
-    if (std::ranges::count(ir.output_names, name) > 0) continue;
-    const auto found = ir.named_values.find(name);
-    if (found == ir.named_values.end()) fail("the graph has no value named '{}'", name);
-    if (!is_defined_in_main(ir, found->second)) {
-      fail("'{}' is inside a function, branch or loop, so a run has no single value for it; use tensordump",
-           name);
-    }
-    ValueId value = found->second;
-    if (const Tensor& constant = ir.values[value].constant; constant.defined() && is_variable(constant)) {
-      value = ir.add_value({{constant.type()}});
-      ir.main.nodes.push_back({&control_ops().read, {found->second}, {value}});
-    }
-    ir.main.results.push_back(value);
-    ir.output_names.push_back(name);
-  }
-  return GraphAccess::make(std::move(ir));
 }
 
 Graph Graph::with_weights(const NamedTensors& replacements) const {

@@ -62,4 +62,11 @@ std::string node_label(const Ir& ir, const Node& node) {
   return {};
 }
 
+std::string describe_node(const Ir& ir, const Node& node) {
+  const std::string label = node_label(ir, node);
+  return fmt::format("{}{}{}{}", label, label.empty() ? "" : ": ",
+                     describe_call(*node.op, ir.types(node.inputs)),
+                     node.origin ? " (" + *node.origin + ")" : "");
+}
+
 }  // namespace engine::detail

@@ -13,6 +13,7 @@
 #include "engine/graph/graph.hpp"
 #include "engine/graph/op.hpp"
 #include "graph/inference.hpp"
+#include "graph/origin.hpp"
 
 namespace engine::detail {
 
@@ -63,6 +64,7 @@ struct Node {
   ValueIds outputs{};
   Attributes attributes{};
   std::vector<Block> blocks{};
+  Origin origin{};
 
   bool is(const Op& other) const { return op == &other; }
   bool is(std::string_view name) const { return op->name == name; }
@@ -128,6 +130,9 @@ bool has_effect(const Node& node);
 
 /// `node 'name'`, after the first named value that it computes; empty if there is none.
 std::string node_label(const Ir& ir, const Node& node);
+
+/// `node 'name': matmul(float32[2, 3], float32[3]) (main.cpp:12)`, as far as that is known.
+std::string describe_node(const Ir& ir, const Node& node);
 
 void verify(const Ir& ir);
 

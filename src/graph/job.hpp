@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "engine/graph/transport.hpp"
+#include "graph/transport.hpp"
 
 namespace engine::detail {
 

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/symbols.hpp"
 #include "core/tensor_access.hpp"
+#include "engine/core/host.hpp"
 #include "graph/control_ops.hpp"
 
 namespace engine::detail {
@@ -213,6 +214,7 @@ Tensors measure(const Tensor& sizes) {
 Tensors loop(const LoopCondition& condition, const TensorsFunction& body, Tensors state) {
   if (Recorder* recorder = Recorder::current()) return recorder->loop(condition, body, state);
   while (true) {
+    CancelScope::check();
     const Tensor proceed = condition(state);
     check_condition_type(proceed.type());
     if (!proceed.item<bool>()) return state;

@@ -72,6 +72,7 @@ void Replay::run(const Node& node) {
     return leave(node, tensors({node.inputs.begin() + 1, node.inputs.end()}), backward);
   }
   std::string label = node_label(*ir_, node);
+  const OriginScope origin(node.origin || Recorder::current() == nullptr ? node.origin : make_origin(label));
   const auto compute = [&] { return results_of(node); };
   const Tensors results = label.empty() ? compute() : with_context(compute, [&] { return label; });
   learn_sizes(node, results);

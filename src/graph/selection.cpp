@@ -1,8 +1,8 @@
 #include "graph/selection.hpp"
 
+#include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
-#include "engine/core/device_driver.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/graph/backend.hpp"
 #include "engine/graph/op.hpp"

@@ -202,7 +202,7 @@ Stack Stash::add_cell(Stack below, DType dtype, std::int64_t count) {
     if (end_of(added) >= words_.size()) words_.resize(end_of(added) + 1);
     cells_.push_back(added);
   } catch (const std::bad_alloc&) {
-    fail<RuntimeError>("out of memory for the values that a loop saves for its gradient");
+    fail<MemoryError>("out of memory for the values that a loop saves for its gradient");
   }
   return first_ + cells_.size() - 1;
 }

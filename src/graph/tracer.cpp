@@ -63,7 +63,12 @@ Tensor Tracer::input(const std::string& input_name, TensorType type) {
 }
 
 void Tracer::name(const std::string& value_name, const Tensor& named) {
-  alias(value_name, named);
+  // A function's body is traced for each call, so the names in it need not be unique.
+  if (open_.size() == 1 || !named.is_traced() || value_name.empty()) alias(value_name, named);
+  label(value_name, named);
+}
+
+void Tracer::label(const std::string& value_name, const Tensor& named) {
   std::string& shown = graph_.values[id_of(named)].name;
   if (shown.empty()) shown = value_name;
 }
@@ -253,6 +258,11 @@ std::int64_t Tracer::intern(Closure closure) {
   const auto [entry, added] = closure_ids_.try_emplace(key, std::ssize(graph_.closures));
   if (added) graph_.closures.push_back(std::move(closure));
   return entry->second;
+}
+
+void Tracer::append(Node node) {
+  node.origin = current_origin();
+  open_.back().block.nodes.push_back(std::move(node));
 }
 
 void Tracer::open_block(const ValueIds& parameters) {

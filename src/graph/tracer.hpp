@@ -23,6 +23,8 @@ class Tracer final : public Recorder {
   void name(const std::string& name, const Tensor& tensor);
   /// Lets the value be fetched by this name, without making a constant a weight.
   void alias(const std::string& name, const Tensor& tensor);
+  /// Gives it a name that other values may have too, unless it has one.
+  void label(const std::string& name, const Tensor& tensor);
   void output(const std::string& name, const Tensor& tensor);
   Ir finish();
 
@@ -52,8 +54,7 @@ class Tracer final : public Recorder {
     std::vector<bool> passes_through;  // per result: it may share memory with a tensor from outside
   };
 
-  void append(Node node) override { open_.back().block.nodes.push_back(std::move(node)); }
-
+  void append(Node node) override;
   void open_block(const ValueIds& parameters) override;
   Block close_block() override;
 

@@ -105,7 +105,9 @@ class GraphReader {
     if (entries(*scope.source, "functions").contains(name) || !scope.values.emplace(name, value).second) {
       fail<FileError>("the name '{}' is defined twice", name);
     }
-    if (scope.outer == nullptr && value.is_tensor() && !name.starts_with('%')) tracer_.name(name, value);
+    if (!value.is_tensor() || name.starts_with('%')) return;
+    if (scope.outer == nullptr) return tracer_.name(name, value);
+    if (value.tensor().is_traced()) tracer_.label(name, value);
   }
 
   Value lookup(Scope& start, const Json& reference) {
@@ -255,7 +257,7 @@ class GraphReader {
 }  // namespace
 
 Graph read_graph_json(std::string_view text, const NamedTensors& tensors) {
-  return GraphReader().read(parse_json(text), tensors);
+  return GraphReader().read(JsonDocument(text).root(), tensors);
 }
 
 }  // namespace engine::detail

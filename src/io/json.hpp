@@ -12,8 +12,24 @@ namespace engine::detail {
 
 using Json = nlohmann::json;
 
-/// Comments and a byte-order mark are allowed. An error gives the line and column.
-Json parse_json(std::string_view text);
+inline constexpr std::size_t max_json_nesting = 1024;
+
+/// Owns parsed JSON. The library's own destructor allocates, and would end the process if it could not.
+class JsonDocument {
+ public:
+  /// Comments and a byte-order mark are allowed. An error gives the line and column.
+  explicit JsonDocument(std::string_view text);
+  JsonDocument(const JsonDocument&) = delete;
+  JsonDocument& operator=(const JsonDocument&) = delete;
+  ~JsonDocument();
+
+  const Json& root() const { return root_; }
+
+ private:
+  JsonDocument() = default;
+
+  Json root_;
+};
 
 /// These throw FileError, which says that `what` has the wrong kind.
 const Json::object_t& as_object(const Json& json, std::string_view what);

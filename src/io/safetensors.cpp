@@ -65,12 +65,12 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   if (length == 0 || length > std::min(max_header_bytes, file.bytes.size() - sizeof length)) {
     fail<FileError>("this is not a safetensors file, or it is cut short: its header claims {} bytes", length);
   }
-  const Json header = parse_json(file.bytes.substr(sizeof length, length));
+  const JsonDocument header(file.bytes.substr(sizeof length, length));
   const std::string_view data = file.bytes.substr(sizeof length + length);
 
   Safetensors content;
   std::int64_t total_bytes = 0;
-  for (const auto& entry : as_object(header, "the header")) {
+  for (const auto& entry : as_object(header.root(), "the header")) {
     if (entry.first == metadata_key) {
       if (entry.second.is_null()) continue;
       for (const auto& [key, value] : as_object(entry.second, metadata_key))

@@ -37,7 +37,8 @@ CompileOptions options_of(const CellState& state) {
           .backend = jit.backend,
           .optimize = jit.level >= nn::JitLevel::O1,
           .fuse = jit.level >= nn::JitLevel::O2,
-          .allow_tf32 = jit.allow_tf32};
+          .allow_tf32 = jit.allow_tf32,
+          .check_finite = jit.check_finite};
 }
 
 std::vector<std::uint64_t> describe_tree(nn::Cell& root) {

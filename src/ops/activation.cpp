@@ -111,19 +111,19 @@ Ops activation_ops() {
 
 using namespace detail;
 
-Tensor relu(const Tensor& x) { return apply_one(builtin<"relu">(), {x}); }
-Tensor relu6(const Tensor& x) { return apply_one(builtin<"relu6">(), {x}); }
-Tensor leaky_relu(const Tensor& x, const TensorLike& slope) {
+Tensor relu(const Located<Tensor>& x) { return apply_one(builtin<"relu">(), {x}); }
+Tensor relu6(const Located<Tensor>& x) { return apply_one(builtin<"relu6">(), {x}); }
+Tensor leaky_relu(const Located<Tensor>& x, const TensorLike& slope) {
   return apply_with_parameter(builtin<"leaky_relu">(), x, slope);
 }
-Tensor elu(const Tensor& x, const TensorLike& alpha) {
+Tensor elu(const Located<Tensor>& x, const TensorLike& alpha) {
   return apply_with_parameter(builtin<"elu">(), x, alpha);
 }
-Tensor sigmoid(const Tensor& x) { return apply_one(builtin<"sigmoid">(), {as_floating(x)}); }
-Tensor tanh(const Tensor& x) { return apply_one(builtin<"tanh">(), {as_floating(x)}); }
-Tensor silu(const Tensor& x) { return apply_one(builtin<"silu">(), {as_floating(x)}); }
-Tensor softplus(const Tensor& x) { return apply_one(builtin<"softplus">(), {as_floating(x)}); }
-Tensor gelu(const Tensor& x) { return apply_one(builtin<"gelu">(), {as_floating(x)}); }
-Tensor gelu_tanh(const Tensor& x) { return apply_one(builtin<"gelu_tanh">(), {as_floating(x)}); }
+Tensor sigmoid(const Located<Tensor>& x) { return apply_one(builtin<"sigmoid">(), {as_floating(x)}); }
+Tensor tanh(const Located<Tensor>& x) { return apply_one(builtin<"tanh">(), {as_floating(x)}); }
+Tensor silu(const Located<Tensor>& x) { return apply_one(builtin<"silu">(), {as_floating(x)}); }
+Tensor softplus(const Located<Tensor>& x) { return apply_one(builtin<"softplus">(), {as_floating(x)}); }
+Tensor gelu(const Located<Tensor>& x) { return apply_one(builtin<"gelu">(), {as_floating(x)}); }
+Tensor gelu_tanh(const Located<Tensor>& x) { return apply_one(builtin<"gelu_tanh">(), {as_floating(x)}); }
 
 }  // namespace engine

@@ -180,45 +180,55 @@ using detail::apply_promoted;
 using detail::as_floating;
 using detail::builtin;
 
-Tensor add(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"add">(), a, b); }
-Tensor sub(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"sub">(), a, b); }
-Tensor mul(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"mul">(), a, b); }
-Tensor trunc_div(const TensorLike& a, const TensorLike& b) {
+Tensor add(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"add">(), a, b);
+}
+Tensor sub(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"sub">(), a, b);
+}
+Tensor mul(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"mul">(), a, b);
+}
+Tensor trunc_div(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"trunc_div">(), a, b);
 }
-Tensor floor_div(const TensorLike& a, const TensorLike& b) {
+Tensor floor_div(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"floor_div">(), a, b);
 }
-Tensor fmod(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"fmod">(), a, b); }
-Tensor mod(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"mod">(), a, b); }
-Tensor pow(const TensorLike& base, const TensorLike& exponent) {
+Tensor fmod(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"fmod">(), a, b);
+}
+Tensor mod(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"mod">(), a, b);
+}
+Tensor pow(const Located<TensorLike>& base, const TensorLike& exponent) {
   return apply_promoted(builtin<"pow">(), base, exponent);
 }
-Tensor maximum(const TensorLike& a, const TensorLike& b) {
+Tensor maximum(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"maximum">(), a, b);
 }
-Tensor minimum(const TensorLike& a, const TensorLike& b) {
+Tensor minimum(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"minimum">(), a, b);
 }
 
-Tensor div(const TensorLike& a, const TensorLike& b) {
+Tensor div(const Located<TensorLike>& a, const TensorLike& b) {
   const DType promoted = detail::promoted_dtype(a, b);
   const DType dtype = is_floating(promoted) ? promoted : DType::float32;
   return apply_one(builtin<"div">(), {a.as(dtype), b.as(dtype)});
 }
 
-Tensor neg(const Tensor& x) { return apply_one(builtin<"neg">(), {x}); }
-Tensor abs(const Tensor& x) { return apply_one(builtin<"abs">(), {x}); }
-Tensor sign(const Tensor& x) { return apply_one(builtin<"sign">(), {x}); }
-Tensor square(const Tensor& x) { return x * x; }
-Tensor floor(const Tensor& x) { return detail::apply_rounding(builtin<"floor">(), x); }
-Tensor ceil(const Tensor& x) { return detail::apply_rounding(builtin<"ceil">(), x); }
-Tensor round(const Tensor& x) { return detail::apply_rounding(builtin<"round">(), x); }
-Tensor sqrt(const Tensor& x) { return apply_one(builtin<"sqrt">(), {as_floating(x)}); }
-Tensor exp(const Tensor& x) { return apply_one(builtin<"exp">(), {as_floating(x)}); }
-Tensor log(const Tensor& x) { return apply_one(builtin<"log">(), {as_floating(x)}); }
-Tensor sin(const Tensor& x) { return apply_one(builtin<"sin">(), {as_floating(x)}); }
-Tensor cos(const Tensor& x) { return apply_one(builtin<"cos">(), {as_floating(x)}); }
-Tensor erf(const Tensor& x) { return apply_one(builtin<"erf">(), {as_floating(x)}); }
+Tensor neg(const Located<Tensor>& x) { return apply_one(builtin<"neg">(), {x}); }
+Tensor abs(const Located<Tensor>& x) { return apply_one(builtin<"abs">(), {x}); }
+Tensor sign(const Located<Tensor>& x) { return apply_one(builtin<"sign">(), {x}); }
+Tensor square(const Located<Tensor>& x) { return x * x; }
+Tensor floor(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"floor">(), x); }
+Tensor ceil(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"ceil">(), x); }
+Tensor round(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"round">(), x); }
+Tensor sqrt(const Located<Tensor>& x) { return apply_one(builtin<"sqrt">(), {as_floating(x)}); }
+Tensor exp(const Located<Tensor>& x) { return apply_one(builtin<"exp">(), {as_floating(x)}); }
+Tensor log(const Located<Tensor>& x) { return apply_one(builtin<"log">(), {as_floating(x)}); }
+Tensor sin(const Located<Tensor>& x) { return apply_one(builtin<"sin">(), {as_floating(x)}); }
+Tensor cos(const Located<Tensor>& x) { return apply_one(builtin<"cos">(), {as_floating(x)}); }
+Tensor erf(const Located<Tensor>& x) { return apply_one(builtin<"erf">(), {as_floating(x)}); }
 
 }  // namespace engine

@@ -176,7 +176,7 @@ Ops attention_ops() {
 
 }  // namespace detail
 
-Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
   Tensors inputs{query, key, value};
   if (options.mask.defined()) inputs.push_back(options.mask);

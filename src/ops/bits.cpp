@@ -62,22 +62,22 @@ Ops bit_ops() {
 using detail::apply_promoted;
 using detail::builtin;
 
-Tensor bit_cast(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : apply_one(builtin<"bit_cast">(), {x}, {{"dtype", dtype}});
+Tensor bit_cast(const Located<Tensor>& x, DType dtype) {
+  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin<"bit_cast">(), {x}, {{"dtype", dtype}});
 }
-Tensor bitwise_and(const TensorLike& a, const TensorLike& b) {
+Tensor bitwise_and(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"bitwise_and">(), a, b);
 }
-Tensor bitwise_or(const TensorLike& a, const TensorLike& b) {
+Tensor bitwise_or(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"bitwise_or">(), a, b);
 }
-Tensor bitwise_xor(const TensorLike& a, const TensorLike& b) {
+Tensor bitwise_xor(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"bitwise_xor">(), a, b);
 }
-Tensor shift_left(const TensorLike& a, const TensorLike& b) {
+Tensor shift_left(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"shift_left">(), a, b);
 }
-Tensor shift_right(const TensorLike& a, const TensorLike& b) {
+Tensor shift_right(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"shift_right">(), a, b);
 }
 

@@ -113,21 +113,21 @@ Ops clip_ops() {
 
 using namespace detail;
 
-Tensor clamp(const Tensor& x, const Bound& min, const Bound& max) {
+Tensor clamp(const Located<Tensor>& x, const Bound& min, const Bound& max) {
   return engine::apply(builtin<"clamp">(), clamp_inputs(x, min, max))[0];
 }
 
-Tensor clip(const Tensor& x, const Bound& min, const Bound& max) { return clamp(x, min, max); }
+Tensor clip(const Located<Tensor>& x, const Bound& min, const Bound& max) { return clamp(x, min, max); }
 
-Tensor clamp_(const Tensor& x, const Bound& min, const Bound& max) {
+Tensor clamp_(const Located<Tensor>& x, const Bound& min, const Bound& max) {
   const ExactScope exact;
   apply_in_place(builtin<"clamp">(), clamp_inputs(x, min, max));
   return x;
 }
 
-Tensor clip_by_value(const Tensor& x, const Bound& min, const Bound& max) {
+Tensor clip_by_value(const Located<Tensor>& x, const Bound& min, const Bound& max) {
   check_bounds("clip_by_value", x, min, max);
-  const Tensor raised = min ? maximum(x, cast_bound(*min, x.dtype())) : x;
+  const Tensor raised = min ? maximum(x, cast_bound(*min, x.dtype())) : Tensor(x);
   return max ? minimum(raised, cast_bound(*max, x.dtype())) : raised;
 }
 
@@ -138,7 +138,7 @@ Tensors clip_by_value(const Tensors& xs, const Bound& min, const Bound& max) {
   return results;
 }
 
-Tensor clip_by_norm(const Tensor& x, double max_norm, const NormClipOptions& options) {
+Tensor clip_by_norm(const Located<Tensor>& x, double max_norm, const NormClipOptions& options) {
   return clip_by_norm(Tensors{x}, max_norm, options)[0];
 }
 

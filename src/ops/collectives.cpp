@@ -261,7 +261,7 @@ Group Group::labelled(std::string label) const {
   return group;
 }
 
-Tensor all_reduce(const Tensor& x, Reduce reduce, const Group& group) {
+Tensor all_reduce(const Located<Tensor>& x, Reduce reduce, const Group& group) {
   const ExactScope exact;
   group.position();
   if (reduce == Reduce::mean)
@@ -275,33 +275,35 @@ Tensor all_reduce(const Tensor& x, Reduce reduce, const Group& group) {
   return along(all_gather(unsqueeze(x, {0}), 0, group), {0}, false);
 }
 
-Tensor all_gather(const Tensor& x, std::int64_t axis, const Group& group) {
+Tensor all_gather(const Located<Tensor>& x, std::int64_t axis, const Group& group) {
   group.position();
   if (x.rank() == 0) fail("all_gather: a scalar has no axis to join along; unsqueeze it");
   x.shape().axis(axis);
-  return group.size() == 1 ? x : joined(exchange(builtin<"all_gather">(), x, group), axis);
+  return group.size() == 1 ? Tensor(x) : joined(exchange(builtin<"all_gather">(), x, group), axis);
 }
 
-Tensor reduce_scatter(const Tensor& x, std::int64_t axis, const Group& group) {
+Tensor reduce_scatter(const Located<Tensor>& x, std::int64_t axis, const Group& group) {
   const ExactScope exact;
   group.position();
   const Tensor blocks = as_blocks("reduce_scatter", x, axis, group.size());
   return group.size() == 1 ? sum(blocks, {0}) : summed(builtin<"reduce_scatter">(), blocks, group);
 }
 
-Tensor all_to_all(const Tensor& x, std::int64_t split_axis, std::int64_t concat_axis, const Group& group) {
+Tensor all_to_all(const Located<Tensor>& x, std::int64_t split_axis, std::int64_t concat_axis,
+                  const Group& group) {
   group.position();
   const Tensor blocks = as_blocks("all_to_all", x, split_axis, group.size());
   x.shape().axis(concat_axis);
-  return group.size() == 1 ? x : joined(exchange(builtin<"all_to_all">(), blocks, group), concat_axis);
+  return group.size() == 1 ? Tensor(x)
+                           : joined(exchange(builtin<"all_to_all">(), blocks, group), concat_axis);
 }
 
-Tensor broadcast(const Tensor& x, int root, const Group& group) {
+Tensor broadcast(const Located<Tensor>& x, int root, const Group& group) {
   group.position();
   if (std::ranges::count(group.ranks(), root) == 0)
     fail("broadcast: the root, rank {}, is not in the group {}", root, group.ranks());
   return group.size() == 1
-             ? x
+             ? Tensor(x)
              : exchange(builtin<"broadcast">(), always_differentiated(x), group, {{"peer", root}});
 }
 
@@ -309,7 +311,7 @@ void barrier(const Group& group) {
   all_reduce(Tensor::scalar(0), Reduce::sum, group.label().empty() ? group.labelled("a barrier") : group);
 }
 
-Tensor send(const Tensor& x, int destination) {
+Tensor send(const Located<Tensor>& x, int destination) {
   require_other_rank(destination);
   return apply_one(builtin<"send">(), {always_differentiated(x)}, {{"peer", destination}});
 }

@@ -150,12 +150,12 @@ Tensor with_bias(const Tensor& y, const Tensor& bias, const Dim& channels, std::
 
 }  // namespace
 
-Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+Tensor conv(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options) {
   const Tensor y = apply_one(detail::builtin<"conv">(), {x, weight}, conv_attributes(options));
   return with_bias(y, options.bias, weight.dim(0), weight.rank());
 }
 
-Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvOptions& options,
+Tensor conv_transpose(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options,
                       const Ints& output_padding) {
   if (x.rank() < 3 || weight.rank() != x.rank())
     detail::fail(

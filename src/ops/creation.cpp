@@ -114,7 +114,7 @@ Tensor random_normal(const Shape& shape, DType dtype) {
   return apply_one(builtin<"random_normal">(), {}, {{"shape", shape}, {"dtype", dtype}});
 }
 
-Tensor dropout(const Tensor& x, double p) {
+Tensor dropout(const Located<Tensor>& x, double p) {
   if (!(p >= 0 && p < 1)) detail::fail("dropout: p must be in [0, 1), got {}", p);
   if (p == 0) return x;
   const detail::ExactScope exact;

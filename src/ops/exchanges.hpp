@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/graph/kernel.hpp"
-#include "engine/graph/transport.hpp"
+#include "graph/transport.hpp"
 
 namespace engine::detail {
 

@@ -57,7 +57,7 @@ Ops fourier_ops() {
 
 }  // namespace detail
 
-Tensor fft(const Tensor& x, bool inverse) {
+Tensor fft(const Located<Tensor>& x, bool inverse) {
   return apply_one(detail::builtin<"fft">(), {detail::as_floating(x)}, {{"inverse", inverse}});
 }
 

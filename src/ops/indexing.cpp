@@ -266,15 +266,15 @@ Ops indexing_ops() {
 
 }  // namespace detail
 
-Tensor gather(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+Tensor gather(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis) {
   return apply_one(detail::builtin<"gather">(), {x, indices}, {{"axis", axis}});
 }
 
-Tensor gather_elements(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+Tensor gather_elements(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis) {
   return apply_one(detail::builtin<"gather_elements">(), {x, indices}, {{"axis", axis}});
 }
 
-Tensor gather_nd(const Tensor& x, const Tensor& indices, std::int64_t batch_axes) {
+Tensor gather_nd(const Located<Tensor>& x, const Tensor& indices, std::int64_t batch_axes) {
   return apply_one(detail::builtin<"gather_nd">(), {x, indices}, {{"batch_axes", batch_axes}});
 }
 

@@ -84,41 +84,47 @@ Ops logic_ops() {
 
 using namespace detail;
 
-Tensor equal(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"equal">(), a, b); }
-Tensor not_equal(const TensorLike& a, const TensorLike& b) {
+Tensor equal(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"equal">(), a, b);
+}
+Tensor not_equal(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"not_equal">(), a, b);
 }
-Tensor less(const TensorLike& a, const TensorLike& b) { return apply_promoted(builtin<"less">(), a, b); }
-Tensor less_equal(const TensorLike& a, const TensorLike& b) {
+Tensor less(const Located<TensorLike>& a, const TensorLike& b) {
+  return apply_promoted(builtin<"less">(), a, b);
+}
+Tensor less_equal(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"less_equal">(), a, b);
 }
-Tensor greater(const TensorLike& a, const TensorLike& b) {
+Tensor greater(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"greater">(), a, b);
 }
-Tensor greater_equal(const TensorLike& a, const TensorLike& b) {
+Tensor greater_equal(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_promoted(builtin<"greater_equal">(), a, b);
 }
-Tensor is_nan(const Tensor& x) { return apply_one(builtin<"is_nan">(), {as_floating(x)}); }
-Tensor is_finite(const Tensor& x) { return apply_one(builtin<"is_finite">(), {as_floating(x)}); }
+Tensor is_nan(const Located<Tensor>& x) { return apply_one(builtin<"is_nan">(), {as_floating(x)}); }
+Tensor is_finite(const Located<Tensor>& x) { return apply_one(builtin<"is_finite">(), {as_floating(x)}); }
 
-Tensor logical_and(const TensorLike& a, const TensorLike& b) {
+Tensor logical_and(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_logical(builtin<"logical_and">(), a, b);
 }
-Tensor logical_or(const TensorLike& a, const TensorLike& b) {
+Tensor logical_or(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_logical(builtin<"logical_or">(), a, b);
 }
-Tensor logical_xor(const TensorLike& a, const TensorLike& b) {
+Tensor logical_xor(const Located<TensorLike>& a, const TensorLike& b) {
   return apply_logical(builtin<"not_equal">(), a, b);
 }
-Tensor logical_not(const Tensor& x) { return apply_one(builtin<"logical_not">(), {cast(x, DType::boolean)}); }
+Tensor logical_not(const Located<Tensor>& x) {
+  return apply_one(builtin<"logical_not">(), {cast(x, DType::boolean)});
+}
 
-Tensor where(const Tensor& condition, const TensorLike& if_true, const TensorLike& if_false) {
+Tensor where(const Located<Tensor>& condition, const TensorLike& if_true, const TensorLike& if_false) {
   const DType dtype = promoted_dtype(if_true, if_false);
   return apply_one(builtin<"where">(), {condition, if_true.as(dtype), if_false.as(dtype)});
 }
 
-Tensor cast(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : apply_one(builtin<"cast">(), {x}, {{"dtype", dtype}});
+Tensor cast(const Located<Tensor>& x, DType dtype) {
+  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin<"cast">(), {x}, {{"dtype", dtype}});
 }
 
 }  // namespace engine

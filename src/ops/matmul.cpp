@@ -128,7 +128,7 @@ Ops matmul_ops() {
 
 }  // namespace detail
 
-Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+Tensor matmul(const Located<Tensor>& a, const Tensor& b, const MatmulOptions& options) {
   const auto oriented = [](const Tensor& x, bool transposed) {
     return transposed && x.rank() > 1 ? swap_axes(x, -1, -2) : x;
   };
@@ -136,7 +136,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   return detail::apply_promoted(detail::builtin<"matmul">(), left, oriented(b, options.transpose_b));
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Tensor linear(const Located<Tensor>& x, const Tensor& weight, const Tensor& bias) {
   const Tensor product = matmul(x, weight, {.transpose_b = true});
   return bias.defined() ? product + bias : product;
 }

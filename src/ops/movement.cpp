@@ -241,7 +241,7 @@ Ops movement_ops() {
 
 }  // namespace detail
 
-Tensor concat(const Tensors& parts, std::int64_t axis) {
+Tensor concat(const Tensors& parts, std::int64_t axis, const detail::CallSite& /*site*/) {
   if (parts.empty()) detail::fail("concat: there is nothing to join");
   DType dtype = parts[0].dtype();
   for (const Tensor& part : parts) dtype = promote(dtype, part.dtype());
@@ -250,13 +250,13 @@ Tensor concat(const Tensors& parts, std::int64_t axis) {
   return engine::apply(detail::builtin<"concat">(), promoted, {{"axis", axis}})[0];
 }
 
-Tensor stack(const Tensors& parts, std::int64_t axis) {
+Tensor stack(const Tensors& parts, std::int64_t axis, const detail::CallSite& /*site*/) {
   Tensors expanded;
   for (const Tensor& part : parts) expanded.push_back(unsqueeze(part, {axis}));
   return concat(expanded, axis);
 }
 
-Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const TensorLike& value) {
+Tensor pad(const Located<Tensor>& x, const Shape& before, const Shape& after, const TensorLike& value) {
   return apply_one(detail::builtin<"pad">(), {x, value.as(x.dtype())},
                    {{"before", before}, {"after", after}});
 }

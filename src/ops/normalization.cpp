@@ -262,18 +262,18 @@ Ops normalization_ops() {
 
 }  // namespace detail
 
-Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
+Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
   return apply_one(detail::builtin<"batch_norm">(), {x, gamma, beta, mean, variance}, {{"epsilon", epsilon}});
 }
 
-Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis,
+Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis,
                   double epsilon) {
   return apply_one(detail::builtin<"layer_norm">(), {x, gamma, beta}, {{"axis", axis}, {"epsilon", epsilon}});
 }
 
-Moments channel_moments(const Tensor& x) {
-  const Tensors both = engine::apply(detail::builtin<"channel_moments">(), {&x, 1});
+Moments channel_moments(const Located<Tensor>& x) {
+  const Tensors both = engine::apply(detail::builtin<"channel_moments">(), std::array<Tensor, 1>{x});
   return {both[0], both[1]};
 }
 

@@ -145,22 +145,22 @@ Ops ordering_ops() {
 
 using namespace detail;
 
-Tensor cumsum(const Tensor& x, std::int64_t axis) {
-  return apply_one(builtin<"cumsum">(), {x.dtype() == DType::boolean ? cast(x, DType::int64) : x},
+Tensor cumsum(const Located<Tensor>& x, std::int64_t axis) {
+  return apply_one(builtin<"cumsum">(), {cast(x, x.dtype() == DType::boolean ? DType::int64 : x.dtype())},
                    {{"axis", axis}});
 }
-Tensor cumprod(const Tensor& x, std::int64_t axis) {
+Tensor cumprod(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin<"cumprod">(), {x}, {{"axis", axis}});
 }
-Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {
+Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin<"logcumsumexp">(), {as_floating(x)}, {{"axis", axis}});
 }
 
-Tensor argsort(const Tensor& x, std::int64_t axis, bool descending) {
+Tensor argsort(const Located<Tensor>& x, std::int64_t axis, bool descending) {
   return top_indices(x, x.dim(axis), axis, descending);
 }
 
-Top top_k(const Tensor& x, const Dim& k, std::int64_t axis, bool largest) {
+Top top_k(const Located<Tensor>& x, const Dim& k, std::int64_t axis, bool largest) {
   const Tensor indices = top_indices(x, k, axis, largest);
   return {gather_elements(x, indices, axis), indices};
 }

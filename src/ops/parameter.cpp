@@ -112,7 +112,7 @@ void assign(const Parameter& parameter, const TensorLike& value) {
   overwrite(parameter, fitted);
 }
 
-Tensor stop_gradient(const Tensor& x) { return apply_one(builtin<"stop_gradient">(), {x}); }
+Tensor stop_gradient(const Located<Tensor>& x) { return apply_one(builtin<"stop_gradient">(), {x}); }
 
 void stop_gradient_(const Tensor& x) {
   if (TensorAccess::impl(x).is_view)

@@ -220,11 +220,12 @@ Ops pooling_ops() {
 
 }  // namespace detail
 
-Tensor max_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options) {
+Tensor max_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options) {
   return apply_one(detail::builtin<"max_pool">(), {x}, detail::pool_attributes(kernel, options));
 }
 
-Tensor avg_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options, bool count_padding) {
+Tensor avg_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options,
+                bool count_padding) {
   Attributes attributes = detail::pool_attributes(kernel, options);
   attributes.set("count_padding", count_padding);
   return apply_one(detail::builtin<"avg_pool">(), {x}, std::move(attributes));

@@ -1,9 +1,8 @@
 // The file format is MindSpore's, in proto2:
 //   Print  { repeated Value value = 1; }
 //   Value  { oneof { string desc = 1; Tensor tensor = 2; } }
-#include <cstdio>
-
 #include "core/file.hpp"
+#include "core/host.hpp"
 #include "core/protobuf.hpp"
 #include "core/tensor_message.hpp"
 #include "engine/ops/debug.hpp"
@@ -63,10 +62,7 @@ Kernel print_kernel(KernelRequest& request) {
       });
       return;
     }
-    line += '\n';
-    if (std::fwrite(line.data(), 1, line.size(), stdout) != line.size() || std::fflush(stdout) != 0) {
-      fail<FileError>("cannot write to standard output");
-    }
+    log_line(line);
   }};
 }
 

@@ -133,12 +133,12 @@ Ops recurrent_ops() {
 
 }  // namespace detail
 
-RecurrentResult lstm(const Tensor& x, const Tensor& h, const Tensor& c, const RecurrentWeights& weights,
-                     const RecurrentOptions& options) {
+RecurrentResult lstm(const Located<Tensor>& x, const Tensor& h, const Tensor& c,
+                     const RecurrentWeights& weights, const RecurrentOptions& options) {
   return detail::run(detail::builtin<"lstm">(), x, {h, c}, weights, options);
 }
 
-RecurrentResult gru(const Tensor& x, const Tensor& h, const RecurrentWeights& weights,
+RecurrentResult gru(const Located<Tensor>& x, const Tensor& h, const RecurrentWeights& weights,
                     const RecurrentOptions& options) {
   return detail::run(detail::builtin<"gru">(), x, {h}, weights, options);
 }

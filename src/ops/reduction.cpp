@@ -234,33 +234,33 @@ Tensor count_along(const Tensor& x, const Ints& axes) {
 
 using namespace detail;
 
-Tensor sum(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor sum(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"sum">(), as_number(x), axes, keep_dims);
 }
-Tensor prod(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor prod(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"prod">(), as_number(x), axes, keep_dims);
 }
-Tensor mean(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor mean(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"mean">(), as_floating(x), axes, keep_dims);
 }
-Tensor amax(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor amax(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"amax">(), x, axes, keep_dims);
 }
-Tensor amin(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor amin(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"amin">(), x, axes, keep_dims);
 }
-Tensor any(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor any(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return amax(cast(x, DType::boolean), axes, keep_dims);
 }
-Tensor all(const Tensor& x, const Ints& axes, bool keep_dims) {
+Tensor all(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return amin(cast(x, DType::boolean), axes, keep_dims);
 }
 
-Tensor argmax(const Tensor& x, std::int64_t axis, bool keep_dims) {
+Tensor argmax(const Located<Tensor>& x, std::int64_t axis, bool keep_dims) {
   return apply_one(builtin<"argmax">(), {x}, {{"axis", axis}, {"keep_dims", keep_dims}});
 }
 
-Tensor argmin(const Tensor& x, std::int64_t axis, bool keep_dims) {
+Tensor argmin(const Located<Tensor>& x, std::int64_t axis, bool keep_dims) {
   return apply_one(builtin<"argmin">(), {x}, {{"axis", axis}, {"keep_dims", keep_dims}});
 }
 

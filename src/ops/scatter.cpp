@@ -145,19 +145,19 @@ Ops scatter_ops() {
 
 using namespace detail;
 
-Tensor scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, std::int64_t axis,
-                        Scatter combine) {
+Tensor scatter_elements(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
+                        std::int64_t axis, Scatter combine) {
   return scatter_at(x, x.rank(), gather_elements(numbered(x.shape()), indices, axis), updates, combine);
 }
 
-Tensor scatter_nd(const Tensor& x, const Tensor& indices, const Tensor& updates, Scatter combine) {
+Tensor scatter_nd(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates, Scatter combine) {
   const auto axes = static_cast<std::size_t>(indices.dim(-1).value());
   if (axes > x.rank()) fail("scatter_nd: {} coordinates do not fit {}", axes, x.type());
   return scatter_at(x, axes, gather_nd(numbered({x.shape().begin(), x.shape().begin() + axes}), indices),
                     updates, combine);
 }
 
-Tensor flat_nonzero(const Tensor& x) {
+Tensor flat_nonzero(const Located<Tensor>& x) {
   const Tensor is_set = cast(flatten(x), DType::boolean);
   const Tensor total = sum(is_set);
   // Zeros go to one spare place at the end.

@@ -74,11 +74,11 @@ Ops softmax_ops() {
 
 using namespace detail;
 
-Tensor softmax(const Tensor& x, std::int64_t axis) {
+Tensor softmax(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin<"softmax">(), {as_floating(x)}, {{"axis", axis}});
 }
 
-Tensor log_softmax(const Tensor& x, std::int64_t axis) {
+Tensor log_softmax(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin<"log_softmax">(), {as_floating(x)}, {{"axis", axis}});
 }
 

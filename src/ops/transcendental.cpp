@@ -51,16 +51,16 @@ Ops transcendental_ops() {
 using detail::as_floating;
 using detail::builtin;
 
-Tensor tan(const Tensor& x) { return apply_one(builtin<"tan">(), {as_floating(x)}); }
-Tensor asin(const Tensor& x) { return apply_one(builtin<"asin">(), {as_floating(x)}); }
-Tensor acos(const Tensor& x) { return apply_one(builtin<"acos">(), {as_floating(x)}); }
-Tensor atan(const Tensor& x) { return apply_one(builtin<"atan">(), {as_floating(x)}); }
-Tensor sinh(const Tensor& x) { return apply_one(builtin<"sinh">(), {as_floating(x)}); }
-Tensor cosh(const Tensor& x) { return apply_one(builtin<"cosh">(), {as_floating(x)}); }
-Tensor asinh(const Tensor& x) { return apply_one(builtin<"asinh">(), {as_floating(x)}); }
-Tensor acosh(const Tensor& x) { return apply_one(builtin<"acosh">(), {as_floating(x)}); }
-Tensor atanh(const Tensor& x) { return apply_one(builtin<"atanh">(), {as_floating(x)}); }
-Tensor expm1(const Tensor& x) { return apply_one(builtin<"expm1">(), {as_floating(x)}); }
-Tensor log1p(const Tensor& x) { return apply_one(builtin<"log1p">(), {as_floating(x)}); }
+Tensor tan(const Located<Tensor>& x) { return apply_one(builtin<"tan">(), {as_floating(x)}); }
+Tensor asin(const Located<Tensor>& x) { return apply_one(builtin<"asin">(), {as_floating(x)}); }
+Tensor acos(const Located<Tensor>& x) { return apply_one(builtin<"acos">(), {as_floating(x)}); }
+Tensor atan(const Located<Tensor>& x) { return apply_one(builtin<"atan">(), {as_floating(x)}); }
+Tensor sinh(const Located<Tensor>& x) { return apply_one(builtin<"sinh">(), {as_floating(x)}); }
+Tensor cosh(const Located<Tensor>& x) { return apply_one(builtin<"cosh">(), {as_floating(x)}); }
+Tensor asinh(const Located<Tensor>& x) { return apply_one(builtin<"asinh">(), {as_floating(x)}); }
+Tensor acosh(const Located<Tensor>& x) { return apply_one(builtin<"acosh">(), {as_floating(x)}); }
+Tensor atanh(const Located<Tensor>& x) { return apply_one(builtin<"atanh">(), {as_floating(x)}); }
+Tensor expm1(const Located<Tensor>& x) { return apply_one(builtin<"expm1">(), {as_floating(x)}); }
+Tensor log1p(const Located<Tensor>& x) { return apply_one(builtin<"log1p">(), {as_floating(x)}); }
 
 }  // namespace engine

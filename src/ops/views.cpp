@@ -258,11 +258,11 @@ Ops view_ops() {
 
 using namespace detail;
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
+Tensor reshape(const Located<Tensor>& x, const Shape& shape) {
   return apply_one(builtin<"reshape">(), {x}, {{"shape", shape}});
 }
 
-Tensor flatten(const Tensor& x, std::int64_t first) {
+Tensor flatten(const Located<Tensor>& x, std::int64_t first) {
   if (!x.shape().has_rank() || x.rank() == 0) {
     if (first == 0) return reshape(x, {-1});
   }
@@ -272,7 +272,7 @@ Tensor flatten(const Tensor& x, std::int64_t first) {
   return reshape(x, shape);
 }
 
-Tensor squeeze(const Tensor& x, const Ints& axes) {
+Tensor squeeze(const Located<Tensor>& x, const Ints& axes) {
   Shape shape = x.shape();
   const Ints sorted = sorted_axes(shape, axes);
   for (std::size_t i = sorted.size(); i-- > 0;) {
@@ -286,24 +286,24 @@ Tensor squeeze(const Tensor& x, const Ints& axes) {
   return reshape(x, shape);
 }
 
-Tensor unsqueeze(const Tensor& x, const Ints& axes) {
+Tensor unsqueeze(const Located<Tensor>& x, const Ints& axes) {
   if (axes.empty()) return x;
   Shape shape = x.shape();
   for (const std::int64_t axis : sorted_axes(Shape(x.rank() + axes.size(), 1), axes)) shape.insert(axis, 1);
   return reshape(x, shape);
 }
 
-Tensor transpose(const Tensor& x, const Ints& order) {
+Tensor transpose(const Located<Tensor>& x, const Ints& order) {
   return apply_one(builtin<"transpose">(), {x}, {{"order", order}});
 }
 
-Tensor swap_axes(const Tensor& x, std::int64_t a, std::int64_t b) {
+Tensor swap_axes(const Located<Tensor>& x, std::int64_t a, std::int64_t b) {
   Ints order = order_with_last(x.rank(), {});
   std::swap(order[x.shape().axis(a)], order[x.shape().axis(b)]);
   return transpose(x, order);
 }
 
-Tensor slice(const Tensor& x, std::int64_t axis, const std::optional<Dim>& start,
+Tensor slice(const Located<Tensor>& x, std::int64_t axis, const std::optional<Dim>& start,
              const std::optional<Dim>& stop, std::int64_t step) {
   using Limits = std::numeric_limits<std::int64_t>;
   return apply_one(builtin<"slice">(), {x},
@@ -313,7 +313,7 @@ Tensor slice(const Tensor& x, std::int64_t axis, const std::optional<Dim>& start
                     {"step", step}});
 }
 
-Tensor select(const Tensor& x, std::int64_t axis, const Dim& index) {
+Tensor select(const Located<Tensor>& x, std::int64_t axis, const Dim& index) {
   const Dim position = index + x.dim(axis) * min(max(-index, 0), 1);
   if ((-1 - position).is_nonnegative() || (position - x.dim(axis)).is_nonnegative()) {
     fail<IndexError>("index {} is out of range for axis {} of {}", index, axis, x.type());
@@ -323,7 +323,7 @@ Tensor select(const Tensor& x, std::int64_t axis, const Dim& index) {
   return reshape(slice(x, axis, position, position + 1), shape);
 }
 
-Tensors split(const Tensor& x, std::int64_t axis, const Shape& sizes) {
+Tensors split(const Located<Tensor>& x, std::int64_t axis, const Shape& sizes) {
   Tensors pieces;
   Dim start = 0;
   for (const Dim& size : sizes) {
@@ -336,7 +336,7 @@ Tensors split(const Tensor& x, std::int64_t axis, const Shape& sizes) {
   return pieces;
 }
 
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+Tensor broadcast_to(const Located<Tensor>& x, const Shape& shape) {
   return apply_one(builtin<"broadcast_to">(), {x}, {{"shape", shape}});
 }
 

@@ -203,10 +203,11 @@ class Lowering {
 
   void lower_node(const Node& node) {
     const ControlOps& ops = control_ops();
+    const OriginScope origin(node.origin);
     if (node.is(ops.switch_layer) || node.is(ops.switch_)) return lower_switch(node);
     if (node.is(ops.partial)) return lower_partial(node);
     if (node.is(ops.call)) return lower_call(node);
-    Node copy{node.op, lookup_tensors(node.inputs), {}, node.attributes};
+    Node copy{node.op, lookup_tensors(node.inputs), {}, node.attributes, {}, node.origin};
     for (const Block& block : node.blocks) copy.blocks.push_back(lower_block(block));
     copy.outputs = define(node.outputs);
     open_block().nodes.push_back(std::move(copy));
@@ -266,7 +267,12 @@ class Lowering {
     const LoweredValues results = is_direct ? run_arm(0)
                                             : emit_branch(callee.selector ? *callee.selector : tag(0),
                                                           callee.alternatives.size(), declared, run_arm);
-    for (std::size_t i = 0; i < results.size(); ++i) values_[node.outputs[i]] = results[i];
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      values_[node.outputs[i]] = results[i];
+      if (results[i].function) continue;
+      ValueInfo& result = new_.values[results[i].tensor];
+      if (result.name.empty() && !result.is_literal()) result.name = declared[i].name;
+    }
   }
 
   LoweredValues inline_body(const Block& body, const Alternative& callee,
@@ -291,7 +297,7 @@ class Lowering {
   LoweredValues emit_branch(ValueId selector, std::size_t count, const std::vector<ValueInfo>& declared,
                             const std::function<LoweredValues(std::size_t)>& run_arm) {
     if (!scopes_[scope_of_[selector]].is_open) fail_escaped();
-    Node branch{&control_ops().branch, {selector}};
+    Node branch{.op = &control_ops().branch, .inputs = {selector}, .origin = current_origin()};
     std::vector<Choice> choices(declared.size());
     for (std::size_t i = 0; i < declared.size(); ++i) {
       const ValueInfo tag_info{{{DType::int32, {}}}};
@@ -401,8 +407,10 @@ class Lowering {
 
 }  // namespace
 
+Ir inline_functions(const Ir& ir) { return Lowering(ir).run(); }
+
 Ir remove_function_values(const Ir& ir) {
-  Ir lowered = Lowering(ir).run();
+  Ir lowered = inline_functions(ir);
   eliminate_dead_code(lowered);
   return lowered;
 }

@@ -11,6 +11,8 @@ namespace engine::detail {
 /// tensors it captured, each call through one a branch over its possible callees, and each callee is inlined.
 /// Everything else in this folder, and the runtime, sees only operators, branches and loops.
 Ir remove_function_values(const Ir& ir);
+/// The same with the dead code.
+Ir inline_functions(const Ir& ir);
 
 /// Removes nodes whose results nothing needs and that have no effect, and releases unused constants.
 void eliminate_dead_code(Ir& ir);

@@ -84,6 +84,7 @@ Node Rewriter::take_producer(ValueId value) {
 }
 
 void Rewriter::append(Node node) {
+  if (!node.origin) node.origin = current_origin();
   resolve(node.inputs);
   for (const ValueId input : node.inputs) ++facts_[input].uses;
   visit(std::move(node));
@@ -92,6 +93,7 @@ void Rewriter::append(Node node) {
 void Rewriter::visit(Node node) {
   resolve(node.inputs);
   for (Block& block : node.blocks) rewrite_block(block);
+  const OriginScope origin(node.origin);
   for (const Rule& rule : rules_) {
     if (rule(*this, node)) return;
   }

@@ -74,6 +74,13 @@ PlanReport CompiledGraph::plan(const Tensors& tensors) const {
 
 std::string CompiledGraph::optimized_text() const { return to_text(shared_->executable->ir); }
 
+void CompiledGraph::trim() const {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->idle.clear();
+  for (PlanCache& plans : shared_->executable->segments) plans.clear();
+  shared_->executable->weights.release_unused();
+}
+
 Session::Session(const CompiledGraph& graph, void* stream)
     : state_(std::make_unique<RunState>(graph.shared_->executable, stream)) {}
 Session::Session(Session&& other) noexcept = default;
@@ -85,5 +92,7 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { s
 std::vector<TimedStep> Session::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   return state_->profile(inputs, outputs);
 }
+
+void Session::trim() { state_->trim(); }
 
 }  // namespace engine

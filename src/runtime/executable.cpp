@@ -62,9 +62,15 @@ std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::sp
   return entries_.front().plan;
 }
 
+void PlanCache::clear() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+}
+
 Executable::Executable(const Graph& graph, CompileOptions compile_options)
     : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
   if (options.max_plans == 0) fail("max_plans must be at least 1");
+  if (options.check_finite) options.optimize = false;
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});
   if (options.freeze_parameters && options.device.is_cpu())

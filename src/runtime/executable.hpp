@@ -24,6 +24,7 @@ class PlanCache {
   const Segment& segment() const { return segment_; }
   std::shared_ptr<const Plan> get(const Executable& executable, std::span<const Tensor> inputs,
                                   const Bindings& sizes, Device device);
+  void clear();
 
  private:
   struct Entry {
@@ -81,6 +82,7 @@ class RunState {
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   /// The plan of the first segment.
   PlanReport report(std::span<const Tensor> inputs);
+  void trim();
 
  private:
   struct Range {

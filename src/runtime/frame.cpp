@@ -1,4 +1,5 @@
-#include "engine/core/device_driver.hpp"
+#include "core/device_driver.hpp"
+#include "core/host.hpp"
 #include "engine/core/error.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/job.hpp"
@@ -90,9 +91,11 @@ void Frame::run(const Call& call) {
   const Instruction* end = first + plan_->instructions.size();
   const Instruction* next = first;
   const bool is_plain = call.stream == nullptr && call.timeline == nullptr;
+  const bool is_watched = can_be_cancelled();
   try {
     while (next != end) {
       const Instruction& instruction = *next;
+      if (is_watched && (call.may_stop_anywhere || instruction.repeats(next - first))) CancelScope::check();
       if (instruction.kind == Instruction::Kind::kernel) {
         if (is_plain || call.timeline != nullptr) {
           is_plain ? run_kernel(instruction, call) : run_timed(instruction, call);
@@ -114,7 +117,10 @@ void Frame::run(const Call& call) {
       }
     }
   } catch (Error& error) {
-    error.add_context(plan_->steps[next - first].description);
+    const PlanStep& step = plan_->steps[next - first];
+    if (step.op != "check_finite")
+      error.add_context(step.description);  // which names the node that it checks
+    if (!step.origin.empty()) error.add_context(step.origin);
     give_up_unfinished_exchanges(error);
     throw;
   } catch (const std::exception& error) {

@@ -2,6 +2,7 @@
 
 #include "autodiff/expand.hpp"
 #include "dist/passes.hpp"
+#include "graph/finite.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {
@@ -30,6 +31,7 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
     run("serve_variables", serve_variables);
   }
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
+  if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) run("fuse", fuse);
   return ir;

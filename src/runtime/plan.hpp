@@ -51,6 +51,9 @@ struct Instruction {
     branch,       // to the target that the operand selects
   };
 
+  /// Whether it goes back to the start of a loop, if it stands at this position.
+  bool repeats(std::ptrdiff_t position) const { return kind == Kind::jump && targets[0] <= position; }
+
   Kind kind = Kind::kernel;
   DType dtype = DType::boolean;  // of the operand of a jump or branch
   std::uint32_t first_operand = 0;
@@ -115,6 +118,7 @@ class Frame {
     std::span<const Tensor> outputs;
     Stream* stream;  // the same in each call, for a plan with a device
     Timeline* timeline;
+    bool may_stop_anywhere;  // otherwise a CancelScope ends only loops
   };
 
   /// Null if there is none, or a variable has left the device that it was planned for.

@@ -5,7 +5,7 @@
 #include "graph/selection.hpp"
 #include "ops/layout.hpp"
 
-#include "engine/core/device_driver.hpp"
+#include "core/device_driver.hpp"
 
 namespace engine::detail {
 
@@ -103,13 +103,14 @@ void PlanBuilder::deliver(Placed result, const Placed& to) {
   }
 }
 
-std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand, std::string description) {
+std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand, std::string description,
+                                   std::string origin) {
   Instruction instruction{kind};
   if (operand != nullptr) {
     instruction.dtype = operand->type.dtype;
     instruction.first_operand = use(operand->buffer, operand->byte_offset);
   }
-  add(std::move(instruction), {.description = std::move(description)});
+  add(std::move(instruction), {.description = std::move(description), .origin = std::move(origin)});
   return position() - 1;
 }
 
@@ -225,7 +226,8 @@ std::uint32_t PlanBuilder::use(std::size_t buffer, std::int64_t byte_offset) {
 void PlanBuilder::add(Instruction instruction, PlanStep step) {
   plan_.instructions.push_back(std::move(instruction));
   is_dropped_.push_back(false);
-  plan_.steps.emplace_back(std::move(step)).depth = regions_[region_].depth;
+  step.depth = regions_[region_].depth;
+  plan_.steps.push_back(std::move(step));
 }
 
 }  // namespace engine::detail

@@ -60,7 +60,8 @@ class PlanBuilder {
   /// The number that the next instruction gets.
   std::uint32_t position() const { return static_cast<std::uint32_t>(plan_.instructions.size()); }
   /// Adds a jump or branch, whose targets are added later.
-  std::uint32_t control(Instruction::Kind kind, const Placed* operand, std::string description);
+  std::uint32_t control(Instruction::Kind kind, const Placed* operand, std::string description,
+                        std::string origin = {});
   void add_target(std::uint32_t instruction, std::uint32_t target) {
     plan_.instructions[instruction].targets.push_back(target);
   }

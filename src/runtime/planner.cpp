@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
+#include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/strides.hpp"
-#include "engine/core/device_driver.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/selection.hpp"
 #include "ops/layout.hpp"
@@ -34,6 +34,8 @@ bool is_bookkeeping(const TensorType& type) {
   constexpr std::int64_t few = 8;
   return !is_floating(type.dtype) && type.shape.count().value() <= few;
 }
+
+std::string origin_of(const Node& node) { return node.origin ? *node.origin : std::string(); }
 
 class Planner {
  public:
@@ -82,7 +84,7 @@ class Planner {
   PlacedValues plan_assignment(const Node& node, const std::string& label) {
     const Placed& target = place(node.inputs[0]);
     const Placed& value = place(node.inputs[1]);
-    infer(*node.op, {target.type, value.type}, {}, label);
+    infer(node, {target.type, value.type}, {}, label);
     if (ir_.values[node.inputs[0]].constant.defined()) {
       builder_.write(value, target);
     } else {
@@ -116,14 +118,17 @@ class Planner {
     return plan_group(nodes.subspan(1), label);
   }
 
-  static TensorTypes infer(const Op& op, const TensorTypes& inputs, const Attributes& attributes,
+  static TensorTypes infer(const Node& node, const TensorTypes& inputs, const Attributes& attributes,
                            const std::string& label) {
     const auto concrete_types = [&] {
-      TensorTypes types = infer_types(op, inputs, attributes);
+      TensorTypes types = infer_types(*node.op, inputs, attributes);
       for (const TensorType& type : types) type.shape.sizes();  // rejects a symbol that nothing has bound
       return types;
     };
-    return label.empty() ? concrete_types() : with_context(concrete_types, [&] { return label; });
+    if (label.empty() && !node.origin) return concrete_types();
+    return with_context(concrete_types, [&] {
+      return origin_of(node) + (node.origin && !label.empty() ? ": " : "") + label;
+    });
   }
 
   // ---- Operators
@@ -149,7 +154,7 @@ class Planner {
   Placed plan_view(const Node& node, const std::string& label) {
     Placed view = place(node.inputs[0]);
     const Attributes attributes = node.attributes.substitute(sizes_);
-    const TensorType type = infer(*node.op, {view.type}, attributes, label)[0];
+    const TensorType type = infer(node, {view.type}, attributes, label)[0];
     const auto layout_from = [&](const Ints& strides) {
       return view_layout(*node.op, {view.type.dtype, view.type.shape.sizes(), strides, {}}, type.shape,
                          attributes);
@@ -200,7 +205,7 @@ class Planner {
         if (!is_inner) request.inputs.push_back(inputs[request.inputs.size()].operand());
       }
       description += results.empty() ? describe_call(*node.op, types) : ", " + node.op->name;
-      if (!results.emplace_back(infer(*node.op, types, step.attributes, label)).empty())
+      if (!results.emplace_back(infer(node, types, step.attributes, label)).empty())
         step.dtype = results.back()[0].dtype;
       flops += static_cast<double>(count_flops(*node.op, {types, step.attributes}, results.back()).value());
       if (node.op->bytes_sent) {
@@ -221,7 +226,7 @@ class Planner {
     }
 
     request.device = device_for(*nodes[0].op, inputs, results.back());
-    request.allows_tf32 = options_.allow_tf32;
+    request.allow_tf32 = options_.allow_tf32;
     SmallVector<Device> homes;
     for (const Placed& input : inputs) homes.push_back(input.device);
     std::optional<SelectedKernel> selected = with_context(
@@ -234,14 +239,15 @@ class Planner {
       outputs.push_back(builder_.temporary(results.back()[i], request.device, request.outputs[i].strides));
       outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
-    builder_.kernel(
-        std::move(selected->kernel), request.device, inputs, outputs,
-        {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops, 0, bytes_sent});
+    builder_.kernel(std::move(selected->kernel), request.device, inputs, outputs,
+                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops, 0,
+                     bytes_sent, origin_of(nodes[0])});
     return outputs;
   }
 
   PlacedValues plan_decomposition(const Node& node) {
     const PlacedValues inputs = places(node.inputs);
+    const OriginScope origin(node.origin);
     std::vector<Port> ports;
     for (const Placed& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type});
     const Function parts = Function::variadic([&](const Values& arguments) {
@@ -266,7 +272,8 @@ class Planner {
     const std::string label = node_label(ir_, node);
     const std::uint32_t branch = builder_.control(
         Instruction::Kind::branch, &selector,
-        fmt::format("{}branch with {} arms", label.empty() ? "" : label + ": ", node.blocks.size()));
+        fmt::format("{}branch with {} arms", label.empty() ? "" : label + ": ", node.blocks.size()),
+        origin_of(node));
     std::optional<PlacedValues> outputs;
     std::vector<std::uint32_t> exits;
     std::string failure;

@@ -1,5 +1,6 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
+#include "engine/core/host.hpp"
 #include "graph/recorder.hpp"
 #include "graph/tape.hpp"
 #include "runtime/executable.hpp"
@@ -16,6 +17,7 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   if (outputs.size() != executable.outputs.size()) {
     fail<TypeError>("expected room for {} outputs, got {}", executable.outputs.size(), outputs.size());
   }
+  CancelScope::check();
   if (copy_observer() != nullptr) inform_tapes(inputs);
   std::optional<Stash::Scope> stash;
   if (executable.uses_stash) stash.emplace(stash_);
@@ -38,6 +40,12 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   is_any_elsewhere ? run_and_copy(frame, inputs, outputs) : run_frame(frame, inputs, outputs);
 }
 
+void RunState::trim() {
+  std::ranges::fill(frames_, Frame());
+  own_outputs_.clear();
+  stash_ = {};
+}
+
 void RunState::use_device(Device device) {
   if (device == device_) return;
   std::ranges::fill(frames_, Frame());  // their recordings belong to the stream
@@ -49,8 +57,9 @@ void RunState::use_device(Device device) {
 }
 
 void RunState::run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  if (!stream_) return frame.run({inputs, outputs, nullptr, timeline_});
-  stream_->run([&](Stream& stream) { frame.run({inputs, outputs, &stream, timeline_}); });
+  const bool may_stop = executable_->assigned.empty();
+  if (!stream_) return frame.run({inputs, outputs, nullptr, timeline_, may_stop});
+  stream_->run([&](Stream& stream) { frame.run({inputs, outputs, &stream, timeline_, may_stop}); });
 }
 
 void RunState::run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
@@ -178,6 +187,7 @@ void RunState::run_control(const Stage& stage) {
     adopt(run_nested(chosen_block(selector.item<std::int64_t>(), node.blocks.size()), {}));
   } else {
     for (adopt(tensors(node.inputs));; adopt(run_nested(1, results))) {
+      CancelScope::check();
       const Tensor proceed = run_nested(0, results)[0];
       check_condition_type(proceed.type());
       if (!proceed.item<bool>()) break;

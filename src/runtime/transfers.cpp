@@ -1,7 +1,7 @@
 // The copies between the host's memory and a device's.
+#include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/strides.hpp"
-#include "engine/core/device_driver.hpp"
 #include "runtime/plan_builder.hpp"
 
 namespace engine::detail {

@@ -44,7 +44,8 @@ std::string describe(const std::optional<RunPosition>& position) {
 
 std::optional<RunPosition> position_in(const std::map<std::string, std::string>& metadata) {
   if (!metadata.contains(checkpoint_key)) return std::nullopt;
-  const Json document = parse_json(metadata.at(checkpoint_key));
+  const JsonDocument parsed(metadata.at(checkpoint_key));
+  const Json& document = parsed.root();
   const auto integer = [&](const char* name) { return as_integer(member(document, name), name); };
   if (integer("version") != checkpoint_version)
     fail<UnsupportedError>("the checkpoint has format version {}, and this release reads version {}",

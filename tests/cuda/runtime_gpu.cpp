@@ -148,7 +148,7 @@ TEST_SUITE("gpu runtime") {
   TEST_CASE("a GPU that is not there, or is full, is an error") {
     CHECK_FAILS(RuntimeError, "there is no cuda:99", Device("cuda:99"));
     CHECK_FAILS(ValueError, "0 or more", Device("cuda:x"));
-    CHECK_FAILS(RuntimeError, "out of memory on cuda:0",
+    CHECK_FAILS(MemoryError, "out of memory on cuda:0",
                 Tensor::empty({std::int64_t{1} << 38}, DType::float32, gpu()));
     CHECK_SAME(ones({2}).to(gpu()) + 1, values({2, 2}));
   }

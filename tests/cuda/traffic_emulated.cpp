@@ -103,7 +103,7 @@ TEST_SUITE("emulated") {
     const CompiledGraph model = compile(trace(deep, ports_for(inputs)));
     {
       const OtherMachine full({.memory_bytes = emulator::bytes_in_use() + 1000});
-      CHECK_FAILS(RuntimeError, "out of memory on cuda:0", model.run(inputs));
+      CHECK_FAILS(MemoryError, "out of memory on cuda:0", model.run(inputs));
     }
     CHECK_CLOSE(model.run(inputs)[0], deep(ones({2, 4}), ones({4, 4})));
   }

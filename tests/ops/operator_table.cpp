@@ -16,7 +16,7 @@ Input indices(const Shape& shape, int size) { return {shape, -1.0 * size, 1.0 * 
 Input scalar(double low, double high) { return {Shape(), low, high}; }
 
 void add_elementwise(Cases& cases) {
-  using Unary = Tensor (*)(T);
+  using Unary = Tensor (*)(const Located<Tensor>&);
   for (const auto& [name, function] :
        std::initializer_list<std::pair<const char*, Unary>>{{"neg", neg},
                                                             {"abs", abs},
@@ -41,7 +41,7 @@ void add_elementwise(Cases& cases) {
                                                             {"logical_not", logical_not}}) {
     cases.push_back({name, {{{7, 131}, -9, 9}}, function, "simd"});
   }
-  using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+  using Binary = Tensor (*)(const Located<TensorLike>&, const TensorLike&);
   for (const auto& [name, function] :
        std::initializer_list<std::pair<const char*, Binary>>{{"add", add},
                                                              {"sub", sub},
@@ -160,7 +160,7 @@ void add_orderings(Cases& cases) {
 }
 
 void add_reductions(Cases& cases) {
-  using Reduce = Tensor (*)(T, const Ints&, bool);
+  using Reduce = Tensor (*)(const Located<Tensor>&, const Ints&, bool);
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Reduce>>{
            {"sum", sum}, {"mean", mean}, {"amax", amax}, {"amin", amin}}) {
     const auto along_each = [reduce = function](T x) {

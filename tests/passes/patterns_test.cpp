@@ -142,7 +142,7 @@ TEST_CASE("a pointwise convolution before a depthwise one") {
                               .pads = {between(0, 6)},
                               .dilations = {between(1, 2), 1},
                               .groups = channels};
-    const auto block = [&](Tensor (*activation)(T), std::int64_t stride) {
+    const auto block = [&](Tensor (*activation)(const Located<Tensor>&), std::int64_t stride) {
       return [&, activation, stride](T v) {
         return relu6(
             conv(activation(conv(v, pointwise, {.bias = bias, .strides = {stride}})), depthwise, options));

@@ -1,16 +1,26 @@
 // Counts below operator new, since Eigen and the tensor allocator call the C functions directly.
+#include "allocations.hpp"
+
 #include <malloc.h>
+
 #include <atomic>
 #include <cerrno>
-#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <utility>
 
 namespace {
 std::atomic<std::size_t> allocations{0};
+thread_local std::int64_t until_refusal = -1;
 }  // namespace
 
 std::size_t allocation_count() { return allocations; }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+void refuse_allocation_after(std::size_t successes) { until_refusal = static_cast<std::int64_t>(successes); }
+bool is_allocation_refused() { return until_refusal >= 0 && until_refusal-- == 0; }
+bool was_allocation_refused() { return std::exchange(until_refusal, -1) < 0; }
+
+#if HAS_ASAN || HAS_TSAN
 // A sanitizer has its own allocator, which calls this.
 extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::size_t /*bytes*/) {
   ++allocations;
@@ -27,13 +37,27 @@ void* __libc_memalign(std::size_t alignment, std::size_t bytes);
 
 void* malloc(std::size_t bytes) noexcept {
   ++allocations;
-  return __libc_malloc(bytes);
+  if (!is_allocation_refused()) return __libc_malloc(bytes);
+  errno = ENOMEM;
+  return nullptr;
 }
 
 int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
   ++allocations;
-  *memory = __libc_memalign(alignment, bytes);
+  *memory = is_allocation_refused() ? nullptr : __libc_memalign(alignment, bytes);
   return *memory != nullptr ? 0 : ENOMEM;
 }
 }
+#endif
+
+#if HAS_ASAN
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return is_allocation_refused() ? nullptr : malloc(bytes);
+}
+void* operator new(std::size_t bytes) {
+  void* memory = operator new(bytes, std::nothrow);
+  return memory != nullptr ? memory : throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { free(memory); }
 #endif

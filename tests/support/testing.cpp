@@ -106,6 +106,20 @@ TemporaryFolder::TemporaryFolder() {
   path_ = pattern;
 }
 
+TemporaryFolder::~TemporaryFolder() {
+  if (const char* seeds = std::getenv("ENGINE_FUZZ_SEEDS")) {
+    for (const std::string& name : files()) {
+      const std::filesystem::path file = path_ / name;
+      if (!is_regular_file(file) || !file.has_extension() || file_size(file) > 16 << 10) continue;
+      const auto folder = seeds / std::filesystem::path(file.extension().string().substr(1));
+      create_directories(folder);
+      copy_file(file, folder / std::to_string(std::hash<std::string>()(read_file(file))),
+                std::filesystem::copy_options::skip_existing);
+    }
+  }
+  std::filesystem::remove_all(path_);
+}
+
 std::string TemporaryFolder::write(const std::string& name, std::string_view bytes) const {
   std::filesystem::create_directories((path_ / name).parent_path());
   std::filesystem::remove(path_ / name);  // a tensor may still map the old file

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <limits>
 #include <string>
+#include "support/allocations.hpp"
 
 using namespace engine;
 
@@ -43,16 +44,13 @@ void verify_each_pass(const Graph& graph);
 bool contains(std::string_view text, std::string_view part);
 std::size_t occurrences(std::string_view text, std::string_view part);
 
-/// Heap allocations by any thread since the program started.
-std::size_t allocation_count();
-std::size_t bytes_in_use();
-
 class TemporaryFolder {
  public:
   TemporaryFolder();
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { std::filesystem::remove_all(path_); }
+  /// If ENGINE_FUZZ_SEEDS names a folder, the small files are first copied there.
+  ~TemporaryFolder();
 
   std::string operator/(const std::string& name) const { return path_ / name; }
   /// Returns the file's path.

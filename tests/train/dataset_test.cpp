@@ -63,15 +63,15 @@ TEST_CASE("IDX files are big-endian, and may be gzipped") {
   gzFile zipped = gzopen((folder / "labels.gz").c_str(), "wb");
   gzwrite(zipped, labels.data(), static_cast<unsigned>(labels.size()));
   gzclose(zipped);
-  CHECK_SAME(Dataset::from_idx(folder.write("images", images), folder / "labels.gz").batch(2).epoch()[0],
+  CHECK_SAME(Dataset::from_idx(folder.write("images.idx", images), folder / "labels.gz").batch(2).epoch()[0],
              {values({258, -2}, {2, 1}, DType::int16), values({7, 9}, DType::uint8)});
 
-  CHECK_FAILS(FileError, "cut short", load_idx(folder.write("bad", images.substr(0, 15))));
+  CHECK_FAILS(FileError, "cut short", load_idx(folder.write("bad.idx", images.substr(0, 15))));
   CHECK_FAILS(FileError, "cut short",
-              load_idx(folder.write("bad", read_file(folder / "labels.gz").substr(0, 18))));
-  CHECK_FAILS(FileError, "cut short", load_idx(folder.write("bad", "\0\0\x08\x01\xff\xff\xff\xff"s)));
-  CHECK_FAILS(FileError, "goes on after", load_idx(folder.write("bad", images + "x")));
-  CHECK_FAILS(FileError, "not an IDX file", load_idx(folder.write("bad", "1,2,3\n")));
+              load_idx(folder.write("bad.idx", read_file(folder / "labels.gz").substr(0, 18))));
+  CHECK_FAILS(FileError, "cut short", load_idx(folder.write("bad.idx", "\0\0\x08\x01\xff\xff\xff\xff"s)));
+  CHECK_FAILS(FileError, "goes on after", load_idx(folder.write("bad.idx", images + "x")));
+  CHECK_FAILS(FileError, "not an IDX file", load_idx(folder.write("bad.idx", "1,2,3\n")));
 }
 
 TEST_CASE("a CSV file gives the same table however it was saved") {

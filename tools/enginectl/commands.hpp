@@ -36,6 +36,7 @@ int run(const ModelArguments& arguments, const std::filesystem::path& folder,
 int grad(const ModelArguments& arguments, const std::filesystem::path& folder, std::vector<std::string> wrt);
 int bench(const ModelArguments& arguments, double seconds, bool json);
 int profile(const ModelArguments& arguments, double seconds, const std::filesystem::path& trace_file);
+int diff(const ModelArguments& arguments, const std::string& against, double tolerance);
 int check(const std::vector<std::filesystem::path>& folders, const engine::CompileOptions& options,
           bool json);
 

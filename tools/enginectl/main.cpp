@@ -24,6 +24,8 @@ struct Settings {
   TrainArguments train;
   std::vector<std::filesystem::path> folders;
   std::optional<double> obf_ratio;
+  std::string against;
+  double tolerance = 1e-4;
   double seconds = 2;
   bool json = false;
   bool onnx = false;
@@ -60,18 +62,22 @@ const ModelArguments& with_model_found(Settings& s) {
   return s.model;
 }
 
-void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
+std::vector<std::string> backend_names() {
   std::vector<std::string> backends;
   for (const engine::Backend& backend : engine::linked_backends()) {
     if (backend.prepare != nullptr) backends.push_back(backend.name);
   }
   backends.emplace_back("reference");
+  return backends;
+}
+
+void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
   command.add_option("--threads", options.threads, "Threads to use (default: every available CPU)")
       ->check(CLI::Range(1, engine::max_threads))
       ->option_text("N");
   command
       .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
-      ->transform(CLI::IsMember(backends, CLI::ignore_case))
+      ->transform(CLI::IsMember(backend_names(), CLI::ignore_case))
       ->type_name("NAME");
   command.add_flag_callback(
       "--no-optimize", [&] { options.optimize = false; },
@@ -84,6 +90,8 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
       ->type_name("NAME");
   command.add_flag("--tf32", options.allow_tf32,
                    "Let a GPU round the factors of float32 products to 10 bits");
+  command.add_flag("--check-finite", options.check_finite,
+                   "Stop at the first node that gives NaN or infinity, and name it");
 }
 
 CLI::Option* add_seed_option(CLI::App& command, ModelArguments& arguments) {
@@ -243,6 +251,23 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
   }
   profile_command.add_option("--trace", s.output, "Write one run for Perfetto or chrome://tracing")
       ->option_text("FILE");
+
+  CLI::App& diff_command = add("diff", "Name the first node at which two ways of running a model diverge",
+                               "model.onnx --backend simd --against eigen",
+                               [&] { return diff(with_model_found(s), s.against, s.tolerance); });
+  add_model_options(diff_command, s.model, true);
+  std::vector<std::string> baselines = backend_names();
+  baselines.emplace_back("unoptimized");
+  diff_command
+      .add_option("--against", s.against,
+                  "What differs in the other run (default: reference kernels, unoptimised)")
+      ->transform(CLI::IsMember(baselines, CLI::ignore_case))
+      ->type_name("NAME");
+  diff_command
+      .add_option("--tolerance", s.tolerance,
+                  "For the largest difference over the largest magnitude (default: 1e-4)")
+      ->check(CLI::NonNegativeNumber)
+      ->option_text("X");
 
   CLI::App& check_command =
       add("check", "Run ONNX test-case folders; fails only on a wrong result", "data/node/test_conv* --json",

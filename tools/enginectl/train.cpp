@@ -124,10 +124,10 @@ struct Supervisor : engine::train::Callback {
   void step_end(RunContext& run) override {
     const bool skips_bad_steps = arguments.accumulate > 1 || run.overflow;
     if (!std::isfinite(run.loss) && !skips_bad_steps)
-      throw RuntimeError(
-          fmt::format("the loss is {} at step {}; lower --lr, add --clip-norm, or look for NaN in the data. "
-                      "The model was not saved",
-                      run.loss, run.step));
+      throw RuntimeError(fmt::format(
+          "the loss is {} at step {}; lower --lr, add --clip-norm, or find the cause with --check-finite. "
+          "The model was not saved",
+          run.loss, run.step));
     const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
     if (dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
         !(ends_epoch && run.epoch == run.epochs))
@@ -177,7 +177,8 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   std::signal(SIGINT, note_interrupt);
   std::signal(SIGTERM, note_interrupt);
   const CompileOptions& execution = source.compile;
-  const EagerScope eager({execution.threads, execution.backend, execution.allow_tf32});
+  const EagerScope eager(
+      {execution.threads, execution.backend, execution.allow_tf32, execution.check_finite});
   const Graph stored = load(source.model);
   const Graph graph = runnable(stored, source);
   if (graph.outputs().empty()) throw ValueError("the model has no output");
@@ -201,7 +202,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
 
   OnBatches network(cell, data.feeds);
   network.set_jit_config({execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads,
-                          execution.backend, execution.allow_tf32});
+                          execution.backend, execution.allow_tf32, execution.check_finite});
   if (dist::size() > 1) {
     network.set_parallel(
         is_data_parallel ? dist::ParallelOptions{.mode = dist::Mode::data_parallel, .gradients_mean = true}

@@ -4,14 +4,14 @@
 #include <exception>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace engine {
 
 /// The base of every exception that the library throws.
 class Error : public std::exception {
  public:
-  explicit Error(std::string message) : message_(std::move(message)) {}
+  /// During one of the program's operator calls, its file and line are appended.
+  explicit Error(std::string message);
   const char* what() const noexcept override { return message_.c_str(); }
 
   /// Prefixes the message with where the failure happened, for a handler that then rethrows.
@@ -44,9 +44,20 @@ struct KeyError : Error {
   using Error::Error;
 };
 
-/// A failure that no single argument explains, such as exhausted memory.
+/// A failure that no single argument explains.
 struct RuntimeError : Error {
   using Error::Error;
+};
+
+/// There is no memory for a tensor, or the limit is reached. When `operator new` fails, its std::bad_alloc
+/// comes through.
+struct MemoryError : RuntimeError {
+  using RuntimeError::RuntimeError;
+};
+
+/// See CancelScope.
+struct CancelledError : RuntimeError {
+  using RuntimeError::RuntimeError;
 };
 
 /// A file that cannot be read or written, or whose content is malformed.

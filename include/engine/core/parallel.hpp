@@ -12,7 +12,8 @@ void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const v
 void share_machine_between(int processes);
 }  // namespace detail
 
-/// The number of CPUs that this process may run on; in a job, at most its share of the machine's.
+/// The size of the host's pool, or else the number of CPUs that this process may run on; in a job, at most
+/// its share of the machine's.
 int available_threads();
 
 /// Calls `body(task, worker)` for each task in [0, tasks) on up to `threads` threads, the caller among them.

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/call_site.hpp"
 #include "engine/core/device.hpp"
 #include "engine/core/dtype.hpp"
 #include "engine/core/shape.hpp"

@@ -8,9 +8,11 @@
 
 namespace engine {
 
+namespace detail {
 class Transport;
+}
 
-/// A library of kernels, or one that joins processes.
+/// A library of kernels.
 struct Backend {
   std::string name;
   std::string description;
@@ -18,12 +20,15 @@ struct Backend {
   int priority = 0;
   /// Returns a kernel, or nothing to decline. No operand of the request is empty.
   std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
+
+  // The rest is for the library's own backends, and may change.
+
   /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
   /// valid.
-  Transport* (*connect)() = nullptr;
+  detail::Transport* (*connect)() = nullptr;
   /// Gives the device of this number, or this process's own, and the same object for it each time. Throws
   /// RuntimeError if the machine has none.
-  DeviceDriver& (*open_device)(std::optional<int> number) = nullptr;
+  detail::DeviceDriver& (*open_device)(std::optional<int> number) = nullptr;
   /// As `prepare`, for the requests on its devices. Their operands may be empty.
   std::optional<Kernel> (*prepare_on_device)(KernelRequest& request) = nullptr;
 };

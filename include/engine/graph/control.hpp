@@ -16,10 +16,10 @@ inline constexpr std::size_t max_nesting = 256;
 
 /// `layers[index]`, for an int32 index of shape [] or [1] that counts from the end if negative.
 /// An index out of range is an IndexError when it is used.
-Function switch_layer(const Tensor& index, const std::vector<Function>& layers);
+Function switch_layer(const Located<Tensor>& index, const std::vector<Function>& layers);
 
 /// `if_true` if the only element of `condition` is not zero, else `if_false`.
-Function switch_(const Tensor& condition, const Function& if_true, const Function& if_false);
+Function switch_(const Located<Tensor>& condition, const Function& if_true, const Function& if_false);
 
 /// `function` with its leading arguments bound.
 Function partial_with(const Function& function, const Values& arguments);
@@ -32,15 +32,15 @@ Function partial(const Function& function, const Arguments&... arguments) {
 /// Sizes or ranks on which they differ are known only when the graph runs.
 Value call_with(const Function& function, const Values& arguments);
 template <class... Arguments>
-Value call(const Function& function, const Arguments&... arguments) {
+Value call(const Located<Function>& function, const Arguments&... arguments) {
   return call_with(function, Value::list(arguments...));
 }
 
 /// `while (condition(state...)) state = body(state...)`. The state keeps its dtypes; its shapes may change.
-Tensors while_loop(const Function& condition, const Function& body, Tensors state);
+Tensors while_loop(const Located<Function>& condition, const Function& body, Tensors state);
 /// The same, giving the only tensor or an array for structured bindings.
 template <std::convertible_to<Tensor>... State>
-auto while_loop(const Function& condition, const Function& body, const State&... state) {
+auto while_loop(const Located<Function>& condition, const Function& body, const State&... state) {
   const Tensors last = while_loop(condition, body, Tensors{Tensor(state)...});
   if constexpr (sizeof...(State) == 1) {
     return last[0];

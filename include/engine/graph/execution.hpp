@@ -12,6 +12,9 @@ struct ExecutionOptions {
   std::string backend{};
   /// Lets a GPU round the factors of float32 products and convolutions to 10 bits of mantissa.
   bool allow_tf32 = false;
+  /// The first operator that gives NaN, or infinity from finite inputs, throws a RuntimeError that names it.
+  /// It is slow.
+  bool check_finite = false;
 };
 
 /// Sets how this thread runs eager operators, until the scope ends.

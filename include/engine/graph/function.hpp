@@ -41,7 +41,7 @@ struct SignatureOf : SignatureOf<decltype(std::function{std::declval<F>()})> {};
 template <class R, class... Parameters>
 struct SignatureOf<std::function<R(Parameters...)>> {
   using Result = R;
-  using Arguments = std::tuple<std::decay_t<Parameters>...>;
+  using Arguments = std::tuple<typename Unlocated<std::decay_t<Parameters>>::Type...>;
 };
 
 void require_arity(std::size_t expected, std::size_t given);

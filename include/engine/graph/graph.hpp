@@ -40,7 +40,8 @@ class Graph {
   bool is_trainable(const std::string& weight) const;
   Graph with_trainable(const std::vector<std::string>& weights, bool trainable = true) const;
 
-  /// The same graph with the named inner values as further outputs.
+  /// The same graph with the named inner values as further outputs. One in a branch, loop or function gives
+  /// what it was last in that run, or an empty vector if the run did not reach it; its port has no rank.
   Graph with_outputs(const std::vector<std::string>& names) const;
 
  private:

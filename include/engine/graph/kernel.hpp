@@ -16,7 +16,20 @@
 namespace engine {
 
 struct Op;
+
+namespace detail {
+
 class Stream;
+
+/// What the engine may do with a device's kernel. Each allows all that those before it do.
+enum class Launch : std::uint8_t {
+  direct,       // call it in each run
+  replayable,   // `Stream::record` it: it queues the same work each time, and does not wait
+  guarded,      // put it under `Stream::guard`
+  independent,  // reorder it, for `Stream::together`: it has no effect and finds no errors
+};
+
+}  // namespace detail
 
 /// An input or output of a kernel.
 struct Operand {
@@ -70,7 +83,7 @@ struct KernelRequest {
   bool was_declined = false;
   /// Where the operands and the scratch memory will be. A `constant` is on the CPU all the same.
   Device device{};
-  bool allows_tf32 = false;
+  bool allow_tf32 = false;
 
   const Op& op() const { return *steps[0].op; }
   template <class T>
@@ -83,8 +96,8 @@ struct KernelRequest {
 struct KernelArgs {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
-  void* scratch = nullptr;   // 64-byte aligned, or as its device aligns
-  Stream* stream = nullptr;  // where a device's kernel queues its work
+  void* scratch = nullptr;           // 64-byte aligned, or as its device aligns
+  detail::Stream* stream = nullptr;  // where a device's kernel queues its work
 
   template <class T>
   const T* input(std::size_t i) const {
@@ -96,14 +109,6 @@ struct KernelArgs {
   }
 };
 
-/// What the engine may do with a device's kernel. Each allows all that those before it do.
-enum class Launch : std::uint8_t {
-  direct,       // call it in each run
-  replayable,   // `Stream::record` it: it queues the same work each time, and does not wait
-  guarded,      // put it under `Stream::guard`
-  independent,  // reorder it, for `Stream::together`: it has no effect and finds no errors
-};
-
 /// Prepared code. Several threads may run it at once, so it writes only to its outputs and scratch memory,
 /// and it should not allocate.
 struct Kernel {
@@ -111,7 +116,7 @@ struct Kernel {
   std::int64_t scratch_bytes = 0;
   /// Whether its only output may be the memory of an input that has the same type and layout.
   bool works_in_place = false;
-  Launch launch = Launch::direct;
+  detail::Launch launch = detail::Launch::direct;
 };
 
 }  // namespace engine

@@ -194,6 +194,7 @@ struct Op {
 Tensors apply(const Op& op, std::span<const Tensor> inputs, Attributes attributes = {});
 
 /// `apply` for an operator with one result.
-Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes = {});
+Tensor apply_one(const Op& op, std::initializer_list<Tensor> inputs, Attributes attributes = {},
+                 const detail::CallSite& site = detail::CallSite::here());
 
 }  // namespace engine

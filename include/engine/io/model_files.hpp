@@ -15,7 +15,7 @@ struct LoadOptions {
   std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
   /// ONNX has changed the meaning of a few attributes without a new opset; docs/onnx.md lists them. They get
   /// their newest meaning or, with this, an UnsupportedError.
-  bool refuses_changed_meanings = false;
+  bool refuse_changed_meanings = false;
 };
 
 /// Reads ".onnx", ".mindir", ".safetensors" or ".json". An UnsupportedError names every missing operator.

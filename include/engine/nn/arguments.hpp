@@ -65,6 +65,11 @@ struct Invocation {
   std::function<Value(const Values&)> construct;
 };
 
+template <class... Arguments>
+inline constexpr bool starts_with_tensor = false;
+template <class First, class... Rest>
+inline constexpr bool starts_with_tensor<First, Rest...> = std::derived_from<First, Tensor>;
+
 template <class Cell>
 concept TakesValues = requires(Cell& cell, const Values& values) { cell.construct(values); };
 

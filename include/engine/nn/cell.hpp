@@ -40,6 +40,7 @@ struct JitConfig {
   int threads = 0;
   std::string backend{};
   bool allow_tf32 = false;
+  bool check_finite = false;
 };
 
 struct ServerOptions {
@@ -237,8 +238,13 @@ class CellOf : public Cell {
   explicit CellOf(const CellOptions& options) : Cell(options) {}
 
   template <class... Arguments>
+    requires(!detail::starts_with_tensor<Arguments...>)
   auto operator()(const Arguments&... arguments) {
     return dispatch_call(false, arguments...);
+  }
+  template <class... Arguments>
+  auto operator()(const Located<Tensor>& first, const Arguments&... rest) {
+    return dispatch_call(false, static_cast<const Tensor&>(first), rest...);
   }
 
   /// Runs the graph for these types and this phase, which is compiled on first use and kept by the cell.

@@ -10,13 +10,13 @@ namespace engine {
 using Bound = std::optional<TensorLike>;
 
 /// `minimum(maximum(x, min), max)`, so min > max gives max everywhere. NaN stays NaN.
-Tensor clamp(const Tensor& x, const Bound& min, const Bound& max = {});
-Tensor clip(const Tensor& x, const Bound& min, const Bound& max = {});
+Tensor clamp(const Located<Tensor>& x, const Bound& min, const Bound& max = {});
+Tensor clip(const Located<Tensor>& x, const Bound& min, const Bound& max = {});
 /// Clamps the elements of `x` in place, and returns it.
-Tensor clamp_(const Tensor& x, const Bound& min, const Bound& max = {});
+Tensor clamp_(const Located<Tensor>& x, const Bound& min, const Bound& max = {});
 
 /// The values of `clamp`, composed of maximum and minimum.
-Tensor clip_by_value(const Tensor& x, const Bound& min, const Bound& max = {});
+Tensor clip_by_value(const Located<Tensor>& x, const Bound& min, const Bound& max = {});
 Tensors clip_by_value(const Tensors& xs, const Bound& min, const Bound& max = {});
 
 struct NormClipOptions {
@@ -28,7 +28,7 @@ struct NormClipOptions {
 };
 
 /// Scales by `max_norm / (N + 1e-6)` if that is below 1, where N is the norm of all the elements.
-Tensor clip_by_norm(const Tensor& x, double max_norm, const NormClipOptions& options = {});
+Tensor clip_by_norm(const Located<Tensor>& x, double max_norm, const NormClipOptions& options = {});
 Tensors clip_by_norm(const Tensors& xs, double max_norm, const NormClipOptions& options = {});
 
 /// Scales by `clip_norm / G` if the Euclidean norm G of all the elements is at least `clip_norm`.

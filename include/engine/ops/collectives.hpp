@@ -43,21 +43,21 @@ class Group {
 /// Half floats are summed in float32. The last three gather all the tensors on each rank.
 enum class Reduce : std::uint8_t { sum, mean, max, min, prod };
 
-Tensor all_reduce(const Tensor& x, Reduce reduce = Reduce::sum, const Group& group = {});
+Tensor all_reduce(const Located<Tensor>& x, Reduce reduce = Reduce::sum, const Group& group = {});
 /// Every rank's x, joined along an axis.
-Tensor all_gather(const Tensor& x, std::int64_t axis = 0, const Group& group = {});
+Tensor all_gather(const Located<Tensor>& x, std::int64_t axis = 0, const Group& group = {});
 /// This rank's block, along an axis, of the sum.
-Tensor reduce_scatter(const Tensor& x, std::int64_t axis = 0, const Group& group = {});
+Tensor reduce_scatter(const Located<Tensor>& x, std::int64_t axis = 0, const Group& group = {});
 /// Cuts x into a block for each rank along one axis, and joins the blocks that arrive along another.
-Tensor all_to_all(const Tensor& x, std::int64_t split_axis = 0, std::int64_t concat_axis = 0,
+Tensor all_to_all(const Located<Tensor>& x, std::int64_t split_axis = 0, std::int64_t concat_axis = 0,
                   const Group& group = {});
 /// The x of `root`, which is a rank of the job. The others' give only the type.
-Tensor broadcast(const Tensor& x, int root = 0, const Group& group = {});
+Tensor broadcast(const Located<Tensor>& x, int root = 0, const Group& group = {});
 void barrier(const Group& group = {});
 
 /// Does not wait for the receiver, so ranks can send in a ring. The result is a float32 zero. Add it to what
 /// is differentiated, and x gets the gradient that the receiver finds.
-Tensor send(const Tensor& x, int destination);
+Tensor send(const Located<Tensor>& x, int destination);
 /// Under differentiation, the gradient of a floating result is sent back.
 Tensor receive(const Shape& shape, DType dtype, int source);
 

@@ -26,11 +26,11 @@ struct ConvOptions {
 };
 
 /// `weight` is [out channels, in channels / groups, kernel...].
-Tensor conv(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
+Tensor conv(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options = {});
 
 /// The gradient of `conv` for its input, with the same options; `weight` is [in channels, out channels /
 /// groups, kernel...]. Several sizes can give the same positions, so `output_padding` adds to the smallest.
-Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvOptions& options = {},
+Tensor conv_transpose(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options = {},
                       const Ints& output_padding = {0});
 
 struct PoolOptions {
@@ -43,8 +43,8 @@ struct PoolOptions {
   bool ceil_mode = false;
 };
 
-Tensor max_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options = {});
-Tensor avg_pool(const Tensor& x, const Ints& kernel, const PoolOptions& options = {},
+Tensor max_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options = {});
+Tensor avg_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options = {},
                 bool count_padding = false);
 
 }  // namespace engine

@@ -22,7 +22,7 @@ Shape tensor_as_sizes(const Tensor& sizes);
 Tensor random_uniform(const Shape& shape, DType dtype = DType::float32);
 Tensor random_normal(const Shape& shape, DType dtype = DType::float32);
 /// Zeroes each element with probability p, by that stream, and divides the others by 1 - p.
-Tensor dropout(const Tensor& x, double p);
+Tensor dropout(const Located<Tensor>& x, double p);
 /// Restarts that stream. Without this it differs from process to process.
 void seed_random(std::uint64_t seed);
 

@@ -69,7 +69,7 @@ class PrintLine {
 
 }  // namespace detail
 
-/// Prints each item on its own line of standard output.
+/// Prints each item on its own line of standard output, or to the log sink.
 template <class... Items>
 void print(const Items&... items) {
   const auto print_line = [](const auto& item) {

@@ -10,10 +10,10 @@ struct MatmulOptions {
 };
 
 /// NumPy's matmul: leading axes broadcast, and a vector counts as a row on the left, a column on the right.
-Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {});
+Tensor matmul(const Located<Tensor>& a, const Tensor& b, const MatmulOptions& options = {});
 
 /// `x * weight^T + bias` for a weight of shape [out, in].
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+Tensor linear(const Located<Tensor>& x, const Tensor& weight, const Tensor& bias = {});
 
 struct AttentionOptions {
   /// Broadcast to [..., queries, keys]. Bool, where true takes part, or added to the scores.
@@ -26,7 +26,7 @@ struct AttentionOptions {
 
 /// `softmax(query * key^T * scale + mask) * value` on the last two axes. A query that sees no key gives
 /// zeros.
-Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 
 }  // namespace engine

@@ -11,31 +11,33 @@ namespace engine {
 // These are views: they share the input's memory. Only reshape and flatten may have to copy.
 
 /// One size may be -1, to be inferred.
-Tensor reshape(const Tensor& x, const Shape& shape);
+Tensor reshape(const Located<Tensor>& x, const Shape& shape);
 /// Merges the axes from `first` on.
-Tensor flatten(const Tensor& x, std::int64_t first = 0);
+Tensor flatten(const Located<Tensor>& x, std::int64_t first = 0);
 /// Removes these axes of size 1; no axes means every such axis.
-Tensor squeeze(const Tensor& x, const Ints& axes = {});
+Tensor squeeze(const Located<Tensor>& x, const Ints& axes = {});
 /// Adds axes of size 1 at these positions of the result.
-Tensor unsqueeze(const Tensor& x, const Ints& axes);
+Tensor unsqueeze(const Located<Tensor>& x, const Ints& axes);
 /// Axis i of the result is axis `order[i]` of x; no order reverses them.
-Tensor transpose(const Tensor& x, const Ints& order = {});
-Tensor swap_axes(const Tensor& x, std::int64_t a, std::int64_t b);
+Tensor transpose(const Located<Tensor>& x, const Ints& order = {});
+Tensor swap_axes(const Located<Tensor>& x, std::int64_t a, std::int64_t b);
 /// Python's `x[start:stop:step]` on one axis.
-Tensor slice(const Tensor& x, std::int64_t axis, const std::optional<Dim>& start,
+Tensor slice(const Located<Tensor>& x, std::int64_t axis, const std::optional<Dim>& start,
              const std::optional<Dim>& stop = {}, std::int64_t step = 1);
-inline Tensor flip(const Tensor& x, std::int64_t axis) { return slice(x, axis, {}, {}, -1); }
+inline Tensor flip(const Located<Tensor>& x, std::int64_t axis) { return slice(x, axis, {}, {}, -1); }
 /// Python's `x[index]` on one axis, which the result does not have.
-Tensor select(const Tensor& x, std::int64_t axis, const Dim& index);
+Tensor select(const Located<Tensor>& x, std::int64_t axis, const Dim& index);
 /// Consecutive pieces of these sizes.
-Tensors split(const Tensor& x, std::int64_t axis, const Shape& sizes);
-Tensor broadcast_to(const Tensor& x, const Shape& shape);
+Tensors split(const Located<Tensor>& x, std::int64_t axis, const Shape& sizes);
+Tensor broadcast_to(const Located<Tensor>& x, const Shape& shape);
 
 // These copy.
 
-Tensor concat(const Tensors& parts, std::int64_t axis = 0);
-Tensor stack(const Tensors& parts, std::int64_t axis = 0);
+Tensor concat(const Tensors& parts, std::int64_t axis = 0,
+              const detail::CallSite& site = detail::CallSite::here());
+Tensor stack(const Tensors& parts, std::int64_t axis = 0,
+             const detail::CallSite& site = detail::CallSite::here());
 /// Adds `before[i]` and `after[i]` copies of `value` on axis i.
-Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const TensorLike& value = 0);
+Tensor pad(const Located<Tensor>& x, const Shape& before, const Shape& after, const TensorLike& value = 0);
 
 }  // namespace engine

@@ -7,11 +7,11 @@
 namespace engine {
 
 /// Normalises [batch, channels, ...] with the given statistics; the other tensors are [channels].
-Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
+Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
                   const Tensor& variance, double epsilon = 1e-5);
 
 /// Normalises over the axes from `axis` on, to which gamma and beta broadcast.
-Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
+Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
                   double epsilon = 1e-5);
 
 struct Moments {
@@ -20,6 +20,6 @@ struct Moments {
 };
 
 /// The statistics of each channel of [batch, channels, ...]. For half floats they are float32.
-Moments channel_moments(const Tensor& x);
+Moments channel_moments(const Located<Tensor>& x);
 
 }  // namespace engine

@@ -60,7 +60,7 @@ class NoInitParameters {
 void assign(const Parameter& parameter, const TensorLike& value);
 
 /// The same value, without a gradient.
-Tensor stop_gradient(const Tensor& x);
+Tensor stop_gradient(const Located<Tensor>& x);
 /// Detaches this handle, which must not be a view. A Parameter loses `requires_grad`.
 void stop_gradient_(const Tensor& x);
 

@@ -25,11 +25,11 @@ struct RecurrentResult {
 };
 
 /// x is [steps, batch, features]. The gates are input, forget, cell and output.
-RecurrentResult lstm(const Tensor& x, const Tensor& h, const Tensor& c, const RecurrentWeights& weights,
-                     const RecurrentOptions& options = {});
+RecurrentResult lstm(const Located<Tensor>& x, const Tensor& h, const Tensor& c,
+                     const RecurrentWeights& weights, const RecurrentOptions& options = {});
 
 /// The gates are reset, update and new.
-RecurrentResult gru(const Tensor& x, const Tensor& h, const RecurrentWeights& weights,
+RecurrentResult gru(const Located<Tensor>& x, const Tensor& h, const RecurrentWeights& weights,
                     const RecurrentOptions& options = {});
 
 }  // namespace engine

@@ -9,30 +9,30 @@
 
 namespace engine {
 
-Tensor sum(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor mean(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor prod(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor amax(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor amin(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor any(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
-Tensor all(const Tensor& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor sum(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor mean(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor prod(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor amax(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor amin(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor any(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+Tensor all(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
 
 /// The int64 position of the first largest or smallest element, or of the first NaN.
-Tensor argmax(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
-Tensor argmin(const Tensor& x, std::int64_t axis = -1, bool keep_dims = false);
+Tensor argmax(const Located<Tensor>& x, std::int64_t axis = -1, bool keep_dims = false);
+Tensor argmin(const Located<Tensor>& x, std::int64_t axis = -1, bool keep_dims = false);
 
 /// Running results, each of which includes its own element.
-Tensor cumsum(const Tensor& x, std::int64_t axis = 0);
-Tensor cumprod(const Tensor& x, std::int64_t axis = 0);
-Tensor logcumsumexp(const Tensor& x, std::int64_t axis = 0);
+Tensor cumsum(const Located<Tensor>& x, std::int64_t axis = 0);
+Tensor cumprod(const Located<Tensor>& x, std::int64_t axis = 0);
+Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis = 0);
 
 // Equal elements keep their order, and NaN is the largest.
-Tensor argsort(const Tensor& x, std::int64_t axis = -1, bool descending = false);
+Tensor argsort(const Located<Tensor>& x, std::int64_t axis = -1, bool descending = false);
 
 struct Top {
   Tensor values;
   Tensor indices;
 };
-Top top_k(const Tensor& x, const Dim& k, std::int64_t axis = -1, bool largest = true);
+Top top_k(const Located<Tensor>& x, const Dim& k, std::int64_t axis = -1, bool largest = true);
 
 }  // namespace engine

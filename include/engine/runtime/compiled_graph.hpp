@@ -32,6 +32,8 @@ struct CompileOptions {
   Device device{};
   /// As in ExecutionOptions.
   bool allow_tf32 = false;
+  /// As in ExecutionOptions. The graph is then not optimised.
+  bool check_finite = false;
 };
 
 /// One line of a plan.
@@ -43,6 +45,7 @@ struct PlanStep {
   double flops = 0;
   double bytes = 0;       // of its inputs and outputs
   double bytes_sent = 0;  // to other ranks
+  std::string origin{};   // such as the program's file and line, or what it is the gradient of
 };
 
 /// One step of one run.
@@ -78,6 +81,10 @@ class CompiledGraph {
   /// The graph after the passes.
   std::string optimized_text() const;
 
+  /// Frees the plans, the packed weights and the working memory that no run or Session is using. The next run
+  /// makes them again.
+  void trim() const;
+
  private:
   friend class Session;
   friend CompiledGraph compile(const Graph& graph, const CompileOptions& options);
@@ -105,6 +112,9 @@ class Session {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   /// The same, with the time of each kernel in the order in which they ran.
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+  /// Frees its working memory, and lets go of its plan.
+  void trim();
 
  private:
   std::unique_ptr<detail::RunState> state_;

@@ -12,9 +12,9 @@
 namespace engine::detail::mindir {
 namespace {
 
-using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+using Binary = Tensor (*)(const Located<TensorLike>&, const TensorLike&);
 
-Converter unary(Tensor (*function)(const Tensor&)) {
+Converter unary(Tensor (*function)(const Located<Tensor>&)) {
   return [function](Call& call) { return function(call[0]); };
 }
 
@@ -69,7 +69,7 @@ Item convert_add_n(Call& call) {
 }
 
 /// Exp and Log have options for another base and an affine argument, which Python cannot set.
-Converter natural(Tensor (*function)(const Tensor&)) {
+Converter natural(Tensor (*function)(const Located<Tensor>&)) {
   return [function](Call& call) {
     if (call.attribute("base", -1.0).real() != -1 || call.attribute("scale", 1.0).real() != 1 ||
         call.attribute("shift", 0.0).real() != 0)
@@ -78,7 +78,7 @@ Converter natural(Tensor (*function)(const Tensor&)) {
   };
 }
 
-Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
+Tensor hard_sigmoid(const Located<Tensor>& x) { return relu6(x + 3) / 6; }
 
 Item convert_cast(Call& call) {
   call.ignore({"SrcT", "DstT"});  // copies of the dtypes
@@ -141,7 +141,7 @@ Item convert_soft_shrink(Call& call) {
 }  // namespace
 
 Converters elementwise_converters() {
-  using T = const Tensor&;
+  using T = const Located<Tensor>&;
   return {
       {"ACos", unary(acos)},
       {"Abs", unary(abs)},

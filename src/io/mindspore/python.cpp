@@ -14,7 +14,7 @@
 namespace engine::detail::mindir {
 namespace {
 
-using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+using Binary = Tensor (*)(const Located<TensorLike>&, const TensorLike&);
 using DimRule = std::optional<Item> (*)(const Dim&, const Dim&);
 
 Item choose(Call& call, const Tensor& selector, const Items& options) {

@@ -7,8 +7,8 @@
 namespace engine::detail::mindir {
 namespace {
 
-using Reduce = Tensor (*)(const Tensor&, const Ints&, bool);
-using Locate = Tensor (*)(const Tensor&, std::int64_t, bool);
+using Reduce = Tensor (*)(const Located<Tensor>&, const Ints&, bool);
+using Locate = Tensor (*)(const Located<Tensor>&, std::int64_t, bool);
 
 Converter reduction(Reduce reduce) {
   return [reduce](Call& call) {
@@ -63,7 +63,7 @@ Item convert_deviation_and_mean(Call& call) {
   return tuple_of(Tensors{sqrt(variance), mean(x, axes, keep_dims)});
 }
 
-Converter running(Tensor (*accumulate)(const Tensor&, std::int64_t)) {
+Converter running(Tensor (*accumulate)(const Located<Tensor>&, std::int64_t)) {
   return [accumulate](Call& call) {
     if (call.flag(2, "exclusive")) unsupported("exclusive=True");
     const std::int64_t axis = call.integer(1, "axis", 0);

@@ -51,10 +51,10 @@ Item convert_tile(Call& call) {
   return x;
 }
 
-Converter joining(Tensor (*join)(const Tensors&, std::int64_t)) {
+Converter joining(Tensor (*join)(const Tensors&, std::int64_t, const CallSite&)) {
   return [join](Call& call) {
     call.ignore({"N", "T", "inputNums", "num"});  // they describe the inputs
-    return join(call.tensors(0), call.integer(1, "axis", 0));
+    return join(call.tensors(0), call.integer(1, "axis", 0), {});
   };
 }
 
@@ -146,7 +146,7 @@ Item convert_range(Call& call) {
                        call.option(2, "delta").integer());
 }
 
-Converter triangle(Tensor (*keeps)(const TensorLike&, const TensorLike&)) {
+Converter triangle(Tensor (*keeps)(const Located<TensorLike>&, const TensorLike&)) {
   return [keeps](Call& call) {
     const Tensor offsets = arange(call[0].dim(-1)) - unsqueeze(arange(call[0].dim(-2)), {1});
     return where(keeps(offsets, call.integer(1, "diagonal", 0)), call[0], zeros({}, call[0].dtype()));

@@ -129,7 +129,7 @@ Item convert_max_pool_with_positions(Call& call) {
 }
 
 /// Each axis in turn is cut into nearly equal stretches, which may overlap. A size of -1 leaves it alone.
-Converter adaptive_pool(Tensor (*reduce)(const Tensor&, const Ints&, bool)) {
+Converter adaptive_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool)) {
   return [reduce](Call& call) {
     constexpr std::int64_t max_stretches = 4096;
     Tensor x = call[0];

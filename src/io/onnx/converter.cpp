@@ -138,7 +138,7 @@ void Call::freeze(std::size_t i) const {
 }
 
 void Call::note_changed_meaning(std::string_view what) const {
-  if (importer_.options_.refuses_changed_meanings)
+  if (importer_.options_.refuse_changed_meanings)
     fail<UnsupportedError>("releases of ONNX differ on {}", what);
 }
 

@@ -72,7 +72,7 @@ class Call {
 
   /// If this input is a weight, training leaves it alone.
   void freeze(std::size_t i) const;
-  /// See `LoadOptions::refuses_changed_meanings`.
+  /// See `LoadOptions::refuse_changed_meanings`.
   void note_changed_meaning(std::string_view what) const;
   /// For attributes that cannot change a result.
   void ignore(std::initializer_list<std::string_view> names) { consumed_.insert(names); }

@@ -6,9 +6,9 @@
 namespace engine::detail::onnx {
 namespace {
 
-using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+using Binary = Tensor (*)(const Located<TensorLike>&, const TensorLike&);
 
-Converter unary(Tensor (*function)(const Tensor&)) {
+Converter unary(Tensor (*function)(const Located<Tensor>&)) {
   return [function](Call& call) { return function(call[0]); };
 }
 
@@ -32,12 +32,12 @@ Converter variadic(Binary function) {
   return [function](Call& call) { return fold_inputs(call, function); };
 }
 
-Tensor divide(const TensorLike& a, const TensorLike& b) {
+Tensor divide(const Located<TensorLike>& a, const TensorLike& b) {
   return is_floating(a.tensor().dtype()) ? div(a, b) : trunc_div(a, b);
 }
 
 /// The result has the base's dtype, whatever the exponent's is.
-Tensor power(const TensorLike& base, const TensorLike& exponent) {
+Tensor power(const Located<TensorLike>& base, const TensorLike& exponent) {
   const DType dtype = base.tensor().dtype();
   const DType working = is_floating(dtype) || is_integer(exponent.tensor().dtype()) ? dtype : DType::float64;
   return cast(pow(base.as(working), exponent.as(working)), dtype);

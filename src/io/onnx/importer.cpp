@@ -221,8 +221,9 @@ void Importer::convert_node(const NodeProto& node) {
     Tensor& tensor = outputs[i].tensor;
     if (tensor.defined()) tensor = folder_.folded(tensor);
     define(node.outputs[i], outputs[i]);
-    // Values inside subgraphs and functions cannot be fetched.
     if (tensor.defined() && depth_ == 1) name_value(node.outputs[i], tensor, false);
+    if (tensor.defined() && depth_ > 1 && tensor.is_traced())
+      tracer_.label(std::string(node.outputs[i]), tensor);
   }
 }
 

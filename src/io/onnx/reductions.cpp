@@ -4,7 +4,7 @@
 namespace engine::detail::onnx {
 namespace {
 
-using Reduce = Tensor (*)(const Tensor&, const Ints&, bool);
+using Reduce = Tensor (*)(const Located<Tensor>&, const Ints&, bool);
 
 Converter reduction(Reduce reduce) {
   return [reduce](Call& call) {
@@ -18,7 +18,7 @@ Converter reduction(Reduce reduce) {
   };
 }
 
-Converter position(Tensor (*find)(const Tensor&, std::int64_t, bool)) {
+Converter position(Tensor (*find)(const Located<Tensor>&, std::int64_t, bool)) {
   return [find](Call& call) {
     const std::int64_t axis = call.integer("axis", 0);
     const bool keep_dims = call.flag("keepdims", true);
@@ -28,18 +28,18 @@ Converter position(Tensor (*find)(const Tensor&, std::int64_t, bool)) {
 }
 
 /// Before opset 13, all the axes from `axis` on count as one.
-Converter along_axis(Tensor (*function)(const Tensor&, std::int64_t)) {
+Converter along_axis(Tensor (*function)(const Located<Tensor>&, std::int64_t)) {
   return [function](Call& call) {
     if (call.opset() >= 13) return function(call[0], call.integer("axis", -1));
     return reshape(function(flatten(call[0], call.integer("axis", 1)), -1), call[0].shape());
   };
 }
 
-Tensor hardmax(const Tensor& x, std::int64_t axis) {
+Tensor hardmax(const Located<Tensor>& x, std::int64_t axis) {
   return cast(aligned_at(arange(x.dim(axis)), x, axis) == argmax(x, axis, true), x.dtype());
 }
 
-Tensor log_sum_exp(const Tensor& given, const Ints& axes, bool keep_dims) {
+Tensor log_sum_exp(const Located<Tensor>& given, const Ints& axes, bool keep_dims) {
   const Tensor x = is_floating(given.dtype()) ? widened(given) : cast(given, DType::float64);
   const Tensor peak = stop_gradient(amax(x, axes, true));
   const Tensor shift = where(is_finite(peak), peak, 0);
@@ -47,7 +47,7 @@ Tensor log_sum_exp(const Tensor& given, const Ints& axes, bool keep_dims) {
   return log(total) + reshape(shift, total.shape());
 }
 
-Converter running(Tensor (*accumulate)(const Tensor&, std::int64_t), int identity) {
+Converter running(Tensor (*accumulate)(const Located<Tensor>&, std::int64_t), int identity) {
   return [=](Call& call) {
     const auto axis = call.constant(1).item<std::int64_t>();
     const bool is_reversed = call.flag("reverse");
@@ -69,24 +69,26 @@ Converters reduction_converters() {
       {"Hardmax", along_axis(hardmax)},
       {"LogCumSumExp", [](Call& call) { return logcumsumexp(call[0], call.integer("axis", 0)); }},
       {"LogSoftmax", along_axis(log_softmax)},
-      {"ReduceL1",
-       reduction([](const Tensor& x, const Ints& axes, bool keep) { return sum(abs(x), axes, keep); })},
-      {"ReduceL2", reduction([](const Tensor& x, const Ints& axes, bool keep) {
+      {"ReduceL1", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
+         return sum(abs(x), axes, keep);
+       })},
+      {"ReduceL2", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return sqrt(sum(square(is_floating(x.dtype()) ? widened(x) : cast(x, DType::float64)), axes, keep));
        })},
-      {"ReduceLogSum", reduction([](const Tensor& x, const Ints& axes, bool keep) {
+      {"ReduceLogSum", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return log(sum(widened(x), axes, keep));
        })},
       {"ReduceLogSumExp", reduction(log_sum_exp)},
       {"ReduceMax", reduction(amax)},
-      {"ReduceMean", reduction([](const Tensor& x, const Ints& axes, bool keep) {
-         return mean(is_floating(x.dtype()) ? x : cast(x, DType::float64), axes, keep);
+      {"ReduceMean", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
+         return mean(is_floating(x.dtype()) ? Tensor(x) : cast(x, DType::float64), axes, keep);
        })},
       {"ReduceMin", reduction(amin)},
       {"ReduceProd", reduction(prod)},
       {"ReduceSum", reduction(sum)},
-      {"ReduceSumSquare",
-       reduction([](const Tensor& x, const Ints& axes, bool keep) { return sum(square(x), axes, keep); })},
+      {"ReduceSumSquare", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
+         return sum(square(x), axes, keep);
+       })},
       {"Softmax", along_axis(softmax)},
   };
 }

@@ -153,7 +153,7 @@ Tensor convert_lp_pool(Call& call) {
   return cast(pow(reshape(sums, shape), 1 / p), call[0].dtype());
 }
 
-Converter global_pool(Tensor (*reduce)(const Tensor&, const Ints&, bool)) {
+Converter global_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool)) {
   return [reduce](Call& call) {
     return call[0].rank() > 2 ? reduce(call[0], axes_from(2, call[0]), true) : call[0];
   };

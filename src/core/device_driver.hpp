@@ -8,7 +8,7 @@
 
 #include "engine/core/small_vector.hpp"
 
-namespace engine {
+namespace engine::detail {
 
 /// A queue of work that a device does in order, while the host goes on. One thread uses it at a time.
 class Stream {
@@ -48,7 +48,7 @@ class DeviceDriver {
       : backend(std::move(backend_name)), number(device_number) {}
   virtual ~DeviceDriver() = default;
 
-  /// Throws RuntimeError if there is not enough. The engine frees only what no stream still uses.
+  /// Throws MemoryError if there is not enough. The engine frees only what no stream still uses.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes) = 0;
   /// On the host's own stream, unless that is null.
   virtual std::unique_ptr<Stream> make_stream(void* native) = 0;
@@ -57,4 +57,4 @@ class DeviceDriver {
   const int number;
 };
 
-}  // namespace engine
+}  // namespace engine::detail

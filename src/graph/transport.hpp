@@ -7,7 +7,7 @@
 #include "engine/core/dtype.hpp"
 #include "engine/core/small_vector.hpp"
 
-namespace engine {
+namespace engine::detail {
 
 /// One rank's part in a transfer between ranks. Its memory is row-major.
 struct Exchange {
@@ -53,4 +53,4 @@ class Transport {
   virtual void set_timeout(std::chrono::duration<double> timeout) = 0;
 };
 
-}  // namespace engine
+}  // namespace engine::detail

@@ -1,0 +1,3 @@
+#include <engine/graph/backend.hpp>
+
+ENGINE_LINK_BACKEND(sorter_backend);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "engine/core/host.hpp"
+
+namespace engine::detail {
+
+/// Whether this thread is in a CancelScope.
+bool can_be_cancelled();
+
+/// To the host's sink, or else to standard output.
+void log_line(std::string_view line);
+
+}  // namespace engine::detail

@@ -1,0 +1,45 @@
+#include <sstream>
+
+#include "support/testing.hpp"
+
+namespace {
+
+std::string example(const std::string& name, std::vector<std::string> arguments = {}) {
+  arguments.insert(arguments.begin(), BUILD_FOLDER "/examples/" + name);
+  const Finished run = run_program(arguments);
+  INFO(run.err);
+  REQUIRE(run.status == 0);
+  return run.out;
+}
+
+/// The two tasks' answers for 1 and -0.5.
+Tensor served(const std::string& model) {
+  std::istringstream answers(example("serve", {model}));
+  return values({std::istream_iterator<double>(answers), {}});
+}
+
+}  // namespace
+
+TEST_CASE("the examples train a routed network, serve it, and fine-tune one head of its ONNX file") {
+  const TemporaryFolder folder;
+  example("routed", {folder / "routed.onnx"});
+  const Tensor before = served(folder / "routed.onnx");
+  CHECK_CLOSE(before, values({1, -0.5}), 0.03);
+  example("finetune", {folder / "routed.onnx", folder / "tuned.safetensors"});
+  const Tensor after = served(folder / "tuned.safetensors");
+  CHECK_CLOSE(after, values({0.25, -0.5}), 0.03);
+  CHECK_SAME(select(after, 0, 1), select(before, 0, 1));
+}
+
+TEST_CASE("the example operator has its derivatives") {
+  CHECK(example("custom_operator") == "value 0.75\nslope 0.0625\ncurvature -0.03125\n");
+}
+
+TEST_CASE("the example backend takes its operator by being linked") {
+  CHECK(example("backend/with_sorter") ==
+        "sorter: argsort\nTensor(shape=[4], dtype=Int64, value= [1, 3, 2, 0])\n");
+}
+
+TEST_CASE("the example callback allocates nothing") {
+  CHECK(example("realtime") == "last sample 0.462117, 0 allocations\n");  // tanh(0.5)
+}

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.20)
+project(host C CXX)
+
+find_package(engine 0.1 REQUIRED COMPONENTS simd eigen)
+
+add_executable(host host.cpp)
+target_link_libraries(host PRIVATE engine::engine engine::simd engine::eigen)
+
+add_executable(c_host host.c)
+target_link_libraries(c_host PRIVATE engine::simd)
