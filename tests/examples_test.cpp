@@ -37,7 +37,7 @@ TEST_CASE("the example operator has its derivatives") {
 
 TEST_CASE("the example backend takes its operator by being linked") {
   CHECK(example("backend/with_sorter") ==
-        "sorter: argsort\nTensor(shape=[4], dtype=Int64, value= [1, 3, 2, 0])\n");
+        "sorter: top_indices\nTensor(shape=[4], dtype=Int64, value= [1, 3, 2, 0])\n");
 }
 
 TEST_CASE("the example callback allocates nothing") {

@@ -122,7 +122,7 @@ endforeach
 samples = static_library('samples',
   custom_target('samples.cpp', input: pages + files('../README.md'), output: 'samples.cpp',
     command: [find_program('docs/extract_samples.py'), '@INPUT@'], capture: true),
-  dependencies: [engine_dep, eigen_dep], override_options: ['optimization=0', 'warning_level=0', 'werror=false'], build_by_default: false)
+  dependencies: [engine_dep, eigen_dep], override_options: ['optimization=0', 'warning_level=0'], build_by_default: false)
 
 test('engine', tests, depends: probes + examples + [enginectl, samples], timeout: 1200)
 alias_target('test-programs', tests, enginectl, probes, examples, samples)

@@ -34,7 +34,7 @@ void finalize_unless_failed(int status, void* job) {
   MPI_Finalized(&finalized);
   auto& transport = *static_cast<MpiTransport*>(job);
   if (status != 0) transport.give_up(fmt::format("it exits with status {}", status));
-  if (finalized == 0 && !transport.has_failed()) MPI_Finalize();
+  if (finalized == 0 && transport.leave()) MPI_Finalize();
 }
 
 /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.

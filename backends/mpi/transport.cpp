@@ -69,11 +69,6 @@ bool MpiTransport::has_unfinished() {
   return !queue_.empty();
 }
 
-bool MpiTransport::has_failed() {
-  const std::scoped_lock lock(mutex_);
-  return !failure_.empty();
-}
-
 void MpiTransport::give_up(const std::string& reason) noexcept {
   const std::scoped_lock lock(mutex_);
   note_failure(reason);
@@ -84,10 +79,10 @@ void MpiTransport::set_timeout(std::chrono::duration<double> timeout) {
   timeout_ = timeout;
 }
 
-void MpiTransport::leave() noexcept {
+bool MpiTransport::leave() noexcept {
   thread_ = {};
   const std::scoped_lock lock(mutex_);
-  if (!failure_.empty()) return;
+  if (!failure_.empty()) return false;
   failure_ = "this rank has left the job";
   try {
     notices_.announce_leaving(counts_);
@@ -97,7 +92,9 @@ void MpiTransport::leave() noexcept {
     }
   } catch (const Error& error) {
     failure_ = error.what();  // the rank that failed reports it
+    return false;
   }
+  return true;
 }
 
 void MpiTransport::guarded(const std::function<void()>& action) {

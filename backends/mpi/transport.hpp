@@ -28,9 +28,8 @@ class MpiTransport final : public Transport {
   void give_up(const std::string& reason) noexcept override;
   void set_timeout(std::chrono::duration<double> timeout) override;
 
-  bool has_failed();
-  /// Completes the sends, and waits until the other ranks leave too.
-  void leave() noexcept;
+  /// Completes the sends, and waits until the other ranks leave too. False if any rank has failed.
+  bool leave() noexcept;
 
  private:
   struct Queued {

@@ -9,12 +9,13 @@ using namespace engine;
 namespace {
 
 std::optional<Kernel> prepare(KernelRequest& request) {
-  if (request.op().name != "argsort" || request.attribute<bool>("descending")) return std::nullopt;
+  if (request.op().name != "top_indices" || request.attribute<bool>("largest")) return std::nullopt;
   Operand& keys = request.inputs[0];
-  if (keys.dtype != DType::uint8 || keys.sizes.size() != 1) return std::nullopt;
+  if (keys.dtype != DType::uint8 || keys.sizes.size() != 1 || request.outputs[0].sizes != keys.sizes)
+    return std::nullopt;
   keys.require_contiguous();
 
-  // A counting sort.
+  // All the positions, in ascending order, as `argsort` asks: a counting sort.
   return Kernel{[count = keys.count()](const KernelArgs& args) {
     const std::span bytes(args.input<std::uint8_t>(0), count);
     std::array<std::int64_t, 256> starts{};

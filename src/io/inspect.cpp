@@ -76,20 +76,26 @@ class DotWriter {
       const ValueInfo& info = ir_.values[input];
       if (info.constant.defined() && !info.name.empty()) weights.append("\\n").append(dot_text(info.name));
     }
+    if (!node.blocks.empty())
+      boxes_ += fmt::format(
+          "subgraph cluster_{} {{\nlabel=\"\"; style=filled; fillcolor=\"#0050a018\"; pencolor=none;\n",
+          box_count_);
     const std::size_t box =
-        define(node.outputs, node.op->name, node.blocks.empty() ? "box" : "diamond", weights);
+        define(node.outputs, node.op->name, node.blocks.empty() ? "box" : "hexagon", weights);
     connect(node.inputs, box);
     for (std::size_t i = 0; i < node.blocks.size(); ++i) {
       const Block& block = node.blocks[i];
       const std::string title = node.is(control_ops().branch) ? fmt::format("arm {}", i)
                                 : i == 0                      ? "condition"
                                                               : "body";
-      boxes_ += fmt::format("subgraph cluster_{}_{} {{\nlabel=\"{}\"; style=rounded;\n", box, i, title);
+      boxes_ += fmt::format("subgraph cluster_{}_{} {{\nlabel=\"{}\"; style=rounded; pencolor=gray40;\n", box,
+                            i, title);
       if (!block.parameters.empty()) connect(node.inputs, define(block.parameters, "state", "ellipse"));
       for (const Node& nested : block.nodes) write_node(nested);
       boxes_ += "}\n";
       connect(block.results, box);
     }
+    if (!node.blocks.empty()) boxes_ += "}\n";
   }
 
   const Ir& ir_;

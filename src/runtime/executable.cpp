@@ -73,10 +73,13 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   if (options.check_finite) options.optimize = false;
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});
-  if (options.freeze_parameters && options.device.is_cpu())
-    options.device = device_of(variables_of(GraphAccess::ir(graph)), {});
+  variables = variables_of(GraphAccess::ir(graph));
+  if (options.freeze_parameters) {
+    if (options.device.is_cpu()) options.device = device_of(variables, {});
+    variables.clear();
+  }
   ir = run_passes(GraphAccess::ir(graph), options);
-  variables = variables_of(ir);
+  std::ranges::copy(variables_of(ir), std::back_inserter(variables));
   for_each_node(ir.main, [&](const Node& node) {
     uses_stash = uses_stash || find_stack_op(node.op->name) != nullptr;
     if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);

@@ -64,7 +64,7 @@ struct Executable {
   Ir ir;
   Stages main;
   bool uses_stash = false;
-  Tensors variables;
+  Tensors variables;  // those of other ranks too, so that an idle rank runs on the same kind of device
   ValueIds assigned;  // variables and inputs
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;

@@ -125,5 +125,5 @@ TEST_CASE("the summary counts the costliest arm, and the drawing quotes names") 
   CHECK(summarize(graph).operators ==
         std::map<std::string, std::int64_t>{{"branch", 1}, {"matmul", 1}, {"relu", 1}});
   CHECK(contains(to_dot(graph), R"(label="a\"]; b [label=\"&amp;\nfloat32[n, 8]")"));
-  CHECK(occurrences(to_dot(graph), "subgraph cluster") == 2);
+  CHECK(occurrences(to_dot(graph), "subgraph cluster") == 3);  // the branch, and each arm
 }

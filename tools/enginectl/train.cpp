@@ -125,8 +125,8 @@ struct Supervisor : engine::train::Callback {
     const bool skips_bad_steps = arguments.accumulate > 1 || run.overflow;
     if (!std::isfinite(run.loss) && !skips_bad_steps)
       throw RuntimeError(fmt::format(
-          "the loss is {} at step {}; lower --lr, add --clip-norm, or find the cause with --check-finite. "
-          "The model was not saved",
+          "the loss is {} at step {}; lower --lr, add --clip-norm, look for NaN in the data, or find the "
+          "cause with --check-finite. The model was not saved",
           run.loss, run.step));
     const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
     if (dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
