@@ -5,7 +5,8 @@ namespace {
 /// The bytes that a layer of 1 MB and its Adam state take on this rank after a step, in MB.
 double megabytes_kept(const std::function<void(nn::Cell&)>& arrange) {
   const std::size_t before = bytes_in_use();
-  nn::Dense net = seeded<nn::Dense>(512, 512);
+  seed_random(7);
+  nn::Dense net(512, 512);  // on the CPU, whose memory is what is counted
   arrange(net);
   optim::Adam optimizer(net.trainable_params());
   train::TrainOneStepCell(net, optimizer)(ones({1, 512}));
