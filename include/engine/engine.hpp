@@ -1,5 +1,6 @@
 // The whole public API, except interop/, the C API, and what only a backend or a new operator needs:
-// graph/backend.hpp, ops/define.hpp, ops/registry.hpp. Nothing in engine::detail is public.
+// core/parallel.hpp, graph/backend.hpp, ops/define.hpp, ops/registry.hpp. Nothing in engine::detail is
+// public.
 #pragma once
 
 #include "engine/autodiff/grad.hpp"

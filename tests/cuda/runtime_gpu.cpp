@@ -94,7 +94,7 @@ TEST_SUITE("gpu runtime") {
 
   TEST_CASE("views with gaps, reversed axes and broadcasts cross in both directions") {
     const auto views = [](T x) {
-      return Tensors{slice(x, 1, 0, 2), flip(x, {0}), broadcast_to(select(x, 0, 1), {4, 9})};
+      return Tensors{slice(x, 1, 0, 2), flip(x, 0), broadcast_to(select(x, 0, 1), {4, 9})};
     };
     const auto crossing = [&](T x) {
       Tensors results;

@@ -186,8 +186,9 @@ TEST_CASE("enginectl names a rank that fails, and the job ends" * doctest::skip(
 
 TEST_CASE("enginectl inspect --plan shows layouts and the bytes that move" * doctest::skip(lacks_mpi)) {
   const Files files;
-  const Finished job = run_job(2, {BUILD_FOLDER "/enginectl", "inspect", files / "model.safetensors",
-                                   "--plan", "--size", "batch=5", "--shard", "first=1,2"});
+  const std::string program = BUILD_FOLDER "/enginectl";
+  const Finished job = run_job(2, {program, "inspect", files / "model.safetensors", "--plan", "--size",
+                                   "batch=5", "--shard", "first=1,2"});
   INFO(job.out, job.err);
   CHECK(contains(job.out, "[1, 2] slices': matmul(float32[5, 4], float32[4, 6])"));
   CHECK(contains(job.out, "all_reduce(float32[5, 3]) for the parts of matmul, sends 60 bytes"));

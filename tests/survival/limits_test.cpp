@@ -11,7 +11,7 @@ void check_refused(const std::string& name, const std::string& bytes, const std:
   const TemporaryFolder folder;
   std::vector<std::string> command{BUILD_FOLDER "/enginectl", "convert", folder.write(name, bytes),
                                    folder / "out.npz"};
-  if (!HAS_ASAN && !HAS_TSAN) command.insert(command.begin(), {"prlimit", "--as=2000000000", "--cpu=20"});
+  if (HAS_ASAN + HAS_TSAN == 0) command.insert(command.begin(), {"prlimit", "--as=2000000000", "--cpu=20"});
   const Finished run = run_program(command);
   INFO(run.err.substr(0, 1000));
   CHECK(run.status == 1);
