@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Prints the C++ samples of Markdown pages as one source file.
 
-A sample with a function definition stands in a namespace. Any other is the body of a function, nested in that of
-the page's previous one, whose names it may use.
+A sample with a function definition stands in a namespace. Any other is the body of a function, nested in
+that of the page's previous one, whose names it may use.
 """
 
 import re
