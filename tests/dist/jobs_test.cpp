@@ -3,6 +3,8 @@
 
 namespace {
 
+constexpr const char* enginectl_program = BUILD_FOLDER "/enginectl";
+
 std::vector<std::string> suite_program(const std::string& suite) {
   return {BUILD_FOLDER "/tests/rank_tests", "--no-colors", "--test-suite=" + suite};
 }
@@ -38,7 +40,7 @@ struct Files : TemporaryFolder {
   }
 
   Finished train(int ranks, const std::vector<std::string>& more = {}) const {
-    std::vector<std::string> command{BUILD_FOLDER "/enginectl",
+    std::vector<std::string> command{enginectl_program,
                                      "train",
                                      *this / "model.safetensors",
                                      "--data",
@@ -172,12 +174,10 @@ TEST_CASE("enginectl train gives one rank's result on any number" * doctest::ski
 TEST_CASE("enginectl names a rank that fails, and the job ends" * doctest::skip(lacks_mpi)) {
   const Files files;
   std::filesystem::copy(files / "data.npz", files / "data0.npz");
-  const Finished job = run_job(
-      2,
-      {"sh", "-c",
-       R"(exec "$0" train "$1"model.safetensors --data "$1"data$OMPI_COMM_WORLD_RANK.npz --loss cross_entropy )"
-       R"(--optimizer sgd --lr 0.1 --batch-size 4 --epochs 1 --save "$1"trained.safetensors)",
-       BUILD_FOLDER "/enginectl", files / ""});
+  const std::string script =
+      R"(exec "$0" train "$1"model.safetensors --data "$1"data$OMPI_COMM_WORLD_RANK.npz --loss cross_entropy )"
+      R"(--optimizer sgd --lr 0.1 --batch-size 4 --epochs 1 --save "$1"trained.safetensors)";
+  const Finished job = run_job(2, {"sh", "-c", script, enginectl_program, files / ""});
   INFO(job.out, job.err);
   CHECK_EQ(job.status, 1);
   CHECK(contains(job.err, "enginectl: rank 1: "));
@@ -186,9 +186,8 @@ TEST_CASE("enginectl names a rank that fails, and the job ends" * doctest::skip(
 
 TEST_CASE("enginectl inspect --plan shows layouts and the bytes that move" * doctest::skip(lacks_mpi)) {
   const Files files;
-  const std::string program = BUILD_FOLDER "/enginectl";
-  const Finished job = run_job(2, {program, "inspect", files / "model.safetensors", "--plan", "--size",
-                                   "batch=5", "--shard", "first=1,2"});
+  const Finished job = run_job(2, {enginectl_program, "inspect", files / "model.safetensors", "--plan",
+                                   "--size", "batch=5", "--shard", "first=1,2"});
   INFO(job.out, job.err);
   CHECK(contains(job.out, "[1, 2] slices': matmul(float32[5, 4], float32[4, 6])"));
   CHECK(contains(job.out, "all_reduce(float32[5, 3]) for the parts of matmul, sends 60 bytes"));
