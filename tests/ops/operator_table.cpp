@@ -304,6 +304,12 @@ void add_products(Cases& cases) {
              return matmul(a, b, {true, true});
            },
            both},
+          {"matmul, transposed and wide enough to copy",
+           {{3, 7}, small({3, 1030})},
+           [](T a, T b) {
+             return matmul(a, b, {true, false});
+           },
+           both},
           {"matmul of strided views",
            {{3, 8, 12}, {12, 20}},
            [](T a, T b) { return matmul(slice(a, 1, 6, 1, -2), slice(b, 1, 1, {}, 2)); },
