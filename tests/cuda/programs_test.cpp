@@ -102,7 +102,7 @@ TEST_CASE("placement, copies and replay on a GPU" * doctest::skip(lacks_gpu)) {
 }
 TEST_CASE("training on a GPU" * doctest::skip(lacks_gpu)) { check_suite(real, "gpu training"); }
 TEST_CASE("jobs on GPUs" * doctest::skip(lacks_gpu || lacks_mpi)) { check_jobs(real); }
-TEST_CASE("enginectl on a GPU" * doctest::skip(lacks_gpu)) { check_enginectl(BUILD_FOLDER "/enginectl"); }
+TEST_CASE("enginectl on a GPU" * doctest::skip(lacks_gpu)) { check_enginectl(enginectl_program); }
 
 TEST_CASE("a program with NVIDIA's libraries runs on the CPU where it finds no GPU" *
           doctest::skip(lacks_cuda)) {

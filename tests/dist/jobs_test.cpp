@@ -3,8 +3,6 @@
 
 namespace {
 
-constexpr const char* enginectl_program = BUILD_FOLDER "/enginectl";
-
 std::vector<std::string> suite_program(const std::string& suite) {
   return {BUILD_FOLDER "/tests/rank_tests", "--no-colors", "--test-suite=" + suite};
 }

@@ -159,6 +159,6 @@ Finished run_program(const std::vector<std::string>& command) {
 }
 
 Finished enginectl(std::vector<std::string> arguments) {
-  arguments.insert(arguments.begin(), BUILD_FOLDER "/enginectl");
+  arguments.insert(arguments.begin(), enginectl_program);
   return run_program(arguments);
 }

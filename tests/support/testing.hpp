@@ -70,5 +70,7 @@ struct Finished {
   std::string err;
 };
 
+inline constexpr const char* enginectl_program = BUILD_FOLDER "/enginectl";
+
 Finished run_program(const std::vector<std::string>& command);
 Finished enginectl(std::vector<std::string> arguments);

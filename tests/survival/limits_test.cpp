@@ -9,7 +9,7 @@ namespace {
 /// `enginectl` refuses the file within 2 GB of addresses and 20 s of CPU time. Sanitizers need more of both.
 void check_refused(const std::string& name, const std::string& bytes, const std::string& reason) {
   const TemporaryFolder folder;
-  std::vector<std::string> command{BUILD_FOLDER "/enginectl", "convert", folder.write(name, bytes),
+  std::vector<std::string> command{enginectl_program, "convert", folder.write(name, bytes),
                                    folder / "out.npz"};
   if (HAS_ASAN + HAS_TSAN == 0) command.insert(command.begin(), {"prlimit", "--as=2000000000", "--cpu=20"});
   const Finished run = run_program(command);

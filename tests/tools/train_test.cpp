@@ -53,7 +53,7 @@ Finished interrupt_on_terminal(Words words, std::string_view cue) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, 2, ptsname(terminal), O_WRONLY | O_NOCTTY, 0);
   posix_spawn_file_actions_addopen(&actions, 1, "/dev/null", O_WRONLY, 0);
-  words.insert(words.begin(), BUILD_FOLDER "/enginectl");
+  words.insert(words.begin(), enginectl_program);
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
