@@ -7,193 +7,199 @@
 #define ENGINE_SIMD_CHAIN_INL
 #endif
 
+#include <tuple>
+
 #include "simd/formulas-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
+inline constexpr Index wide_block = 8;  // vectors
+
 struct ChainRun {
-  const ChainInstruction* first;
-  const ChainInstruction* end;
+  std::span<const ChainInstruction> program;
   void* const* operands;
-  float* temporaries;
 };
 
-/// Where the vectors of the accumulator lie: side by side in a row, or one below the other.
-struct ChainBlock {
-  Index offset(const Stream& stream) const { return row * stream.row_stride + column * stream.column_stride; }
-  Index step(const Stream& stream) const {
-    return goes_down ? stream.row_stride : stream.column_stride * lanes;
-  }
-
-  void* const* operands;
-  float* temporaries;
+/// A rectangle that is taken block by block. The vectors of a block lie side by side, or one below the other.
+struct ChainArea {
   Index row;
+  Index end_row;
   Index column;
+  Index end_column;  // one vector on at most, unless all are whole
   bool goes_down;
-  Index count;  // of the lanes that are in use
 };
 
-HWY_NOINLINE inline void gather_block(const ChainBlock& block, const Stream& stream, Index vectors,
-                                      float* to) {
-  for (Index v = 0; v < vectors; ++v, to += lanes) {
-    const Index first = block.offset(stream) + v * block.step(stream);
-    const auto* bools = static_cast<const std::uint8_t*>(block.operands[stream.index]);
-    const auto* floats = static_cast<const float*>(block.operands[stream.index]);
-    if (stream.kind == Stream::Kind::bools && stream.column_stride == 1 && block.count == lanes) {
-      hn::Store(hn::ConvertTo(d, hn::PromoteTo(Exponential::di,
-                                               hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), bools + first))),
-                d, to);
+/// An instruction, and where its operand is for the current block. Distances are in bytes.
+struct ChainCursor {
+  /// What an operand needs beyond plain loads and stores.
+  enum class Care : std::uint8_t { none, prefetch, splat, partial_load, partial_store };
+
+  std::byte* at;
+  Index step;                    // between a block's vectors
+  std::array<Index, 2> advance;  // to the next block of a row, and from its last to the next row's first
+  Opcode opcode;
+  Care care;
+};
+
+HWY_INLINE float* floats_at(std::byte* at) { return reinterpret_cast<float*>(at); }
+
+HWY_NOINLINE inline void gather_block(const Stream& stream, std::byte* from, Index step, Index vectors,
+                                      Index count, float* to) {
+  const bool are_bools = stream.kind == Stream::Kind::bools;
+  for (Index v = 0; v < vectors; ++v, from += step, to += lanes) {
+    const auto* bools = reinterpret_cast<const std::uint8_t*>(from);
+    if (are_bools && stream.column_stride == 1 && count == lanes) {
+      const auto bytes = hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), bools);
+      hn::Store(hn::ConvertTo(d, hn::PromoteTo(Exponential::di, bytes)), d, to);
       continue;
     }
     const auto element = [&](Index at) {
-      return stream.kind == Stream::Kind::bools ? static_cast<float>(bools[at]) : floats[at];
+      return are_bools ? static_cast<float>(bools[at]) : floats_at(from)[at];
     };
-    hn::Store(splat(element(first)), d, to);
-    for (Index i = 1; stream.column_stride != 0 && i < block.count; ++i)
-      to[i] = element(first + i * stream.column_stride);
+    hn::Store(splat(element(0)), d, to);
+    for (Index i = 1; stream.column_stride != 0 && i < count; ++i) to[i] = element(i * stream.column_stride);
   }
 }
 
-HWY_NOINLINE inline void store_bools(const ChainBlock& block, const Stream& stream, Index vectors,
-                                     const float* from) {
-  for (Index v = 0; v < vectors; ++v, from += lanes) {
-    auto* to = static_cast<std::uint8_t*>(block.operands[stream.index]) + block.offset(stream) +
-               v * block.step(stream);
-    const hn::Rebind<std::uint8_t, Floats> bytes;
-    if (block.count == lanes)
-      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(Exponential::di, hn::Load(d, from))), bytes, to);
-    for (Index i = 0; block.count < lanes && i < block.count; ++i) to[i] = from[i] != 0;
+HWY_NOINLINE inline void store_bools(const float* from, Index vectors, Index count, std::byte* to,
+                                     Index step) {
+  const hn::Rebind<std::uint8_t, Floats> bytes;
+  for (Index v = 0; v < vectors; ++v, from += lanes, to += step) {
+    auto* bools = reinterpret_cast<std::uint8_t*>(to);
+    if (count == lanes)
+      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(Exponential::di, hn::Load(d, from))), bytes, bools);
+    for (Index i = 0; count < lanes && i < count; ++i) bools[i] = from[i] != 0;
   }
 }
 
 /// Returns the result.
-HWY_NOINLINE inline const float* call_loop(const ChainInstruction& call, float* temporaries, Index floats,
+HWY_NOINLINE inline const float* call_loop(const ChainInstruction& call, float* inputs, Index floats,
                                            Index used) {
   constexpr std::array<Index, 4> strides{1, 1, 1, 1};
   std::array<void*, 4> operands{};
-  for (Index i = 0; i <= call.inputs; ++i) operands[i] = temporaries + (call.first.index + i) * floats;
+  for (Index i = 0; i <= call.inputs; ++i) operands[i] = inputs + i * floats;
   call.loop(operands.data(), strides.data(), used);
   auto* result = static_cast<float*>(operands[call.inputs]);
   std::fill(result + used, result + floats, 0.0F);
   return result;
 }
 
+/// Decides once for an area what would otherwise be decided for each block. A scalar is spread over `own`.
+template <Index Vectors>
+HWY_INLINE ChainCursor first_cursor(const ChainInstruction& instruction, void* const* operands,
+                                    const ChainArea& area, float* temporaries, float* own) {
+  using enum Stream::Kind;
+  using Care = ChainCursor::Care;
+  const auto fixed = [&](float* at, Index step) {
+    return ChainCursor{reinterpret_cast<std::byte*>(at), step, {0, 0}, instruction.opcode, Care::none};
+  };
+  const Stream& stream = instruction.operand;
+  if (stream.kind == temporary) return fixed(temporaries + stream.index * Vectors * lanes, sizeof(Vector));
+
+  const Index size = stream.kind == bools ? 1 : sizeof(float);
+  const Index down = stream.row_stride * size;
+  const Index across = stream.column_stride * size;
+  std::byte* at = static_cast<std::byte*>(operands[stream.index]) + area.row * down + area.column * across;
+  if (stream.kind == repeated && down == 0) {
+    hn::Store(splat(*floats_at(at)), d, own);
+    return fixed(own, 0);
+  }
+  const Index width = area.goes_down ? lanes : Vectors * lanes;
+  const Index columns = area.end_column - area.column;
+  const Care partial = instruction.opcode == Opcode::store ? Care::partial_store : Care::partial_load;
+  return {at,
+          area.goes_down ? down : across * lanes,
+          {across * width, (area.goes_down ? Vectors : 1) * down - ((columns - 1) & -width) * across},
+          instruction.opcode,
+          stream.kind == repeated      ? Care::splat
+          : stream.kind != consecutive ? Care::none
+          : columns < lanes            ? partial
+          : stream.is_large            ? Care::prefetch
+                                       : Care::none};
+}
+
 #define ENGINE_EACH_VECTOR _Pragma("GCC unroll 8") for (Index v = 0; v < Vectors; ++v)
+#define ENGINE_OPERAND Whole::load(floats_at(at + v * step))
 
-/// A block's loads come in a burst, which a CPU's own prefetcher follows badly.
+/// Runs the program on each block of an area.
 template <Index Vectors>
-HWY_INLINE void prefetch_block(const Stream& stream, const float* now, Index step) {
-  constexpr Index blocks_ahead = 3;
-  if (!stream.is_large) return;
-  ENGINE_EACH_VECTOR __builtin_prefetch(now + (blocks_ahead * Vectors + v) * step);
-}
+HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
+  using Care = ChainCursor::Care;
+  constexpr Index block_floats = Vectors * lanes;
+  HWY_ALIGN float temporaries[(max_chain_temporaries + 1) * block_floats];
+  float* const third = temporaries + max_chain_temporaries * block_floats;
+  HWY_ALIGN float staged[block_floats];
+  HWY_ALIGN float scalars[max_chain_instructions * lanes];
+  std::array<ChainCursor, max_chain_instructions> cursors;
+  for (std::size_t i = 0; i < run.program.size(); ++i)
+    cursors[i] = first_cursor<Vectors>(run.program[i], run.operands, area, temporaries, scalars + i * lanes);
+  const ChainCursor* const end = cursors.data() + run.program.size();
+  const Partial used{std::min(lanes, area.end_column - area.column)};
 
-template <Index Vectors>
-HWY_INLINE void load_block(const ChainBlock& block, const Stream& stream, Vector* to) {
-  if (stream.kind == Stream::Kind::temporary) {
-    ENGINE_EACH_VECTOR to[v] = hn::Load(d, block.temporaries + (stream.index * Vectors + v) * lanes);
-    return;
-  }
-  const float* from = static_cast<const float*>(block.operands[stream.index]) + block.offset(stream);
-  const Index step = block.step(stream);
-  prefetch_block<Vectors>(stream, from, step);
-  if (step == 0 && block.count == lanes) {
-    const Vector value = stream.kind == Stream::Kind::repeated ? splat(*from) : Whole::load(from);
-    ENGINE_EACH_VECTOR to[v] = value;
-  } else if (stream.kind == Stream::Kind::repeated) {
-    ENGINE_EACH_VECTOR to[v] = splat(from[v * step]);
-  } else if (block.count == lanes) {
-    ENGINE_EACH_VECTOR to[v] = Whole::load(from + v * step);
-  } else {
-    ENGINE_EACH_VECTOR to[v] = Partial{block.count}.load(from + v * step);
-  }
-}
-
-template <Index Vectors>
-HWY_INLINE void store_block(const ChainBlock& block, const Stream& stream, const Vector* from) {
-  if (stream.kind == Stream::Kind::temporary) {
-    ENGINE_EACH_VECTOR hn::Store(from[v], d, block.temporaries + (stream.index * Vectors + v) * lanes);
-    return;
-  }
-  float* to = static_cast<float*>(block.operands[stream.index]) + block.offset(stream);
-  const Index step = block.step(stream);
-  prefetch_block<Vectors>(stream, to, step);
-  if (block.count == lanes) {
-    ENGINE_EACH_VECTOR Whole::store(from[v], to + v * step);
-  } else {
-    ENGINE_EACH_VECTOR Partial{block.count}.store(from[v], to + v * step);
-  }
-}
-
-/// Runs the program on each block of a rectangle. Only one that `goes_down`, or has one vector, may end
-/// within one.
-template <Index Vectors>
-HWY_NOINLINE void interpret(const ChainRun& run, Index row, Index end_row, Index column, Index end_column,
-                            bool goes_down) {
-  const std::span<const ChainInstruction> program(run.first, run.end);
-  const Stream spare{.index = max_chain_temporaries};
-  float* const spilled = run.temporaries + spare.index * Vectors * lanes;
-  for (ChainBlock block{run.operands, run.temporaries, row, column, goes_down, 0}; block.row < end_row;) {
-    block.count = std::min(lanes, end_column - block.column);
+  for (Index row = area.row, column = area.column; row < area.end_row;) {
+    column += area.goes_down ? lanes : block_floats;
+    const bool ends_row = column >= area.end_column;
+    if (ends_row) std::tie(row, column) = std::pair(row + (area.goes_down ? Vectors : 1), area.column);
     Vector x[Vectors];
     ENGINE_EACH_VECTOR x[v] = hn::Zero(d);
-    for (const ChainInstruction& instruction : program) {
-      if (instruction.opcode >= Opcode::add) {
-        Vector y[Vectors];
-        Vector z[Vectors];
-        if (instruction.is_swapped) {
-          ENGINE_EACH_VECTOR y[v] = x[v];
-          load_block<Vectors>(block, instruction.first, x);
-        } else {
-          load_block<Vectors>(block, instruction.first, y);
-        }
-        switch (instruction.opcode) {
-#define ENGINE_BINARY(name) \
-  case Opcode::name: ENGINE_EACH_VECTOR x[v] = formula::name(x[v], y[v]); break;
-#define ENGINE_TERNARY(name)                                   \
-  case Opcode::name:                                           \
-    load_block<Vectors>(block, instruction.second, z);         \
-    ENGINE_EACH_VECTOR x[v] = formula::name(x[v], y[v], z[v]); \
-    break;
-          ENGINE_BINARY_FORMULAS(ENGINE_BINARY)
-          ENGINE_TERNARY_FORMULAS(ENGINE_TERNARY)
-          default: break;
-        }
+    for (ChainCursor* cursor = cursors.data(); cursor != end; ++cursor) {
+      std::byte* at = cursor->at;
+      Index step = cursor->step;
+      cursor->at = at + cursor->advance[ends_row];
+      if (cursor->care == Care::prefetch) {
+        // A block's loads come in a burst, which a CPU's own prefetcher follows badly.
+        constexpr Index ahead = 32;
+        ENGINE_EACH_VECTOR if (v * lanes % line_floats == 0) __builtin_prefetch(at + (ahead + v) * step);
+      } else if (HWY_UNLIKELY(cursor->care == Care::partial_store)) {
+        ENGINE_EACH_VECTOR used.store(x[v], floats_at(at + v * step));
         continue;
+      } else if (HWY_UNLIKELY(cursor->care != Care::none)) {
+        for (Index i = 0; i < block_floats; i += lanes, at += step) {
+          hn::Store(cursor->care == Care::splat ? splat(*floats_at(at)) : used.load(floats_at(at)), d,
+                    staged + i);
+        }
+        at = reinterpret_cast<std::byte*>(staged);
+        step = sizeof(Vector);
       }
-      switch (instruction.opcode) {
-        case Opcode::load: load_block<Vectors>(block, instruction.first, x); break;
-        case Opcode::store: store_block<Vectors>(block, instruction.first, x); break;
+      switch (cursor->opcode) {
+        case Opcode::load: ENGINE_EACH_VECTOR x[v] = ENGINE_OPERAND; break;
+        case Opcode::store: ENGINE_EACH_VECTOR Whole::store(x[v], floats_at(at + v * step)); break;
+        case Opcode::set_third: ENGINE_EACH_VECTOR hn::Store(ENGINE_OPERAND, d, third + v * lanes); break;
         case Opcode::gather:
-          gather_block(ChainBlock(block), instruction.first, Vectors, spilled);
-          load_block<Vectors>(block, spare, x);
+          gather_block(run.program[cursor - cursors.data()].operand, at, step, Vectors, used.count, staged);
+          ENGINE_EACH_VECTOR x[v] = hn::Load(d, staged + v * lanes);
           break;
         case Opcode::store_bools:
-          store_block<Vectors>(block, spare, x);
-          store_bools(ChainBlock(block), instruction.first, Vectors, spilled);
+          ENGINE_EACH_VECTOR hn::Store(x[v], d, staged + v * lanes);
+          store_bools(staged, Vectors, used.count, at, step);
           ENGINE_EACH_VECTOR x[v] = hn::Zero(d);  // so that no register has to survive the call
           break;
         case Opcode::call: {
-          const float* result =
-              call_loop(instruction, block.temporaries, Vectors * lanes, (Vectors - 1) * lanes + block.count);
+          const float* result = call_loop(run.program[cursor - cursors.data()], floats_at(at), block_floats,
+                                          block_floats - lanes + used.count);
           ENGINE_EACH_VECTOR x[v] = hn::Load(d, result + v * lanes);
           break;
         }
 #define ENGINE_UNARY(name) \
   case Opcode::name: ENGINE_EACH_VECTOR x[v] = formula::name(x[v]); break;
+#define ENGINE_BINARY(name) \
+  case Opcode::name: ENGINE_EACH_VECTOR x[v] = formula::name(x[v], ENGINE_OPERAND); break;
+#define ENGINE_TERNARY(name)                                                                       \
+  case Opcode::name:                                                                               \
+    ENGINE_EACH_VECTOR x[v] = formula::name(x[v], ENGINE_OPERAND, hn::Load(d, third + v * lanes)); \
+    break;
           ENGINE_UNARY_FORMULAS(ENGINE_UNARY)
-        default: break;
+          ENGINE_BINARY_FORMULAS(ENGINE_BINARY)
+          ENGINE_TERNARY_FORMULAS(ENGINE_TERNARY)
+        default: __builtin_unreachable();
       }
     }
-    block.column += goes_down ? lanes : Vectors * lanes;
-    if (block.column < end_column) continue;
-    block.column = column;
-    block.row += goes_down ? Vectors : 1;
   }
 }
 
 #undef ENGINE_EACH_VECTOR
+#undef ENGINE_OPERAND
 #undef ENGINE_UNARY
 #undef ENGINE_BINARY
 #undef ENGINE_TERNARY
@@ -201,19 +207,19 @@ HWY_NOINLINE void interpret(const ChainRun& run, Index row, Index end_row, Index
 /// Long rows fill the accumulator by themselves. What is left of them is taken from several rows at once.
 inline void run_chain(std::span<const ChainInstruction> program, void* const* operands, Index rows,
                       Index columns) {
-  constexpr Index wide = registers / 4;
-  HWY_ALIGN float temporaries[(max_chain_temporaries + 1) * wide * lanes];
-  const ChainRun run{program.data(), program.data() + program.size(), operands, temporaries};
-  const Index whole_columns = columns - columns % (wide * lanes);
-  const Index whole_rows = rows - rows % wide;
-  const Index paired_columns = columns - columns % (2 * lanes);
-  if (whole_columns > 0) interpret<wide>(run, 0, rows, 0, whole_columns, false);
-  if (whole_columns < columns && whole_rows > 0)
-    interpret<wide>(run, 0, whole_rows, whole_columns, columns, true);
-  if (whole_rows == rows) return;
-  if (whole_columns < paired_columns)
-    interpret<2>(run, whole_rows, rows, whole_columns, paired_columns, false);
-  if (paired_columns < columns) interpret<1>(run, whole_rows, rows, paired_columns, columns, false);
+  const ChainRun run{program, operands};
+  const auto columns_in = [&](Index vectors) { return columns - columns % (vectors * lanes); };
+  const Index wide = columns_in(wide_block);
+  const Index paired = columns_in(2);
+  const Index whole = columns_in(1);
+  const Index stacked = rows - rows % wide_block;
+  if (wide > 0) interpret<wide_block>(run, {0, rows, 0, wide, false});
+  if (stacked > 0 && wide < whole) interpret<wide_block>(run, {0, stacked, wide, whole, true});
+  if (stacked > 0 && whole < columns) interpret<wide_block>(run, {0, stacked, whole, columns, true});
+  if (stacked == rows) return;
+  if (wide < paired) interpret<2>(run, {stacked, rows, wide, paired, false});
+  if (paired < whole) interpret<1>(run, {stacked, rows, paired, whole, false});
+  if (whole < columns) interpret<1>(run, {stacked, rows, whole, columns, false});
 }
 
 }  // namespace engine::simd::HWY_NAMESPACE

@@ -20,6 +20,26 @@ std::optional<Opcode> opcode_for(const Step& step) {
   return found == std::end(table) ? std::nullopt : std::optional(found->second);
 }
 
+/// The formula that gives the same result with its two inputs exchanged.
+std::optional<Opcode> exchanged(std::optional<Opcode> opcode) {
+  using enum Opcode;
+  switch (opcode.value_or(call)) {
+    case add:
+    case mul:
+    case equal:
+    case not_equal:
+    case logical_and:
+    case logical_or: return opcode;
+    case sub: return subtract_from;
+    case div: return divide_into;
+    case less: return greater;
+    case greater: return less;
+    case less_equal: return greater_equal;
+    case greater_equal: return less_equal;
+    default: return std::nullopt;
+  }
+}
+
 }  // namespace
 
 /// Values are numbered as in a step's inputs.
@@ -46,7 +66,7 @@ class Chain::Compiler {
       if (!is_consumed_at_once(step)) places_[held_] = keep();
     }
     emit({output.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, output});
-    return temporaries_ <= max_chain_temporaries;
+    return temporaries_ <= max_chain_temporaries && chain_.program_.size() <= max_chain_instructions;
   }
 
  private:
@@ -77,19 +97,21 @@ class Chain::Compiler {
     Index uses = 0;
     for (const Step& any : request_.steps) uses += std::ranges::count(any.inputs, held_);
     const Step& next = request_.steps[step + 1];
-    return uses == 1 && opcode_for(next) &&
-           (next.inputs[0] == held_ || (next.inputs.size() == 2 && next.inputs[1] == held_));
+    const std::optional<Opcode> opcode = opcode_for(next);
+    return uses == 1 && opcode && (next.inputs[0] == held_ || (exchanged(opcode) && next.inputs[1] == held_));
   }
 
   bool compile_step(const Step& step) {
     const std::optional<Opcode> opcode = opcode_for(step);
     if (!opcode) return compile_call(step);
-    ChainInstruction instruction{*opcode};
-    instruction.is_swapped = step.inputs.size() == 2 && step.inputs[0] != held_ && step.inputs[1] == held_;
-    if (!instruction.is_swapped) hold(step.inputs[0]);
-    if (step.inputs.size() > 1) instruction.first = places_[step.inputs[instruction.is_swapped ? 0 : 1]];
-    if (step.inputs.size() > 2) instruction.second = places_[step.inputs[2]];
-    if (opcode != Opcode::load) emit(instruction);
+    if (const std::optional<Opcode> other = exchanged(opcode);
+        other && step.inputs[0] != held_ && step.inputs[1] == held_) {
+      emit({*other, places_[step.inputs[0]]});
+      return true;
+    }
+    hold(step.inputs[0]);
+    if (step.inputs.size() > 2) emit({Opcode::set_third, places_[step.inputs[2]]});
+    if (opcode != Opcode::load) emit({*opcode, step.inputs.size() > 1 ? places_[step.inputs[1]] : Stream()});
     return true;
   }
 
@@ -108,7 +130,7 @@ class Chain::Compiler {
     }
     ++temporaries_;  // for the result
     emit({.opcode = Opcode::call,
-          .first = first,
+          .operand = first,
           .inputs = static_cast<std::uint8_t>(step.inputs.size()),
           .loop = step.op->row_kernel(DType::float32, DType::float32)});
     return true;

@@ -12,21 +12,23 @@
   X(logical_not) X(neg) X(relu) X(relu6) X(sigmoid) X(silu) X(softplus) X(sqrt) X(tanh) X(to_bool)
 #define ENGINE_BINARY_FORMULAS(X) \
   X(add) X(div) X(elu) X(equal) X(greater) X(greater_equal) X(leaky_relu) X(less) X(less_equal) \
-  X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub)
+  X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub) \
+  X(divide_into) X(subtract_from)
 // clang-format on
 #define ENGINE_TERNARY_FORMULAS(X) X(clamp) X(where)
 #define ENGINE_FORMULAS(X) ENGINE_UNARY_FORMULAS(X) ENGINE_BINARY_FORMULAS(X) ENGINE_TERNARY_FORMULAS(X)
 
 namespace engine::simd {
 
-/// From `add` on they have further inputs. Bools are 0 or 1 in the accumulator, which is a formula's first
-/// input and its result.
+/// The accumulator is a formula's first input and its result, and the operand its second. Bools are 0 or 1 in
+/// it.
 enum class Opcode : std::uint8_t {
   load,
   gather,  // loads bools, or floats with any stride
   store,
   store_bools,
-  call,  // the operator's own loop, on consecutive temporaries
+  call,       // the operator's own loop, on consecutive temporaries
+  set_third,  // the third input of the next formula
 #define ENGINE_ENUMERATOR(name) name,
   ENGINE_FORMULAS(ENGINE_ENUMERATOR)
 #undef ENGINE_ENUMERATOR
@@ -44,13 +46,12 @@ struct Stream {
 
 struct ChainInstruction {
   Opcode opcode;
-  Stream first{};
-  Stream second{};
-  bool is_swapped = false;  // the accumulator is the second input of a binary formula
+  Stream operand{};
   std::uint8_t inputs = 0;  // of a call
   RowKernel loop = nullptr;
 };
 
 inline constexpr std::uint32_t max_chain_temporaries = 40;
+inline constexpr std::uint32_t max_chain_instructions = 128;
 
 }  // namespace engine::simd

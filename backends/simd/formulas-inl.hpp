@@ -57,6 +57,8 @@ HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
 HWY_INLINE Vector sub(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector mul(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector div(Vector a, Vector b) { return a / b; }
+HWY_INLINE Vector subtract_from(Vector a, Vector b) { return b - a; }
+HWY_INLINE Vector divide_into(Vector a, Vector b) { return b / a; }
 HWY_INLINE Vector leaky_relu(Vector x, Vector slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), slope * x, x);
 }
