@@ -171,6 +171,11 @@ Ops attention_ops() {
            .dtypes = attention_gradient_dtypes,
            .shapes = attention_gradient_shapes,
            .decompose = attention_gradient_by_parts,
+           .flops_per_element =
+               [](const OpCall& call) {
+                 const Dim& depth = call.shape(1).back();
+                 return 2 * length_of(call.shape(1)) * (3 * depth + 2 * call.shape(2).back()) / max(depth, 1);
+               },
            .split = split_heads}};
 }
 

@@ -60,10 +60,12 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
   instruction.scratch = use(add_temporary(device, kernel.scratch_bytes), 0);
 
+  // A look-up reads no more of its table than it writes.
+  const std::int64_t most = step.op.starts_with("gather") ? byte_size(outputs[0].type) : INT64_MAX;
   for (const PlacedValues* operands : {&inputs, &outputs}) {
     for (const Placed& operand : *operands) {
       const Extent extent(operand.type, operand.strides);
-      step.bytes += static_cast<double>(std::min(extent.high - extent.low, byte_size(operand.type)));
+      step.bytes += static_cast<double>(std::min({extent.high - extent.low, byte_size(operand.type), most}));
     }
   }
   add(std::move(instruction), std::move(step));
