@@ -40,7 +40,7 @@ class Attention {
         threads_(threads_for(heads_.planes() * std::max<Index>(heads_.rows(), 4) * heads_.keys * 4,
                              request.threads)),
         block_rows_(
-            round_up(ceil_div(heads_.rows(), ceil_div(heads_.rows(), max_block_rows)), max_tile_rows)),
+            round_up(ceil_div(heads_.rows(), ceil_div(heads_.rows(), max_block_rows)), common_tile_rows)),
         blocks_(ceil_div(heads_.rows(), block_rows_)) {
     cut_keys();
   }

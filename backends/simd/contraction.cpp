@@ -8,9 +8,26 @@ namespace engine::simd {
 
 using namespace detail;
 
+namespace {
+
+/// A transposed A, as in a weight's gradient, misses the cache at each step of each panel's pass over it.
+bool repays_copying(const GemmShape& shape) {
+  return shape.a_step > 1 && shape.a.stride == 1 && shape.rows > 1 &&
+         shape.columns > microkernels().panel_width(shape.columns);
+}
+
+GemmShape with_copied_a(GemmShape shape) {
+  shape.a_step = 1;
+  shape.a.stride = round_up(shape.depth(), line_floats) | line_floats;  // an odd number of lines
+  return shape;
+}
+
+}  // namespace
+
 Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
                          PanelPacker packer)
-    : gemm_(std::move(shape)),
+    : transposed_stride_(repays_copying(shape) ? shape.a_step : 0),
+      gemm_(transposed_stride_ != 0 ? with_copied_a(std::move(shape)) : std::move(shape)),
       batch_(std::move(batch)),
       epilogue_(std::move(epilogue)),
       packer_(std::move(packer)),
@@ -34,13 +51,22 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
     packed_data_ = static_cast<const float*>(packed_.data());
   }
   schedule(request.threads);
+  is_one_strip_ = packed_.defined() && batches_ == 1 && threads_ == 1 && transposed_stride_ == 0 &&
+                  gemm_.is_one_strip() && gemm_.packed_floats() <= second_level_cache_floats() / 4;
+}
+
+Index Contraction::shared_floats() const {
+  return packer_ && !packed_.defined() ? round_up(product(matrices_) * gemm_.packed_floats(), line_floats)
+                                       : 0;
+}
+
+Index Contraction::worker_floats() const {
+  return (packer_ ? 0 : gemm_.scratch_floats()) +
+         (transposed_stride_ != 0 ? block_rows_ * gemm_.shape().a.stride : 0);
 }
 
 Index Contraction::scratch_bytes() const {
-  if (packed_.defined()) return 0;
-  return round_up(packer_ ? product(matrices_) * gemm_.packed_floats() : threads_ * gemm_.scratch_floats(),
-                  16) *
-         Index{sizeof(float)};
+  return (shared_floats() + threads_ * worker_floats()) * Index{sizeof(float)};
 }
 
 void Contraction::pack(const float* b, float* packed, int threads) const {
@@ -65,63 +91,94 @@ void Contraction::schedule(int threads) {
   const Index row_floats =
       shape.a_step != 1 ? shape.depth()
                         : std::min(shape.depth(), std::max(std::abs(shape.a.stride), shape.depth() / 8 + 1));
-  panels_outermost_ = shape.depth() * shape.columns > shape.rows * row_floats;
+  const bool is_copied = transposed_stride_ != 0;
+  panels_outermost_ = !is_copied && shape.depth() * shape.columns > shape.rows * row_floats;
 
-  // A block of A and C stays in the cache while the panels pass. B that is packed on the way wants long
-  // blocks.
-  const Index fitting = second_level_cache_floats() / 4 / (row_floats + gemm_.panel_width());
-  const Index longest = panels_outermost_ || !packer_ ? 384 : std::clamp<Index>(fitting, 48, 192);
-  Index blocks = ceil_div(shape.rows, longest);
+  // The epilogue takes a task's part of C at once, which should be wide but stay in the cache. With rows
+  // outermost, so should the block of A.
+  const Index span_columns = std::min<Index>(panels_outermost_ ? 96 : 384, shape.columns);
+  span_panels_ = std::max<Index>(1, (span_columns + microkernels().lanes - 1) / gemm_.panel_width());
+  if (span_columns == shape.columns) span_panels_ = gemm_.panels();
+  const Index fitting = second_level_cache_floats() / 3 / (row_floats + span_columns);
+  const bool takes_long_blocks = panels_outermost_ || (!packer_ && !is_copied && shape.rows <= 384);
+  Index blocks = ceil_div(shape.rows, takes_long_blocks ? 384 : std::clamp<Index>(fitting, 48, 192));
   if (threads_ > 1) {
-    // More blocks, until the tasks divide evenly among the threads or are too many for that to matter.
-    const auto is_balanced = [&](Index tasks) {
-      return tasks % threads_ == 0 || tasks >= Index{8} * threads_;
-    };
-    while (!is_balanced(batches_ * gemm_.panels() * blocks) && (blocks + 1) * max_tile_rows <= shape.rows)
+    // Smaller tasks, until they are so many that threads end together, or at least divide evenly.
+    const auto tasks = [&] { return batches_ * blocks * ceil_div(gemm_.panels(), span_panels_); };
+    while (tasks() < Index{8} * threads_ && span_panels_ > 1) span_panels_ /= 2;
+    while (tasks() < Index{8} * threads_ && tasks() % threads_ != 0 &&
+           (blocks + 1) * common_tile_rows <= shape.rows)
       ++blocks;
   }
-  block_rows_ = round_up(ceil_div(shape.rows, blocks), max_tile_rows);
+  block_rows_ = round_up(ceil_div(shape.rows, blocks), common_tile_rows);
   blocks_ = ceil_div(shape.rows, block_rows_);
+  spans_ = ceil_div(gemm_.panels(), span_panels_);
+  if (!packer_ && blocks_ > 1 && block_rows_ < 192) packer_ = &Gemm::pack_panel;
 }
 
 void Contraction::run(const KernelArgs& args, const float* a) const {
+  if (is_one_strip_) {
+    gemm_.multiply_strip(a, packed_data_, args.output<float>(), epilogue_.finish(args, 0));
+    return epilogue_.run_rest(args, {0, 0, gemm_.shape().rows, 0, gemm_.shape().columns});
+  }
   const float* packed = packed_data_;
   if (packed == nullptr && packer_) {
     pack(args.input<float>(1), static_cast<float*>(args.scratch), threads_);
     packed = static_cast<const float*>(args.scratch);
   }
-  const Index panels = gemm_.panels();
-  if (threads_ == 1 && batches_ * blocks_ == 1) {
-    for (Index panel = 0; panel < panels; ++panel) run_block(args, a, packed, 0, 0, panel, 0);
-    return;
-  }
-  parallel_for(threads_, batches_ * blocks_ * panels, [&](Index task, int worker) {
-    const Index within = task % (blocks_ * panels);
-    run_block(args, a, packed, task / (blocks_ * panels),
-              panels_outermost_ ? within % blocks_ : within / panels,
-              panels_outermost_ ? within / blocks_ : within % panels, worker);
+  std::array<const float*, max_threads> copied;
+  copied[0] = nullptr;
+  const Index tasks = blocks_ * spans_;
+  if (batches_ * tasks == 1) return run_task(args, a, packed, {}, 0, copied[0]);
+  std::fill_n(copied.begin(), threads_, nullptr);
+  parallel_for(threads_, batches_ * tasks, [&](Index task, int worker) {
+    const Index within = task % tasks;
+    run_task(args, a, packed,
+             {task / tasks, panels_outermost_ ? within % blocks_ : within / spans_,
+              panels_outermost_ ? within / blocks_ : within % spans_},
+             worker, copied[worker]);
   });
 }
 
-void Contraction::run_block(const KernelArgs& args, const float* a, const float* packed, Index batch,
-                            Index block, Index panel, int worker) const {
+void Contraction::run_task(const KernelArgs& args, const float* a, const float* packed, const Task& task,
+                           int worker, const float*& copied) const {
+  const GemmShape& shape = gemm_.shape();
   const auto offset = [&](const Ints& strides) {
-    return batch == 0 ? 0 : offset_at(batch, batch_.sizes, strides, strides.size());
+    return task.batch == 0 ? 0 : offset_at(task.batch, batch_.sizes, strides, strides.size());
   };
-  const GemmOperands operands{
-      .a = a + offset(batch_.a_strides),
-      .b = packed != nullptr ? packed + offset(packed_strides_)
-                             : args.input<float>(1) + offset(batch_.b_strides),
-      .scratch =
-          packed != nullptr ? nullptr : static_cast<float*>(args.scratch) + worker * gemm_.scratch_floats(),
-      .c = epilogue_.output(args, batch),
-      .finish = epilogue_.finish(args, batch)};
-  const Index begin = block * block_rows_;
-  const Index end = std::min(begin + block_rows_, gemm_.shape().rows);
-  const Index column = panel * gemm_.panel_width();
-  gemm_.multiply(operands, begin, end, panel);
-  epilogue_.run_rest(args, {batch, begin, end - begin, column,
-                            std::min(gemm_.panel_width(), gemm_.shape().columns - column)});
+  GemmOperands operands{.a = a + offset(batch_.a_strides),
+                        .c = epilogue_.output(args, task.batch),
+                        .finish = epilogue_.finish(args, task.batch)};
+  const auto own_memory = [&] {
+    return static_cast<float*>(args.scratch) + shared_floats() + worker * worker_floats();
+  };
+  if (packed != nullptr) {
+    operands.b = packed + offset(packed_strides_);
+  } else {
+    operands.b = args.input<float>(1) + offset(batch_.b_strides);
+    operands.scratch = own_memory();
+  }
+
+  const Index first_row = task.block * block_rows_;
+  const Index rows = std::min(block_rows_, shape.rows - first_row);
+  Index begin = first_row;
+  if (transposed_stride_ != 0) {
+    float* copy = own_memory() + (packer_ ? 0 : gemm_.scratch_floats());
+    if (std::exchange(copied, operands.a + first_row) != operands.a + first_row)
+      microkernels().transpose(copied, transposed_stride_, shape.depth(), rows, copy, shape.a.stride);
+    operands.a = copy;
+    operands.c += first_row * shape.c_stride;
+    operands.finish = advanced(operands.finish, first_row, 0);
+    begin = 0;
+  }
+
+  const Index first_panel = task.span * span_panels_;
+  const Index end_panel = std::min(first_panel + span_panels_, gemm_.panels());
+  for (Index panel = first_panel; panel < end_panel; ++panel)
+    gemm_.multiply(operands, begin, begin + rows, panel);
+  const Index column = first_panel * gemm_.panel_width();
+  epilogue_.run_rest(args, {task.batch, first_row, rows, column,
+                            std::min(end_panel * gemm_.panel_width(), shape.columns) - column});
 }
 
 }  // namespace engine::simd

@@ -18,8 +18,8 @@ class Contraction {
   /// Packs one panel of one matrix of B.
   using PanelPacker = std::function<void(const Gemm& gemm, const float* b, Index panel, float* packed)>;
 
-  /// Without a packer, B is the strided matrix that `shape` describes, and one that is not constant is packed
-  /// on the way. With one, it is packed at the start of each run.
+  /// Without a packer, B is the strided matrix that `shape` describes. One that is not constant is packed at
+  /// the start of each run, or on the way if there is no packer and one block has all the rows.
   Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
               PanelPacker packer = {});
 
@@ -29,9 +29,20 @@ class Contraction {
  private:
   void schedule(int threads);
   void pack(const float* b, float* packed, int threads) const;
-  void run_block(const KernelArgs& args, const float* a, const float* packed, Index batch, Index block,
-                 Index panel, int worker) const;
+  Index shared_floats() const;
+  Index worker_floats() const;
 
+  /// A block of rows times a span of panels.
+  struct Task {
+    Index batch = 0;
+    Index block = 0;
+    Index span = 0;
+  };
+  /// `copied` is the block of A that the worker's memory holds.
+  void run_task(const KernelArgs& args, const float* a, const float* packed, const Task& task, int worker,
+                const float*& copied) const;
+
+  Index transposed_stride_;  // along the depth, of an A whose blocks are copied before use; otherwise 0
   Gemm gemm_;
   Batch batch_;
   Epilogue epilogue_;
@@ -43,7 +54,10 @@ class Contraction {
   Index batches_;
   Index block_rows_ = 0;
   Index blocks_ = 0;
+  Index span_panels_ = 0;
+  Index spans_ = 0;
   bool panels_outermost_ = false;
+  bool is_one_strip_ = false;
   int threads_ = 1;
 };
 

@@ -50,7 +50,7 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
   Operand& input = request.inputs[0];
   const Operand& weight = request.inputs[1];
   const auto groups = request.attribute<Index>("groups");
-  if (groups == channels && weight.sizes[0] == channels && groups > 1) return prepare_depthwise(request);
+  if (std::optional<Kernel> kernel = prepare_small_groups(request, *window)) return kernel;
   const Index lanes = microkernels().lanes;
   const bool has_few_filters = groups == 1 && weight.sizes[0] * 4 <= lanes && channels >= lanes;
   if (std::optional<Kernel> kernel = has_few_filters ? std::nullopt : prepare_winograd(request, *window))

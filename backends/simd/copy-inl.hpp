@@ -59,6 +59,10 @@ inline void transpose(const float* from, Index from_stride, Index rows, Index co
     for (rows_done = 2; columns_done + lanes <= columns; columns_done += lanes)
       hn::StoreInterleaved2(Whole::load(from + columns_done), Whole::load(from + from_stride + columns_done),
                             d, to + 2 * columns_done);
+  } else if (rows == 3 && to_stride == 3) {  // as for a picture's colours
+    for (rows_done = 3; columns_done + lanes <= columns; columns_done += lanes)
+      hn::StoreInterleaved3(Whole::load(from + columns_done), Whole::load(from + from_stride + columns_done),
+                            Whole::load(from + 2 * from_stride + columns_done), d, to + 3 * columns_done);
   } else {
     // With rows that lie a multiple of a page apart, a whole vector's would not fit one cache set.
     if (from_stride % 512 != 0)

@@ -25,10 +25,10 @@ class Epilogue {
 
   /// For the plane's first row and column.
   Finish finish(const KernelArgs& args, Index plane) const {
-    Finish finish = finish_;
-    if (bias_) finish.bias = args.input<float>(bias_->operand) + plane_offset(*bias_, plane);
-    if (residual_) finish.residual = args.input<float>(residual_->operand) + plane_offset(*residual_, plane);
-    return finish;
+    const auto start = [&](const std::optional<Addend>& addend) {
+      return addend ? args.input<float>(addend->operand) + plane_offset(*addend, plane) : nullptr;
+    };
+    return finish_.with(start(bias_), start(residual_));
   }
 
   /// Runs the steps that `finish` does not cover.
@@ -56,10 +56,10 @@ class Epilogue {
 };
 
 /// `finish` as seen from a later row and column.
-inline Finish advanced(Finish finish, Index row, Index column) {
-  if (finish.bias != nullptr) finish.bias += column;
-  if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
-  return finish;
+inline Finish advanced(const Finish& finish, Index row, Index column) {
+  return finish.with(
+      finish.bias != nullptr ? finish.bias + column : nullptr,
+      finish.residual != nullptr ? finish.residual + row * finish.residual_stride + column : nullptr);
 }
 
 }  // namespace engine::simd

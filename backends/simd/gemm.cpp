@@ -9,8 +9,15 @@ using namespace detail;
 
 namespace {
 
-// 128 KB at the widest panel, so that this slab and the next fit any second-level cache.
-constexpr Index slab_depth = 512;
+// 128 KB, so that this slab and the next fit any second-level cache.
+constexpr Index slab_floats = 32768;
+
+/// Lines that follow each other without a gap are one line.
+RowMap joined(RowMap map) {
+  const bool lines_adjoin = map.per_line != INT64_MAX && map.line_stride == map.per_line * map.stride;
+  if (lines_adjoin && map.image_stride == map.lines_per_image * map.line_stride) map.per_line = INT64_MAX;
+  return map;
+}
 
 class RowCursor {
  public:
@@ -19,7 +26,8 @@ class RowCursor {
     start_line(row - line_ * map.per_line);
   }
 
-  void fill(Tile& tile, Index rows) {
+  /// Gives the next tile its rows, and repeats it up to `most` times if the line allows.
+  void fill(Tile& tile, Index rows, Index most) {
     for (Index i = 0; i < rows; ++i, --left_, next_ += map_.stride) {
       if (left_ == 0) {
         ++line_;
@@ -27,6 +35,14 @@ class RowCursor {
       }
       tile.a[i] = next_;
     }
+    tile.a_advance = rows * map_.stride;
+    const bool is_within_line = map_.per_line - left_ >= rows;
+    const Index further = !is_within_line || left_ < rows ? 0
+                          : left_ >= (most - 1) * rows    ? most - 1
+                                                          : left_ / rows;
+    tile.repeats = 1 + further;
+    left_ -= further * rows;
+    next_ += further * tile.a_advance;
   }
 
  private:
@@ -55,6 +71,8 @@ Gemm::Gemm(GemmShape shape)
       last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
       packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)),
       has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
+  shape_.a = joined(shape_.a);
+  const Index slab_depth = slab_floats / round_up(panel_width_, 32);
   const Index segments = std::ssize(shape_.segments);
   const Index depth = shape_.segment_depth;
   // Short segments share a slab; long ones are cut into equal parts.
@@ -89,40 +107,53 @@ void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
 
 /// B usually comes from far away, so the tiles fetch what follows a slab while they use it.
 Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const {
+  const bool is_last_slab = &slab == &slabs_.back();
+  if (is_last_slab && panel + 1 == panels_) return {};
   const Index depth = slab.segments * slab.segment_depth;
   const Index width = packed_width(panel);
-  const Lookahead consecutive{operands.b, line_floats, depth * line_floats, ceil_div(width, line_floats)};
-  const auto from = [&](Index offset, Lookahead pattern) {
-    pattern.first += offset;
-    return pattern;
-  };
-  const bool is_last_slab = &slab == &slabs_.back();
-  if (operands.scratch == nullptr)
-    return is_last_slab && panel + 1 == panels_
-               ? Lookahead()
-               : from(packed_offset(panel, slab) + depth * width, consecutive);
-  if (shape_.b_column_stride == shape_.depth())
-    return panel + 1 == panels_
-               ? Lookahead()
-               : from((panel + 1) * panel_width_ * shape_.depth() + slab.start * width, consecutive);
-  if (shape_.b_column_stride != 1 || (is_last_slab && panel + 1 == panels_)) return {};
-  const Index offset =
-      panel * panel_width_ + (is_last_slab ? panel_width_ : (slab.start + depth) * shape_.b_depth_stride);
-  return from(offset, {operands.b, shape_.b_depth_stride, line_floats, consecutive.tiles});
+  if (operands.scratch == nullptr) return {operands.b + packed_offset(panel, slab) + depth * width};
+  if (shape_.b_column_stride == shape_.depth() && panel + 1 < panels_)
+    return {operands.b + (panel + 1) * panel_width_ * shape_.depth() + slab.start * width};
+  if (shape_.b_column_stride != 1) return {};
+  return {operands.b + panel * panel_width_ +
+              (is_last_slab ? panel_width_ : (slab.start + depth) * shape_.b_depth_stride),
+          shape_.b_depth_stride};
 }
 
-void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const {
-  const Index column = panel * panel_width_;
-  const Index vectors = vectors_of(panel);
-  const Index width = vectors * kernels_->lanes;
-  // The last tiles each give up one row, since a tile of few rows would wait on memory.
-  const Index short_tiles = (max_tile_rows - (end - begin) % max_tile_rows) % max_tile_rows;
-  const Index first_short_row = end - short_tiles * (max_tile_rows - 1);
+bool Gemm::is_one_strip() const {
+  return slabs_.size() == 1 && shape_.a_step == 1 && shape_.a.per_line >= shape_.rows &&
+         shape_.rows <= kernels_->tile_rows[panel_vectors_ - 1];
+}
 
+void Gemm::multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const {
+  Tile tile;
+  for (Index row = 0; row < shape_.rows; ++row, a += shape_.a.stride) tile.a[row] = a;
+  tile.repeats = 1;
+  tile.a_advance = tile.prefetch_step = 0;
+  tile.segment_offsets = offsets_.data();
+  tile.segments = slabs_[0].segments;
+  tile.depth = shape_.segment_depth;
+  tile.step = 1;
+  tile.c_stride = shape_.c_stride;
+  tile.accumulates = tile.prefetches_output = false;
+  for (Index panel = 0, column = 0; panel < panels_; ++panel, column += panel_width_) {
+    tile.b = tile.prefetch = packed + column * tile.segments * tile.depth;
+    tile.b_stride = packed_width(panel);
+    tile.c = c + column;
+    tile.columns = columns_of(panel);
+    tile.finish = advanced(finish, 0, column);
+    kernels_->dense_tiles[shape_.rows - 1][vectors_of(panel) - 1](tile);
+  }
+}
+
+void Gemm::multiply_block(const GemmOperands& operands, float* c, Index begin, Index end, Index panel) const {
+  const Index column = panel * panel_width_;
+  const Index width = packed_width(panel);
   Tile tile;
   tile.c_stride = shape_.c_stride;
   tile.columns = columns_of(panel);
   tile.step = shape_.a_step;
+  tile.prefetches_output = has_large_output_;
   std::span<const Slab> slabs = slabs_;
   if (operands.shares > 1) {
     const auto bound = [&](Index share) { return slabs_.begin() + max_shares() * share / operands.shares; };
@@ -133,7 +164,6 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
     tile.segments = slab.segments;
     tile.depth = slab.segment_depth;
     tile.accumulates = operands.accumulates || &slab != slabs.data();
-    tile.prefetches_output = has_large_output_;
     tile.b_stride = width;
     if (operands.scratch == nullptr) {
       tile.b = operands.b + packed_offset(panel, slab);
@@ -145,27 +175,55 @@ void Gemm::multiply_into(const GemmOperands& operands, Index begin, Index end, I
       pack_slab(operands.b, panel, slab, operands.scratch);
       tile.b = operands.scratch;
     }
-
-    Lookahead next = lookahead(operands, panel, slab);
-    RowCursor cursor(shape_.a, operands.a, begin);
-    tile.c = operands.c;
+    tile.c = c;
     tile.finish = &slab == &slabs.back() ? advanced(operands.finish, begin, column) : Finish();
-    for (Index row = begin, rows = 0; row < end; row += rows) {
-      rows = std::min(row < first_short_row ? max_tile_rows : max_tile_rows - 1, end - row);
-      if (end - row <= max_tile_rows) rows = end - row;
-      cursor.fill(tile, rows);
-      tile.prefetch = next.tiles > 0 ? next.first : tile.b;
-      tile.prefetch_step = next.tiles-- > 0 ? next.step : 0;
-      next.first += next.per_tile;
-      if (shape_.a_step >= line_floats && slab.segments == 1) {
-        // Each step of a transposed A is on another line, in a pattern that no CPU foresees.
-        tile.prefetch = tile.a[0] + *tile.segment_offsets + line_floats;
-        tile.prefetch_step = shape_.a_step;
-      }
-      kernels_->tiles[rows - 1][vectors - 1](tile);
-      tile.c += rows * tile.c_stride;
-      if (tile.finish.residual != nullptr) tile.finish.residual += rows * tile.finish.residual_stride;
+    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, slab));
+  }
+}
+
+void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors,
+                     Lookahead next) const {
+  const Index width = vectors * kernels_->lanes;
+  const Index interval = kernels_->steps_per_prefetch;
+  // Rows are dealt out evenly, since a tile of few would wait on memory.
+  const auto count = static_cast<std::uint32_t>(end - begin);
+  const auto most_rows = static_cast<std::uint32_t>(kernels_->tile_rows[vectors - 1]);
+  const std::uint32_t tiles = (count + most_rows - 1) / most_rows;
+  if (tiles == 0) return;
+  const Index taller_tiles = count % tiles;
+  const Index strided_tiles = next.stride == 0 ? 0 : interval * ceil_div(width, line_floats);
+  // All tiles share in fetching a consecutive slab, so that none has to wait.
+  const Index share =
+      std::min<Index>((static_cast<std::uint32_t>(width) + tiles - 1) / tiles, line_floats / interval);
+
+  const Microkernels::Tiles& functions =
+      tile.step == 1 && tile.b_stride == width ? kernels_->dense_tiles : kernels_->tiles;
+  RowCursor cursor(shape_.a, a, begin);
+  for (Index done = 0; done < tiles; done += tile.repeats) {
+    const Index rows = count / tiles + (done < taller_tiles ? 1 : 0);
+    const bool a_is_transposed = shape_.a_step >= line_floats && tile.segments == 1;
+    cursor.fill(
+        tile, rows,
+        a_is_transposed || done < strided_tiles ? 1 : (done < taller_tiles ? taller_tiles : tiles) - done);
+    const auto prefetch = [&](const float* first, Index step) {
+      tile.prefetch = first;
+      tile.prefetch_step = step;
+    };
+    if (a_is_transposed) {
+      // Each step is on another line, in a pattern that no CPU foresees.
+      prefetch(tile.a[0] + *tile.segment_offsets + done % interval * shape_.a_step + line_floats,
+               shape_.a_step);
+    } else if (done < strided_tiles) {
+      prefetch(next.first + done % interval * next.stride + done / interval * line_floats, next.stride);
+    } else if (next.first != nullptr && next.stride == 0) {
+      prefetch(next.first + done * share * tile.segments * tile.depth, share);
+    } else {
+      prefetch(tile.b, 0);
     }
+    functions[rows - 1][vectors - 1](tile);
+    tile.c += tile.repeats * rows * tile.c_stride;
+    if (tile.finish.residual != nullptr)
+      tile.finish.residual += tile.repeats * rows * tile.finish.residual_stride;
   }
 }
 

@@ -63,12 +63,17 @@ class Gemm {
 
   void pack_panel(const float* b, Index panel, float* packed) const;
   /// Computes the rows [begin, end) of one panel of C.
-  void multiply(GemmOperands operands, Index begin, Index end, Index panel) const {
-    operands.c += begin * shape_.c_stride + panel * panel_width_;
-    multiply_into(operands, begin, end, panel);
+  void multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
+    multiply_block(operands, operands.c + begin * shape_.c_stride + panel * panel_width_, begin, end, panel);
   }
   /// The same, where `c` is that block and not all of C.
-  void multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const;
+  void multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const {
+    multiply_block(operands, operands.c, begin, end, panel);
+  }
+  /// Whether C is one row of tiles, each of which takes the whole depth at once.
+  bool is_one_strip() const;
+  /// Computes all of such a C, with none of the planning that a larger one repays.
+  void multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const;
 
  private:
   /// A stretch of the depth whose part of a panel stays in the cache while the rows pass over it.
@@ -79,15 +84,16 @@ class Gemm {
     Index start;
   };
 
-  /// What the first `tiles` over a slab prefetch: a line with each step of depth.
+  /// Where the slab after this one lies, if there is one.
   struct Lookahead {
     const float* first = nullptr;
-    Index step = 0;
-    Index per_tile = 0;
-    Index tiles = 0;
+    Index stride = 0;  // from one step of its depth to the next, or 0 if it has no gaps
   };
 
+  void multiply_block(const GemmOperands& operands, float* c, Index begin, Index end, Index panel) const;
   Lookahead lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const;
+  /// Runs the tiles for these rows over the slab that `tile` describes.
+  void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next) const;
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
 
   Index packed_offset(Index panel, const Slab& slab) const;

@@ -12,7 +12,7 @@ struct PlanarWindow;
 std::optional<Kernel> prepare_chain(KernelRequest& request);
 std::optional<Kernel> prepare_matmul(KernelRequest& request);
 std::optional<Kernel> prepare_conv(KernelRequest& request);
-std::optional<Kernel> prepare_depthwise(KernelRequest& request);
+std::optional<Kernel> prepare_small_groups(KernelRequest& request, const PlanarWindow& window);
 std::optional<Kernel> prepare_expanded_depthwise(KernelRequest& request);
 std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindow& window);
 std::optional<Kernel> prepare_pool(KernelRequest& request);

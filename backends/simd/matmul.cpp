@@ -36,14 +36,9 @@ std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulL
 std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   Operand& a = request.inputs[0];
   const Operand& b = request.inputs[1];
-  // A transposed A, as in a weight's gradient, misses the cache at each step of each panel's pass over it.
-  // It is read in place unless so many panels pass that a copy repays itself.
-  constexpr Index panels_to_repay_copy = 16;
-  const Index columns = b.sizes.size() > 1 ? b.sizes.back() : 1;
   const bool a_runs_along_depth = a.strides.back() == 1 || a.sizes.back() == 1;
-  const bool a_stays_transposed = !a_runs_along_depth && a.sizes.size() > 1 &&
-                                  a.strides[a.sizes.size() - 2] == 1 &&
-                                  columns < panels_to_repay_copy * microkernels().panel_width(columns);
+  const bool a_stays_transposed =
+      !a_runs_along_depth && a.sizes.size() > 1 && a.strides[a.sizes.size() - 2] == 1;
   if (!a_runs_along_depth && !a_stays_transposed) a.require_contiguous();
   MatmulLayout layout(request);
   const Ints order = order_with_last(request.outputs[0].sizes.size(), {});

@@ -20,11 +20,15 @@
 namespace engine::simd::HWY_NAMESPACE {
 
 const Microkernels* table() {
+  constexpr std::make_integer_sequence<Index, max_tile_rows * tile_vectors> each_tile;
   static const Microkernels kernels{
       .target = hwy::TargetName(HWY_TARGET),
       .lanes = lanes,
       .tile_vectors = tile_vectors,
-      .tiles = all_tiles(std::make_integer_sequence<Index, max_tile_rows * tile_vectors>()),
+      .tile_rows = {tile_rows(1), tile_rows(2), tile_rows(3), tile_rows(4)},
+      .steps_per_prefetch = steps_per_prefetch,
+      .tiles = all_tiles<false>(each_tile),
+      .dense_tiles = all_tiles<(unrolled_steps > 1)>(each_tile),
       .pack = pack,
       .transpose = transpose,
       .copy_tile = copy_tile,
@@ -41,6 +45,7 @@ const Microkernels* table() {
       .lstm_cell = lstm_cell,
       .gru_cell = gru_cell,
       .depthwise = slide_window<WindowKind::depthwise>,
+      .grouped = slide_groups,
       .max_pool = slide_window<WindowKind::max>,
       .avg_pool = slide_window<WindowKind::average>,
       .depthwise_weight_gradient = spread_window<WindowKind::depthwise>,

@@ -20,11 +20,16 @@ using Index = std::int64_t;
 
 inline constexpr Index line_floats = 16;  // of a cache line
 inline constexpr Index max_tile_rows = 6;
+inline constexpr Index common_tile_rows = 12;  // a multiple of each whole tile's
 inline constexpr Index max_tile_vectors = 4;
 inline constexpr Index max_panel_width = 64;
 
 /// What happens to sums before they leave the registers: bias and residual are added, then they are clamped.
 struct Finish {
+  Finish with(const float* new_bias, const float* new_residual) const {
+    return {new_bias, new_residual, residual_stride, clamps, low, high};
+  }
+
   const float* bias = nullptr;  // per column
   const float* residual = nullptr;
   Index residual_stride = 0;
@@ -37,6 +42,8 @@ struct Finish {
 /// is how a convolution reads its window in place.
 struct Tile {
   std::array<const float*, max_tile_rows> a;
+  Index repeats;    // so many tiles lie one below the other
+  Index a_advance;  // from each of them to the next
   const Index* segment_offsets;
   Index segments;
   Index depth;
@@ -77,7 +84,7 @@ using RecurrentCell = void (*)(const float* from_input, const float* from_hidden
 
 enum class Combine : std::uint8_t { sum, max, min };
 
-/// One output row of a depthwise convolution or a pooling, channels last.
+/// One output row of a pooling or of a convolution in small groups, channels last.
 struct WindowRow {
   const float* image;
   const detail::WindowAxis* y;
@@ -90,6 +97,7 @@ struct WindowRow {
   bool counts_padding;
   float* output;
   Finish finish;
+  Index group = 1;  // channels
 };
 using WindowFunction = void (*)(const WindowRow&);
 
@@ -128,12 +136,24 @@ struct Microkernels {
     return detail::ceil_div(vectors, detail::ceil_div(vectors, tile_vectors)) * lanes;
   }
 
+  /// For when the last panel must be as wide as the others.
+  Index even_panel_width(Index columns) const {
+    const Index width = panel_width(columns);
+    const Index narrower = std::max(width - lanes, std::min(width, 2 * lanes));
+    return detail::round_up(columns, narrower) * 21 < detail::round_up(columns, width) * 20 ? narrower
+                                                                                            : width;
+  }
+
   const char* target;
   Index lanes;
   Index tile_vectors;
+  std::array<Index, max_tile_vectors> tile_rows;  // the most, by vectors - 1
+  Index steps_per_prefetch;
 
   /// Indexed by rows - 1 and vectors - 1.
-  std::array<std::array<void (*)(const Tile&), max_tile_vectors>, max_tile_rows> tiles;
+  using Tiles = std::array<std::array<void (*)(const Tile&), max_tile_vectors>, max_tile_rows>;
+  Tiles tiles;
+  Tiles dense_tiles;  // for when A's runs and B's rows have no gaps
   /// Copies [depth][columns] of a strided matrix to rows of `width`, filled up with zeros.
   void (*pack)(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
                Index width, float* panel);
@@ -162,6 +182,7 @@ struct Microkernels {
   RecurrentCell gru_cell;
 
   WindowFunction depthwise;
+  WindowFunction grouped;  // for windows that are 3 wide and take steps of 1 or 2
   WindowFunction max_pool;
   WindowFunction avg_pool;
   WindowGradientFunction depthwise_weight_gradient;

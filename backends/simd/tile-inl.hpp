@@ -13,21 +13,25 @@
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
-/// Six rows of this many vectors, their operands and one broadcast value fill the register file.
-inline constexpr Index tile_vectors = registers / 8;
+// A tile's sums, one row of the panel and one broadcast value fill the register file. With 16 registers, the
+// instructions that a core can issue run out before its multipliers do, above all when another thread shares
+// it. So the tile is 4 x 3, which loads least, and its loop is unrolled.
+inline constexpr Index tile_vectors = registers == 32 ? 4 : HWY_NATIVE_FMA ? 3 : 2;
+inline constexpr Index unrolled_steps = tile_vectors == 3 ? 4 : 1;
+inline constexpr Index steps_per_prefetch = tile_vectors == 3 ? 2 : 1;
+constexpr Index tile_rows(Index vectors) { return std::min(max_tile_rows, (registers - 1) / vectors - 1); }
 static_assert(tile_vectors * lanes <= max_panel_width);
 
-template <class Access>
-HWY_INLINE void store_sums(const Tile& tile, Vector sum, Index row, Index column, Access access) {
-  float* c = tile.c + row * tile.c_stride + column;
-  access.store(finished(tile.accumulates ? sum + access.load(c) : sum, tile.finish, row, column, access), c);
-}
-
 /// For the last panel, whose columns end within a vector.
-HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index rows, Index width) {
-  for (Index row = 0; row < rows; ++row) {
+HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index first_row, Index rows,
+                                      Index width) {
+  for (Index row = first_row; row < first_row + rows; ++row, sums += width) {
+    float* c = tile.c + row * tile.c_stride;
     for_each_vector(tile.columns, [&](Index column, auto access) {
-      store_sums(tile, hn::Load(d, sums + row * width + column), row, column, access);
+      const Vector sum = hn::Load(d, sums + column);
+      access.store(
+          finished(tile.accumulates ? sum + access.load(c + column) : sum, tile.finish, row, column, access),
+          c + column);
     });
   }
 }
@@ -47,6 +51,39 @@ HWY_INLINE void multiply_step(const Tile& tile, Index k, const float* b, Vector*
   }
 }
 
+/// How far a tile has come along the depth.
+struct DepthCursor {
+  Index k;
+  const float* b;
+  const float* prefetch;
+};
+
+/// Goes on in rounds of `Steps`, which take turns among `Sets` of sums.
+template <Index Rows, Index Vectors, bool IsDense, Index Steps, Index Sets>
+HWY_INLINE void multiply_rounds(const Tile& tile, Index rounds, DepthCursor& at, Vector* sums) {
+  const Index step = IsDense ? 1 : tile.step;
+  const Index b_stride = IsDense ? Vectors * lanes : tile.b_stride;
+#pragma GCC unroll 1
+  for (; rounds > 0; --rounds) {
+#pragma GCC unroll 32
+    for (Index i = 0; i < Steps; ++i) {
+      multiply_step<Rows, Vectors>(tile, at.k + (IsDense ? i : 0), at.b + i * b_stride,
+                                   sums + i % Sets * Rows * Vectors);
+      if constexpr (!IsDense) advance(at.k, step);
+      if (Sets > 1 || i % steps_per_prefetch != 0 || Steps < steps_per_prefetch) continue;
+      __builtin_prefetch(at.prefetch, 0, 2);
+      advance(at.prefetch, steps_per_prefetch * tile.prefetch_step);
+    }
+    // One row streams its panel from memory, and the CPU's own prefetcher stops at each page.
+    if constexpr (Rows == 1) {
+#pragma GCC unroll 32
+      for (Index i = 0; i < Steps * Vectors * lanes; i += line_floats) __builtin_prefetch(at.b + 1024 + i);
+    }
+    if constexpr (IsDense) advance(at.k, Steps);
+    advance(at.b, Steps * b_stride);
+  }
+}
+
 template <Index Rows, Index Vectors>
 HWY_INLINE void add_rows(const float* from, Index stride, Vector* sums) {
 #pragma GCC unroll 32
@@ -55,20 +92,22 @@ HWY_INLINE void add_rows(const float* from, Index stride, Vector* sums) {
 }
 
 template <Index Rows, Index Vectors>
-HWY_INLINE void store_tile(const Tile& tile, Vector* sums) {
+HWY_INLINE void store_tile(const Tile& tile, Index first_row, Vector* sums) {
   constexpr Index size = Rows * Vectors;
-  if (tile.columns < Vectors * lanes) {
+  if (HWY_UNLIKELY(tile.columns < Vectors * lanes)) {
     HWY_ALIGN float spilled[size * lanes];
 #pragma GCC unroll 32
     for (Index i = 0; i < size; ++i) hn::Store(sums[i], d, spilled + i * lanes);
-    return store_ragged(tile, spilled, Rows, Vectors * lanes);
+    return store_ragged(tile, spilled, first_row, Rows, Vectors * lanes);
   }
   const Finish& finish = tile.finish;
-  float* const c = tile.c;
   const Index c_stride = tile.c_stride;
+  float* const c = tile.c + first_row * c_stride;
   if (tile.accumulates) add_rows<Rows, Vectors>(c, c_stride, sums);
   if (finish.bias != nullptr) add_rows<Rows, Vectors>(finish.bias, 0, sums);
-  if (finish.residual != nullptr) add_rows<Rows, Vectors>(finish.residual, finish.residual_stride, sums);
+  if (finish.residual != nullptr)
+    add_rows<Rows, Vectors>(finish.residual + first_row * finish.residual_stride, finish.residual_stride,
+                            sums);
   if (finish.clamps) {
 #pragma GCC unroll 32
     for (Index i = 0; i < size; ++i)
@@ -79,58 +118,53 @@ HWY_INLINE void store_tile(const Tile& tile, Vector* sums) {
 }
 
 template <Index Rows, Index Vectors>
-void multiply_tile(const Tile& tile) {
-  constexpr Index width = Vectors * lanes;
+HWY_INLINE void prefetch_rows(const float* first, Index stride) {
+#pragma GCC unroll 32
+  for (Index row = 0; row < Rows; ++row) {
+#pragma GCC unroll 32
+    for (Index column = 0; column < Vectors * lanes; column += line_floats)
+      __builtin_prefetch(first + row * stride + column);
+  }
+}
+
+template <Index Rows, Index Vectors, bool IsDense>
+void multiply_tiles(const Tile& tile) {
   constexpr Index size = Rows * Vectors;
   // A small tile, as in a product with one row, keeps several sets of sums to hide the latency of the adder.
   constexpr Index sets = size <= 2 ? 4 : size <= 4 ? 2 : 1;
-  Vector sums[sets * size];
+  constexpr std::size_t steps = std::max(sets, unrolled_steps);
+  DepthCursor at{.k = 0, .b = nullptr, .prefetch = tile.prefetch};
+  for (Index repeat = 0; repeat < tile.repeats; ++repeat) {
+    const Index row = repeat * Rows;
+    if (tile.prefetches_output) {
+      prefetch_rows<Rows, Vectors>(tile.c + row * tile.c_stride, tile.c_stride);
+      if (const Finish& finish = tile.finish; finish.residual != nullptr)
+        prefetch_rows<Rows, Vectors>(finish.residual + row * finish.residual_stride, finish.residual_stride);
+    }
+    Vector sums[sets * size];
 #pragma GCC unroll 32
-  for (Index i = 0; i < sets * size; ++i) sums[i] = hn::Zero(d);
+    for (Index i = 0; i < sets * size; ++i) sums[i] = hn::Zero(d);
 
-  if (tile.prefetches_output) {
-    for (Index row = 0; row < Rows; ++row) {
+    at.b = tile.b;
+    const auto depth = static_cast<std::size_t>(tile.depth);
+    Index segment = 0;
+    do {
+      at.k = tile.segment_offsets[segment] + repeat * tile.a_advance;
+      multiply_rounds<Rows, Vectors, IsDense, steps, sets>(tile, depth / steps, at, sums);
+      multiply_rounds<Rows, Vectors, IsDense, 1, 1>(tile, depth % steps, at, sums);
+    } while (++segment < tile.segments);
 #pragma GCC unroll 32
-      for (Index column = 0; column < width; column += line_floats) {
-        __builtin_prefetch(tile.c + row * tile.c_stride + column, 1, 3);
-        if (tile.finish.residual != nullptr)
-          __builtin_prefetch(tile.finish.residual + row * tile.finish.residual_stride + column, 0, 3);
-      }
-    }
+    for (Index i = size; i < sets * size; ++i) sums[i % size] = sums[i % size] + sums[i];
+    store_tile<Rows, Vectors>(tile, row, sums);
   }
-
-  const float* b = tile.b;
-  const float* prefetch = tile.prefetch;
-  const Index step = tile.step;
-  const Index b_stride = tile.b_stride;
-  for (Index segment = 0; segment < tile.segments; ++segment) {
-    Index k = tile.segment_offsets[segment];
-    Index left = tile.depth;
-    for (; left >= sets;
-         left -= sets, k += sets * step, b += sets * b_stride, prefetch += tile.prefetch_step) {
-#pragma GCC unroll 32
-      for (Index set = 0; set < sets; ++set)
-        multiply_step<Rows, Vectors>(tile, k + set * step, b + set * b_stride, sums + set * size);
-      if constexpr (sets == 1) __builtin_prefetch(prefetch, 0, 2);
-      // One row streams its panel from memory, and the CPU's own prefetcher stops at each page.
-      if constexpr (Rows == 1) {
-#pragma GCC unroll 32
-        for (Index i = 0; i < sets * width; i += line_floats) __builtin_prefetch(b + 1024 + i);
-      }
-    }
-    if constexpr (sets > 1) {
-      for (; left > 0; --left, k += step, b += b_stride) multiply_step<Rows, Vectors>(tile, k, b, sums);
-    }
-  }
-#pragma GCC unroll 32
-  for (Index i = size; i < sets * size; ++i) sums[i % size] = sums[i % size] + sums[i];
-  store_tile<Rows, Vectors>(tile, sums);
 }
 
-template <Index... I>
-decltype(Microkernels::tiles) all_tiles(std::integer_sequence<Index, I...> /*tiles*/) {
-  decltype(Microkernels::tiles) tiles{};
-  ((tiles[I / tile_vectors][I % tile_vectors] = multiply_tile<I / tile_vectors + 1, I % tile_vectors + 1>),
+template <bool IsDense, Index... I>
+Microkernels::Tiles all_tiles(std::integer_sequence<Index, I...> /*tiles*/) {
+  Microkernels::Tiles tiles{};
+  ((tiles[I / tile_vectors][I % tile_vectors] =
+        multiply_tiles<std::min(I / tile_vectors + 1, tile_rows(I % tile_vectors + 1)), I % tile_vectors + 1,
+                       IsDense>),
    ...);
   return tiles;
 }

@@ -28,6 +28,14 @@ inline constexpr Index registers = lanes >= 16 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(d, value); }
 
+/// Hides from the compiler how a loop moves this value on. It would work out a closed form and a copy for
+/// each use, which costs a short loop more than its arithmetic.
+template <class T>
+HWY_INLINE void advance(T& value, Index by) {
+  value += by;
+  asm("" : "+r"(value));
+}
+
 /// Accesses a whole vector.
 struct Whole {
   static HWY_INLINE Vector load(const float* from) { return hn::LoadU(d, from); }

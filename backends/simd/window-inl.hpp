@@ -1,4 +1,4 @@
-// Depthwise convolution and pooling, with the channels in the vector lanes.
+// Pooling, and convolution in groups that fit a vector, with the channels in the vector lanes.
 #if defined(ENGINE_SIMD_WINDOW_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef ENGINE_SIMD_WINDOW_INL
 #undef ENGINE_SIMD_WINDOW_INL
@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
-enum class WindowKind : std::uint8_t { depthwise, max, average };
+enum class WindowKind : std::uint8_t { max, average, depthwise, groups_per_vector, group_per_vector };
 
 using detail::Taps;
 
@@ -52,45 +52,80 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
 
 inline constexpr Index strip_positions = 8;
 
-/// A strip of neighbouring outputs for one vector of channels. Each input is loaded once for all that it
-/// reaches.
-template <WindowKind Kind, Index Kernel, Index Stride>
-HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position, Index channel) {
-  Vector sums[strip_positions];
-#pragma GCC unroll 32
-  for (Vector& sum : sums) sum = splat(Kind == WindowKind::max ? -infinity : 0);
-  const Index first = row.x->source(position, 0);
-  for (Index ky = ys.begin; ky < ys.end; ++ky) {
-    [[maybe_unused]] Vector weights[Kernel];
-#pragma GCC unroll 32
-    for (Index kx = 0; kx < Kernel; ++kx) {
-      if constexpr (Kind == WindowKind::depthwise)
-        weights[kx] = Whole::load(row.weights + (ky * Kernel + kx) * row.pitch + channel);
-    }
-    Index at = (row.y->source(row.row, ky) * row.x->input + first) * row.image_pitch + channel;
-#pragma GCC unroll 32
-    for (Index i = 0; i < (strip_positions - 1) * Stride + Kernel; ++i) {
-      if (static_cast<std::uint64_t>(first + i) < static_cast<std::uint64_t>(row.x->input)) {
-        const Vector value = Whole::load(row.image + at);
-#pragma GCC unroll 32
-        for (Index p = 0; p < strip_positions; ++p) {
-          const Index kx = i - p * Stride;
-          if (kx < 0 || kx >= Kernel) continue;
-          if constexpr (Kind == WindowKind::depthwise) sums[p] = hn::MulAdd(value, weights[kx], sums[p]);
-          if constexpr (Kind == WindowKind::max) sums[p] = larger(sums[p], value);
-        }
-      }
-      at += row.image_pitch;
-    }
+/// Gives each lane the channel that is this member of its group.
+template <WindowKind Kind>
+HWY_INLINE Vector load_member(const float* channels, Index group, Index member) {
+  if constexpr (Kind == WindowKind::group_per_vector) return splat(channels[member]);
+  if constexpr (Kind != WindowKind::groups_per_vector) return Whole::load(channels);
+  const hn::RebindToSigned<Floats> integers;
+  const auto firsts = hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<std::int32_t>(-group)));
+  return hn::TableLookupLanes(
+      Whole::load(channels),
+      hn::IndicesFromVec(d, firsts + hn::Set(integers, static_cast<std::int32_t>(member))));
+}
+
+#define ENGINE_EACH_POSITION _Pragma("GCC unroll 8") for (Index p = 0; p < strip_positions; ++p)
+
+HWY_INLINE void store_strip(const WindowRow& row, Index position, Index channel, Vector* sums) {
+  const Index positions = row.x->output - position;
+  const Finish& finish = row.finish;
+  if (finish.residual != nullptr) {
+    const float* residual = finish.residual + position * finish.residual_stride + channel;
+    ENGINE_EACH_POSITION if (p < positions) sums[p] =
+        sums[p] + Whole::load(residual + p * finish.residual_stride);
   }
-#pragma GCC unroll 32
-  for (Index p = 0; p < strip_positions; ++p) {
-    if (position + p >= row.x->output) break;
-    Whole::store(Kind == WindowKind::depthwise ? finished(sums[p], row.finish, position + p, channel, Whole())
-                                               : sums[p],
-                 row.output + (position + p) * row.pitch + channel);
+  if (finish.clamps) {
+    ENGINE_EACH_POSITION sums[p] = at_most(at_least(sums[p], splat(finish.low)), splat(finish.high));
+  }
+  float* output = row.output + position * row.pitch + channel;
+  ENGINE_EACH_POSITION {
+    if (p == positions) break;
+    Whole::store(sums[p], output);
+    advance(output, row.pitch);
   }
 }
+
+/// A strip of neighbouring outputs for one vector of channels. Each input is loaded once for all that it
+/// reaches. `inside` has a bit for each input that is no padding.
+template <WindowKind Kind, Index Kernel, Index Stride>
+HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position, Index channel,
+                            std::uint32_t inside) {
+  const Vector start = row.finish.bias != nullptr ? Whole::load(row.finish.bias + channel)
+                                                  : splat(Kind == WindowKind::max ? -infinity : 0);
+  Vector sums[strip_positions];
+  ENGINE_EACH_POSITION sums[p] = start;
+  const Index first =
+      (row.y->source(row.row, ys.begin) * row.x->input + row.x->source(position, 0)) * row.image_pitch;
+  for (Index member = 0; member < (Kind > WindowKind::depthwise ? row.group : 1); ++member) {
+    Index line = first + channel;
+    Index tap = (member * row.y->kernel + ys.begin) * Kernel * row.pitch + channel;
+    for (Index ky = ys.begin; ky < ys.end; ++ky, line += row.y->dilation * row.x->input * row.image_pitch) {
+      [[maybe_unused]] Vector weights[Kernel];
+#pragma GCC unroll 32
+      for (Index kx = 0; kx < Kernel && Kind != WindowKind::max; ++kx, advance(tap, row.pitch))
+        weights[kx] = Whole::load(row.weights + tap);
+      Index at = line;
+      advance(inside, 0);
+#pragma GCC unroll 32
+      for (Index i = 0; i < (strip_positions - 1) * Stride + Kernel; ++i, advance(at, row.image_pitch)) {
+        if (HWY_UNLIKELY((inside >> i & 1) == 0)) continue;
+        const Vector value = load_member<Kind>(row.image + at, row.group, member);
+        ENGINE_EACH_POSITION {
+          const Index kx = i - p * Stride;
+          if (kx < 0 || kx >= Kernel) continue;
+          if constexpr (Kind == WindowKind::max) {
+            sums[p] = larger(sums[p], value);
+          } else {
+            sums[p] = hn::MulAdd(value, weights[kx], sums[p]);
+          }
+        }
+      }
+    }
+  }
+  store_strip(row, position, channel, sums);
+}
+
+#undef ENGINE_EACH_POSITION
 
 template <WindowKind Kind, Index Kernel, Index Stride>
 HWY_NOINLINE void slide_strips(const WindowRow& row) {
@@ -102,9 +137,13 @@ HWY_NOINLINE void slide_strips(const WindowRow& row) {
   own.y = &y;
   own.x = &x;
   for (Index position = 0; position < x.output; position += strip_positions) {
+    const auto bits_before = [&](Index input) {
+      return (std::uint32_t{1} << std::clamp<Index>(input - x.source(position, 0), 0, 31)) - 1;
+    };
+    const std::uint32_t inside = bits_before(x.input) & ~bits_before(0);
     // The last vector may overlap its neighbour, and compute some channels twice.
     for (Index channel = 0; channel < own.channels; channel += lanes)
-      slide_strip<Kind, Kernel, Stride>(own, ys, position, std::min(channel, own.channels - lanes));
+      slide_strip<Kind, Kernel, Stride>(own, ys, position, std::min(channel, own.channels - lanes), inside);
   }
 }
 
@@ -116,6 +155,11 @@ bool slides_strips(const WindowRow& row) {
       (row.x->kernel == Kernels &&
        ((row.x->stride == 1 ? slide_strips<Kind, Kernels, 1> : slide_strips<Kind, Kernels, 2>)(row), true)) ||
       ...);
+}
+
+inline void slide_groups(const WindowRow& row) {
+  row.group == lanes ? slides_strips<WindowKind::group_per_vector, 3>(row)
+                     : slides_strips<WindowKind::groups_per_vector, 3>(row);
 }
 
 template <WindowKind Kind>

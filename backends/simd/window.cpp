@@ -18,7 +18,8 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
   if (!epilogue) return std::nullopt;
 
   const bool has_weights = request.steps[0].inputs.size() == 2;
-  const int threads = threads_for(request.outputs[0].count() * 2, request.threads);
+  const Index group = has_weights ? request.inputs[1].sizes[1] : 1;
+  const int threads = threads_for(request.outputs[0].count() * 2 * group, request.threads);
   return Kernel{[=, window = *window, epilogue = *epilogue](const KernelArgs& args) {
     const Index width = window.x.output;
     parallel_ranges(threads, lines, [&](Index begin, Index end) {
@@ -34,7 +35,8 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
                   .weights = has_weights ? args.input<float>(1) : nullptr,
                   .counts_padding = counts_padding,
                   .output = args.output<float>() + line * width * window.channels,
-                  .finish = advanced(epilogue.finish(args, 0), line * width, 0)});
+                  .finish = advanced(epilogue.finish(args, 0), line * width, 0),
+                  .group = group});
         epilogue.run_rest(args, {0, line * width, width, 0, window.channels});
       }
     });
@@ -43,10 +45,16 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
 
 }  // namespace
 
-std::optional<Kernel> prepare_depthwise(KernelRequest& request) {
+std::optional<Kernel> prepare_small_groups(KernelRequest& request, const PlanarWindow& window) {
   Operand& weight = request.inputs[1];
+  const Index group = weight.sizes[1];
+  const Index lanes = microkernels().lanes;
+  const bool fits_strips = lanes % group == 0 && window.channels >= lanes && window.x.kernel == 3 &&
+                           window.x.stride <= 2 && window.x.dilation == 1;
+  if (weight.sizes[0] != window.channels || group == window.channels || (group > 1 && !fits_strips))
+    return std::nullopt;
   weight.require_order(detail::order_with_last(weight.sizes.size(), {0}));
-  return prepare_rows(request, microkernels().depthwise, false);
+  return prepare_rows(request, group == 1 ? microkernels().depthwise : microkernels().grouped, false);
 }
 
 std::optional<Kernel> prepare_pool(KernelRequest& request) {

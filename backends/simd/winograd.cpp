@@ -41,7 +41,7 @@ Index choose_patch_size(const PlanarWindow& window, Index filters, bool has_cons
     const Index vectors =
         Patches(window, m).count * points * (ceil_div(window.channels, lanes) + ceil_div(filters, lanes));
     const double cycles = products(Patches(window, m).count, points * window.channels,
-                                   round_up(filters, microkernels().panel_width(filters))) +
+                                   round_up(filters, microkernels().even_panel_width(filters))) +
                           static_cast<double>(vectors) * per_vector_transformed;
     if (cycles < least) std::tie(best, least) = std::pair(m, cycles);
   }
@@ -58,7 +58,7 @@ class WinogradConvolution {
         m_(m),
         points_((m + 2) * (m + 2)),
         filters_(request.inputs[1].sizes[0]),
-        width_(microkernels().panel_width(filters_)),
+        width_(microkernels().even_panel_width(filters_)),
         pitch_(round_up(window_.channels, microkernels().lanes)),
         panels_(ceil_div(filters_, width_)),
         patches_(window_, m),

@@ -222,3 +222,49 @@ TEST_CASE("seeded random shapes match the reference, forwards and backwards") {
     }
   }
 }
+
+TEST_CASE("seeded shapes on each side of the simd kernels' special cases match the reference") {
+  using T = const Tensor&;
+  Generator random(6);
+  const auto between = [&](int low, int high) {
+    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
+  };
+  for (int trial = 0; trial < 20; ++trial) {
+    const std::int64_t group = trial % 5 == 4 ? 3 : 2 << trial % 5;
+    const std::int64_t groups = between(2, 9);
+    const ConvOptions grouped{.strides = {between(1, 2), between(1, 2)},
+                              .pads = {between(0, 2), between(0, 2), between(0, 1), between(0, 1)},
+                              .dilations = {between(1, 2), 1},
+                              .groups = groups};
+    const std::int64_t rows = trial % 2 == 0 ? between(1, 7) : between(8, 420);
+    const std::int64_t depth = between(1, 40);
+    const std::int64_t columns = between(1, 290);
+    for (const OperatorCase& test : std::vector<OperatorCase>{
+             {"small groups",
+              {{between(1, 2), groups * group, between(5, 8), between(3, 20)},
+               {groups * group, group, between(1, 3), 3},
+               {groups * group, 1, 1}},
+              [&](T x, T w, T b) { return relu(conv(x, w, grouped) + b + conv(x, -w, grouped) * 0.5); }},
+             {"colours",
+              {{1, 3, between(3, 6), between(3, 40)}, {between(1, 40), 3, 3, 3}},
+              [](T x, T w) { return conv(x, w, {.pads = {1}}); }},
+             {"a product with a residual",
+              {{rows, depth}, {depth, columns}, {columns}, {rows, columns}},
+              [](T x, T w, T b, T residual) { return tanh(matmul(x, w) + b + residual); }},
+             {"a transposed left operand that a batch shares",
+              {{depth, rows}, {2, depth, columns}, {rows, 1}},
+              [](T x, T w, T scale) { return matmul(transpose(x), w) * scale; }},
+             {"a chain with operands of each kind, on either side",
+              {{rows % 20 + 1, columns}, {columns}, {rows % 20 + 1, 1}, Input(Shape(), 1, 2)},
+              [](T x, T per_column, T per_row, T scalar) {
+                const Tensor ratio = per_row / (scalar - abs(x) * 0.25);
+                return where(per_column < x * 2, maximum(per_row, ratio),
+                             clamp(x, -scalar, per_column * per_column));
+              }}}) {
+      INFO(test.name, " ", trial);
+      const Tensors inputs = make_inputs(test, DType::float32);
+      const Tensors expected = reference_results(test.function, inputs);
+      for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
+    }
+  }
+}
