@@ -84,37 +84,48 @@ HWY_INLINE void multiply_rounds(const Tile& tile, Index rounds, DepthCursor& at,
   }
 }
 
-template <Index Rows, Index Vectors>
-HWY_INLINE void add_rows(const float* from, Index stride, Vector* sums) {
+/// `last` accesses each row's last vector.
+template <Index Rows, Index Vectors, class Access>
+HWY_INLINE void add_rows(const float* from, Index stride, Access last, Vector* sums) {
 #pragma GCC unroll 32
-  for (Index i = 0; i < Rows * Vectors; ++i)
-    sums[i] = sums[i] + hn::LoadU(d, from + i / Vectors * stride + i % Vectors * lanes);
+  for (Index i = 0; i < Rows * Vectors; ++i) {
+    const float* at = from + i / Vectors * stride + i % Vectors * lanes;
+    sums[i] = sums[i] + (i % Vectors + 1 < Vectors ? Whole::load(at) : last.load(at));
+  }
 }
 
 template <Index Rows, Index Vectors>
 HWY_INLINE void store_tile(const Tile& tile, Index first_row, Vector* sums) {
   constexpr Index size = Rows * Vectors;
+#if HWY_MEM_OPS_MIGHT_FAULT
   if (HWY_UNLIKELY(tile.columns < Vectors * lanes)) {
     HWY_ALIGN float spilled[size * lanes];
 #pragma GCC unroll 32
     for (Index i = 0; i < size; ++i) hn::Store(sums[i], d, spilled + i * lanes);
     return store_ragged(tile, spilled, first_row, Rows, Vectors * lanes);
   }
+  const Whole last;
+#else
+  const Partial last{tile.columns - (Vectors - 1) * lanes};  // a mask costs nothing here
+#endif
   const Finish& finish = tile.finish;
   const Index c_stride = tile.c_stride;
   float* const c = tile.c + first_row * c_stride;
-  if (tile.accumulates) add_rows<Rows, Vectors>(c, c_stride, sums);
-  if (finish.bias != nullptr) add_rows<Rows, Vectors>(finish.bias, 0, sums);
+  if (tile.accumulates) add_rows<Rows, Vectors>(c, c_stride, last, sums);
+  if (finish.bias != nullptr) add_rows<Rows, Vectors>(finish.bias, 0, last, sums);
   if (finish.residual != nullptr)
     add_rows<Rows, Vectors>(finish.residual + first_row * finish.residual_stride, finish.residual_stride,
-                            sums);
+                            last, sums);
   if (finish.clamps) {
 #pragma GCC unroll 32
     for (Index i = 0; i < size; ++i)
       sums[i] = at_most(at_least(sums[i], splat(finish.low)), splat(finish.high));
   }
 #pragma GCC unroll 32
-  for (Index i = 0; i < size; ++i) hn::StoreU(sums[i], d, c + i / Vectors * c_stride + i % Vectors * lanes);
+  for (Index i = 0; i < size; ++i) {
+    float* at = c + i / Vectors * c_stride + i % Vectors * lanes;
+    i % Vectors + 1 < Vectors ? Whole::store(sums[i], at) : last.store(sums[i], at);
+  }
 }
 
 template <Index Rows, Index Vectors>
