@@ -4,6 +4,8 @@ backends = {
   'simd': {
     'dependencies': [dependency('libhwy', version: '>= 1.0.3', include_type: 'system')],
     'static_flags': ['-lhwy'],
+    # Clang takes over half an hour to optimise the microkernels with a sanitizer's checks in them.
+    'options': cpp.get_id() == 'clang' and get_option('b_sanitize') != 'none' ? ['optimization=0'] : [],
     'sources': files(
       'simd/attention.cpp',
       'simd/attention_gradient.cpp',
