@@ -19,7 +19,7 @@ class Contraction {
   using PanelPacker = std::function<void(const Gemm& gemm, const float* b, Index panel, float* packed)>;
 
   /// Without a packer, B is the strided matrix that `shape` describes. One that is not constant is packed at
-  /// the start of each run, or on the way if there is no packer and one block has all the rows.
+  /// the start of each run, or on the way if there is no packer and the rows form one block or long ones.
   Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
               PanelPacker packer = {});
 
