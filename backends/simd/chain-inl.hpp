@@ -16,11 +16,6 @@ namespace engine::simd::HWY_NAMESPACE {
 
 inline constexpr Index wide_block = 8;  // vectors
 
-struct ChainRun {
-  std::span<const ChainInstruction> program;
-  void* const* operands;
-};
-
 /// A rectangle that is taken block by block. The vectors of a block lie side by side, or one below the other.
 struct ChainArea {
   Index row;
@@ -124,7 +119,8 @@ HWY_INLINE ChainCursor first_cursor(const ChainInstruction& instruction, void* c
 
 /// Runs the program on each block of an area.
 template <Index Vectors>
-HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
+HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* const* operands,
+                            const ChainArea& area) {
   using Care = ChainCursor::Care;
   constexpr Index block_floats = Vectors * lanes;
   HWY_ALIGN float temporaries[(max_chain_temporaries + 1) * block_floats];
@@ -132,9 +128,9 @@ HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
   HWY_ALIGN float staged[block_floats];
   HWY_ALIGN float scalars[max_chain_instructions * lanes];
   std::array<ChainCursor, max_chain_instructions> cursors;
-  for (std::size_t i = 0; i < run.program.size(); ++i)
-    cursors[i] = first_cursor<Vectors>(run.program[i], run.operands, area, temporaries, scalars + i * lanes);
-  const ChainCursor* const end = cursors.data() + run.program.size();
+  for (std::size_t i = 0; i < program.size(); ++i)
+    cursors[i] = first_cursor<Vectors>(program[i], operands, area, temporaries, scalars + i * lanes);
+  const ChainCursor* const end = cursors.data() + program.size();
   const Partial used{std::min(lanes, area.end_column - area.column)};
 
   for (Index row = area.row, column = area.column; row < area.end_row;) {
@@ -167,7 +163,7 @@ HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
         case Opcode::store: ENGINE_EACH_VECTOR Whole::store(x[v], floats_at(at + v * step)); break;
         case Opcode::set_third: ENGINE_EACH_VECTOR hn::Store(ENGINE_OPERAND, d, third + v * lanes); break;
         case Opcode::gather:
-          gather_block(run.program[cursor - cursors.data()].operand, at, step, Vectors, used.count, staged);
+          gather_block(program[cursor - cursors.data()].operand, at, step, Vectors, used.count, staged);
           ENGINE_EACH_VECTOR x[v] = hn::Load(d, staged + v * lanes);
           break;
         case Opcode::store_bools:
@@ -176,7 +172,7 @@ HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
           ENGINE_EACH_VECTOR x[v] = hn::Zero(d);  // so that no register has to survive the call
           break;
         case Opcode::call: {
-          const float* result = call_loop(run.program[cursor - cursors.data()], floats_at(at), block_floats,
+          const float* result = call_loop(program[cursor - cursors.data()], floats_at(at), block_floats,
                                           block_floats - lanes + used.count);
           ENGINE_EACH_VECTOR x[v] = hn::Load(d, result + v * lanes);
           break;
@@ -207,19 +203,19 @@ HWY_NOINLINE void interpret(const ChainRun& run, const ChainArea& area) {
 /// Long rows fill the accumulator by themselves. What is left of them is taken from several rows at once.
 inline void run_chain(std::span<const ChainInstruction> program, void* const* operands, Index rows,
                       Index columns) {
-  const ChainRun run{program, operands};
   const auto columns_in = [&](Index vectors) { return columns - columns % (vectors * lanes); };
   const Index wide = columns_in(wide_block);
   const Index paired = columns_in(2);
   const Index whole = columns_in(1);
   const Index stacked = rows - rows % wide_block;
-  if (wide > 0) interpret<wide_block>(run, {0, rows, 0, wide, false});
-  if (stacked > 0 && wide < whole) interpret<wide_block>(run, {0, stacked, wide, whole, true});
-  if (stacked > 0 && whole < columns) interpret<wide_block>(run, {0, stacked, whole, columns, true});
+  if (wide > 0) interpret<wide_block>(program, operands, {0, rows, 0, wide, false});
+  if (stacked > 0 && wide < whole) interpret<wide_block>(program, operands, {0, stacked, wide, whole, true});
+  if (stacked > 0 && whole < columns)
+    interpret<wide_block>(program, operands, {0, stacked, whole, columns, true});
   if (stacked == rows) return;
-  if (wide < paired) interpret<2>(run, {stacked, rows, wide, paired, false});
-  if (paired < whole) interpret<1>(run, {stacked, rows, paired, whole, false});
-  if (whole < columns) interpret<1>(run, {stacked, rows, whole, columns, false});
+  if (wide < paired) interpret<2>(program, operands, {stacked, rows, wide, paired, false});
+  if (paired < whole) interpret<1>(program, operands, {stacked, rows, paired, whole, false});
+  if (whole < columns) interpret<1>(program, operands, {stacked, rows, whole, columns, false});
 }
 
 }  // namespace engine::simd::HWY_NAMESPACE

@@ -10,6 +10,11 @@ using namespace detail;
 
 namespace {
 
+/// Rows in a block. Those of a long one repay packing B for them alone.
+constexpr Index shortest_block = 48;
+constexpr Index long_block = 192;
+constexpr Index longest_block = 384;
+
 /// A transposed A, as in a weight's gradient, misses the cache at each step of each panel's pass over it.
 bool repays_copying(const GemmShape& shape) {
   return shape.a_step > 1 && shape.a.stride == 1 && shape.rows > 1 &&
@@ -55,18 +60,8 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
                   gemm_.is_one_strip() && gemm_.packed_floats() <= second_level_cache_floats() / 4;
 }
 
-Index Contraction::shared_floats() const {
-  return packer_ && !packed_.defined() ? round_up(product(matrices_) * gemm_.packed_floats(), line_floats)
-                                       : 0;
-}
-
-Index Contraction::worker_floats() const {
-  return (packer_ ? 0 : gemm_.scratch_floats()) +
-         (transposed_stride_ != 0 ? block_rows_ * gemm_.shape().a.stride : 0);
-}
-
 Index Contraction::scratch_bytes() const {
-  return (shared_floats() + threads_ * worker_floats()) * Index{sizeof(float)};
+  return (shared_floats_ + threads_ * worker_floats_) * Index{sizeof(float)};
 }
 
 void Contraction::pack(const float* b, float* packed, int threads) const {
@@ -100,8 +95,9 @@ void Contraction::schedule(int threads) {
   span_panels_ = std::max<Index>(1, (span_columns + microkernels().lanes - 1) / gemm_.panel_width());
   if (span_columns == shape.columns) span_panels_ = gemm_.panels();
   const Index fitting = second_level_cache_floats() / 3 / (row_floats + span_columns);
-  const bool takes_long_blocks = panels_outermost_ || (!packer_ && !is_copied && shape.rows <= 384);
-  Index blocks = ceil_div(shape.rows, takes_long_blocks ? 384 : std::clamp<Index>(fitting, 48, 192));
+  const bool takes_long_blocks = panels_outermost_ || (!packer_ && !is_copied && shape.rows <= longest_block);
+  Index blocks = ceil_div(
+      shape.rows, takes_long_blocks ? longest_block : std::clamp(fitting, shortest_block, long_block));
   if (threads_ > 1) {
     // Smaller tasks, until they are so many that threads end together, or at least divide evenly.
     const auto tasks = [&] { return batches_ * blocks * ceil_div(gemm_.panels(), span_panels_); };
@@ -113,7 +109,11 @@ void Contraction::schedule(int threads) {
   block_rows_ = round_up(ceil_div(shape.rows, blocks), common_tile_rows);
   blocks_ = ceil_div(shape.rows, block_rows_);
   spans_ = ceil_div(gemm_.panels(), span_panels_);
-  if (!packer_ && blocks_ > 1 && block_rows_ < 192) packer_ = &Gemm::pack_panel;
+  if (!packer_ && blocks_ > 1 && block_rows_ < long_block) packer_ = &Gemm::pack_panel;
+
+  if (packer_ && !packed_.defined())
+    shared_floats_ = round_up(product(matrices_) * gemm_.packed_floats(), line_floats);
+  worker_floats_ = (packer_ ? 0 : gemm_.scratch_floats()) + (is_copied ? block_rows_ * shape.a.stride : 0);
 }
 
 void Contraction::run(const KernelArgs& args, const float* a) const {
@@ -149,21 +149,19 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
   GemmOperands operands{.a = a + offset(batch_.a_strides),
                         .c = epilogue_.output(args, task.batch),
                         .finish = epilogue_.finish(args, task.batch)};
-  const auto own_memory = [&] {
-    return static_cast<float*>(args.scratch) + shared_floats() + worker * worker_floats();
-  };
+  float* const own_memory = static_cast<float*>(args.scratch) + shared_floats_ + worker * worker_floats_;
   if (packed != nullptr) {
     operands.b = packed + offset(packed_strides_);
   } else {
     operands.b = args.input<float>(1) + offset(batch_.b_strides);
-    operands.scratch = own_memory();
+    operands.scratch = own_memory;
   }
 
   const Index first_row = task.block * block_rows_;
   const Index rows = std::min(block_rows_, shape.rows - first_row);
   Index begin = first_row;
   if (transposed_stride_ != 0) {
-    float* copy = own_memory() + (packer_ ? 0 : gemm_.scratch_floats());
+    float* copy = own_memory + (packer_ ? 0 : gemm_.scratch_floats());
     if (std::exchange(copied, operands.a + first_row) != operands.a + first_row)
       microkernels().transpose(copied, transposed_stride_, shape.depth(), rows, copy, shape.a.stride);
     operands.a = copy;

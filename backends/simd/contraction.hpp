@@ -29,8 +29,6 @@ class Contraction {
  private:
   void schedule(int threads);
   void pack(const float* b, float* packed, int threads) const;
-  Index shared_floats() const;
-  Index worker_floats() const;
 
   /// A block of rows times a span of panels.
   struct Task {
@@ -56,6 +54,8 @@ class Contraction {
   Index blocks_ = 0;
   Index span_panels_ = 0;
   Index spans_ = 0;
+  Index shared_floats_ = 0;  // of the scratch memory; each worker's own follows
+  Index worker_floats_ = 0;
   bool panels_outermost_ = false;
   bool is_one_strip_ = false;
   int threads_ = 1;

@@ -108,11 +108,11 @@ class ExpandedDepthwise {
   void expand(const KernelArgs& args, Index first_pixel, Index pixels, Index panel, float* scratch,
               float* expanded) const {
     GemmOperands operands{args.input<float>(images) + first_pixel * window_.channels,
-                          args.input<float>(pointwise), scratch, expanded, limits_};
+                          args.input<float>(pointwise), scratch, nullptr, limits_};
     operands.finish.bias = args.input<float>(bias);
     if (packed_.defined())
       std::tie(operands.b, operands.scratch) = std::pair(static_cast<const float*>(packed_.data()), nullptr);
-    gemm_.multiply_into(operands, 0, pixels, panel);
+    gemm_.multiply_into(expanded, operands, 0, pixels, panel);
     if (!takes_silu_) return;
     const Stream all{Stream::Kind::consecutive, 0, gemm_.panel_width(), 1};
     const std::array<ChainInstruction, 3> program{

@@ -146,7 +146,7 @@ void Gemm::multiply_strip(const float* a, const float* packed, float* c, const F
   }
 }
 
-void Gemm::multiply_block(const GemmOperands& operands, float* c, Index begin, Index end, Index panel) const {
+void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, Index end, Index panel) const {
   const Index column = panel * panel_width_;
   const Index width = packed_width(panel);
   Tile tile;

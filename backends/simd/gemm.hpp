@@ -64,12 +64,10 @@ class Gemm {
   void pack_panel(const float* b, Index panel, float* packed) const;
   /// Computes the rows [begin, end) of one panel of C.
   void multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
-    multiply_block(operands, operands.c + begin * shape_.c_stride + panel * panel_width_, begin, end, panel);
+    multiply_into(operands.c + begin * shape_.c_stride + panel * panel_width_, operands, begin, end, panel);
   }
-  /// The same, where `c` is that block and not all of C.
-  void multiply_into(const GemmOperands& operands, Index begin, Index end, Index panel) const {
-    multiply_block(operands, operands.c, begin, end, panel);
-  }
+  /// The same into a block of its own, in place of `operands.c`.
+  void multiply_into(float* c, const GemmOperands& operands, Index begin, Index end, Index panel) const;
   /// Whether C is one row of tiles, each of which takes the whole depth at once.
   bool is_one_strip() const;
   /// Computes all of such a C, with none of the planning that a larger one repays.
@@ -90,7 +88,6 @@ class Gemm {
     Index stride = 0;  // from one step of its depth to the next, or 0 if it has no gaps
   };
 
-  void multiply_block(const GemmOperands& operands, float* c, Index begin, Index end, Index panel) const;
   Lookahead lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const;
   /// Runs the tiles for these rows over the slab that `tile` describes.
   void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next) const;

@@ -22,6 +22,7 @@ inline constexpr Index steps_per_prefetch = tile_vectors == 3 ? 2 : 1;
 constexpr Index tile_rows(Index vectors) { return std::min(max_tile_rows, (registers - 1) / vectors - 1); }
 static_assert(tile_vectors * lanes <= max_panel_width);
 
+#if HWY_MEM_OPS_MIGHT_FAULT
 /// For the last panel, whose columns end within a vector.
 HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index first_row, Index rows,
                                       Index width) {
@@ -35,6 +36,7 @@ HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index
     });
   }
 }
+#endif
 
 /// Adds one step of depth to a tile of sums.
 template <Index Rows, Index Vectors>

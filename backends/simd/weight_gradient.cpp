@@ -81,8 +81,8 @@ class WeightGradient {
     const Index first_filter = group * gemm_.shape().columns;
     float* sums = scratch + gemm_.scratch_floats();
     gemm_.multiply_into(
-        {images + group * group_channels_, dy + first_filter, scratch, sums, {}, share, shares_}, begin, end,
-        panel);
+        sums, {images + group * group_channels_, dy + first_filter, scratch, nullptr, {}, share, shares_},
+        begin, end, panel);
     kernels_->transpose(sums, width, end - begin, gemm_.columns_of(panel),
                         result + (first_filter + panel * width) * rows + begin, rows);
   }
