@@ -128,8 +128,8 @@ test('engine', tests, depends: probes + examples + [enginectl, samples], timeout
 alias_target('test-programs', tests, enginectl, probes, examples, samples)
 
 if get_option('fuzz')
-  executable('fuzzer', 'fuzz/fuzzer.cpp', objects: tests.extract_objects('fuzz/exercise.cpp'),
-    dependencies: cpu_deps, link_args: '-fsanitize=fuzzer', build_by_default: false)
+  executable('fuzzer', 'fuzz/fuzzer.cpp', 'fuzz/mutator.cpp', objects: tests.extract_objects('fuzz/exercise.cpp'),
+    dependencies: cpu_deps + [json_dep, protozero_dep], link_args: '-fsanitize=fuzzer', build_by_default: false)
 endif
 
 # The kernels' tests alone, for builds that are slow to make or to run.

@@ -1,7 +1,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "support/testing.hpp"
+#include "ops/operator_table.hpp"
+#include "support/gradients.hpp"
 
 using T = const Tensor&;
 
@@ -103,6 +104,19 @@ TEST_CASE("saving keeps the signature, the names and every bit of the weights") 
                Tensors{ones({6}), odd, wide, ones({2, 3})});
   }
   CHECK(load_tensors(folder / "model.safetensors").contains("odd weight"));
+}
+
+TEST_CASE("each row of the operator table, and its gradient, gives the same bits after a JSON file") {
+  for (const OperatorCase& test : operator_cases()) {
+    CAPTURE(test.name);
+    const Tensors inputs = make_inputs(test, DType::float32);
+    for (const Function& function : {test.function, gradient_of(test.function)}) {
+      const TemporaryFolder folder;
+      const Graph graph = trace(function, ports_for(inputs));
+      save(graph, folder / "graph.json");
+      CHECK_SAME(compile(load(folder / "graph.json")).run(inputs), compile(graph).run(inputs));
+    }
+  }
 }
 
 TEST_CASE("what is not a model, or cannot become one, is refused") {
