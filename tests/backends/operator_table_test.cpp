@@ -7,6 +7,7 @@
 #include <engine/ops/registry.hpp>
 #include <set>
 #include "support/gradients.hpp"
+#include "support/random_integers.hpp"
 
 namespace {
 
@@ -161,9 +162,7 @@ TEST_CASE("every operator without an effect has a row in the table, or is part o
 TEST_CASE("seeded random shapes match the reference, forwards and backwards") {
   using T = const Tensor&;
   Generator random(5);
-  const auto between = [&](int low, int high) {
-    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
-  };
+  const auto between = integers_from(random);
   const auto small = [](const Shape& shape) { return Input(shape, -0.2, 0.2); };
   for (int trial = 0; trial < 30; ++trial) {
     const std::int64_t groups = between(1, 3);
@@ -226,9 +225,7 @@ TEST_CASE("seeded random shapes match the reference, forwards and backwards") {
 TEST_CASE("seeded shapes on each side of the simd kernels' special cases match the reference") {
   using T = const Tensor&;
   Generator random(6);
-  const auto between = [&](int low, int high) {
-    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
-  };
+  const auto between = integers_from(random);
   for (int trial = 0; trial < 20; ++trial) {
     const std::int64_t group = trial % 5 == 4 ? 3 : 2 << trial % 5;
     const std::int64_t groups = between(2, 9);

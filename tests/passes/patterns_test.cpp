@@ -1,6 +1,7 @@
 // What exporters spell out is recognised, what only resembles it is not, and both keep their results.
 #include <numbers>
 
+#include "support/random_integers.hpp"
 #include "support/testing.hpp"
 
 namespace {
@@ -128,9 +129,7 @@ TEST_CASE("spelled-out attention, with a query that sees nothing and one that is
 
 TEST_CASE("a pointwise convolution before a depthwise one") {
   Generator random(2);
-  const auto between = [&](int low, int high) {
-    return random.uniform({}, low, high + 1, DType::int64).item<std::int64_t>();
-  };
+  const auto between = integers_from(random);
   for (int trial = 0; trial < 8; ++trial) {
     CAPTURE(trial);
     const std::int64_t channels = between(2, 80);
