@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <concepts>
 #include <string>
 
@@ -11,9 +12,14 @@
 
 namespace engine::detail {
 
+template <class Kind>
+[[noreturn, gnu::noinline]] void throw_formatted(fmt::string_view format, fmt::format_args args) {
+  throw Kind(fmt::vformat(format, args));
+}
+
 template <class Kind = ValueError, class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
-  throw Kind(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw_formatted<Kind>(format, fmt::make_format_args(args...));
 }
 
 /// Runs `body`; an Error leaving it gains `describe()` as its context.
@@ -44,10 +50,13 @@ std::string join(const Range& items) {
   return join(items, [](const auto& item) { return fmt::format("{}", item); });
 }
 
+/// Takes no width: deriving from fmt's string formatter would compile that into every file.
 template <class T>
-struct FormatByToString : fmt::formatter<fmt::string_view> {
+struct FormatByToString {
+  constexpr auto parse(fmt::format_parse_context& context) const { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::formatter<fmt::string_view>::format(to_string(value), context);
+    const auto& text = to_string(value);
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };
 

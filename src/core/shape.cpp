@@ -6,6 +6,14 @@ namespace engine {
 
 using namespace detail;
 
+Shape::Shape(std::initializer_list<Dim> dims) : SmallVector(dims) {}
+Shape::Shape(const Ints& sizes) : SmallVector(sizes.begin(), sizes.end()) {}
+Shape::Shape(const Shape& other) = default;
+Shape::Shape(Shape&& other) noexcept = default;
+Shape& Shape::operator=(const Shape& other) = default;
+Shape& Shape::operator=(Shape&& other) noexcept = default;
+Shape::~Shape() = default;
+
 Shape Shape::unranked() {
   Shape shape;
   shape.has_rank_ = false;

@@ -20,8 +20,14 @@ class Shape : public SmallVector<Dim> {
  public:
   using SmallVector::SmallVector;
   Shape() = default;
-  Shape(std::initializer_list<Dim> dims) : SmallVector(dims) {}
-  Shape(const Ints& sizes) : SmallVector(sizes.begin(), sizes.end()) {}
+  Shape(std::initializer_list<Dim> dims);
+  Shape(const Ints& sizes);
+  // Out of line, since inlining them everywhere slows compiling down.
+  Shape(const Shape& other);
+  Shape(Shape&& other) noexcept;
+  Shape& operator=(const Shape& other);
+  Shape& operator=(Shape&& other) noexcept;
+  ~Shape();
   static Shape unranked();
 
   bool has_rank() const { return has_rank_; }

@@ -55,8 +55,7 @@ class SmallVector {
     if (size_ < N) {
       local_[size_] = std::move(item);
     } else {
-      if (size_ == N) spilled_.assign(local_.begin(), local_.end());
-      spilled_.push_back(std::move(item));
+      spill(std::move(item));
     }
     ++size_;
   }
@@ -83,6 +82,11 @@ class SmallVector {
   }
 
  private:
+  [[gnu::noinline]] void spill(T item) {
+    if (size_ == N) spilled_.assign(local_.begin(), local_.end());
+    spilled_.push_back(std::move(item));
+  }
+
   std::array<T, N> local_{};
   std::vector<T> spilled_;
   std::size_t size_ = 0;

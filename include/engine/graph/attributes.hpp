@@ -23,7 +23,13 @@ class Attributes {
   using Entry = std::pair<std::string, Attribute>;
 
   Attributes() = default;
-  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+  Attributes(std::initializer_list<Entry> entries);
+  // Out of line, as Shape's are.
+  Attributes(const Attributes& other);
+  Attributes(Attributes&& other) noexcept = default;
+  Attributes& operator=(const Attributes& other);
+  Attributes& operator=(Attributes&& other) noexcept;
+  ~Attributes();
 
   /// Null if absent.
   const Attribute* find(std::string_view name) const;
