@@ -203,6 +203,7 @@ Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::
                   .dtypes = indexed_dtype,
                   .shapes = shapes,
                   .reference = kernel,
+                  .is_lookup = true,
                   .gradient = [=](G g) {
                     return engine::apply(
                         find_op("scatter_add" + suffix), Tensors{g.dy(), g.x(1)},
@@ -213,6 +214,7 @@ Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::
   scatter.name = "scatter_add" + suffix;
   scatter.summary = fmt::format("zeros, with x added where {} would read it", gather.name);
   scatter.attributes.push_back(required<Shape>("shape"));
+  scatter.is_lookup = false;
   scatter.dtypes = [](const OpCall& call) {
     common_dtype(call.inputs.first(1), Accepts::numbers);
     return indexed_dtype(call);

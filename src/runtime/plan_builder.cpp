@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/strides.hpp"
+#include "engine/graph/op.hpp"
 #include "graph/selection.hpp"
 #include "ops/layout.hpp"
 
@@ -10,6 +11,18 @@
 namespace engine::detail {
 
 using Space = Address::Space;
+
+double bytes_touched(const Op& op, const PlacedValues& inputs, const PlacedValues& outputs) {
+  const std::int64_t most = op.is_lookup ? byte_size(outputs[0].type) : INT64_MAX;
+  double bytes = 0;
+  for (const PlacedValues* operands : {&inputs, &outputs}) {
+    for (const Placed& operand : *operands) {
+      const Extent extent(operand.type, operand.strides);
+      bytes += static_cast<double>(std::min({extent.high - extent.low, byte_size(operand.type), most}));
+    }
+  }
+  return bytes;
+}
 
 Placed PlanBuilder::input(const Slot& slot) {
   plan_.inputs.push_back(slot);
@@ -59,15 +72,6 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
   instruction.scratch = use(add_temporary(device, kernel.scratch_bytes), 0);
-
-  // A look-up reads no more of its table than it writes.
-  const std::int64_t most = step.op.starts_with("gather") ? byte_size(outputs[0].type) : INT64_MAX;
-  for (const PlacedValues* operands : {&inputs, &outputs}) {
-    for (const Placed& operand : *operands) {
-      const Extent extent(operand.type, operand.strides);
-      step.bytes += static_cast<double>(std::min({extent.high - extent.low, byte_size(operand.type), most}));
-    }
-  }
   add(std::move(instruction), std::move(step));
 }
 
@@ -85,7 +89,8 @@ void PlanBuilder::copy(Placed from, const Placed& to) {
     fail<UnsupportedError>("{} has no kernel that copies {}", to.device, to.type);
   kernel(std::move(selected.kernel), to.device, {from}, {to},
          {0, std::string(selected.backend),
-          fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy"});
+          fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy", 0,
+          bytes_touched(copy_op(), {from}, {to})});
 }
 
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {

@@ -23,6 +23,9 @@ struct Placed {
 
 using PlacedValues = std::vector<Placed>;
 
+/// What a call reads and writes, for the profile.
+double bytes_touched(const Op& op, const PlacedValues& inputs, const PlacedValues& outputs);
+
 /// Assembles a plan's instructions and buffers, and finally gives each buffer its place in the arena.
 class PlanBuilder {
  public:

@@ -240,8 +240,8 @@ class Planner {
       outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
     }
     builder_.kernel(std::move(selected->kernel), request.device, inputs, outputs,
-                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops, 0,
-                     bytes_sent, origin_of(nodes[0])});
+                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops,
+                     bytes_touched(*nodes[0].op, inputs, outputs), bytes_sent, origin_of(nodes[0])});
     return outputs;
   }
 

@@ -2,6 +2,7 @@
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/strides.hpp"
+#include "ops/layout.hpp"
 #include "runtime/plan_builder.hpp"
 
 namespace engine::detail {
@@ -45,7 +46,8 @@ Placed PlanBuilder::transfer(Placed value, Device to) {
                                 extent.high - extent.low);
          }},
          {}, {value}, {result},
-         {0, device().driver()->backend, fmt::format("{}({})", name, value.type), name});
+         {0, device().driver()->backend, fmt::format("{}({})", name, value.type), name, 0,
+          bytes_touched(copy_op(), {value}, {result})});
   return result;
 }
 

@@ -179,3 +179,32 @@ TEST_CASE("errors carry the program's file and line: at once, when planned, and 
   CHECK(contains(failure_of([&] { model.run({row, index_of(0), index_of(5)}); }), place(line + 2)));
   CHECK_FALSE(contains(failure_of([&] { load("missing.onnx"); }), "debugging_test.cpp"));
 }
+
+TEST_CASE("a plan counts the bytes that a look-up reads, and the products in attention's gradient") {
+  const auto step_of = [](const std::string& op, const std::vector<TensorType>& types, const auto& body) {
+    Tensors inputs;
+    for (const TensorType& type : types) inputs.push_back(zeros(type.shape, type.dtype));
+    GraphBuilder builder;
+    Tensors traced;
+    for (const TensorType& type : types)
+      traced.push_back(builder.input("x" + std::to_string(traced.size()), type.dtype, type.shape));
+    builder.output("y", body(traced));
+    const std::vector<PlanStep> steps = compile(builder.finish(), {.threads = 1}).plan(inputs).steps;
+    const auto found = std::ranges::find(steps, op, &PlanStep::op);
+    REQUIRE(found != steps.end());
+    return *found;
+  };
+  const std::vector<TensorType> lookup{{DType::float32, {1000, 8}}, {DType::int32, {3}}};
+  const auto rows = [](Tensor table, Tensor indices) { return gather(table, indices, 0); };
+  CHECK(step_of("gather", lookup, [&](const Tensors& x) { return rows(x[0], x[1]); }).bytes ==
+        4 * (3 * 8 + 3 + 3 * 8));
+  CHECK(step_of("scatter_add", lookup, [&](const Tensors& x) {
+          return grad([&](Tensor table) { return rows(table, x[1]) * rows(table, x[1] + 1); })(x[0]);
+        }).bytes == 4 * (3 * 8 + 3 + 1000 * 8));
+
+  // Five products of 16 queries, 24 keys and a depth of 8: the scores again, and four gradients.
+  const TensorType keys{DType::float32, {1, 1, 24, 8}};
+  CHECK(step_of("attention_gradient", {{DType::float32, {1, 1, 16, 8}}, keys, keys}, [](const Tensors& x) {
+          return grad([&](Tensor query) { return attention(query, x[1], x[2]); })(x[0]);
+        }).flops == 5 * 2 * 16 * 24 * 8);
+}

@@ -178,6 +178,8 @@ struct Op {
   RowKernel (*row_kernel)(DType input, DType result) = nullptr;
   /// Arithmetic operations per element of the first result, where that is not about one.
   std::function<Dim(const OpCall&)> flops_per_element{};
+  /// It reads only as much of its inputs as it writes, which matters to a profile's count of bytes.
+  bool is_lookup = false;
   /// What it sends to other ranks, on average per rank.
   std::function<double(const OpCall&)> bytes_sent{};
 
