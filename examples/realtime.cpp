@@ -38,7 +38,7 @@ class Effect {
 
 }  // namespace
 
-// Only to show it. The executable's own definitions win over a sanitizer's.
+// Only to count the allocations.
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(bytes);
