@@ -42,7 +42,8 @@ def main() -> int:
                     print(end=".", flush=True)
                 else:
                     failed += 1
-                    print(f"\nFAILED with status {result.returncode}: {runs[finished]}\n{result.stdout}", flush=True)
+                    print(f"\nFAILED with status {result.returncode}: {runs[finished]}")
+                    print(result.stdout, flush=True)
         finally:
             pool.shutdown(cancel_futures=True)
     print(f"\n{len(names) - failed} passed, {failed} failed, {skipped} skipped")
