@@ -5,14 +5,57 @@
 #include "core/tensor_access.hpp"
 #include "dist/annotations.hpp"
 #include "engine/io/model_files.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/replay.hpp"
+#include "graph/variables.hpp"
 #include "nn/cell_state.hpp"
+#include "ops/phase.hpp"
 #include "runtime/pipeline.hpp"
 
 namespace engine::nn {
 
 using namespace detail;
+
+namespace {
+
+/// Replays a graph in a cell's phase, whichever it was stored in.
+class PhasedReplay final : public Replay {
+ public:
+  PhasedReplay(std::shared_ptr<const Ir> graph, bool training)
+      : Replay(std::move(graph)), training_(training) {}
+
+  using Replay::run;
+  void run(const Node& node) override {
+    if (!follows_phase(*node.op)) return Replay::run(node);
+    Attributes attributes = node.attributes;
+    attributes.set("training", training_);
+    const Tensors inputs = tensors(node.inputs);
+    const Tensors results = node.op->decompose(inputs, attributes);
+    bind(node.outputs, results);
+    for (std::size_t i = first_running_statistic; training_ && i < inputs.size(); ++i)
+      update(inputs[i], results[1 + i - first_running_statistic]);
+  }
+
+ private:
+  /// An empty batch, or one that overflows, leaves the statistic as it is.
+  static void update(const Tensor& statistic, const Tensor& next) {
+    if (!is_variable(statistic)) fail<UnsupportedError>("running statistics must be weights to be trained");
+    const ExactScope exact;
+    overwrite(statistic, stop_gradient(where(is_finite(next), next, statistic)));
+  }
+
+  bool training_;
+};
+
+void set_predicting(Block& block) {
+  for (Node& node : block.nodes) {
+    if (follows_phase(*node.op)) node.attributes.set("training", false);
+    for (Block& nested : node.blocks) set_predicting(nested);
+  }
+}
+
+}  // namespace
 
 GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
                      std::optional<std::int64_t> obf_random_seed)
@@ -38,7 +81,7 @@ GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
 }
 
 Value GraphCell::construct(const Values& inputs) const {
-  Replay replay(lowered_);
+  PhasedReplay replay(lowered_, training());
   for (const auto& [value, weight] : weights_) replay.bind(value, weight);
   const Tensors outputs = replay.run(Value(inputs).as<Tensors>());
   return outputs.size() == 1 ? Value(outputs[0]) : Value(outputs);
@@ -47,7 +90,19 @@ Value GraphCell::construct(const Values& inputs) const {
 Graph GraphCell::graph() const {
   NamedTensors now;
   for (const auto& [value, weight] : weights_) now[lowered_->values[value].name] = weight;
-  return source_.with_weights(now);
+  Ir ir = GraphAccess::ir(source_.with_weights(now));
+  set_predicting(ir.main);
+  for (FunctionBody& body : ir.bodies) set_predicting(body.block);
+  return GraphAccess::make(std::move(ir));
+}
+
+GraphCell& GraphCell::set_phase_of_graph() {
+  bool trains = false;
+  for_each_node(lowered_->main, [&](const Node& node) {
+    trains = trains || (follows_phase(*node.op) && node.attributes.get<bool>("training"));
+  });
+  set_train(trains);
+  return *this;
 }
 
 void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& path,

@@ -134,10 +134,7 @@ Tensor masked_scores(Tensor scores, const AttentionOptions& options) {
                lowest_value<double>);
 }
 
-Tensor softmax_or_zeros(const Tensor& scores) {
-  const Tensor sees_nothing = amax(scores, {-1}, true) == lowest_value<double>;
-  return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)));
-}
+Tensor softmax_or_zeros(const Tensor& scores) { return apply_one(builtin<"safe_softmax">(), {scores}); }
 
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
   return softmax_or_zeros(masked_scores(attention_scores(query, key, options.scale), options));

@@ -10,6 +10,7 @@
 #include "graph/variables.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/formulas.hpp"
 #include "ops/scalar_math.hpp"
 #include "ops/splitting.hpp"
 
@@ -68,11 +69,7 @@ Tensor joint_norm(const Tensors& xs, double p, DType dtype) {
                 ? maximum(total, amax(abs(wide)))
                 : total + (p == 2 ? apply_one(builtin<"sum_of_squares">(), {wide}) : sum(pow(abs(wide), p)));
   }
-  if (std::isinf(p)) return total;
-  // The root is kept away from zero, where its slope is infinite.
-  const Tensor is_zero = total == 0;
-  const Tensor positive = where(is_zero, 1, total);
-  return where(is_zero, 0, p == 2 ? sqrt(positive) : pow(positive, 1 / p));
+  return std::isinf(p) ? total : norm_from_powers(total, p);
 }
 
 Tensors scaled(const Tensors& xs, const Tensor& factor) {
@@ -81,15 +78,21 @@ Tensors scaled(const Tensors& xs, const Tensor& factor) {
   return results;
 }
 
+Tensor within_bounds(G g) {
+  return g.attribute<bool>("flat_at_bounds") ? logical_and(g.x() > g.x(1), g.x() < g.x(2))
+                                             : logical_and(g.x() >= g.x(1), g.x() <= g.x(2));
+}
+
 }  // namespace
 
 Ops clip_ops() {
   Op op = elementwise_op<3, Accepts::numbers>(
       "clamp", "x limited to [min, max]",
       [](auto x, auto min, auto max) { return smaller(larger(x, min), max); },
-      per_input({[](G g) { return where(logical_and(g.x() >= g.x(1), g.x() <= g.x(2)), g.dy(), 0); },
+      per_input({[](G g) { return where(within_bounds(g), g.dy(), 0); },
                  [](G g) { return where(logical_and(g.x() < g.x(1), g.x(1) < g.x(2)), g.dy(), 0); },
                  [](G g) { return where(logical_or(g.x() > g.x(2), g.x(2) < g.x(1)), g.dy(), 0); }}));
+  op.attributes = {{"flat_at_bounds", false}};
   op.batch = batch_broadcasting_to_first;
   op.shapes = [](const OpCall& call) {
     for (const TensorType& bound : call.inputs.subspan(1))

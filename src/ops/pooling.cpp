@@ -161,7 +161,8 @@ Attributes pool_attributes(const Ints& kernel, const PoolOptions& options) {
 }  // namespace
 
 Ops pooling_ops() {
-  const auto max_attributes = window_attributes({required<Ints>("kernel"), {"ceil_mode", false}});
+  const auto max_attributes =
+      window_attributes({required<Ints>("kernel"), {"ceil_mode", false}, {"may_overhang", false}});
   auto avg_attributes = max_attributes;
   avg_attributes.insert(avg_attributes.begin() + 2, {"count_padding", false});
   auto avg_gradient_attributes = avg_attributes;

@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "graph/control_ops.hpp"
 #include "ops/families.hpp"
+#include "ops/phase.hpp"
 
 namespace engine {
 namespace {
@@ -12,13 +13,13 @@ using namespace detail;
 
 struct Registry {
   Registry() {
-    for (const auto family : {activation_ops, arithmetic_ops,     attention_ops,   bit_ops,
-                              clip_ops,       collective_ops,     convolution_ops, convolution_gradient_ops,
-                              creation_ops,   dump_ops,           fourier_ops,     indexing_ops,
-                              logic_ops,      matmul_ops,         movement_ops,    normalization_ops,
-                              ordering_ops,   pooling_ops,        print_ops,       recurrent_ops,
-                              reduction_ops,  scatter_ops,        softmax_ops,     state_ops,
-                              strategy_ops,   transcendental_ops, view_ops}) {
+    for (const auto family : {activation_ops, arithmetic_ops, attention_ops,      bit_ops,
+                              clip_ops,       collective_ops, convolution_ops,    convolution_gradient_ops,
+                              creation_ops,   dump_ops,       fourier_ops,        indexing_ops,
+                              logic_ops,      matmul_ops,     movement_ops,       normalization_ops,
+                              ordering_ops,   phase_ops,      pooling_ops,        print_ops,
+                              recurrent_ops,  reduction_ops,  scatter_ops,        softmax_ops,
+                              state_ops,      strategy_ops,   transcendental_ops, view_ops}) {
       for (Op& op : family()) add(std::move(op));
     }
   }

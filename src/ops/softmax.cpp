@@ -33,7 +33,13 @@ void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
 }
 
 Tensor sum_along_axis(const Tensor& x, G g) { return sum(x, {g.attribute<std::int64_t>("axis")}, true); }
-Tensor softmax_gradient(G g) { return g.y() * (g.dy() - sum_along_axis(g.dy() * g.y(), g)); }
+
+/// A row that is all masked is NaN. Where later operators have discarded that, it does not come back.
+Tensor softmax_gradient(G g) {
+  const Tensor dx = g.y() * (g.dy() - sum_along_axis(g.dy() * g.y(), g));
+  return where(logical_and(is_nan(g.y()), g.dy() == 0), 0, dx);
+}
+
 Tensor log_softmax_gradient(G g) { return g.dy() - exp(g.y()) * sum_along_axis(g.dy(), g); }
 
 Op softmax_op(std::string name, std::string summary, bool logarithm) {
@@ -63,11 +69,21 @@ Op softmax_op(std::string name, std::string summary, bool logarithm) {
           .split = split_beside_axis};
 }
 
+Op safe_softmax_op() {
+  Op op = softmax_op("safe_softmax", "softmax, or zeros where all the elements are minus infinity", false);
+  op.reference = nullptr;
+  op.decompose = [](const Tensors& inputs, const Attributes& attributes) {
+    const auto axis = attributes.get<std::int64_t>("axis");
+    return Tensors{where(amax(inputs[0], {axis}, true) == lowest_value<double>, 0, softmax(inputs[0], axis))};
+  };
+  return op;
+}
+
 }  // namespace
 
 Ops softmax_ops() {
   return {softmax_op("softmax", "exp(x) divided by its sum along an axis", false),
-          softmax_op("log_softmax", "the logarithm of softmax", true)};
+          softmax_op("log_softmax", "the logarithm of softmax", true), safe_softmax_op()};
 }
 
 }  // namespace detail

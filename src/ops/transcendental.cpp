@@ -6,6 +6,15 @@
 
 namespace engine {
 namespace detail {
+namespace {
+
+/// dy over the squared distance from the origin. At the origin the gradient is zero.
+Tensor over_squared_radius(G g) {
+  const Tensor squared = square(widened(g.x(0))) + square(widened(g.x(1)));
+  return where(squared == 0, 0, g.dy() / where(squared == 0, 1, squared));
+}
+
+}  // namespace
 
 Ops transcendental_ops() {
   using enum Accepts;
@@ -22,6 +31,11 @@ Ops transcendental_ops() {
       elementwise_op<1, floats>(
           "atan", "inverse tangent", [](auto x) { return std::atan(x); },
           per_input({[](G g) { return g.dy() / (1 + square(g.x())); }})),
+      elementwise_op<2, floats>(
+          "atan2", "the angle of the point with the y and x given",
+          [](auto y, auto x) { return std::atan2(y, x); },
+          per_input({[](G g) { return over_squared_radius(g) * g.x(1); },
+                     [](G g) { return over_squared_radius(g) * -g.x(0); }})),
       elementwise_op<1, floats>(
           "sinh", "hyperbolic sine", [](auto x) { return std::sinh(x); },
           per_input({[](G g) { return g.dy() * cosh(g.x()); }})),

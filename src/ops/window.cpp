@@ -49,11 +49,18 @@ SymbolicAxis::SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes
     after = total - before;
     return;
   }
-  const bool rounds_up = attributes.find("ceil_mode") != nullptr && attributes.get<bool>("ceil_mode");
+  const auto is_set = [&](std::string_view name) {
+    return attributes.find(name) != nullptr && attributes.get<bool>(name);
+  };
+  const bool rounds_up = is_set("ceil_mode");
   const Dim travel = input + before + after - extent + (rounds_up ? stride - 1 : 0);
-  if ((-1 - travel).is_nonnegative())
+  // The only window may then reach beyond the end by less than a stride, as a last one does with ceil_mode.
+  const bool may_overhang =
+      is_set("may_overhang") && !rounds_up && stride > 1 && !(before + after + 1 - extent).is_nonnegative();
+  if (((may_overhang ? -stride : -1) - travel).is_nonnegative())
     fail("a window of {} does not fit the padded size {}", extent, input + before + after);
   output = travel / stride + 1;
+  if (may_overhang) output = max(output, 1);
   // A window must start inside the input or its leading padding.
   if (rounds_up) output = min(output, (input + before + (stride - 1)) / stride);
 }

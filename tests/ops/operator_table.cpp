@@ -117,6 +117,11 @@ void add_special_functions(Cases& cases) {
                    {"trigonometry",
                     {{{3, 7}, -0.9, 0.9}},
                     [](T x) { return std::tuple(tan(x), asin(x), acos(x), atan(x), atanh(x)); }},
+                   {"atan2",
+                    {{3, 7}, {7}},
+                    [](T y, T x) {
+                      return apply_one(find_op("atan2"), {y, x});
+                    }},
                    {"hyperbolic functions",
                     {{3, 7}, {{5}, 1.1, 4}},
                     [](T x, T y) { return std::tuple(sinh(x), cosh(x), asinh(x), acosh(y)); }},
@@ -186,6 +191,10 @@ void add_reductions(Cases& cases) {
           {"softmax",
            {{{3, 5, 37}, -30, 30}},
            [](T x) { return std::tuple(softmax(x), softmax(x, 1), log_softmax(x), log_softmax(x, 0)); },
+           "simd"},
+          {"safe_softmax",
+           {{9, 3}, mask({9, 3})},
+           [](T x, T sees) { return apply_one(find_op("safe_softmax"), {where(sees, x, -inf)}); },
            "simd"},
           {"softmax of long rows", {{9, 5003}}, [](T x) { return softmax(x); }, "simd"},
           {"layer_norm",
@@ -546,6 +555,14 @@ void add_windows(Cases& cases) {
                                                          {1, 2});
                                  },
                                  both},
+{"pooling, a window larger than the input", {{2, 19, 2, 7}},
+ [](T x) {
+   Attributes window{{"kernel", Ints{3}}, {"strides", Ints{3}}, {"may_overhang", true}};
+   Tensors results{apply_one(find_op("max_pool"), {x}, window), apply_one(find_op("avg_pool"), {x}, window)};
+   window.set("count_padding", true);
+   results.push_back(apply_one(find_op("avg_pool"), {x}, window));
+   return results;
+ }, "simd"},
                                 {"pooling, 3-D", {{1, 2, 4, 5, 4}}, pools({2}, {})},
                             });
 }

@@ -11,17 +11,24 @@ namespace engine::nn {
 /// A graph, such as a loaded model, as a cell. Copies of its weights are the parameters, under their own
 /// names. Of the weights that the graph marks as not trainable, scalars stay constants. Calls run compiled,
 /// and return the only output or the tuple of all.
+///
+/// Dropout and batch normalisation that were exported in training mode follow `set_train`. Training updates
+/// the running statistics.
 class GraphCell : public CellOf<GraphCell> {
  public:
-  /// `params_init` replaces weights; names that the graph lacks are ignored.
+  /// `params_init` replaces weights, as `Graph::with_weights` does.
   /// An obfuscated graph needs a seed, and no other takes one.
   explicit GraphCell(const Graph& graph, const NamedTensors& params_init = {},
                      std::optional<std::int64_t> obf_random_seed = {});
 
   Value construct(const Values& inputs) const;
 
-  /// The graph with copies of the parameters as they are now. An obfuscated one stays so.
+  /// The graph as it predicts, with copies of the parameters as they are now. Another GraphCell can train it
+  /// further. An obfuscated one stays so.
   Graph graph() const;
+
+  /// Takes the phase that the given graph is in, and so computes what a plain run of that does.
+  GraphCell& set_phase_of_graph();
 
  private:
   Graph source_;

@@ -7,7 +7,10 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/parameter.hpp"
+#include "io/idioms.hpp"
 #include "io/mindspore/importer.hpp"
+#include "ops/families.hpp"
+#include "ops/formulas.hpp"
 
 namespace engine::detail::mindir {
 namespace {
@@ -78,7 +81,10 @@ Converter natural(Tensor (*function)(const Located<Tensor>&)) {
   };
 }
 
-Tensor hard_sigmoid(const Located<Tensor>& x) { return relu6(x + 3) / 6; }
+Tensor power(const Located<TensorLike>& base, const TensorLike& exponent) {
+  const DType dtype = promoted_dtype(base, exponent);
+  return idioms::pow(base.as(dtype), exponent.as(dtype));
+}
 
 Item convert_cast(Call& call) {
   call.ignore({"SrcT", "DstT"});  // copies of the dtypes
@@ -106,8 +112,7 @@ Item convert_round(Call& call) {
 
 Item convert_celu(Call& call) {
   call.ignore({"alpha2"});  // a copy of alpha
-  const double alpha = call.option(1, "alpha", 1.0).real();
-  return where(call[0] > 0, call[0], alpha * expm1(minimum(call[0], 0) / alpha));
+  return celu(call[0], call.option(1, "alpha", 1.0).real());
 }
 
 Item convert_softplus(Call& call) {
@@ -192,7 +197,7 @@ Converters elementwise_converters() {
       {"GreaterEqual", binary(greater_equal)},
       {"GreaterEqualScalar", binary(greater_equal)},
       {"HShrink", convert_hard_shrink},
-      {"HSigmoid", unary(hard_sigmoid)},
+      {"HSigmoid", unary([](T x) { return hard_sigmoid(x); })},
       {"HSwish", unary([](T x) { return x * hard_sigmoid(x); })},
       {"Identity", convert_copy},
       {"InplaceAddExt", in_place(with_alpha(add))},
@@ -231,9 +236,9 @@ Converters elementwise_converters() {
       {"Muls", binary(mul)},
       {"Neg", unary(neg)},
       {"NotEqual", binary(not_equal)},
-      {"Pow", binary(pow)},
+      {"Pow", binary(power)},
       {"PowScalarTensor", binary(pow)},
-      {"PowTensorScalar", binary(pow)},
+      {"PowTensorScalar", binary(power)},
       {"ReLU", unary(relu)},
       {"ReLU6", unary(relu6)},
       {"RealDiv", convert_div},
@@ -254,7 +259,7 @@ Converters elementwise_converters() {
       {"Softplus", unary(softplus)},
       {"SoftplusExt", convert_softplus},
       {"Softsign", unary([](T x) { return x / (1 + abs(x)); })},
-      {"Sqrt", unary(sqrt)},
+      {"Sqrt", unary([](T x) { return idioms::sqrt(x); })},
       {"Square", unary(square)},
       {"SquaredDifference", [](Call& call) { return square(call.operand(0) - call.operand(1)); }},
       {"StopGradient", unary(stop_gradient)},

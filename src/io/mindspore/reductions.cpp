@@ -3,6 +3,7 @@
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
 #include "io/mindspore/converter.hpp"
+#include "ops/formulas.hpp"
 
 namespace engine::detail::mindir {
 namespace {
@@ -10,11 +11,17 @@ namespace {
 using Reduce = Tensor (*)(const Located<Tensor>&, const Ints&, bool);
 using Locate = Tensor (*)(const Located<Tensor>&, std::int64_t, bool);
 
+/// MindSpore keeps an integer dtype, which our sums and products widen.
+Tensor as_input(Call& call, const Tensor& result) {
+  return is_integer(call[0].dtype()) && is_integer(result.dtype()) ? cast(result, call[0].dtype()) : result;
+}
+
 Converter reduction(Reduce reduce) {
   return [reduce](Call& call) {
     const Ints axes = call.option(1, "axis").integers();
     const bool keep_dims = call.flag(2, "keep_dims");
-    return call.flag(3, "skip_mode") && axes.empty() ? call[0] : reduce(call[0], axes, keep_dims);
+    return call.flag(3, "skip_mode") && axes.empty() ? call[0]
+                                                     : as_input(call, reduce(call[0], axes, keep_dims));
   };
 }
 
@@ -23,7 +30,8 @@ Converter reduction_in_dtype(Reduce reduce) {
   return [reduce](Call& call) {
     const DType dtype =
         call.option(3, "dtype", is_floating(call[0].dtype()) ? call[0].dtype() : DType::int64).dtype();
-    return reduce(cast(call[0], dtype), call.option(1, "dim").integers(), call.flag(2, "keepdim"));
+    return cast(reduce(cast(call[0], dtype), call.option(1, "dim").integers(), call.flag(2, "keepdim")),
+                dtype);
   };
 }
 
@@ -60,15 +68,15 @@ Item convert_deviation_and_mean(Call& call) {
   const Tensor centre = mean(x, axes, true);
   const Dim freedom = x.shape().count() / centre.shape().count() - call.integer(2, "unbiased", 1);
   const Tensor variance = sum(square(x - centre), axes, keep_dims) / cast(Item(freedom).tensor(), x.dtype());
-  return tuple_of(Tensors{sqrt(variance), mean(x, axes, keep_dims)});
+  return tuple_of(Tensors{norm_from_powers(variance, 2), mean(x, axes, keep_dims)});
 }
 
 Converter running(Tensor (*accumulate)(const Located<Tensor>&, std::int64_t)) {
   return [accumulate](Call& call) {
     if (call.flag(2, "exclusive")) unsupported("exclusive=True");
     const std::int64_t axis = call.integer(1, "axis", 0);
-    return call.flag(3, "reverse") ? flip(accumulate(flip(call[0], axis), axis), axis)
-                                   : accumulate(call[0], axis);
+    return as_input(call, call.flag(3, "reverse") ? flip(accumulate(flip(call[0], axis), axis), axis)
+                                                  : accumulate(call[0], axis));
   };
 }
 
@@ -89,7 +97,7 @@ Item convert_lp_norm(Call& call) {
   if (p < 1) unsupported("p below 1");
   const Tensor total = sum(pow(abs(call[0]), p), call.attribute("axis").integers(),
                            call.attribute("keep_dims", false).integer() != 0);
-  return maximum(pow(total, 1 / p), call.attribute("epsilon", 0.0).real());
+  return maximum(norm_from_powers(total, p), call.attribute("epsilon", 0.0).real());
 }
 
 Item convert_l2_normalize(Call& call) {

@@ -1,7 +1,9 @@
 
 #include <cmath>
 
+#include "io/idioms.hpp"
 #include "io/onnx/converter.hpp"
+#include "ops/formulas.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -40,7 +42,7 @@ Tensor divide(const Located<TensorLike>& a, const TensorLike& b) {
 Tensor power(const Located<TensorLike>& base, const TensorLike& exponent) {
   const DType dtype = base.tensor().dtype();
   const DType working = is_floating(dtype) || is_integer(exponent.tensor().dtype()) ? dtype : DType::float64;
-  return cast(pow(base.as(working), exponent.as(working)), dtype);
+  return cast(idioms::pow(base.as(working), exponent.as(working)), dtype);
 }
 
 Tensor convert_clip(Call& call) {
@@ -55,7 +57,7 @@ Tensor convert_clip(Call& call) {
 
 Tensor convert_cast(Call& call, DType dtype) {
   call.ignore({"saturate", "round_mode"});  // they concern only float8
-  return cast(call[0], dtype);
+  return idioms::cast(call[0], dtype);
 }
 
 Tensor convert_gelu(Call& call) {
@@ -65,11 +67,6 @@ Tensor convert_gelu(Call& call) {
 Tensor convert_swish(Call& call) {
   const double alpha = call.real("alpha", 1);
   return alpha == 1 ? silu(call[0]) : call[0] * sigmoid(call[0] * alpha);
-}
-
-Tensor convert_celu(Call& call) {
-  const double alpha = call.real("alpha", 1);
-  return where(call[0] > 0, call[0], expm1(minimum(call[0], 0) / alpha) * alpha);
 }
 
 Tensor convert_shrink(Call& call) {
@@ -90,8 +87,6 @@ Tensor convert_is_inf(Call& call) {
   return logical_or(positive, logical_and(call[0] == -INFINITY, call.flag("detect_negative", true)));
 }
 
-Tensor hard_sigmoid(const Tensor& x, double slope, double offset) { return clamp(x * slope + offset, 0, 1); }
-
 }  // namespace
 
 Converters elementwise_converters() {
@@ -99,7 +94,9 @@ Converters elementwise_converters() {
       {"Abs", unary(abs)},
       {"Acos", unary(acos)},
       {"Acosh", unary(acosh)},
-      {"Add", binary(add)},
+      {"Add", binary([](const Located<TensorLike>& a, const TensorLike& b) {
+         return idioms::add(a.tensor(), b.tensor());
+       })},
       {"And", binary(logical_and)},
       {"Asin", unary(asin)},
       {"Asinh", unary(asinh)},
@@ -114,7 +111,7 @@ Converters elementwise_converters() {
       {"Cast", [](Call& call) { return convert_cast(call, dtype_from_code(call.required("to").integer)); }},
       {"CastLike", [](Call& call) { return convert_cast(call, call[1].dtype()); }},
       {"Ceil", unary(ceil)},
-      {"Celu", convert_celu},
+      {"Celu", [](Call& call) { return celu(call[0], call.real("alpha", 1)); }},
       {"Clip", convert_clip},
       {"Cos", unary(cos)},
       {"Cosh", unary(cosh)},
@@ -131,7 +128,7 @@ Converters elementwise_converters() {
       {"GreaterOrEqual", binary(greater_equal)},
       {"HardSigmoid",
        [](Call& call) { return hard_sigmoid(call[0], call.real("alpha", 0.2), call.real("beta", 0.5)); }},
-      {"HardSwish", [](Call& call) { return call[0] * hard_sigmoid(call[0], 1.0 / 6, 0.5); }},
+      {"HardSwish", [](Call& call) { return call[0] * hard_sigmoid(call[0]); }},
       {"IsInf", convert_is_inf},
       {"IsNaN", unary(is_nan)},
       {"LeakyRelu", [](Call& call) { return leaky_relu(call[0], call.real("alpha", 0.01)); }},
@@ -169,7 +166,7 @@ Converters elementwise_converters() {
       {"Sinh", unary(sinh)},
       {"Softplus", unary(softplus)},
       {"Softsign", [](Call& call) { return call[0] / (1 + abs(call[0])); }},
-      {"Sqrt", unary(sqrt)},
+      {"Sqrt", [](Call& call) { return idioms::sqrt(call[0]); }},
       {"Sub", binary(sub)},
       {"Sum", variadic(add)},
       {"SwiGLU", [](Call& call) { return convert_swish(call) * call[1]; }},
@@ -177,7 +174,7 @@ Converters elementwise_converters() {
       {"Tan", unary(tan)},
       {"Tanh", unary(tanh)},
       {"ThresholdedRelu", [](Call& call) { return where(call[0] > call.real("alpha", 1), call[0], 0); }},
-      {"Where", [](Call& call) { return where(call[0], call[1], call[2]); }},
+      {"Where", [](Call& call) { return idioms::where(call[0], call[1], call[2]); }},
       {"Xor", binary(logical_xor)},
   };
 }

@@ -1,7 +1,9 @@
 #include "engine/ops/normalization.hpp"
 
 #include "engine/ops/convolution.hpp"
+#include "graph/recorder.hpp"
 #include "io/onnx/converter.hpp"
+#include "ops/formulas.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -9,6 +11,11 @@ namespace {
 /// x in the dtype that the statistics are to have, or in its own if that is wider.
 Tensor stashed(Call& call, const Tensor& x) {
   return cast(x, promote(x.dtype(), call.dtype("stash_type", DType::float32)));
+}
+
+bool is_weight(const Tensor& x) {
+  Recorder& recorder = *Recorder::current();
+  return !x.is_traced() && !recorder.ir().values[recorder.id_of(x)].name.empty();
 }
 
 Tensors convert_batch_norm(Call& call) {
@@ -23,16 +30,22 @@ Tensors convert_batch_norm(Call& call) {
   const bool is_flattened = call[0].rank() == 1 || (!call.flag("spatial", true) && call[1].rank() > 1);
   call.ignore({"spatial"});
   const Tensor x = is_flattened ? reshape(call[0], {call[0].dim(0), call[1].shape().count()}) : call[0];
-  const auto channels = [&](std::size_t input) { return is_flattened ? flatten(call[input]) : call[input]; };
-  const Moments used = trains ? channel_moments(x) : Moments{channels(3), channels(4)};
-  const Tensor y = batch_norm(x, channels(1), channels(2), used.mean, used.variance, epsilon);
-  Tensors outputs{is_flattened ? reshape(y, call[0].shape()) : y};
-  for (std::size_t i = 0; trains && i < 2; ++i) {
-    const Tensor& running = call[3 + i];
-    outputs.push_back(
-        cast(running * kept + reshape(i == 0 ? used.mean : used.variance, running.shape()) * (1 - kept),
-             running.dtype()));
+  Tensors inputs{x};
+  for (std::size_t i = 1; i < 5; ++i)
+    inputs.push_back(is_flattened && call[i].rank() != 1 ? flatten(call[i]) : call[i]);
+
+  Tensors outputs;
+  if (trains) {
+    const Op& op = builtin<"running_batch_norm">();
+    const Attributes attributes{{"epsilon", epsilon}, {"momentum", kept}, {"training", true}};
+    // Statistics that are not weights cannot be kept, so there is nothing to predict with.
+    outputs = is_weight(inputs[3]) && is_weight(inputs[4]) ? engine::apply(op, inputs, attributes)
+                                                           : op.decompose(inputs, attributes);
+  } else {
+    outputs = {batch_norm(x, inputs[1], inputs[2], inputs[3], inputs[4], epsilon)};
   }
+  for (std::size_t i = 0; is_flattened && i < outputs.size(); ++i)
+    outputs[i] = reshape(outputs[i], call[i == 0 ? 0 : 3].shape());
   return outputs;
 }
 
@@ -107,7 +120,7 @@ Tensor convert_mean_variance_norm(Call& call) {
   const Ints axes = call.integers("axes", {0, 2, 3});
   const Tensor x = widened(call[0]);
   const Tensor centred = x - mean(x, axes, true);
-  return cast(centred / (sqrt(mean(square(centred), axes, true)) + call.real("epsilon", 1e-9)),
+  return cast(centred / (norm_from_powers(mean(square(centred), axes, true), 2) + call.real("epsilon", 1e-9)),
               call[0].dtype());
 }
 

@@ -1,7 +1,11 @@
-// Sums of integer products are taken in float64, where they are exact.
+// Sums of integer products are taken in float64, where they are exact. Gradients pass straight through each
+// rounding, inside the range of its integers.
 #include <bit>
+#include <cmath>
 
 #include "core/integers.hpp"
+#include "engine/ops/parameter.hpp"
+#include "io/idioms.hpp"
 #include "io/onnx/windows.hpp"
 
 namespace engine::detail::onnx {
@@ -19,13 +23,16 @@ Tensor spread(const Call& call, std::size_t input, const Tensor& x, std::int64_t
 }
 
 Tensor centred(const Tensor& x, const Tensor& zero_point) {
-  return cast(x, DType::float64) - cast(zero_point, DType::float64);
+  return idioms::cast(x, DType::float64) - cast(zero_point, DType::float64);
 }
 
-/// The cast saturates.
 Tensor quantized(const Tensor& scaled, const Tensor& zero_point, DType dtype) {
   if (!is_integer(dtype)) unsupported("quantising to {}", dtype);
-  return cast(widened(round(scaled)) + cast(zero_point, DType::float32), dtype);
+  const double count = std::ldexp(1, 8 * static_cast<int>(size_of(dtype)));
+  const double least = is_unsigned(dtype) ? 0 : -count / 2;
+  const Tensor finite = clamp(widened(scaled), -count, count);
+  const Tensor whole = finite + stop_gradient(round(finite) - finite);
+  return idioms::quantized(clamp(whole + cast(zero_point, DType::float32), least, least + count - 1), dtype);
 }
 
 Tensor convert_quantize(Call& call) {
@@ -44,13 +51,14 @@ Tensor convert_dequantize(Call& call) {
   const auto parameter = [&](std::size_t input) {
     return spread(call, input, call[0], call.integer("axis", 1), call.integer("block_size", 0));
   };
-  return cast((cast(call[0], DType::float32) - cast(parameter(2), DType::float32)) * parameter(1),
+  return cast((idioms::cast(call[0], DType::float32) - cast(parameter(2), DType::float32)) * parameter(1),
               call.dtype("output_dtype", call[1].dtype()));
 }
 
 Tensors convert_dynamic_quantize(Call& call) {
-  const Tensor low = minimum(amin(call[0]), 0);
-  const Tensor range = maximum(amax(call[0]), 0) - low;
+  const Tensor observed = stop_gradient(call[0]);
+  const Tensor low = minimum(amin(observed), 0);
+  const Tensor range = maximum(amax(observed), 0) - low;
   const Tensor scale = where(range == 0, 1, range / 255);
   const Tensor zero_point = cast(round(-low / scale), DType::uint8);
   return {quantized(call[0] / scale, zero_point, DType::uint8), scale, zero_point};
@@ -141,10 +149,12 @@ Tensor convert_unpack(Call& call) {
 
 Converters quantization_converters() {
   return {
-      {"ConvInteger", [](Call& call) { return cast(integer_convolution(call, 1, 2, 3), DType::int32); }},
+      {"ConvInteger",
+       [](Call& call) { return idioms::quantized(integer_convolution(call, 1, 2, 3), DType::int32); }},
       {"DequantizeLinear", convert_dequantize},
       {"DynamicQuantizeLinear", convert_dynamic_quantize},
-      {"MatMulInteger", [](Call& call) { return cast(integer_product(call, 1, 2, 3), DType::int32); }},
+      {"MatMulInteger",
+       [](Call& call) { return idioms::quantized(integer_product(call, 1, 2, 3), DType::int32); }},
       {"Pack", convert_pack},
       {"QLinearConv", convert_linear_conv},
       {"QLinearMatMul", convert_linear_matmul},

@@ -1,5 +1,7 @@
 #include "engine/ops/parameter.hpp"
+#include "io/idioms.hpp"
 #include "io/onnx/converter.hpp"
+#include "ops/formulas.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -39,8 +41,12 @@ Tensor hardmax(const Located<Tensor>& x, std::int64_t axis) {
   return cast(aligned_at(arange(x.dim(axis)), x, axis) == argmax(x, axis, true), x.dtype());
 }
 
+Tensor as_wide_float(const Tensor& x) {
+  return is_floating(x.dtype()) ? widened(x) : cast(x, DType::float64);
+}
+
 Tensor log_sum_exp(const Located<Tensor>& given, const Ints& axes, bool keep_dims) {
-  const Tensor x = is_floating(given.dtype()) ? widened(given) : cast(given, DType::float64);
+  const Tensor x = as_wide_float(given);
   const Tensor peak = stop_gradient(amax(x, axes, true));
   const Tensor shift = where(is_finite(peak), peak, 0);
   const Tensor total = sum(exp(x - shift), axes, keep_dims);
@@ -54,7 +60,8 @@ Converter running(Tensor (*accumulate)(const Located<Tensor>&, std::int64_t), in
     Tensor x = is_reversed ? flip(call[0], axis) : call[0];
     if (const Shape none(x.rank(), 0); call.flag("exclusive"))
       x = pad_or_crop(x, with_axis(none, axis, {1}), with_axis(none, axis, {-1}), identity);
-    return is_reversed ? flip(accumulate(x, axis), axis) : accumulate(x, axis);
+    const Tensor results = cast(accumulate(x, axis), x.dtype());
+    return is_reversed ? flip(results, axis) : results;
   };
 }
 
@@ -73,7 +80,7 @@ Converters reduction_converters() {
          return sum(abs(x), axes, keep);
        })},
       {"ReduceL2", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
-         return sqrt(sum(square(is_floating(x.dtype()) ? widened(x) : cast(x, DType::float64)), axes, keep));
+         return norm_from_powers(sum(square(as_wide_float(x)), axes, keep), 2);
        })},
       {"ReduceLogSum", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return log(sum(widened(x), axes, keep));
@@ -87,9 +94,10 @@ Converters reduction_converters() {
       {"ReduceProd", reduction(prod)},
       {"ReduceSum", reduction(sum)},
       {"ReduceSumSquare", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
-         return sum(square(x), axes, keep);
+         return sum(square(is_floating(x.dtype()) ? widened(x) : Tensor(x)), axes, keep);
        })},
-      {"Softmax", along_axis(softmax)},
+      {"Softmax",
+       along_axis([](const Located<Tensor>& x, std::int64_t axis) { return idioms::softmax(x, axis); })},
   };
 }
 

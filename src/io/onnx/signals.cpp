@@ -9,7 +9,13 @@ namespace {
 
 /// Of [..., length, 1 or 2].
 Tensor spectrum(const Tensor& signal, bool is_one_sided) {
-  const Tensor all = fft(with_length(signal, -1, 2));
+  Tensor all = fft(with_length(signal, -1, 2));
+  if (signal.dim(-1) == 1) {
+    // The first and the middle bin of a real signal are real. Rounding there would flip a phase of pi.
+    const Dim& length = signal.dim(-2);
+    const Tensor twice = unsqueeze(arange(length), {1}) * 2;
+    all = where(logical_and(logical_or(twice == 0, twice == as_scalar(length)), arange(2) == 1), 0, all);
+  }
   return is_one_sided ? slice(all, -2, 0, all.dim(-2) / 2 + 1) : all;
 }
 

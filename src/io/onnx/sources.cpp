@@ -54,13 +54,12 @@ Tensor convert_range(Call& call) {
   return cast(arange(range_length(call), working) * reshape(call[2], {}) + reshape(call[0], {}), dtype);
 }
 
-/// ONNX does not say which numbers a seed gives. Here they are the same in each run.
-Tensor draw(Call& call, const Op& distribution, const Shape& shape, DType dtype,
-            bool has_integer_seed = false) {
-  const AttributeProto* given = call.attribute("seed");
-  const std::int64_t seed = given == nullptr   ? -1
-                            : has_integer_seed ? given->integer & INT64_MAX
-                                               : std::bit_cast<std::uint32_t>(given->real);
+/// ONNX does not say which numbers a seed gives.
+Tensor draw(Call& call, const Op& distribution, const Shape& shape, DType dtype) {
+  const std::int64_t seed =
+      call.attribute("seed")
+          ? std::int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0)))}
+          : -1;
   return apply_one(distribution, {}, {{"shape", shape}, {"dtype", dtype}, {"seed", seed}});
 }
 
@@ -99,10 +98,10 @@ Tensors convert_dropout(Call& call) {
   const double ratio = !trains             ? 0
                        : call.has_input(1) ? call.constant(1).item<double>()
                                            : call.real("ratio", 0.5);
-  if (!(ratio >= 0 && ratio < 1)) fail("the ratio must be in [0, 1), got {}", ratio);
   if (ratio == 0) return {x, call.wants_output(1) ? ones(x.shape(), mask_dtype) : Tensor()};
-  const Tensor is_kept = draw(call, builtin<"random_uniform">(), x.shape(), DType::float32, true) >= ratio;
-  return {where(is_kept, x * (1 / (1 - ratio)), 0), cast(is_kept, mask_dtype)};
+  const std::int64_t seed = call.attribute("seed") ? call.integer("seed", 0) & INT64_MAX : -1;
+  const Tensors outputs = engine::apply(builtin<"dropout">(), {&x, 1}, {{"ratio", ratio}, {"seed", seed}});
+  return {outputs[0], cast(outputs[1], mask_dtype)};
 }
 
 }  // namespace

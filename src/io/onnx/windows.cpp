@@ -1,6 +1,7 @@
 // Convolution and pooling.
 #include "io/onnx/windows.hpp"
 
+#include "ops/formulas.hpp"
 #include "ops/window.hpp"
 
 namespace engine::detail::onnx {
@@ -99,31 +100,28 @@ Tensors convert_causal_conv(Call& call) {
   return {cast(is_gated ? silu(y) : y, x.dtype()), slice(all, 2, x.dim(2))};
 }
 
-struct Pool {
-  explicit Pool(Call& call)
-      : kernel(call.required("kernel_shape").integers), options(window_options<PoolOptions>(call)) {
-    options.ceil_mode = call.flag("ceil_mode");
-  }
-
-  Ints kernel;
-  PoolOptions options;
-};
+/// A pool's window may be larger than the input, since ONNX rounds the number of steps towards zero.
+Attributes pool_attributes(Call& call) {
+  const auto options = window_options<PoolOptions>(call);
+  Attributes attributes =
+      window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
+  attributes.set("kernel", Ints(call.required("kernel_shape").integers));
+  attributes.set("ceil_mode", call.flag("ceil_mode"));
+  attributes.set("may_overhang", true);
+  return attributes;
+}
 
 Tensors convert_max_pool(Call& call) {
   const Tensor& x = call[0];
-  const Pool pool(call);
+  const Attributes attributes = pool_attributes(call);
   const bool is_column_major = call.flag("storage_order");
-  Tensors outputs{max_pool(x, pool.kernel, pool.options)};
+  Tensors outputs{apply_one(builtin<"max_pool">(), {x}, attributes)};
   if (!call.wants_output(1)) return outputs;
 
   Ints order = axes_from(0, x);
   if (is_column_major) std::reverse(order.begin() + 2, order.end());
   const Tensor positions =
       transpose(reshape(arange(x.shape().count(), DType::float64), transpose(x, order).shape()), order);
-  Attributes attributes = window_attributes(pool.options.strides, pool.options.pads, pool.options.dilations,
-                                            pool.options.pad_mode);
-  attributes.set("kernel", pool.kernel);
-  attributes.set("ceil_mode", pool.options.ceil_mode);
   outputs.push_back(
       cast(apply_one(builtin<"max_pool_select">(), {cast(x, DType::float64), positions}, attributes),
            DType::int64));
@@ -131,26 +129,29 @@ Tensors convert_max_pool(Call& call) {
 }
 
 Tensor convert_average_pool(Call& call) {
-  const Pool pool(call);
-  return avg_pool(call[0], pool.kernel, pool.options, call.flag("count_include_pad"));
+  Attributes attributes = pool_attributes(call);
+  attributes.set("count_padding", call.flag("count_include_pad"));
+  return apply_one(builtin<"avg_pool">(), {call[0]}, attributes);
 }
 
 Tensor convert_lp_pool(Call& call) {
-  const Pool pool(call);
+  const Attributes attributes = pool_attributes(call);
+  const Ints& kernel = attributes.get<Ints>("kernel");
   const auto p = static_cast<double>(call.integer("p", 2));
   const Tensor powers = pow(abs(widened(call[0])), p);
-  // A window's sum is a convolution with ones. With ceil_mode the last ones reach further.
-  const Shape shape = avg_pool(powers, pool.kernel, pool.options).shape();
+  // A window's sum is a convolution with ones. The last ones may reach beyond the padding.
+  const Shape shape = apply_one(builtin<"avg_pool">(), {powers}, attributes).shape();
   const Tensor planes = reshape(powers, with_spatial(shape[0] * shape[1], 1, spatial(powers.shape())));
   ConvOptions options = conv_options(call);
-  if (pool.options.ceil_mode && options.pad_mode == PadMode::pad) {
-    options.pads = Geometry(call, pool.kernel.size()).pads;
-    for (std::size_t i = 0; i < pool.kernel.size(); ++i)
-      options.pads[pool.kernel.size() + i] += options.strides[i % options.strides.size()] - 1;
+  if (options.pad_mode == PadMode::pad) {
+    const Geometry geometry(call, kernel.size());
+    options.pads = geometry.pads;
+    for (std::size_t i = 0; i < kernel.size(); ++i)
+      options.pads[kernel.size() + i] += geometry.strides[i] - 1;
   }
-  Tensor sums = conv(planes, ones(with_spatial(1, 1, pool.kernel), powers.dtype()), options);
+  Tensor sums = conv(planes, ones(with_spatial(1, 1, kernel), powers.dtype()), options);
   for (std::int64_t axis = 2; axis < std::ssize(shape); ++axis) sums = slice(sums, axis, 0, shape[axis]);
-  return cast(pow(reshape(sums, shape), 1 / p), call[0].dtype());
+  return cast(norm_from_powers(reshape(sums, shape), p), call[0].dtype());
 }
 
 Converter global_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool)) {
@@ -162,7 +163,8 @@ Converter global_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool
 Tensor convert_global_lp_pool(Call& call) {
   require_rank(call[0], 3, max_rank);
   const auto p = static_cast<double>(call.integer("p", 2));
-  return cast(pow(sum(pow(abs(widened(call[0])), p), axes_from(2, call[0]), true), 1 / p), call[0].dtype());
+  return cast(norm_from_powers(sum(pow(abs(widened(call[0])), p), axes_from(2, call[0]), true), p),
+              call[0].dtype());
 }
 
 Tensor convert_max_unpool(Call& call) {
