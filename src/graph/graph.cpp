@@ -39,13 +39,22 @@ NamedTensors Graph::weights() const {
 
 Graph Graph::with_weights(const NamedTensors& replacements) const {
   Ir ir = *ir_;
+  bool is_any_known = replacements.empty();
   for (ValueInfo& value : ir.values) {
     const auto found = value.constant.defined() ? replacements.find(value.name) : replacements.end();
     if (found == replacements.end()) continue;
-    if (found->second.type() != value.type.tensor)
-      fail("the weight '{}' is {}, but its replacement is {}", value.name, value.type.tensor,
-           found->second.type());
-    value.constant = unobserved_clone(found->second);
+    const TensorType& type = value.type.tensor;
+    const Tensor& given = found->second;
+    const bool converts =
+        given.dtype() != type.dtype && is_floating(given.dtype()) && is_floating(type.dtype);
+    if (given.shape() != type.shape || (given.dtype() != type.dtype && !converts))
+      fail("the weight '{}' is {}, but its replacement is {}", value.name, type, given.type());
+    value.constant = converts ? TensorAccess::converted(on_cpu(given), type.dtype) : unobserved_clone(given);
+    is_any_known = true;
+  }
+  if (!is_any_known) {
+    fail("none of the {} given names, such as '{}', is that of a weight of the graph", replacements.size(),
+         replacements.begin()->first);
   }
   return GraphAccess::make(std::move(ir));
 }

@@ -77,6 +77,8 @@ struct FunctionBody {
   Block block;
 };
 
+struct Provenance;
+
 struct Ir {
   std::deque<ValueInfo> values;
   Block main;
@@ -85,6 +87,10 @@ struct Ir {
   std::map<std::string, ValueId, std::less<>> named_values;
 
   int fresh_symbols = 0;
+  /// Mixed precision chose the dtypes, so half floats are rounded after each operator, as it asks.
+  bool has_mixed_precision = false;
+  /// What the graph keeps of the file that it came from, if anything. Lowering drops it.
+  std::shared_ptr<const Provenance> provenance;
 
   // Empty once function values are removed.
   Strings function_names;

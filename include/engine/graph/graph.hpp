@@ -29,16 +29,25 @@ class Graph {
  public:
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
-  /// The constants and parameters that have a name.
+  /// The constants and parameters that have a name. The constants are read-only.
   NamedTensors weights() const;
 
-  /// The same graph with copies of these as its weights, which must keep their types. Other names are
-  /// ignored.
+  /// The weights that an ONNX model also lists as inputs. `run_named` takes them too.
+  std::vector<Port> optional_inputs() const;
+  /// The same graph with these of its optional inputs as further inputs.
+  Graph with_inputs(const std::vector<std::string>& names) const;
+
+  /// The same graph with copies of these as its weights. They must keep their types, except that another
+  /// floating dtype is converted. Other names are ignored, unless there are only those.
   Graph with_weights(const NamedTensors& replacements) const;
 
   /// Whether a GraphCell trains this weight.
   bool is_trainable(const std::string& weight) const;
   Graph with_trainable(const std::vector<std::string>& weights, bool trainable = true) const;
+
+  /// Texts that are saved with the graph, such as an ONNX model's `metadata_props`.
+  std::map<std::string, std::string> metadata() const;
+  Graph with_metadata(std::map<std::string, std::string> metadata) const;
 
   /// The same graph with the named inner values as further outputs. One in a branch, loop or function gives
   /// what it was last in that run, or an empty vector if the run did not reach it; its port has no rank.
@@ -57,8 +66,8 @@ std::string to_string(const Graph& graph);
 void verify(const Graph& graph);
 
 /// From its construction until `finish`, operator calls on this thread are recorded instead of run.
-/// Tensors that were not recorded become constants. They are shared, not copied, and must not change while
-/// the graph is in use. A Parameter may: each run reads it.
+/// Tensors that were not recorded become constants. The graph copies each when it is first used, so later
+/// changes to it have no effect. A Parameter is read in each run.
 class GraphBuilder {
  public:
   GraphBuilder();
