@@ -11,6 +11,7 @@
 #include "core/tensor_access.hpp"
 #include "dist/residence.hpp"
 #include "nn/cell_state.hpp"
+#include "nn/running_cell.hpp"
 
 namespace engine {
 namespace detail {
@@ -30,9 +31,10 @@ void walk(const nn::Cell& root, const std::string& root_path,
     pending.pop_back();
     if (!seen.insert(cell).second) continue;
     CellState& state = state_of(*cell);
+    require_children(state);
     visit(state, path);
     for (auto child = state.children.rbegin(); child != state.children.rend(); ++child)
-      pending.emplace_back(child->cell.get(), path + child->name + '.');
+      pending.emplace_back(&*child->cell, path + child->name + '.');
   }
 }
 
@@ -57,11 +59,27 @@ CellState::Child* check_new_child(const nn::Cell& parent, const std::string& nam
     fail<KeyError>("a child's name cannot be empty or contain '.', got '{}'", name);
   if (has_parameter(state, name))
     fail<KeyError>("'{}' is a parameter of this cell, so a child cannot have that name", name);
-  for_each_state(child, [&](const CellState& descendant) {
-    if (&descendant == &state) fail("the child '{}' contains the cell that it is added to", name);
-  });
+  if (contains(child, parent)) fail("the child '{}' contains the cell that it is added to", name);
   const auto found = std::ranges::find(state.children, name, &CellState::Child::name);
   return found == state.children.end() ? nullptr : &*found;
+}
+
+void adopt(CellState& parent, const std::string& name, const nn::Cell& child) {
+  if (parent.auto_prefix) rename_parameters(child, parent.prefix + name + '.');
+  state_of(child).is_child = true;
+  parent.edit();
+}
+
+/// An undefined value removes the parameter.
+void replace_parameter(CellState& state, const std::string& name, const Parameter& value) {
+  const auto found = std::ranges::find(state.parameters, name, &std::pair<std::string, Parameter>::first);
+  if (value.defined()) {
+    if (value.name().empty()) value.set_name(state.prefix + name);
+    (found != state.parameters.end() ? *found : state.parameters.emplace_back(name, value)).second = value;
+  } else if (found != state.parameters.end()) {
+    state.parameters.erase(found);
+  }
+  state.edit();
 }
 
 Parameters with_requires_grad(Parameters parameters, bool required) {
@@ -89,6 +107,26 @@ void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>&
   walk(root, {}, [&](CellState& state, const std::string&) { visit(state); });
 }
 
+bool contains(const nn::Cell& root, const nn::Cell& cell) {
+  bool found = false;
+  for_each_state(root, [&](const CellState& state) { found = found || &state == &state_of(cell); });
+  return found;
+}
+
+void require_children(const CellState& state) {
+  for (const CellState::Child& child : state.children) {
+    if (child.cell.has_ended())
+      with_context([&] { child.cell.shared(); }, [&] { return fmt::format("the child '{}'", child.name); });
+  }
+}
+
+Parameters without(Parameters parameters, const Parameters& left_out) {
+  std::unordered_set<const TensorImpl*> known;
+  for (const Parameter& each : left_out) known.insert(&TensorAccess::impl(each));
+  std::erase_if(parameters, [&](const Parameter& each) { return known.contains(&TensorAccess::impl(each)); });
+  return parameters;
+}
+
 void CellState::edit() {
   ++revision;
   note_edit();
@@ -113,6 +151,10 @@ Cell::Cell(const CellOptions& options) : state_(std::make_shared<CellState>()) {
   state_->number = ++last_number;
   state_->auto_prefix = options.auto_prefix;
   state_->flags = options.flags;
+}
+
+Cell::~Cell() {
+  if (state_ && state_->is_child) note_edit();  // a parent that lives on must not run its graphs
 }
 
 std::string Cell::id() const {
@@ -144,30 +186,31 @@ Parameters Cell::untrainable_params(bool recurse) const {
 
 std::vector<std::pair<std::string, Cell*>> Cell::children() const {
   std::vector<std::pair<std::string, Cell*>> all;
-  for (const CellState::Child& each : state_of(*this).children) all.emplace_back(each.name, each.cell.get());
+  require_children(state_of(*this));
+  for (const CellState::Child& each : state_of(*this).children) all.emplace_back(each.name, &*each.cell);
   return all;
 }
 
-void Cell::attach(const std::string& name, std::shared_ptr<Cell> cell, bool is_member) {
+void Cell::attach(const std::string& name, const Held<Cell>& given, bool is_member) {
+  // A member that has been replaced stands for its replacement, here as in a call.
+  const std::vector<Held<Cell>>& replacements = state_of(*given).replacements;
+  const Held<Cell>& cell = replacements.empty() ? given : replacements.back();
   if (check_new_child(*this, name, *cell) != nullptr)
     fail<KeyError>("the cell has two children named '{}'", name);
-  if (state_->auto_prefix) rename_parameters(*cell, state_->prefix + name + '.');
-  state_->children.push_back({name, std::move(cell), is_member});
-  state_->edit();
+  state_->children.push_back({name, cell, is_member ? cell.shared() : nullptr});
+  adopt(*state_, name, *cell);
 }
 
-void Cell::insert_child_to_cell(const std::string& name, Held<Cell> cell) {
+void Cell::insert_child_to_cell(const std::string& name, const Held<Cell>& cell) {
   CellState::Child* old = check_new_child(*this, name, *cell);
-  state_->edit();
-  if (old == nullptr) return state_->children.push_back({name, cell.shared(), false});
-  if (old->cell == cell.shared()) return;
-  for (const std::shared_ptr<Cell>& member : state_->replaced) {
-    if (state_of(*member).replacement == old->cell)
-      state_of(*member).replacement = member == cell.shared() ? nullptr : cell.shared();
+  if (old == nullptr) return attach(name, cell, false);
+  if (old->member.get() == &*cell) {
+    state_of(*cell).replacements.clear();
+  } else if (old->member) {
+    state_of(*old->member).replacements.emplace_back(*cell);
   }
-  if (old->is_member) state_of(*old->cell).replacement = cell.shared();
-  state_->replaced.push_back(std::exchange(old->cell, cell.shared()));
-  old->is_member = false;
+  state_->replaced.push_back(std::exchange(old->cell, cell));
+  adopt(*state_, name, *cell);
 }
 
 Cell& Cell::apply(const std::function<void(Cell&)>& visit) {
@@ -189,6 +232,10 @@ Parameter Cell::parameter(const std::string& name, Parameter value) {
   if (value.name().empty()) value.set_name(state.prefix + name);
   state.parameters.emplace_back(name, value);
   state.edit();
+  value.replace_in_cell_ = std::make_shared<std::function<void(const Parameter&)>>(
+      [cell = std::weak_ptr(state_), name](const Parameter& other) {
+        if (const std::shared_ptr<CellState> owner = cell.lock()) replace_parameter(*owner, name, other);
+      });
   return value;
 }
 
@@ -243,7 +290,10 @@ Cell& Cell::add_flags_recursive(const Flags& flags) {
   return apply([&](Cell& cell) { cell.add_flags(flags); });
 }
 
-bool Cell::training() const { return state_of(*this).training; }
+bool Cell::training() const {
+  RunningCell::require_phase(*this);
+  return state_of(*this).training;
+}
 
 Cell& Cell::set_train(bool mode) {
   for_each_state(*this, [&](CellState& state) {

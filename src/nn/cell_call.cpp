@@ -10,6 +10,7 @@
 #include "graph/mode.hpp"
 #include "graph/selection.hpp"
 #include "nn/cell_state.hpp"
+#include "nn/running_cell.hpp"
 
 namespace engine {
 namespace detail {
@@ -60,7 +61,8 @@ std::shared_ptr<const CellGraphs::Entry> graph_for(nn::Cell& cell, const Invocat
   const std::scoped_lock lock(graphs.mutex);
   const auto current_tree = [&]() -> const std::vector<std::uint64_t>& {
     const std::uint64_t now = edits();
-    if (std::exchange(graphs.tree_edits, now) != now) graphs.tree = describe_tree(cell);
+    if (graphs.tree_edits != now) graphs.tree = describe_tree(cell);
+    graphs.tree_edits = now;
     return graphs.tree;
   };
   const Flattened inputs = flatten(call.inputs);
@@ -125,6 +127,7 @@ Value CellAccess::run_in_line(nn::Cell& cell, const Invocation& call, bool is_ro
 Value CellAccess::run_with_hooks(nn::Cell& cell, const Invocation& call, Values inputs) {
   using Kind = nn::Cell::HookKind;
   CellState& state = CellAccess::state(cell);
+  require_children(state);
   if (state.seeks_batch_norms_to_skip) skip_inner_batch_norms(cell, call);
   const std::vector<CellState::Hook> hooks = state.hooks;  // one may remove itself
   const std::string id = hooks.empty() ? std::string() : cell.id();
@@ -135,9 +138,15 @@ Value CellAccess::run_with_hooks(nn::Cell& cell, const Invocation& call, Values 
   }
 
   // Each layer wraps those before it.
-  ValuesFunction body = call.construct;
-  if (const std::optional<Function> bprop = cell.custom_gradient())
-    body = [inner = body, bprop](const Values& all) { return call_with_gradient(inner, all, *bprop); };
+  ValuesFunction body = [&](const Values& all) {
+    const RunningCell running(cell);
+    return call.construct(all);
+  };
+  if (cell.custom_gradient()) {
+    const Function bprop = Function::variadic(
+        [held = Held<nn::Cell>(cell)](const Values& all) { return held->custom_gradient()->invoke(all); });
+    body = [inner = body, bprop](const Values& all) { return call_with_gradient(inner, all, bprop); };
+  }
   if (state.compute_dtype) {
     body = [inner = body, dtype = *state.compute_dtype](const Values& all) {
       const PrecisionScope scope(Amp::O3, dtype);
@@ -175,13 +184,15 @@ namespace nn {
 using namespace detail;
 
 Value Cell::run_call(const Invocation& invocation, bool compiled) {
-  CellState& state = CellAccess::state(*this);
-  if (state.replacement) {
-    if (!invocation.settings.empty())
-      fail<TypeError>("a cell that replaced a member can be given only tensors");
-    return state.replacement->run_call(CellAccess::invocation(*state.replacement, invocation.inputs),
-                                       compiled);
-  }
+  Cell& callee = RunningCell::callee(*this);
+  if (&callee == this) return run_own_call(invocation, compiled);
+  if (!invocation.settings.empty())
+    fail<TypeError>("a cell that replaced a member can be given only tensors");
+  return callee.run_own_call(CellAccess::invocation(callee, invocation.inputs), compiled);
+}
+
+Value Cell::run_own_call(const Invocation& invocation, bool compiled) {
+  const CellState& state = CellAccess::state(*this);
   if (is_transformed() || !(compiled || state.is_compiled)) {
     if (!state.declared_inputs.empty()) check_declared_inputs(state, invocation);
     return CellAccess::run_in_line(*this, invocation);
@@ -198,7 +209,8 @@ CompiledGraph Cell::compiled_graph(const Invocation& invocation) {
 Value Cell::invoke(const Values& inputs) { return run_call(CellAccess::invocation(*this, inputs), false); }
 
 Cell::operator Function() & {
-  return Function::variadic([this](const Values& inputs) { return invoke(inputs); });
+  return Function::variadic(
+      [cell = Held<Cell>(*this)](const Values& inputs) { return cell->invoke(inputs); });
 }
 
 bool Cell::set_jit_config(const JitConfig& config) {

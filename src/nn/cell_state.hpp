@@ -34,8 +34,9 @@ struct CellGraphs {
 struct CellState {
   struct Child {
     std::string name;
-    std::shared_ptr<nn::Cell> cell;
-    bool is_member;
+    Held<nn::Cell> cell;
+    /// The cell to which the parent's class has a reference, which may since have been replaced.
+    std::shared_ptr<nn::Cell> member{};
   };
   struct Hook {
     std::uint64_t number;
@@ -52,8 +53,9 @@ struct CellState {
   std::string prefix;  // of the names of its parameters
   std::vector<std::pair<std::string, Parameter>> parameters;
   std::vector<Child> children;
-  std::vector<std::shared_ptr<nn::Cell>> replaced;  // members still refer to these
-  std::shared_ptr<nn::Cell> replacement;
+  std::vector<Held<nn::Cell>> replaced;      // members and wrappers may still refer to these
+  std::vector<Held<nn::Cell>> replacements;  // of a member, in order; its parent owns them
+  bool is_child = false;
 
   nn::Flags flags;
   bool training = false;
@@ -70,6 +72,8 @@ struct CellState {
 
   std::vector<nn::InputSpec> declared_inputs;
   Strings input_names;  // of the declared tensors, if they have any
+  /// Whether inputs of these types are traced as they are, and not as they were declared.
+  std::function<bool(const TensorTypes&)> traces_as_given;
   std::optional<nn::JitConfig> jit;
   bool is_compiled = false;
   CellGraphs graphs;
@@ -80,6 +84,10 @@ struct CellAccess {
     if (!cell.state_) throw ValueError("the cell was moved from");
     return *cell.state_;
   }
+  static void add_child(nn::Cell& parent, const std::string& name, const Held<nn::Cell>& cell) {
+    parent.attach(name, cell, false);
+  }
+  static void add_parameter(nn::Cell& cell, const Parameter& value) { cell.parameter(value.name(), value); }
   static Invocation invocation(nn::Cell& cell, const Values& inputs) {
     return {inputs, {}, [&cell](const Values& all) { return cell.construct_from(all); }};
   }
@@ -90,6 +98,10 @@ struct CellAccess {
 
 /// Visits each cell once, a cell before its children.
 void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>& visit);
+
+bool contains(const nn::Cell& root, const nn::Cell& cell);
+/// Throws, with its name, if a child that was only referred to has been destroyed.
+void require_children(const CellState& state);
 
 /// Those of the first cell that has any, or those that a strategy or a placement implies.
 std::optional<dist::ParallelOptions> parallel_options_within(const nn::Cell& root);
@@ -109,6 +121,8 @@ Graph trace_call(nn::Cell& cell, const Invocation& call, const TensorTypes& type
 /// Flags the BatchNorms that "less_bn" leaves out.
 void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call);
 inline constexpr const char* skipped_flag = "less_bn.skipped";
+
+Parameters without(Parameters parameters, const Parameters& left_out);
 
 /// By name. Throws if two have one name.
 NamedTensors uniquely_named(const Parameters& parameters);

@@ -65,6 +65,21 @@ Parameter::Parameter(const Initializer& initializer, const Shape& shape, DType d
   if (!defers_initialization) data();
 }
 
+Parameter& Parameter::operator=(const Parameter& other) {
+  if (this != &other) *this = Parameter(other);
+  return *this;
+}
+
+Parameter& Parameter::operator=(Parameter&& other) {
+  if (other.replace_in_cell_) {
+    replace_in_cell_ = std::move(other.replace_in_cell_);
+  } else if (replace_in_cell_) {
+    (*replace_in_cell_)(other);
+  }
+  Tensor::operator=(std::move(other));
+  return *this;
+}
+
 const std::string& Parameter::name() const { return variable_of(*this).name; }
 void Parameter::set_name(std::string name) const {
   variable_of(*this).name = std::move(name);

@@ -73,14 +73,14 @@ TEST_CASE("apply visits children first, and flags and the phase spread as asked"
   CHECK(net.block.norm.training());
 }
 
-TEST_CASE("insert_child_to_cell adds or replaces, and renames nothing") {
+TEST_CASE("insert_child_to_cell adds or replaces, and names by the path") {
   Net net;
   const Tensor x = values({1, 2}, {1, 2});
   const Tensor unscaled = net.compile_and_run(x) / 2;
   net.insert_child_to_cell("scale", Scale(5));
   CHECK_CLOSE(net(x), unscaled * 5);
   CHECK_CLOSE(net.compile_and_run(x), unscaled * 5);
-  CHECK(net.get_parameters().back().name() == "w");
+  CHECK(net.get_parameters().back().name() == "scale.w");
   net.insert_child_to_cell("extra", nn::ReLU());
   CHECK(net.children().back().first == "extra");
 
@@ -244,7 +244,8 @@ TEST_CASE("an exported cell loads as a GraphCell") {
 
     CHECK_SAME(nn::GraphCell(graph, {{"weight", x * 2}, {"unknown", x}})(x).tensor(), expected * 2);
     CHECK_FAILS(ValueError, "its replacement is float32[3]", nn::GraphCell(graph, {{"weight", ones({3})}}));
-    CHECK_THROWS_AS(nn::GraphCell(graph, {{"weight", cast(x, DType::float64)}}), ValueError);
+    CHECK_SAME(nn::GraphCell(graph, {{"weight", cast(x, DType::float64)}})(x).tensor(), expected);
+    CHECK_THROWS_AS(nn::GraphCell(graph, {{"unknown", x}}), ValueError);
   }
 }
 

@@ -64,15 +64,15 @@ class HookHandle {
 
 /// A function with parameters and child cells. Define one by deriving from `CellOf`. Threads may call a cell
 /// at once if it assigns to no parameter, but nothing may change it meanwhile.
-class Cell {
+class Cell : public Holdable {
  public:
   Cell(Cell&&) noexcept = default;
   Cell& operator=(Cell&&) = delete;
-  virtual ~Cell() = default;
+  virtual ~Cell();
 
   /// Calls the cell when its class is not known.
   Value invoke(const Values& inputs);
-  /// The function refers to this cell.
+  /// The function refers to this cell, as a Held does.
   operator Function() &;
 
   /// `Class(number)`
@@ -86,9 +86,9 @@ class Cell {
   Parameters untrainable_params(bool recurse = true) const;
 
   std::vector<std::pair<std::string, Cell*>> children() const;
-  /// Adds a child or replaces the one of this name, without renaming parameters. If the old one is a member
-  /// made by `child`, calls of that member go to the new one.
-  void insert_child_to_cell(const std::string& name, Held<Cell> cell);
+  /// Adds a child or replaces the one of this name, and names its parameters by their path. If the old one is
+  /// a member made by `child`, calls of that member go to the new one, which may itself wrap the old.
+  void insert_child_to_cell(const std::string& name, const Held<Cell>& cell);
   /// Calls `visit` on each cell once: the children first, then this one.
   Cell& apply(const std::function<void(Cell&)>& visit);
 
@@ -196,11 +196,11 @@ class Cell {
   /// Adds a child that others may hold too.
   template <class T>
   T& child(const std::string& name, const Held<T>& cell) {
-    attach(name, cell.shared(), false);
+    attach(name, cell, false);
     return *cell;
   }
 
-  /// Adds a parameter, which gets this name if it has none, and returns it.
+  /// Adds a parameter, which gets this name if it has none, and returns it to initialise a member.
   Parameter parameter(const std::string& name, Parameter value);
   Parameter parameter(const std::string& name, const Tensor& value, bool requires_grad = true);
   Parameter parameter(const std::string& name, const Initializer& initializer, const Shape& shape,
@@ -219,8 +219,9 @@ class Cell {
   virtual std::optional<Function> custom_gradient() = 0;
 
   Value run_call(const detail::Invocation& invocation, bool compiled);
+  Value run_own_call(const detail::Invocation& invocation, bool compiled);
   CompiledGraph compiled_graph(const detail::Invocation& invocation);
-  void attach(const std::string& name, std::shared_ptr<Cell> cell, bool is_member);
+  void attach(const std::string& name, const Held<Cell>& cell, bool is_member);
   HookHandle add_hook(HookKind kind, AnyHook hook);
 
   std::shared_ptr<detail::CellState> state_;
@@ -282,7 +283,9 @@ class CellOf : public Cell {
 /// A function object that calls the cell's `compile_and_run`.
 template <class Derived>
 auto compile(CellOf<Derived>& cell) {
-  return [&cell](const auto&... arguments) { return cell.compile_and_run(arguments...); };
+  return [held = Held<CellOf<Derived>>(cell)](const auto&... arguments) {
+    return held->compile_and_run(arguments...);
+  };
 }
 
 }  // namespace engine::nn

@@ -46,7 +46,7 @@ class CellList : public detail::NumberedCells<CellList> {
 
   /// `switch_layer(index, *this)`
   Function operator[](const Tensor& index) const;
-  /// The functions refer to the cells.
+  /// The functions refer to the cells, as a Held does.
   operator std::vector<Function>() const;
 };
 

@@ -7,12 +7,16 @@
 #include "engine/ops/tensor_like.hpp"
 
 namespace engine {
+namespace nn {
+class Cell;
+}
 
 /// Makes a parameter's first value. `engine/nn/init.hpp` has the usual ones.
 using Initializer = std::function<Tensor(const Shape& shape, Generator& random)>;
 
 /// A tensor that may change while graphs use it: each run reads it anew, and may `assign` to it.
-/// Copies of the handle share the elements, the name and `requires_grad`.
+/// Copies of the handle share the elements, the name and `requires_grad`. Assigning another Parameter to a
+/// cell's member replaces it in the cell.
 class Parameter : public Tensor {
  public:
   /// A handle to nothing.
@@ -22,6 +26,12 @@ class Parameter : public Tensor {
   /// The initialiser's generator is seeded from the process's random stream, now.
   Parameter(const Initializer& initializer, const Shape& shape, DType dtype = DType::float32,
             std::string name = {}, bool requires_grad = true);
+
+  Parameter(const Parameter& other) : Tensor(other) {}
+  Parameter(Parameter&& other) noexcept = default;
+  Parameter& operator=(const Parameter& other);
+  Parameter& operator=(Parameter&& other);
+  ~Parameter() = default;
 
   const std::string& name() const;
   void set_name(std::string name) const;
@@ -38,6 +48,12 @@ class Parameter : public Tensor {
   bool has_data() const;
   /// Whether both are handles of one parameter.
   bool is(const Parameter& other) const;
+
+ private:
+  friend class nn::Cell;
+
+  /// Set in the handle that `Cell::parameter` returns. It moves with that, and no copy has it.
+  std::shared_ptr<const std::function<void(const Parameter&)>> replace_in_cell_;
 };
 
 using Parameters = std::vector<Parameter>;

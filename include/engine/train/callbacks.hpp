@@ -6,6 +6,7 @@
 #include <map>
 
 #include "engine/core/tensor.hpp"
+#include "engine/nn/held.hpp"
 
 namespace engine::train {
 
@@ -22,11 +23,14 @@ struct RunContext {
   std::int64_t epoch = 0;
   std::int64_t step = 0;  // counted across epochs
   std::int64_t step_in_epoch = 0;
-  /// Of the latest step: the mean of its loss, its number of rows, and with loss scaling how that went.
+  /// Of the latest step: the mean of its loss, its number of rows, whether its update was skipped, and the
+  /// loss scale.
   double loss = 0;
   std::int64_t rows = 0;
   bool overflow = false;
   double loss_scale = 1;
+  /// The mean of the epoch's finite losses so far, those before a `resume` included.
+  double epoch_loss = 0;
   /// From the latest end of an epoch, if there is validation data.
   std::map<std::string, double> metrics{};
   bool is_stop_requested = false;
@@ -35,7 +39,7 @@ struct RunContext {
 };
 
 /// The calls nest: begin, epoch begin, step begin, step end, epoch end, end.
-class Callback {
+class Callback : public Holdable {
  public:
   virtual ~Callback() = default;
   virtual void begin(RunContext& /*run*/) {}

@@ -8,13 +8,15 @@
 
 namespace engine::train {
 
-class Metric {
+class Metric : public Holdable {
  public:
   virtual ~Metric() = default;
   virtual void clear() = 0;
   /// With one batch's first output and labels.
   virtual void update(const Tensor& prediction, const Tensor& label) = 0;
   virtual double eval() const = 0;
+  /// If so, `Model` gives it the logits of a network that ends in a sigmoid or a softmax.
+  virtual bool takes_logits() const { return false; }
 };
 
 using Metrics = std::map<std::string, Held<Metric>>;
