@@ -91,13 +91,15 @@ engine_status engine_session_run(engine_session* session, const engine_tensor* i
 typedef struct engine_trainer engine_trainer;
 
 /// Trains a copy of the model's weights, by the mean loss of its first output. `loss` is "cross_entropy" or
-/// "mse". `optimizer` is "sgd", "momentum" (of 0.9), "adam" or "adamw".
+/// "mse"; the former takes logits, or the probabilities of a final softmax. `optimizer` is "sgd", "momentum"
+/// (of 0.9), "adam" or "adamw".
 engine_status engine_trainer_create(const engine_model* model, const char* loss, const char* optimizer,
                                     double learning_rate, engine_trainer** trainer);
 void engine_trainer_free(engine_trainer* trainer);
 
-/// One update. For cross-entropy, an integer label is the number of a class. `loss`, unless it is null, gets
-/// the loss before the update.
+/// One update. For cross-entropy, an integer label is the number of a class, or -100 for none. `loss`, unless
+/// it is null, gets the loss before the update. A gradient that is not finite is an error, and changes no
+/// weight.
 engine_status engine_trainer_step(engine_trainer* trainer, const engine_tensor* inputs, size_t input_count,
                                   const engine_tensor* label, double* loss);
 /// A new model with the weights as they are now.

@@ -97,14 +97,18 @@ class PortList {
 
 struct WithLoss : nn::CellOf<WithLoss> {
   WithLoss(const Graph& graph, std::string_view loss)
-      : CellOf({.auto_prefix = false}), model(child<nn::GraphCell>("model", graph)), is_mse(loss == "mse") {
+      : CellOf({.auto_prefix = false}),
+        model(child<nn::GraphCell>("model", graph)),
+        logits(child<nn::Logits>("logits", model, nn::LogitKind::classes)),
+        is_mse(loss == "mse") {
     if (!is_mse && loss != "cross_entropy")
       fail(R"(the loss must be "cross_entropy" or "mse", got "{}")", loss);
     if (graph.outputs().empty()) fail("the model has no output");
   }
 
   Tensor construct(const Values& inputs_and_label) const {
-    const Value outputs = model.invoke({inputs_and_label.begin(), inputs_and_label.end() - 1});
+    Cell& network = is_mse ? static_cast<Cell&>(model) : logits;
+    const Value outputs = network.invoke({inputs_and_label.begin(), inputs_and_label.end() - 1});
     const Tensor output = outputs.is_tensor() ? outputs : outputs[0];
     const Tensor label = inputs_and_label.back();
     if (is_mse) return nn::MSELoss()(output, label);
@@ -113,6 +117,7 @@ struct WithLoss : nn::CellOf<WithLoss> {
   }
 
   nn::GraphCell& model;
+  nn::Logits& logits;
   bool is_mse;
 };
 

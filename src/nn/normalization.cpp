@@ -72,9 +72,13 @@ Tensor BatchNorm::construct(const Tensor& x) const {
       count = dist::all_reduce(count, dist::Reduce::sum, all);
     }
     const double kept = options_.momentum;
-    assign(moving_mean, moving_mean * kept + stop_gradient(batch.mean) * (1 - kept));
-    assign(moving_variance, moving_variance * kept +
-                                stop_gradient(batch.variance) * (count / maximum(count - 1, 1) * (1 - kept)));
+    // A step that overflows is skipped or refused only after this, and must leave no trace.
+    const auto follow = [&](const Parameter& moving, const Tensor& share) {
+      const Tensor next = moving * kept + share;
+      assign(moving, where(is_finite(next), next, moving));
+    };
+    follow(moving_mean, stop_gradient(batch.mean) * (1 - kept));
+    follow(moving_variance, stop_gradient(batch.variance) * (count / maximum(count - 1, 1) * (1 - kept)));
   }
   return batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
 }

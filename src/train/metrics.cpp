@@ -2,15 +2,29 @@
 
 #include "core/fail.hpp"
 #include "engine/ops/creation.hpp"
-#include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indexing.hpp"
+#include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
 #include "nn/labels.hpp"
 
 namespace engine::train {
 
 using namespace detail;
+
+namespace {
+
+Tensor counted(const Tensor& terms, const Tensor& is_counted) {
+  return gather(flatten(terms), flat_nonzero(flatten(broadcast_to(is_counted, terms.shape()))));
+}
+
+/// NaN is never right.
+Tensor binary_hits(const Tensor& logits, const Tensor& label) {
+  const auto [values, is_counted] = binary_labels(logits, label);
+  return counted(where(values > 0.5, logits > 0, logits <= 0), is_counted);
+}
+
+}  // namespace
 
 void MeanMetric::clear() {
   total_ = 0;
@@ -33,14 +47,21 @@ Accuracy::Accuracy(std::int64_t top) : top_(top) {
 }
 
 Tensor Accuracy::terms(const Tensor& prediction, const Tensor& label) const {
-  if (prediction.dim(-1) == 1) return (prediction > 0) == (label_like(prediction, label) > 0.5);
-  const Tensor classes =
-      label.shape() == prediction.shape() ? argmax(label, -1, true) : class_numbers(prediction, label);
-  ensure(classes >= 0, "a label is negative; classes are numbered from 0");
+  const bool is_like_prediction = label.shape() == prediction.shape();
+  if (prediction.dim(-1) == 1 || (prediction.rank() == 1 && label.count() == prediction.count()))
+    return binary_hits(prediction, label);
+  const auto [classes, is_counted] = is_like_prediction
+                                         ? Labels{argmax(label, -1, true), any(label > 0, {-1}, true)}
+                                         : class_numbers(prediction, label);
   const Tensor own = gather_elements(prediction, classes, -1);
   // Written so that NaN is never right.
   const Tensor is_behind = where(arange(prediction.dim(-1)) < classes, prediction < own, prediction <= own);
-  return sum(is_behind, {-1}) > std::max<std::int64_t>(prediction.dim(-1).value() - top_, 0);
+  return counted(sum(is_behind, {-1}, true) > std::max<std::int64_t>(prediction.dim(-1).value() - top_, 0),
+                 is_counted);
+}
+
+Tensor BinaryAccuracy::terms(const Tensor& prediction, const Tensor& label) const {
+  return binary_hits(prediction, label);
 }
 
 Tensor MAE::terms(const Tensor& prediction, const Tensor& label) const {

@@ -1,6 +1,6 @@
 #include "engine/train/model.hpp"
 
-#include <numeric>
+#include <cmath>
 
 #include "core/file.hpp"
 #include "core/integers.hpp"
@@ -9,12 +9,10 @@
 #include "dist/annotations.hpp"
 #include "dist/residence.hpp"
 #include "engine/nn/containers.hpp"
-#include "engine/ops/elementwise.hpp"
-#include "graph/function_access.hpp"
 #include "nn/cell_state.hpp"
-#include "train/batch_feed.hpp"
+#include "nn/logits.hpp"
 #include "train/checkpoint_file.hpp"
-#include "train/team.hpp"
+#include "train/model_step.hpp"
 
 namespace engine::train {
 
@@ -22,50 +20,28 @@ using namespace detail;
 
 namespace {
 
-double mean_of(const Tensor& loss) {
-  const std::vector<double> all = loss.to_vector<double>();
-  return std::reduce(all.begin(), all.end()) / static_cast<double>(all.size());
-}
-
 void require_batches(const Dataset& data) {
   if (data.size() == 0) fail("the dataset has no batches: it has {} rows", data.rows());
 }
 
-Tensor first_output(const Value& outputs) {
-  const Tensors all = tensors_in(outputs);
-  if (all.empty()) fail<TypeError>("the network returns no tensor");
-  return all[0];
-}
-
-/// Lets data-parallel ranks count by their rows, which a short batch does not give them equally.
-struct WeightedByRows : nn::CellOf<WeightedByRows> {
-  WeightedByRows(const Held<Cell>& with_loss, Parameter row_weight)
-      : CellOf({.auto_prefix = false}), inner(child("with_loss", with_loss)), weight(std::move(row_weight)) {
-    inherit_jit_config(*this, inner);
+/// The network's outputs. If those are probabilities, then also their logits for the loss and the metrics.
+struct Evaluated : nn::CellOf<Evaluated> {
+  Evaluated(const Held<Cell>& evaluated, std::optional<nn::LogitKind> for_loss)
+      : CellOf({.auto_prefix = false}), network(child("network", evaluated)), kind(for_loss) {
+    inherit_jit_config(*this, network);
+    set_compiled();
   }
 
-  Value construct(const Values& inputs) const {
-    if (!Team(inner).is_data_parallel()) return inner.invoke(inputs);
-    const ParallelScope scope({parallel_context()->options, false, cast(weight > 0, DType::float32)});
-    return first_output(inner.invoke(inputs)) * weight;
+  Values construct(const Values& inputs) const {
+    const Prediction prediction(network, inputs);
+    if (!prediction.has_probabilities()) return Values(1, prediction.outputs());
+    return Value::list(prediction.outputs(), prediction.logits(kind.value_or(nn::LogitKind::binary)),
+                       prediction.logits(nn::LogitKind::binary));
   }
 
-  Cell& inner;
-  Parameter weight;
+  Cell& network;
+  std::optional<nn::LogitKind> kind;
 };
-
-/// The rows of all ranks.
-double rows_of_team(const Team& team, const BatchFeed::Batch& batch) {
-  const auto own = static_cast<double>(batch.rows);
-  if (!team.is_data_parallel() && !team.joins_rows()) return own;
-  const double all = team.sum(own, "counting the rows of a batch");
-  if (team.joins_rows() && own * team.size() != all)
-    fail(
-        "in a sharded mode each rank needs as many rows, but rank {} has {} of {}; drop the short batch, or "
-        "use full_batch",
-        dist::rank(), own, all);
-  return all;
-}
 
 }  // namespace
 
@@ -91,8 +67,12 @@ class Model::Trainer {
     team_.require_agreement(
         "the run", {fmt::format("steps {} to {}", progress_.steps, run_.epochs * run_.steps_per_epoch)});
     try {
+      const std::optional<std::int64_t> first_update = expected_updates();
       notify(&Callback::begin);
       while (progress_.epochs < run_.epochs && goes_on()) run_epoch();
+      if (has_skipped_ && first_update && expected_updates() == first_update)
+        fail<RuntimeError>(
+            "every update was skipped, because its gradients were not finite; look for NaN in the data");
       notify(&Callback::end);
     } catch (const std::exception& error) {
       team_.give_up(error);
@@ -101,6 +81,13 @@ class Model::Trainer {
   }
 
  private:
+  /// The number of updates so far, if some may be skipped though no loss scale has to settle first.
+  std::optional<std::int64_t> expected_updates() const {
+    const Stepper& stepper = model_.step_->stepper();
+    if (stepper.scales_loss() || !stepper.accumulates()) return std::nullopt;
+    return dist::gather_parameter(model_.optimizer().global_step()).item<std::int64_t>();
+  }
+
   bool goes_on() {
     run_.is_stop_requested = team_.sum(run_.is_stop_requested ? 1 : 0, "deciding whether to go on") > 0;
     return !run_.is_stop_requested;
@@ -130,20 +117,24 @@ class Model::Trainer {
   }
 
   void run_step() {
+    const bool is_last =
+        progress_.epochs + 1 == run_.epochs && progress_.steps_in_epoch + 1 == run_.steps_per_epoch;
     const BatchFeed::Batch batch = feed_.next();
-    const double rows = rows_of_team(team_, batch);
-    const double share = static_cast<double>(batch.rows) / rows;
-    const double weight = team_.options().gradients_mean ? share * team_.size() : std::ceil(share);
-    if (team_.is_data_parallel()) assign(model_.row_weight_, weight);
-    const Value results = model_.step_->invoke({batch.columns.begin(), batch.columns.end()});
-    run_.rows = static_cast<std::int64_t>(rows);
-    run_.loss = mean_of(results.is_tensor() ? results : results[0]);
-    if (team_.is_data_parallel())
-      run_.loss = team_.sum(batch.rows > 0 ? run_.loss / weight * share : 0, "the loss");
-    if (!results.is_tensor()) {
-      run_.overflow = results[1].tensor().item<bool>();
-      run_.loss_scale = results[2].tensor().item<double>();
+    const ModelStep::Outcome outcome =
+        with_context([&] { return model_.step_->take(team_, batch, is_last); },
+                     [&] { return fmt::format("step {}", progress_.steps + 1); });
+    run_.rows = static_cast<std::int64_t>(outcome.rows.all);
+    run_.loss = outcome.loss;
+    run_.overflow = outcome.overflow;
+    run_.loss_scale = outcome.loss_scale;
+    has_skipped_ = has_skipped_ || outcome.overflow;
+
+    if (progress_.steps_in_epoch == 0) progress_.epoch_loss_sum = progress_.epoch_loss_rows = 0;
+    if (std::isfinite(outcome.loss)) {
+      progress_.epoch_loss_sum += outcome.loss * outcome.rows.all_counted;
+      progress_.epoch_loss_rows += outcome.rows.all_counted;
     }
+    run_.epoch_loss = progress_.epoch_loss_sum / progress_.epoch_loss_rows;
     ++progress_.steps;
     advance(progress_.steps_in_epoch, run_.steps_per_epoch, progress_.epochs);
     advance(progress_.data_batch, batches_, progress_.data_epoch);
@@ -161,6 +152,7 @@ class Model::Trainer {
   std::int64_t batches_;
   RunContext run_;
   BatchFeed feed_;
+  bool has_skipped_ = false;
 };
 
 Model::Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn,
@@ -168,18 +160,16 @@ Model::Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn,
     : network_(nn::MixedPrecision(network, options.amp, options.amp_dtype)),
       loss_fn_(loss_fn),
       optimizer_(optimizer),
-      metrics_(std::move(options.metrics)) {
+      metrics_(std::move(options.metrics)),
+      evaluated_(Evaluated(network_, LossTraits(loss_fn).logits)) {
   network_->set_compiled();
   if (!optimizer) return;
   if (options.amp == Amp::O2 && !options.loss_scale_manager)
     options.loss_scale_manager = DynamicLossScaleManager();
-  const Held<nn::Cell> with_loss =
-      WeightedByRows(loss_fn ? Held<nn::Cell>(WithLossCell(network_, loss_fn)) : network_, row_weight_);
-  step_ = options.loss_scale_manager
-              ? Held<nn::Cell>(TrainOneStepWithLossScaleCell(with_loss, optimizer,
-                                                             *options.loss_scale_manager, options.step))
-              : Held<nn::Cell>(TrainOneStepCell(with_loss, optimizer, 1, options.step));
+  step_ = std::make_shared<ModelStep>(network_, loss_fn, optimizer, options);
 }
+
+nn::Cell& Model::whole() const { return step_ ? *step_ : *network_; }
 
 void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& options) {
   if (!step_) fail("a model without an optimizer cannot train");
@@ -226,34 +216,43 @@ std::map<std::string, double> Model::eval(const Dataset& data) {
     agree_on(each);
   }
 
+  const LossTraits loss(loss_fn_);
   double total_loss = 0;
-  double rows = 0;
+  double total_rows = 0;
   BatchFeed feed(data, 0, 0, 0);
   for (std::int64_t i = 0; i < data.size(); ++i) {
     const BatchFeed::Batch batch = feed.next();
     if (batch.columns.size() < 2)
       fail("evaluating needs the data and then a label, got {} columns", batch.columns.size());
-    rows += rows_of_team(team, batch);
-    const Value outputs = network_->invoke({batch.columns.begin(), batch.columns.end() - 1});
+    const BatchRows rows(team, batch, loss);
+    const Values outputs = evaluated_->invoke({batch.columns.begin(), batch.columns.end() - 1}).items();
+    const bool has_logits = outputs.size() > 1;
     const Tensor label = team.joins_rows() ? from_ranks(batch.columns.back()).tensor() : batch.columns.back();
-    if (loss_fn_)
-      total_loss += mean_of(loss_fn_->invoke(Value::list(outputs, label))) * static_cast<double>(batch.rows);
+    if (loss_fn_) {
+      const Value prediction = loss.logits ? Value(first_output(outputs[has_logits ? 1 : 0])) : outputs[0];
+      total_loss +=
+          loss_of_team(team, loss_fn_->invoke(Value::list(prediction, label)), rows, loss) * rows.all_counted;
+      total_rows += rows.all_counted;
+    }
     if (metrics_.empty()) continue;
     const auto of_each_rank = [&](const Tensor& own) {
       return team.is_data_parallel() ? gather_uneven(own, "the metrics") : Tensors{own};
     };
     const Tensors counts = of_each_rank(Tensor::scalar(batch.rows));
-    const Tensors predictions = of_each_rank(first_output(outputs));
+    const Tensors predictions = of_each_rank(first_output(outputs[0]));
+    const Tensors logits = has_logits ? of_each_rank(outputs[2]) : predictions;
     const Tensors labels = of_each_rank(label);
     for (std::size_t rank = 0; rank < counts.size(); ++rank) {
       for (const auto& [name, metric] : metrics_) {
-        if (counts[rank].item<bool>()) metric->update(predictions[rank], labels[rank]);
+        if (counts[rank].item<bool>())
+          metric->update((metric->takes_logits() ? logits : predictions)[rank], labels[rank]);
       }
     }
   }
-  if (team.is_data_parallel() || team.joins_rows()) total_loss = team.sum(total_loss, "the loss");
+  if (loss_fn_ && total_rows == 0)
+    fail("every label is {}, so there is no loss to evaluate", nn::ignored_label);
   std::map<std::string, double> results;
-  if (loss_fn_) results["loss"] = total_loss / rows;
+  if (loss_fn_) results["loss"] = total_loss / total_rows;
   for (const auto& [name, metric] : metrics_) results[name] = metric->eval();
   return results;
 }

@@ -28,6 +28,12 @@ bool is_normalization_weight(const Parameter& weight) {
   return weight.name().find("beta") != std::string::npos || weight.name().find("gamma") != std::string::npos;
 }
 
+/// The master counts only where it rounds to the weight, which anyone may have assigned to since.
+Tensor precise_value(const Parameter& weight, const Parameter& master) {
+  return master.defined() ? where(cast(master, weight.dtype()) == weight, master, widened(weight))
+                          : Tensor(weight);
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const ParameterGroups& groups, const LearningRate& rate, const Settings& settings)
@@ -57,19 +63,26 @@ Optimizer::Optimizer(const ParameterGroups& groups, const LearningRate& rate, co
   }
   if (weights_.empty()) fail("the optimizer has no parameters to train");
   with_context([&] { uniquely_named(weights_); }, [] { return "an optimizer takes each parameter once"; });
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    if (promote(weights_[i].dtype(), DType::float32) != weights_[i].dtype())
+      members_[i].master = add_state_for(weights_[i], "master", 0, weights_[i].shape());
+  }
+}
+
+Parameter Optimizer::add_state_for(const Parameter& weight, const std::string& prefix, double initial,
+                                   const Shape& shape) {
+  const NoInitParameters lazily;  // a rank may need only a piece of it
+  const DType dtype = promote(weight.dtype(), DType::float32);
+  const Parameter state(init::from(TensorLike(initial).as(dtype)), shape, dtype, {}, false);
+  residence_of(state).weight = weight;
+  return parameter(prefix + '.' + weight.name(), state);
 }
 
 Parameters Optimizer::add_state(const std::string& prefix, double initial,
                                 const std::optional<Shape>& shape) {
-  const NoInitParameters lazily;  // a rank may need only a piece of it
   Parameters state;
-  for (const Parameter& weight : weights_) {
-    const DType dtype = promote(weight.dtype(), DType::float32);
-    const Initializer filled = init::from(TensorLike(initial).as(dtype));
-    state.push_back(parameter(prefix + '.' + weight.name(),
-                              Parameter(filled, shape.value_or(weight.shape()), dtype, {}, false)));
-    residence_of(state.back()).weight = weight;
-  }
+  for (const Parameter& weight : weights_)
+    state.push_back(add_state_for(weight, prefix, initial, shape.value_or(weight.shape())));
   return state;
 }
 
@@ -118,14 +131,17 @@ void Optimizer::construct(const Tensors& gradients, const Tensors& used, const T
   for (std::size_t i = 0; i < weights_.size(); ++i) {
     if (!weights_[i].requires_grad()) continue;
     when(settings_.skip_unused && !used.empty() ? used[i] : Tensor(), [&] {
+      const Parameter& master = members_[i].master;
       // Without the barrier, the product that gives the gradient would be fused into the update and so put
       // off until now, keeping its operands alive.
-      Update at{i, widened(weights_[i]), widened(barrier(gradients[i])), rates[members_[i].group],
-                members_[i].weight_decay};
+      Update at{i, precise_value(weights_[i], master), widened(barrier(gradients[i])),
+                rates[members_[i].group], members_[i].weight_decay};
       if (multiplier.defined()) at.gradient = at.gradient * multiplier;
       if (!settings_.decouples_decay && at.weight_decay != 0)
         at.gradient = at.gradient + at.weight * at.weight_decay;
-      assign(weights_[i], update(at));
+      const Tensor next = update(at);
+      if (master.defined()) assign(master, next);
+      assign(weights_[i], next);
     });
   }
   assign(global_step_, global_step_ + 1);

@@ -89,12 +89,53 @@ TEST_SUITE("data parallel") {
   TEST_CASE("uneven blocks, and a last batch with fewer rows than ranks, count by their rows") {
     const train::Dataset data = table(15).shuffle(5).batch(7);
     for (const train::StepOptions& step :
-         {train::StepOptions{.clip_norm = 0.5}, train::StepOptions{.accumulation_steps = 2}}) {
+         {train::StepOptions{.clip_norm = 0.5}, train::StepOptions{.accumulation_steps = 4}}) {
       Mlp alone = seeded<Mlp>();
       Mlp shared = seeded<Mlp>();
       CHECK_CLOSE(outcome_of_training(shared.set_parallel(data_parallel), own_rows(data), {.step = step}),
                   outcome_of_training(alone, data, {.step = step}), 1e-5);
     }
+  }
+
+  TEST_CASE("each form of loss gives one rank's result, with ignored labels too") {
+    Generator random(3);
+    const Tensor x = random.normal({15, 6});
+    const Tensor labels = values({-100, -100, -100, -100, 0, 1, 2, 1, -100, 0, 2, 2, 1, 0, 1}, DType::int64);
+    const train::Dataset data = train::Dataset({x, labels}).batch(7);
+    const auto cross_entropy = [](nn::Reduction reduction) {
+      return nn::SoftmaxCrossEntropyWithLogits({true, reduction});
+    };
+    const auto own_loss = [&](const Function& finish) {
+      return nn::Lambda([=](const Tensor& y, const Tensor&) { return finish(sum(square(y), {1})); });
+    };
+    for (const Held<nn::Cell>& loss : std::vector<Held<nn::Cell>>{
+             cross_entropy(nn::Reduction::none), cross_entropy(nn::Reduction::mean),
+             cross_entropy(nn::Reduction::sum), own_loss([](const Tensor& rows) { return rows; }),
+             own_loss([](const Tensor& rows) { return mean(rows); })}) {
+      const auto outcome = [&](bool is_parallel) {
+        Mlp net = seeded<Mlp>();
+        if (is_parallel) net.set_parallel(data_parallel);
+        train::Model model(net, loss, optim::SGD(net.trainable_params(), 0.05),
+                           {.metrics = {{"accuracy", train::Accuracy()}}});
+        Losses losses;
+        model.train(1, is_parallel ? own_rows(data) : data, {.callbacks = {losses}});
+        for (const auto& [name, value] : model.eval(is_parallel ? own_rows(data) : data))
+          losses.all.push_back(value);
+        Tensors all = weights_of(net);
+        all.push_back(values(losses.all));
+        return all;
+      };
+      CHECK_CLOSE(outcome(true), outcome(false), 1e-5);
+    }
+  }
+
+  TEST_CASE("a NaN gradient on one rank is an error on all, and changes no weight") {
+    Scaled net;
+    net.set_parallel(data_parallel);
+    train::TrainOneStepCell step(net, optim::SGD(net.trainable_params(), 0.1));
+    CHECK_FAILS(RuntimeError, "not finite", step(number(dist::rank() == 1 ? not_a_number : 2), index_of(0)));
+    step(number(2), index_of(0));
+    CHECK_CLOSE(net.a, number(0.8));
   }
 
   TEST_CASE("ranks take different branches, and a weight that none uses is left alone") {
@@ -142,11 +183,7 @@ TEST_SUITE("data parallel") {
 
   TEST_CASE("a synchronised BatchNorm sees the whole batch") {
     struct Plain : Normalized {
-      Plain() {
-        nn::BatchNorm plain(5);
-        for (const Parameter& each : plain.get_parameters()) each.set_name("norm." + each.name());
-        insert_child_to_cell("norm", std::move(plain));
-      }
+      Plain() { insert_child_to_cell("norm", nn::BatchNorm(5)); }
     };
     const train::Dataset data = table(16).batch(7);
     Plain alone = seeded<Plain>();

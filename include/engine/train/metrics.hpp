@@ -36,15 +36,26 @@ class MeanMetric : public Metric {
 };
 
 /// How often the label, a class number or one-hot, is among the `top` highest scores of the last axis. Of
-/// equal scores the earlier is the higher. A single score is a logit for class 1.
+/// equal scores the earlier is the higher. A single score is a logit for class 1. Rows with the label -100
+/// do not count.
 class Accuracy : public MeanMetric {
  public:
   explicit Accuracy(std::int64_t top = 1);
+  bool takes_logits() const override { return true; }
 
  private:
   Tensor terms(const Tensor& prediction, const Tensor& label) const override;
 
   std::int64_t top_;
+};
+
+/// How often a score, as a logit of its own, agrees with its label of 0 or 1. Labels of -100 do not count.
+class BinaryAccuracy : public MeanMetric {
+ public:
+  bool takes_logits() const override { return true; }
+
+ private:
+  Tensor terms(const Tensor& prediction, const Tensor& label) const override;
 };
 
 class MAE : public MeanMetric {

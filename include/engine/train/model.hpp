@@ -7,6 +7,10 @@
 #include "engine/train/metrics.hpp"
 #include "engine/train/step.hpp"
 
+namespace engine::detail {
+class ModelStep;
+}
+
 namespace engine::train {
 
 struct ModelOptions {
@@ -39,6 +43,10 @@ struct Progress {
   /// The next batch to read.
   std::int64_t data_epoch = 0;
   std::int64_t data_batch = 0;
+  /// For the mean loss of the latest epoch: the losses times their numbers of rows, and those numbers,
+  /// summed.
+  double epoch_loss_sum = 0;
+  double epoch_loss_rows = 0;
 };
 
 /// Trains, evaluates and runs a network, compiled. With a loss function, the last column of the data is the
@@ -50,6 +58,7 @@ class Model {
                  const Held<optim::Optimizer>& optimizer = {}, ModelOptions options = {});
 
   /// Trains until epoch `epochs` ends. Counting starts from `initial_epoch`, or from where `resume` left it.
+  /// The last step updates with whatever gradients have accumulated.
   void train(std::int64_t epochs, const Dataset& data, const TrainOptions& options = {});
   /// Each metric and, with a loss function, its mean as "loss".
   std::map<std::string, double> eval(const Dataset& data);
@@ -72,17 +81,18 @@ class Model {
   LoadReport resume(const std::filesystem::path& path);
 
  private:
+  friend class ModelCheckpoint;
   class Trainer;
 
   Tensor predict_from(const Values& inputs);
-  nn::Cell& whole() const { return step_ ? *step_ : *network_; }
+  nn::Cell& whole() const;
 
   Held<nn::Cell> network_;
   Held<nn::Cell> loss_fn_;
   Held<optim::Optimizer> optimizer_;
   Metrics metrics_;
-  Held<nn::Cell> step_;
-  Parameter row_weight_{Tensor::scalar(1.0F), {}, false};  // of this rank's rows in the next step
+  Held<nn::Cell> evaluated_;
+  std::shared_ptr<detail::ModelStep> step_;
   Progress progress_;
   bool is_resumed_ = false;
 };

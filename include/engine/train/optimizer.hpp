@@ -24,7 +24,8 @@ struct ParameterGroups {
 };
 
 /// A cell that updates parameters in place from their gradients. Its own parameters are its state, which is
-/// float32 for half floats.
+/// float32 for half floats. For those it also keeps a master weight, `master.<parameter>`, so that updates
+/// too small for them add up.
 class Optimizer : public nn::CellOf<Optimizer> {
  public:
   /// One gradient per parameter, each to be multiplied by `factor` if that is given. With `skip_unused`, a
@@ -82,8 +83,11 @@ class Optimizer : public nn::CellOf<Optimizer> {
   struct Member {
     std::size_t group;
     double weight_decay;
+    Parameter master{};
   };
 
+  Parameter add_state_for(const Parameter& weight, const std::string& prefix, double initial,
+                          const Shape& shape);
   const Rate& rate_of(std::size_t group) const;
   Tensor current_rate(std::size_t group) const;
 

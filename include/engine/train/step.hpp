@@ -11,7 +11,8 @@ class Stepper;
 
 namespace train {
 
-/// `loss_fn(backbone(inputs...), label)`, where the label is the last argument.
+/// `loss_fn(backbone(inputs...), label)`, where the label is the last argument. If the backbone ends in a
+/// sigmoid or a softmax, a loss that takes logits is given those, so that the activation is applied once.
 class WithLossCell : public nn::CellOf<WithLossCell> {
  public:
   WithLossCell(const Held<Cell>& backbone, const Held<Cell>& loss_fn);
@@ -32,7 +33,8 @@ struct StepOptions {
   std::optional<double> clip_norm{};
 };
 
-/// Differentiates the network's result, or the first of them, and updates the optimizer's parameters.
+/// Differentiates the network's result, or the first of them, and updates the optimizer's parameters. A
+/// gradient that is not finite is a RuntimeError, and leaves them and the optimizer's state as they were.
 class TrainOneStepCell : public nn::CellOf<TrainOneStepCell> {
  public:
   /// The backward pass starts from `sens`.
@@ -40,6 +42,8 @@ class TrainOneStepCell : public nn::CellOf<TrainOneStepCell> {
                    const StepOptions& options = {});
   /// The loss before the update.
   Tensor construct(const Values& inputs) const;
+  /// Makes the next call update, however few gradients it has accumulated. Call it before the last step.
+  void update_in_next_call() const;
 
  private:
   std::shared_ptr<const detail::Stepper> stepper_;
@@ -52,6 +56,7 @@ class TrainOneStepWithLossScaleCell : public nn::CellOf<TrainOneStepWithLossScal
                                 const LossScaleManager& scale, const StepOptions& options = {});
   /// The loss, whether the gradients overflowed, and the scale that was used.
   std::tuple<Tensor, Tensor, Tensor> construct(const Values& inputs) const;
+  void update_in_next_call() const;
 
  private:
   std::shared_ptr<const detail::Stepper> stepper_;

@@ -1,3 +1,4 @@
+#include "engine/ops/debug.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {
@@ -9,6 +10,7 @@ Tensor negative_log_likelihood(Call& call, const Tensor& logarithms) {
                             ? cast(call[1], DType::int64) != call.integer("ignore_index", 0)
                             : ones(call[1].shape(), DType::boolean);
   const Tensor classes = where(counts, call[1], 0);
+  ensure(classes >= 0, "a label is negative, and is not the ignore_index");  // it would count from the end
   call.freeze(2);
   const Tensor weights =
       where(counts, call.has_input(2) ? gather(call[2], classes) : ones({}, logarithms.dtype()), 0);
