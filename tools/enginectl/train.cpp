@@ -67,7 +67,20 @@ void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
     for (const Parameter& weight : matching_weights(cell, pattern, "--freeze"))
       weight.set_requires_grad(false);
   }
-  if (cell.trainable_params().empty()) throw ValueError("the model has no weight to train");
+}
+
+/// The floating weights that will not change, whether or not the cell has them as parameters.
+std::vector<std::string> frozen_weights(const Graph& graph, const nn::Cell& cell) {
+  NamedTensors weights = graph.weights();
+  for (const Parameter& weight : cell.trainable_params()) weights.erase(weight.name());
+  std::vector<std::string> names;
+  for (const bool lists_scalars : {false, true}) {  // last, since exporters make many of little interest
+    for (const auto& [name, weight] : weights) {
+      if (is_floating(weight.dtype()) && (weight.count() == 1) == lists_scalars)
+        names.push_back(printable(name));
+    }
+  }
+  return names;
 }
 
 Held<optim::Optimizer> make_optimizer(const Parameters& weights, const TrainArguments& a) {
@@ -98,21 +111,28 @@ engine::train::ModelOptions model_options(const TrainArguments& arguments) {
       .step = {.accumulation_steps = arguments.accumulate, .clip_norm = arguments.clip_norm}};
   if (arguments.loss_scale)
     options.loss_scale_manager = engine::train::DynamicLossScaleManager(*arguments.loss_scale);
-  if (arguments.loss == "cross_entropy" || arguments.loss == "bce")
-    options.metrics["accuracy"] = engine::train::Accuracy();
+  if (arguments.loss == "cross_entropy") options.metrics["accuracy"] = engine::train::Accuracy();
+  if (arguments.loss == "bce") options.metrics["accuracy"] = engine::train::BinaryAccuracy();
   return options;
 }
 
+/// The model, without a last activation that the loss would apply again.
+Held<nn::Cell> as_loss_takes_it(nn::Cell& model, const std::string& loss) {
+  if (loss == "cross_entropy") return nn::Logits(model, nn::LogitKind::classes);
+  if (loss == "bce") return nn::Logits(model, nn::LogitKind::binary);
+  return model;
+}
+
 struct OnBatches : nn::CellOf<OnBatches> {
-  OnBatches(nn::Cell& cell, std::vector<Feed> how)
-      : CellOf({.auto_prefix = false}), model(child("model", Held<Cell>(cell))), feeds(std::move(how)) {}
+  OnBatches(const Held<Cell>& cell, std::vector<Feed> how)
+      : CellOf({.auto_prefix = false}), model(child("model", cell)), feeds(std::move(how)) {}
   Tensor construct(const Values& columns) const { return run_on_batch(model, feeds, columns); }
 
   Cell& model;
   std::vector<Feed> feeds;
 };
 
-/// Saves checkpoints, and ends a run that is interrupted or has diverged.
+/// Saves checkpoints, and ends a run that is interrupted, has diverged or has trained nothing.
 struct Supervisor : engine::train::Callback {
   Supervisor(const TrainArguments& given, const nn::GraphCell& trained)
       : arguments(given),
@@ -120,6 +140,13 @@ struct Supervisor : engine::train::Callback {
         path(given.checkpoint.empty()
                  ? std::filesystem::path(given.save).replace_extension(".checkpoint.safetensors")
                  : given.checkpoint) {}
+
+  void begin(RunContext& run) override {
+    finite_weights = cell.trainable_params();
+    std::erase_if(finite_weights, std::not_fn(is_all_finite));  // a bias may mask a class with -inf
+    first_step = run.step;
+    first_update = updates(run);
+  }
 
   void step_end(RunContext& run) override {
     const bool skips_bad_steps = arguments.accumulate > 1 || run.overflow;
@@ -132,14 +159,52 @@ struct Supervisor : engine::train::Callback {
     if (dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
         !(ends_epoch && run.epoch == run.epochs))
       run.request_stop();
-    const bool is_due = (ends_epoch && !arguments.checkpoint.empty()) ||
-                        (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
-    if (is_due || run.is_stop_requested) save_run(run.model, cell, path);
+    is_due = run.is_stop_requested || (ends_epoch && !arguments.checkpoint.empty()) ||
+             (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
+    if (!ends_epoch) save_if_due(run);
+  }
+
+  /// An epoch's last row reaches the log only now, and a checkpoint must not be ahead of the log.
+  void epoch_end(RunContext& run) override { save_if_due(run); }
+
+  void end(RunContext& run) override {
+    if (run.is_stop_requested || run.step == first_step) return;
+    if (updates(run) == first_update)
+      throw RuntimeError(
+          "every update overflowed and was skipped, so the model was not saved; train for longer, start "
+          "lower "
+          "with --loss-scale, or look for NaN in the data");
+    require_finite_weights(run);
+  }
+
+  void save_if_due(const RunContext& run) {
+    if (!std::exchange(is_due, false)) return;
+    require_finite_weights(run);
+    save_run(run.model, cell, path);
+  }
+
+  /// Finite gradients can still carry a weight out of its dtype's range.
+  void require_finite_weights(const RunContext& run) const {
+    const auto found = std::ranges::find_if_not(finite_weights, is_all_finite);
+    if (found != finite_weights.end())
+      throw RuntimeError(fmt::format("'{}' is not finite after step {}; lower --lr. The model was not saved",
+                                     printable(found->name()), run.step));
+  }
+
+  static bool is_all_finite(const Parameter& weight) {
+    return all(is_finite(dist::gather_parameter(weight))).item<bool>();
+  }
+  static std::int64_t updates(const RunContext& run) {
+    return dist::gather_parameter(run.model.optimizer().global_step()).item<std::int64_t>();
   }
 
   const TrainArguments& arguments;
   const nn::GraphCell& cell;
   std::filesystem::path path;
+  Parameters finite_weights;  // at the start
+  std::int64_t first_step = 0;
+  std::int64_t first_update = 0;
+  bool is_due = false;  // a checkpoint
 };
 
 /// Only the first rank speaks.
@@ -185,6 +250,9 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   nn::GraphCell cell(stored, {}, source.obf_random_seed);
   cell.to(execution.device);
   freeze(cell, arguments.freeze);
+  if (const std::vector<std::string> frozen = frozen_weights(stored, cell); !frozen.empty())
+    note("frozen: {}\n", fmt::join(frozen, ", "));
+  if (cell.trainable_params().empty()) throw ValueError("the model has no weight to train");
   shard_weights(cell, source.shards);
 
   const TrainingData data = read_training_data(arguments.data, graph, arguments);
@@ -200,7 +268,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
     options.validation = own_rows(validation.batches);
   }
 
-  OnBatches network(cell, data.feeds);
+  OnBatches network(as_loss_takes_it(cell, arguments.loss), data.feeds);
   network.set_jit_config({execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads,
                           execution.backend, execution.allow_tf32, execution.check_finite});
   if (dist::size() > 1) {
