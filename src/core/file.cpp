@@ -2,15 +2,14 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 
-#include <atomic>
 #include <bit>
-#include <cerrno>
+#include <cstdlib>
 #include <cstring>
-
 #include <vector>
+
 #include "core/tensor_access.hpp"
 
 static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");
@@ -18,42 +17,27 @@ static_assert(std::endian::native == std::endian::little, "tensors are mapped fr
 namespace engine::detail {
 namespace {
 
-[[noreturn]] void fail_with_errno(std::string_view action, int code = errno) {
-  fail<FileError>("cannot {} the file: {}", action, std::generic_category().message(code));
+/// A smaller file is not worth a temporary one.
+constexpr std::size_t least_mapped_bytes = 1 << 20;
+
+/// A file without a name that has room for `size` bytes, if there can be one.
+Descriptor reserve_temporary_file(std::size_t size) {
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size) return Descriptor();
+  const char* folder = secure_getenv("TMPDIR");
+  if (folder == nullptr) folder = "/var/tmp";  // on a disk, which /tmp often is not
+  Descriptor file(open(folder, O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600));
+  return file && fallocate(file.get(), 0, 0, static_cast<off_t>(size)) == 0 ? std::move(file) : Descriptor();
 }
 
-struct OpenFile {
-  OpenFile(const std::filesystem::path& path, int flags) : descriptor(open(path.c_str(), flags | O_CLOEXEC)) {
-    if (descriptor < 0) fail_with_errno("open");
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor); }
-
-  int descriptor;
-};
-
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+bool copy_bytes(const Descriptor& from, const Descriptor& to, std::size_t size) {
+  for (off_t copied = 0; std::cmp_less(copied, size);) {
+    const ssize_t count = sendfile(to.get(), from.get(), &copied, size - copied);
+    if (count == 0 || (count < 0 && errno != EINTR)) return false;
   }
   return true;
 }
 
-constexpr const char* descriptors_folder = "/proc/self/fd";
-
-/// Tries hidden names in the folder of `path`, until `create` finds one free.
-template <class Create>
-std::filesystem::path create_beside(const std::filesystem::path& path, const Create& create) {
-  static std::atomic<std::uint64_t> serial{0};
-  while (true) {
-    std::filesystem::path name = path.parent_path() / fmt::format(".engine-{}-{}.tmp", getpid(), serial++);
-    if (create(name.c_str()) >= 0) return name;
-    if (errno != EEXIST) fail_with_errno("create");
-  }
-}
+[[noreturn]] void fail_as_changed() { fail<FileError>("the file changed while it was being read"); }
 
 }  // namespace
 
@@ -75,17 +59,46 @@ Tensor SharedBytes::tensor(std::string_view part, const TensorType& type) const 
   return copy;
 }
 
-SharedBytes map_file(const std::filesystem::path& path) {
-  const OpenFile file(path, O_RDONLY | O_NONBLOCK);  // opening a pipe must not hang
-  struct stat status {};
-  if (fstat(file.descriptor, &status) != 0) fail_with_errno("read");
-  if (!S_ISREG(status.st_mode))
-    fail<FileError>("this is {}", S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) fail<FileError>("the file is empty");
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.descriptor, 0);
+InputFile::InputFile(const std::filesystem::path& path) {
+  announce(path, FileAccess::read);
+  descriptor_ = Descriptor(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));  // a pipe must not hang
+  if (!descriptor_) fail_with_errno("open");
+  if (fstat(descriptor_.get(), &status_) != 0) fail_with_errno("read");
+  if (!S_ISREG(status_.st_mode))
+    fail<FileError>("this is {}", S_ISDIR(status_.st_mode) ? "a folder, not a file" : "not a regular file");
+  if (size() == 0) fail<FileError>("the file is empty");
+}
+
+SharedBytes InputFile::read(std::size_t at_most) const {
+  const auto wanted = static_cast<off_t>(std::min(at_most, size()));
+  const std::shared_ptr<void> memory = allocate(wanted);
+  auto* first = static_cast<char*>(memory.get());
+  for (off_t filled = 0; filled < wanted;) {
+    const ssize_t count = pread(descriptor_.get(), first + filled, wanted - filled, filled);
+    if (count == 0) fail_as_changed();
+    if (count < 0 && errno != EINTR) fail_with_errno("read");
+    filled += std::max<ssize_t>(count, 0);
+  }
+  require_not_written_to();
+  return {{first, first + wanted}, memory};
+}
+
+SharedBytes InputFile::snapshot() const {
+  const Descriptor copy = size() < least_mapped_bytes ? Descriptor() : reserve_temporary_file(size());
+  if (!copy || !copy_bytes(descriptor_, copy, size())) return read();
+  require_not_written_to();
+  void* memory = mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE, copy.get(), 0);
   if (memory == MAP_FAILED) fail_with_errno("map");
-  return {{static_cast<const char*>(memory), size}, {memory, [size](void* start) { munmap(start, size); }}};
+  return {{static_cast<const char*>(memory), size()},
+          {memory, [length = size()](void* start) { munmap(start, length); }}};
+}
+
+void InputFile::require_not_written_to() const {
+  struct stat now {};
+  if (fstat(descriptor_.get(), &now) != 0) fail_with_errno("read");
+  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec)
+    fail_as_changed();
 }
 
 void release_mapped_pages(std::string_view bytes) {
@@ -108,52 +121,6 @@ void release_mapped_pages(std::string_view bytes) {
 std::string_view bytes_of(const Tensor& tensor) {
   if (!tensor.device().is_cpu()) fail("the elements are on {}, not on the CPU", tensor.device());
   return {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(byte_size(tensor.type()))};
-}
-
-AtomicFile::AtomicFile(const std::filesystem::path& path) {
-  std::error_code error;
-  path_ = std::filesystem::absolute(path, error);
-  if (!error) std::filesystem::create_directories(path_.parent_path(), error);
-  if (error) fail_with_errno("create the folder of", error.value());
-  // A file without a name leaves nothing behind if the process is killed. Not every file system has them.
-  if (access(descriptors_folder, X_OK) == 0)
-    descriptor_ = open(path_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) {
-    temporary_ = create_beside(path_, [&](const char* name) {
-      return descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    });
-  }
-  if (struct stat replaced{}; stat(path_.c_str(), &replaced) == 0)
-    fchmod(descriptor_, replaced.st_mode & 0777);
-}
-
-AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void AtomicFile::write(std::string_view bytes) {
-  if (!write_all(descriptor_, bytes)) fail_with_errno("write");
-}
-
-void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0) fail_with_errno("write");
-  if (temporary_.empty()) {
-    const std::string nameless = fmt::format("{}/{}", descriptors_folder, descriptor_);
-    temporary_ = create_beside(path_, [&](const char* name) {
-      return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
-    });
-  }
-  if (rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write");
-  temporary_.clear();
-}
-
-void append_to_file(const std::filesystem::path& path, std::string_view bytes) {
-  const OpenFile file(path, O_WRONLY | O_APPEND);
-  const off_t size = lseek(file.descriptor, 0, SEEK_END);
-  if (write_all(file.descriptor, bytes)) return;
-  const int cause = errno;
-  fail_with_errno(ftruncate(file.descriptor, size) == 0 ? "write" : "write or restore", cause);
 }
 
 }  // namespace engine::detail

@@ -90,9 +90,11 @@ NpyParts encode_npy(const Tensor& tensor) {
           TensorAccess::converted(tensor, dtype)};
 }
 
+bool is_npy(std::string_view bytes) { return bytes.starts_with(magic) && bytes.size() >= 12; }
+
 Tensor decode_npy(const SharedBytes& file) {
   const std::string_view bytes = file.bytes;
-  if (!bytes.starts_with(magic) || bytes.size() < 12) fail<FileError>("this is not a NumPy .npy file");
+  if (!is_npy(bytes)) fail<FileError>("this is not a NumPy .npy file");
   const int version = static_cast<unsigned char>(bytes[6]);
   if (version < 1 || version > 3) fail<UnsupportedError>(".npy version {} is not supported", version);
   const std::size_t start = version == 1 ? 10 : 12;

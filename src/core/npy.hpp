@@ -15,6 +15,7 @@ struct NpyParts {
 
 /// NumPy has no bfloat16, so that is stored as float32.
 NpyParts encode_npy(const Tensor& tensor);
+bool is_npy(std::string_view bytes);
 /// Reads versions 1 to 3, in either byte order and either memory order.
 Tensor decode_npy(const SharedBytes& file);
 

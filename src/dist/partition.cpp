@@ -219,7 +219,10 @@ class Partitioner final : public Recorder {
     if (is_input) name.insert(name.size() - (name.ends_with(".npy") ? 4 : 0), "_in");
     const Layout layout = is_input ? layout_at_next_use(value) : forms_of(value)[0].layout;
     const Tensor dumped = piece(value, layout);
-    if (layout.is_here()) tensordump(name, dumped);
+    Attributes attributes = node.attributes;
+    attributes.set("file_name", name);
+    attributes.set("mode", std::string("out"));
+    if (layout.is_here()) engine::apply(*node.op, {&dumped, 1}, attributes);
   }
 
   /// Conditions and indices are whole, so all ranks go the same way.

@@ -1,14 +1,18 @@
-// Tables of numbers. Knowing that the cells are numbers is what tells the separator, the decimal mark, and
-// where a title and a header end, which a general CSV library would have to be told.
+// Tables of numbers. The header settles the columns, and each row below it is data or an error. That the
+// cells are numbers tells the separator and the decimal mark, which a general CSV library has to be told.
+#include "io/csv.hpp"
+
 #include <iconv.h>
 
 #include <algorithm>
 #include <charconv>
-#include <map>
+#include <cmath>
 #include <optional>
+#include <set>
 
 #include "core/file.hpp"
-#include "engine/io/tensor_files.hpp"
+#include "core/text.hpp"
+#include "io/csv_rows.hpp"
 
 namespace engine {
 
@@ -18,8 +22,6 @@ namespace {
 
 /// How far the first row of numbers may be from the start.
 constexpr std::size_t sampled_rows = 100;
-
-using Cells = std::vector<std::string>;
 
 std::string from_utf16(std::string_view bytes) {
   const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", "UTF-16"), iconv_close);
@@ -34,62 +36,9 @@ std::string from_utf16(std::string_view bytes) {
   return text;
 }
 
-class Rows {
- public:
-  /// A space as the separator stands for any run of blanks.
-  Rows(std::string_view text, char separator) : rest_(text), separator_(separator) {}
-
-  /// Moves to the next row that is not empty. Empty cells at its end are dropped.
-  bool next() {
-    for (cells.clear(); cells.empty() && !rest_.empty();) {
-      ++line;
-      while (read_cell(cells.emplace_back())) {
-      }
-      while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    }
-    return !cells.empty();
-  }
-
-  Cells cells;
-  std::int64_t line = 0;
-
- private:
-  bool skip(char wanted) {
-    if (!rest_.starts_with(wanted)) return false;
-    rest_.remove_prefix(1);
-    return true;
-  }
-
-  /// False at the end of the line.
-  bool read_cell(std::string& cell) {
-    while (skip(' ') || (separator_ != '\t' && skip('\t'))) {
-    }
-    for (bool is_quoted = skip('"'); is_quoted;) {
-      const std::size_t end = rest_.find('"');
-      if (end == std::string_view::npos) fail<FileError>("line {}: a quote is never closed", line);
-      cell += rest_.substr(0, end);
-      rest_.remove_prefix(end + 1);
-      is_quoted = skip('"');
-      if (is_quoted) cell += '"';
-    }
-    const auto ends_cell = [&](char c) {
-      return c == separator_ || c == '\r' || c == '\n' || (separator_ == ' ' && c == '\t');
-    };
-    const std::size_t length = std::ranges::find_if(rest_, ends_cell) - rest_.begin();
-    cell += rest_.substr(0, length);
-    cell.erase(cell.find_last_not_of(" \t") + 1);
-    rest_.remove_prefix(length);
-    if (skip(separator_) || skip('\t')) return true;
-    skip('\r');
-    skip('\n');
-    return false;
-  }
-
-  std::string_view rest_;
-  char separator_;
-};
-
+/// With a point or a comma as its decimal mark.
 std::optional<double> number_in(std::string cell) {
+  if (cell.starts_with(',') || cell.ends_with(',') || cell.starts_with("+-")) return std::nullopt;
   std::ranges::replace(cell, ',', '.');
   double value = 0;
   const auto [end, error] =
@@ -97,113 +46,227 @@ std::optional<double> number_in(std::string cell) {
   return error == std::errc() && end == cell.data() + cell.size() ? std::optional(value) : std::nullopt;
 }
 
-std::size_t count_numbers(const Cells& cells) {
-  return std::ranges::count_if(cells, [](const std::string& cell) { return number_in(cell).has_value(); });
+std::string_view without_sign(std::string_view number) {
+  return number.substr(number.starts_with('-') || number.starts_with('+') ? 1 : 0);
 }
 
-struct Layout {
-  char separator = ',';
-  std::size_t width = 1;
-};
+bool is_digits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_digit); }
 
-/// The first separator that gives rows of numbers, and the commonest width of those.
-Layout find_layout(std::string_view text) {
-  Layout with_text;  // the best guess if every row has text, so that the error can point at it
-  for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    std::map<std::size_t, std::size_t> rows_of_width;
-    Rows rows(text, separator);
+/// Whether its mark could set off thousands, as in 1,200.
+bool may_be_grouped(std::string_view number) {
+  const std::string_view digits = without_sign(number);
+  const std::size_t mark = digits.find_first_of(".,");
+  return mark >= 1 && mark <= 3 && digits[0] != '0' && digits.size() == mark + 4 &&
+         is_digits(digits.substr(mark + 1));
+}
+
+/// Whether a cell belongs in a row of data: a number, however it is written, or a sign for a missing one.
+bool is_value(const std::string& cell) {
+  static const std::set<std::string_view> missing{"NA",   "N/A",  "n/a",  "na",     "<NA>", "NULL",
+                                                  "null", "None", "none", "NaT",    "?",    "-",
+                                                  "--",   ".",    "\\N",  "missing"};
+  const bool is_figures = std::ranges::any_of(cell, is_digit) &&
+                          cell.find_first_not_of("0123456789+-.,:/%$()' ") == std::string::npos;
+  const bool is_spreadsheet_error = cell.starts_with("##") || cell.starts_with("#N/") ||
+                                    (cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?')));
+  return number_in(cell) || is_figures || missing.contains(cell) || is_spreadsheet_error;
+}
+
+bool is_name(const std::string& cell) { return !cell.empty() && !is_value(cell); }
+
+/// Names only or, beside one that says "label", also numbers, which is what pandas calls unnamed columns.
+bool is_header(const Cells& cells) {
+  return std::ranges::none_of(cells, is_value) || std::ranges::count(cells, "label", lower_case) > 0;
+}
+
+/// One cell of text, and perhaps empty ones.
+bool is_title(const Cells& cells) {
+  return std::ranges::count(cells, "") + 1 == std::ssize(cells) && !number_in(cells.back());
+}
+
+/// The one that gives the most numbers in rows of numbers or, so that an error can point at a cell, in any.
+char find_separator(std::string_view text) {
+  return std::ranges::max({'\t', ';', '|', ',', ' '}, {}, [&](char separator) {
+    std::int64_t in_good_rows = 0;
+    std::int64_t in_all_rows = 0;
+    CsvRows rows(text, separator);
     for (std::size_t i = 0; i < sampled_rows && rows.next(); ++i) {
-      const std::size_t numbers = count_numbers(rows.cells);
-      if (numbers == rows.cells.size() && (numbers > 1 || separator == ' ')) ++rows_of_width[numbers];
-      if (numbers > 0 && with_text.width == 1) with_text = {separator, rows.cells.size()};
+      const std::int64_t numbers = std::ranges::count_if(
+          rows.cells, [](const std::string& cell) { return number_in(cell).has_value(); });
+      in_all_rows += numbers;
+      if (numbers + std::ranges::count(rows.cells, "") == std::ssize(rows.cells)) in_good_rows += numbers;
     }
-    if (rows_of_width.empty()) continue;
-    const auto commonest = std::ranges::max_element(
-        rows_of_width, {}, [](const auto& entry) { return std::pair(entry.second, entry.first); });
-    return {commonest->first == 1 ? '\t' : separator, commonest->first};
-  }
-  return with_text;
+    return in_good_rows > 0 ? std::pair(in_good_rows, std::int64_t{0})
+                            : std::pair(std::int64_t{0}, in_all_rows);
+  });
 }
 
 class TableReader {
  public:
-  explicit TableReader(std::string_view text) : layout_(find_layout(text)), rows_(text, layout_.separator) {}
+  explicit TableReader(std::string_view text) : separator_(find_separator(text)), rows_(text, separator_) {}
 
-  Table read() {
-    while (rows_.next()) {
-      // A spreadsheet's errors, such as #DIV/0!, start like a comment.
-      const bool is_comment =
-          rows_.cells[0].starts_with('#') && (rows_.cells[0].starts_with("# ") || is_heading());
-      if (values_.empty() && (is_comment || is_heading())) {
-        take_heading();
-      } else if (!is_comment) {
-        take_numbers();
-      }
+  Table read(bool has_several_columns) {
+    if (!rows_.next() || !read_header()) fail<FileError>("the file has no row of numbers");
+    bool may_be_one_column = !has_several_columns && names_.empty() && separator_ == ',' && width_ == 2;
+    std::int64_t rows = 0;
+    for (bool has_row = true; has_row; has_row = rows_.next(), ++rows) {
+      read_row();
+      may_be_one_column =
+          may_be_one_column && is_digits(without_sign(rows_.cells[0])) && is_digits(rows_.cells[1]);
     }
-    if (values_.empty()) fail<FileError>("the file has no row of numbers");
-    return {names_, Tensor::from(values_, {values_.size() / layout_.width, layout_.width})};
+    if (may_be_one_column)
+      fail<FileError>(
+          "this could be two columns, or one with decimal commas; add a header that names the columns");
+    if (!doubt_.empty() && !is_mark_certain_) throw FileError(doubt_);
+    std::erase(names_, "");
+    return {names_, Tensor::from(values_, {rows, std::ssize(values_) / rows})};
   }
 
  private:
-  /// A row that is half numbers is data with a bad cell, and must not be dropped as a title.
-  bool is_heading() const {
-    return 2 * count_numbers(rows_.cells) < layout_.width || (rows_.cells.size() == 1 && layout_.width > 1);
+  /// Moves to the first row of data, if there is one.
+  bool read_header() {
+    skip_titles();
+    first_line_ = rows_.line;
+    width_ = rows_.cells.size();
+    if (is_header(rows_.cells)) {
+      take_names(rows_.cells);
+      has_header_row_ = true;
+      return rows_.next();
+    }
+    refuse_column_numbers();
+    // NumPy writes its header as a comment.
+    CsvRows comment(rows_.comment, separator_);
+    if (comment.next() && comment.cells.size() == width_ && is_header(comment.cells))
+      take_names(comment.cells);
+    return true;
   }
 
-  /// The last row above the numbers that has a cell for each column names them.
-  void take_heading() {
-    Cells cells = rows_.cells;
-    if (cells[0].starts_with('#')) cells[0].erase(0, cells[0].find_first_not_of("# "));
-    if (cells.size() > layout_.width && cells[0].empty()) cells.erase(cells.begin());
-    if (cells.size() == layout_.width) names_ = cells;
-    const bool is_wider = cells.size() > layout_.width && !rows_.cells[0].starts_with('#');
-    unmatched_header_ = is_wider && names_.empty() ? cells.size() : 0;
+  /// Only a header below them shows that they are titles, and not data.
+  void skip_titles() {
+    CsvRows ahead = rows_;
+    while (is_title(ahead.cells)) {
+      if (!ahead.next()) return;
+    }
+    if (is_header(ahead.cells)) rows_ = ahead;
   }
 
-  void take_numbers() {
-    if (unmatched_header_ > 0)
-      fail<FileError>("line {} has {} values, but the header names {} columns", rows_.line,
-                      rows_.cells.size(), unmatched_header_);
-    if (rows_.cells.size() != layout_.width)
-      fail<FileError>("line {} has {} values, but the other rows have {}", rows_.line, rows_.cells.size(),
-                      layout_.width);
-    for (std::size_t column = 0; column < layout_.width; ++column) {
-      const std::string& cell = rows_.cells[column];
-      const auto reject = [&](std::string_view why) {
-        fail<FileError>("line {}, column {}: '{}' {}", rows_.line,
-                        names_.empty() ? fmt::to_string(column + 1) : names_[column], cell.substr(0, 40),
-                        why);
-      };
-      const std::optional<double> value = number_in(cell);
-      if (!value) reject(cell.empty() ? "is empty; write nan for a missing value" : "is not a number");
-      if (const std::size_t mark = cell.find_first_of(".,"); mark != std::string::npos) {
-        if (decimal_mark_ != 0 && decimal_mark_ != cell[mark])
-          reject("has another decimal mark than the cells before; remove any thousands separators");
-        decimal_mark_ = cell[mark];
+  void refuse_column_numbers() const {
+    const std::size_t first = rows_.cells[0].empty() ? 1 : 0;
+    for (std::size_t column = first; column < width_; ++column) {
+      if (rows_.cells[column] != std::to_string(column - first)) return;
+    }
+    if (width_ < 2) return;
+    fail<FileError>(
+        "line {} could be data, or the numbers that pandas gives its columns; name the columns in a header",
+        rows_.line);
+  }
+
+  void take_names(const Cells& cells) {
+    names_ = cells;
+    if (names_[0].starts_with('#')) names_[0].erase(0, 1);
+    std::set<std::string_view> seen;
+    for (std::string& name : names_) {
+      if (name == "Unnamed: 0") name.clear();  // an index that pandas has read back
+      if (!name.empty() && !seen.insert(name).second)
+        fail<FileError>("line {}: the header has the name '{}' twice", rows_.line, name.substr(0, 40));
+    }
+    leading_unnamed_ =
+        std::ranges::find_if(names_, [](const std::string& name) { return !name.empty(); }) - names_.begin();
+    if (leading_unnamed_ == width_) fail<FileError>("line {}: the header names no column", rows_.line);
+  }
+
+  void read_row() {
+    if (rows_.cells.size() != width_) {
+      const std::size_t count = rows_.cells.size();
+      if (!has_header_row_)
+        fail<FileError>("line {} has {} values, but line {} has {}", rows_.line, count, first_line_, width_);
+      fail<FileError>("line {} has {} values, but the header names {} columns on line {}{}", rows_.line,
+                      count, width_, first_line_,
+                      values_.empty() && count > width_ ? "; if that is a title, start it with \"# \"" : "");
+    }
+    for (std::size_t column = 0; column < width_; ++column) {
+      if (names_.empty() || !names_[column].empty()) {
+        values_.push_back(read_number(column));
+      } else if (const std::string& cell = rows_.cells[column];
+                 !cell.empty() && (column >= leading_unnamed_ || !is_digits(cell))) {
+        reject(column, "is in a column without a name, which may only number the rows from the left");
       }
-      values_.push_back(*value);
     }
   }
 
-  Layout layout_;
-  Rows rows_;
-  Cells names_;
-  std::size_t unmatched_header_ = 0;  // its width, as when the last column is empty
+  double read_number(std::size_t column) {
+    const std::string& cell = rows_.cells[column];
+    const std::optional<double> value = number_in(cell);
+    if (!value) reject(column, why_not_a_number(cell));
+    if (std::abs(*value) >= 0x1p53 && is_digits(without_sign(cell)) &&
+        fmt::format("{:.0f}", std::abs(*value)) != without_sign(cell))
+      reject(column, "is a whole number that float64 would round; use an .npz file for such ids");
+    if (const std::size_t mark = cell.find_first_of(".,"); mark != std::string::npos)
+      note_mark(column, cell[mark]);
+    return *value;
+  }
+
+  std::string_view why_not_a_number(const std::string& cell) const {
+    if (cell.empty()) return "is empty; write nan for a missing value";
+    if (cell.starts_with('"')) return "has a quote that is never closed";
+    if (rows_.line == first_line_)
+      return "is not a number, and this line is not a header, which has only names";
+    if (is_name(cell)) return "is not a number";
+    return "is not a number; write those without units or thousands separators, and nan for a missing one";
+  }
+
+  /// One cell such as 1,5 or 0,200 shows what the mark in 1,200 is. A point is in doubt only between
+  /// semicolons, which the countries that write 1.200 for 1200 use.
+  void note_mark(std::size_t column, char mark) {
+    if (decimal_mark_ != 0 && decimal_mark_ != mark)
+      reject(column, "has another decimal mark than the cells before; remove any thousands separators");
+    decimal_mark_ = mark;
+    if ((mark == '.' && separator_ != ';') || !may_be_grouped(rows_.cells[column])) {
+      is_mark_certain_ = true;
+    } else if (doubt_.empty()) {
+      doubt_ = describe(column,
+                        "could have a decimal mark or a thousands separator; remove the separators, or "
+                        "give one such number another digit");
+    }
+  }
+
+  std::string describe(std::size_t column, std::string_view problem) const {
+    const bool is_named = !names_.empty() && !names_[column].empty();
+    return fmt::format("line {}, column {}: '{}' {}", rows_.line,
+                       is_named ? names_[column] : std::to_string(column + 1),
+                       rows_.cells[column].substr(0, 40), problem);
+  }
+  [[noreturn]] void reject(std::size_t column, std::string_view problem) const {
+    throw FileError(describe(column, problem));
+  }
+
+  char separator_;
+  CsvRows rows_;
+  std::int64_t first_line_ = 0;  // the header's, or else the first row's
+  std::size_t width_ = 0;
+  bool has_header_row_ = false;
+  Cells names_;                      // empty for the columns that are left out
+  std::size_t leading_unnamed_ = 0;  // pandas and R write their row numbers there
   std::vector<double> values_;
   char decimal_mark_ = 0;
+  bool is_mark_certain_ = false;
+  std::string doubt_;  // the error, should it stay uncertain
 };
 
 }  // namespace
 
-Table load_csv(const std::filesystem::path& path) {
+Table detail::read_csv(const std::filesystem::path& path, bool has_several_columns) {
   return about_file(path, [&] {
-    const SharedBytes file = map_file(path);
+    const SharedBytes file = InputFile(path).read();
+    const auto read = [&](std::string_view text) { return TableReader(text).read(has_several_columns); };
     if (file.bytes.starts_with("\xff\xfe") || file.bytes.starts_with("\xfe\xff"))
-      return TableReader(from_utf16(file.bytes)).read();
+      return read(from_utf16(file.bytes));
     if (file.bytes.find('\0') != std::string_view::npos)
       fail<FileError>("this is not text in UTF-8, nor in UTF-16 with a byte-order mark");
-    return TableReader(file.bytes.substr(file.bytes.starts_with("\xef\xbb\xbf") ? 3 : 0)).read();
+    return read(file.bytes.substr(file.bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
   });
 }
+
+Table load_csv(const std::filesystem::path& path) { return read_csv(path, false); }
 
 }  // namespace engine

@@ -1,6 +1,7 @@
 #include "io/external_data.hpp"
 
-#include "core/fail.hpp"
+#include "core/file.hpp"
+#include "core/tensor_access.hpp"
 
 namespace engine::detail {
 
@@ -24,6 +25,38 @@ fs::path locate_external_file(const fs::path& model, std::string_view location) 
     fail<FileError>("the external data '{}' is a link that leads out of the model's folder", location);
   }
   return file;
+}
+
+void save_with_external_data(const fs::path& path, const Tensors& data,
+                             const std::function<std::string(const std::string& location)>& encode_model) {
+  const fs::path data_path = path.string() + ".data";
+  std::error_code ignored;
+  // Through a link, readers would look for the data in another folder or share it with another model.
+  for (const fs::path& part : {path, data_path}) {
+    if (const fs::file_status status = symlink_status(part, ignored);
+        exists(status) && !is_regular_file(status))
+      fail<FileError>("a model this large is saved as two regular files, and '{}' is not one", part.string());
+  }
+  AtomicFile model(path);
+  AtomicFile data_file(data_path);
+  for (const Tensor& tensor : data) data_file.write(bytes_of(dense_on_cpu(tensor)));
+  if (!exists(data_path, ignored)) {
+    model.write(encode_model(data_path.filename().string()));
+    data_file.commit();
+    return model.commit();
+  }
+  // Two renames cannot be one, so while the data is replaced the new model reads it by a second name.
+  const fs::path interim = data_file.link_beside();
+  try {
+    model.write(encode_model(interim.filename().string()));
+  } catch (...) {
+    remove(interim, ignored);
+    throw;
+  }
+  model.commit();
+  data_file.commit();
+  save_text(encode_model(data_path.filename().string()), path);
+  remove(interim, ignored);
 }
 
 }  // namespace engine::detail

@@ -34,6 +34,19 @@ auto by_extension(const Path& path, std::string_view what, std::initializer_list
   });
 }
 
+/// A save replaces the model before its external data, so if the model has stayed, the data belongs to it.
+Graph read_onnx_files(const Path& path, const LoadOptions& options) {
+  std::error_code missing;
+  const auto written = last_write_time(path, missing);
+  Graph graph = read_onnx(path, options);
+  if (last_write_time(path, missing) != written) fail<FileError>("the file changed while it was being read");
+  return graph;
+}
+
+Graph read_json(const Path& path, const LoadOptions& /*options*/) {
+  return read_graph_json(InputFile(path).read().bytes, {});
+}
+
 Graph read_native(const Path& path, const LoadOptions& /*options*/) {
   const std::optional<Graph> graph = graph_in(read_safetensors(path));
   if (!graph) fail<FileError>("this file holds tensors but no graph, so it is not a model");
@@ -42,7 +55,7 @@ Graph read_native(const Path& path, const LoadOptions& /*options*/) {
 
 /// Reading the text back ensures that no file is written which would not open.
 GraphDocument checked_document(const Graph& graph, bool embed_weights) {
-  GraphDocument document = write_graph_json(graph, embed_weights);
+  GraphDocument document = write_graph_json(with_dumps_released(graph), embed_weights);
   with_context([&] { read_graph_json(document.text, document.tensors); },
                [] { return "this graph cannot be saved"; });
   return document;
@@ -59,12 +72,12 @@ void write_json(const Path& path, const Graph& graph) {
 
 }  // namespace
 
-Safetensors detail::native_content(const Graph& graph) {
+TensorFile detail::native_content(const Graph& graph) {
   const GraphDocument document = checked_document(graph, false);
   return {document.tensors, {{graph_key, document.text}}};
 }
 
-std::optional<Graph> detail::graph_in(const Safetensors& content) {
+std::optional<Graph> detail::graph_in(const TensorFile& content) {
   const auto text = content.metadata.find(graph_key);
   if (text == content.metadata.end()) return std::nullopt;
   return read_graph_json(text->second, content.tensors);
@@ -73,7 +86,7 @@ std::optional<Graph> detail::graph_in(const Safetensors& content) {
 Tensor load_tensor(const Path& path) {
   return by_extension<Tensor(const Path&)>(
       path, "load a tensor",
-      {{".npy", [](const Path& file) { return decode_npy(map_file(file)).clone(); }},
+      {{".npy", [](const Path& file) { return decode_npy(InputFile(file).read()); }},
        {".pb", read_onnx_tensor}});
 }
 
@@ -81,39 +94,61 @@ void save_tensor(const Tensor& tensor, const Path& path) {
   by_extension<void(const Path&, const Tensor&)>(path, "save a tensor", {{".npy", write_npy}}, tensor);
 }
 
-NamedTensors load_tensors(const Path& path) {
-  return by_extension<NamedTensors(const Path&)>(
-      path, "load tensors",
-      {{".npz", read_npz},
-       {".safetensors", [](const Path& file) { return read_safetensors(file).tensors; }},
-       {".ckpt", [](const Path& file) { return read_ckpt(file).tensors; }}});
+const Tensor& TensorFile::at(const std::string& name) const {
+  if (const auto reason = skipped.find(name); reason != skipped.end())
+    fail<FileError>("array '{}': {}", name, reason->second);
+  if (!tensors.contains(name)) {
+    fail<FileError>("no array is named '{}'; there are {}", name,
+                    join(tensors, [](const auto& entry) { return entry.first; }));
+  }
+  return tensors.at(name);
 }
 
-void save_tensors(const NamedTensors& tensors, const Path& path) {
-  by_extension<void(const Path&, const NamedTensors&)>(
-      path, "save tensors",
-      {{".npz", write_npz},
-       {".safetensors", [](const Path& file, const NamedTensors& all) { write_safetensors(file, {all}); }},
-       {".ckpt", [](const Path& file, const NamedTensors& all) { write_ckpt(file, {all}); }}},
-      tensors);
+TensorFile load_tensor_file(const Path& path) {
+  return by_extension<TensorFile(const Path&)>(
+      path, "load tensors",
+      {{".npz", read_npz}, {".safetensors", read_safetensors}, {".ckpt", read_ckpt}, {".json", read_shards}});
 }
+
+std::vector<std::string> save_tensor_file(const TensorFile& content, const Path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  TensorFile kept{content.tensors};
+  std::vector<std::string> left_out;
+  for (const auto& [key, value] : content.metadata) {
+    if (extension == ".safetensors" || (extension == ".ckpt" && key.starts_with("engine."))) {
+      kept.metadata[key] = value;
+    } else {
+      left_out.push_back(key);
+    }
+  }
+  by_extension<void(const Path&, const TensorFile&)>(
+      path, "save tensors",
+      {{".npz", [](const Path& file, const TensorFile& all) { write_npz(file, all.tensors); }},
+       {".safetensors", write_safetensors},
+       {".ckpt", [](const Path& file, const TensorFile& all) { write_ckpt(file, all); }}},
+      kept);
+  return left_out;
+}
+
+NamedTensors load_tensors(const Path& path) { return load_tensor_file(path).tensors; }
+void save_tensors(const NamedTensors& tensors, const Path& path) { save_tensor_file({tensors}, path); }
 
 Graph load(const Path& path, const LoadOptions& options) {
-  return by_extension<Graph(const Path&, const LoadOptions&)>(
-      path, "load a model",
-      {{".onnx", read_onnx},
-       {".safetensors", read_native},
-       {".json",
-        [](const Path& file, const LoadOptions&) { return read_graph_json(map_file(file).bytes, {}); }},
-       {".mindir", read_mindir}},
-      options);
+  const Graph graph = by_extension<Graph(const Path&, const LoadOptions&)>(path, "load a model",
+                                                                           {{".onnx", read_onnx_files},
+                                                                            {".safetensors", read_native},
+                                                                            {".json", read_json},
+                                                                            {".mindir", read_mindir}},
+                                                                           options);
+  return with_dumps_confined(graph, options.dump_folder);
 }
 
 bool is_model_file(const Path& path) {
   const std::string extension = lower_case(path.extension().string());
-  if (extension != ".safetensors")
-    return extension == ".onnx" || extension == ".json" || extension == ".mindir";
-  return about_file(path, [&] { return read_safetensors(path).metadata.contains(graph_key); });
+  return about_file(path, [&] {
+    if (extension == ".safetensors") return read_safetensors_metadata(path).contains(graph_key);
+    return extension == ".json" ? !is_shard_index(path) : extension == ".onnx" || extension == ".mindir";
+  });
 }
 
 void save(const Graph& graph, const Path& path) {

@@ -6,30 +6,28 @@
 
 #include "core/file.hpp"
 #include "engine/io/model_files.hpp"
+#include "engine/io/tensor_files.hpp"
 
 namespace engine::detail {
 
-struct Safetensors {
-  NamedTensors tensors;
-  std::map<std::string, std::string> metadata{};
-};
-
 /// Verifies the checksum if the file has ours.
-Safetensors read_safetensors(const std::filesystem::path& path);
-void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+TensorFile read_safetensors(const std::filesystem::path& path);
+/// Reads only the header.
+std::map<std::string, std::string> read_safetensors_metadata(const std::filesystem::path& path);
+void write_safetensors(const std::filesystem::path& path, const TensorFile& content);
 
-/// What a MindSpore checkpoint holds. The metadata are its ASCII texts whose names start with "engine.".
-struct Ckpt {
-  NamedTensors tensors;
-  std::map<std::string, std::string> metadata{};
-};
+/// Whether this JSON file lists the shards of a safetensors file.
+bool is_shard_index(const std::filesystem::path& path);
+TensorFile read_shards(const std::filesystem::path& index);
 
-/// Verifies the checksum if the file has one.
-Ckpt read_ckpt(const std::filesystem::path& path);
-void write_ckpt(const std::filesystem::path& path, const Ckpt& content, std::size_t slice_bytes = 512 << 20);
+/// The metadata of a MindSpore checkpoint are its ASCII texts whose names start with "engine.". Reading
+/// verifies the checksum if the file has one.
+TensorFile read_ckpt(const std::filesystem::path& path);
+void write_ckpt(const std::filesystem::path& path, const TensorFile& content,
+                std::size_t slice_bytes = 512 << 20);
 Graph read_mindir(const std::filesystem::path& path, const LoadOptions& options);
 
-NamedTensors read_npz(const std::filesystem::path& path);
+TensorFile read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 
 inline constexpr int graph_format_version = 1;
@@ -44,9 +42,14 @@ Graph read_graph_json(std::string_view text, const NamedTensors& tensors);
 GraphDocument write_graph_json(const Graph& graph, bool embed_weights);
 
 /// The tensors and metadata of a native model.
-Safetensors native_content(const Graph& graph);
+TensorFile native_content(const Graph& graph);
 /// Nothing if it holds only tensors.
-std::optional<Graph> graph_in(const Safetensors& content);
+std::optional<Graph> graph_in(const TensorFile& content);
+
+/// The graph with its `tensordump` nodes kept below `folder`, or from writing at all if that is empty.
+Graph with_dumps_confined(const Graph& graph, const std::filesystem::path& folder);
+/// The inverse, for saving: whoever loads the file chooses anew.
+Graph with_dumps_released(const Graph& graph);
 
 Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options);
 void write_onnx(const std::filesystem::path& path, const Graph& graph);

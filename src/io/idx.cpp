@@ -53,7 +53,7 @@ Tensor read_elements(GzipReader& file, const TensorType& type) {
 }
 
 Tensor read_idx(const std::filesystem::path& path) {
-  map_file(path);  // explains a missing file, a folder or a pipe
+  const InputFile opened(path);  // explains a missing file, a folder or a pipe
   GzipReader file(path);
   static const std::map<char, DType> dtypes{{8, DType::uint8},  {9, DType::int8},     {11, DType::int16},
                                             {12, DType::int32}, {13, DType::float32}, {14, DType::float64}};

@@ -96,7 +96,7 @@ const std::string& as_string(const Json& json, std::string_view what) {
 }
 
 std::int64_t as_integer(const Json& json, std::string_view what) {
-  const bool is_whole = json.is_number_float() && std::abs(json.get<double>()) <= 0x1p53 &&
+  const bool is_whole = json.is_number_float() && std::abs(json.get<double>()) < 0x1p53 &&
                         std::trunc(json.get<double>()) == json.get<double>();
   const bool fits =
       json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX : json.is_number_integer();

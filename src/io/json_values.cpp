@@ -5,6 +5,7 @@
 
 #include "core/tensor_access.hpp"
 #include "core/text.hpp"
+#include "engine/core/checked_cast.hpp"
 
 namespace engine::detail {
 namespace {
@@ -35,17 +36,18 @@ bool read_bool(const Json& json, std::string_view what) {
   return json == 1;
 }
 
-template <class T>
-T read_element(const Json& json) {
-  if constexpr (std::is_same_v<T, bool>) {
+/// In the widest type of its kind, which holds whatever JSON can say.
+template <class Wide>
+Wide read_element(const Json& json) {
+  if constexpr (std::is_same_v<Wide, bool>) {
     return read_bool(json, "an element");
-  } else if constexpr (is_floating(dtype_of<T>)) {
-    return convert<T>(read_real(json, "an element"));
+  } else if constexpr (std::is_same_v<Wide, double>) {
+    return read_real(json, "an element");
+  } else if constexpr (std::is_same_v<Wide, std::int64_t>) {
+    return as_integer(json, "an element");
   } else {
-    if (std::is_same_v<T, std::uint64_t> && json.is_number_unsigned()) return json.get<T>();
-    const std::int64_t value = as_integer(json, "an element");
-    if (!std::in_range<T>(value)) fail<FileError>("{} does not fit in {}", value, dtype_of<T>);
-    return static_cast<T>(value);
+    if (json.is_number_unsigned()) return json.get<Wide>();
+    return checked_cast(Tensor::scalar(as_integer(json, "an element")), DType::uint64).item<Wide>();
   }
 }
 
@@ -68,12 +70,15 @@ Tensor from_elements(const std::vector<const Json*>& elements, const TensorType&
   validate(type);
   if (type.shape.count() != elements.size())
     fail<FileError>("the shape {} needs {} values, got {}", type.shape, type.shape.count(), elements.size());
-  Tensor tensor = Tensor::empty(type.shape, type.dtype);
-  dispatch(type.dtype, [&]<class T>() {
-    std::ranges::transform(elements, static_cast<T*>(tensor.data()),
-                           [](const Json* element) { return read_element<T>(*element); });
-  });
-  return tensor;
+  const auto read_as = [&]<class Wide>(Wide) {
+    const Tensor wide = Tensor::empty(type.shape, dtype_of<Wide>);
+    std::ranges::transform(elements, static_cast<Wide*>(wide.data()),
+                           [](const Json* element) { return read_element<Wide>(*element); });
+    return checked_cast(wide, type.dtype);
+  };
+  if (is_floating(type.dtype)) return read_as(double{});
+  if (type.dtype == DType::boolean) return read_as(bool{});
+  return type.dtype == DType::uint64 ? read_as(std::uint64_t{}) : read_as(std::int64_t{});
 }
 
 }  // namespace

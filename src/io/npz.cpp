@@ -51,7 +51,7 @@ class Archive {
   Owned<zip_t, zip_discard> zip_;
 };
 
-Tensor read_member(const Archive& archive, const zip_stat_t& member, std::size_t archive_bytes) {
+SharedBytes read_member(const Archive& archive, const zip_stat_t& member, std::size_t archive_bytes) {
   constexpr std::uint64_t best_deflate_ratio = 1032;
   if (member.size / best_deflate_ratio > archive_bytes)
     fail<FileError>("it claims {} bytes, more than the archive can hold", member.size);
@@ -66,26 +66,38 @@ Tensor read_member(const Archive& archive, const zip_stat_t& member, std::size_t
     if (count < 0) fail<FileError>("the archive is damaged ({})", zip_file_strerror(file.get()));
   }
   if (filled != size) fail<FileError>("the archive is damaged: a member does not have its stated size");
-  return decode_npy({{static_cast<const char*>(memory.get()), member.size}, memory});
+  return {{static_cast<const char*>(memory.get()), member.size}, memory};
+}
+
+/// NumPy reads a member only when asked, so archives often hold names, notes and the like beside the numbers.
+void add_member(TensorFile& content, const std::string& name, const SharedBytes& member, bool is_named_npy) {
+  try {
+    if (!is_named_npy && !is_npy(member.bytes)) fail<UnsupportedError>("this is not a NumPy array");
+    content.tensors.emplace(name, decode_npy(member));
+  } catch (const UnsupportedError& error) {
+    content.skipped[name] = error.what();
+  }
 }
 
 }  // namespace
 
-NamedTensors read_npz(const std::filesystem::path& path) {
-  const SharedBytes file = map_file(path);
+TensorFile read_npz(const std::filesystem::path& path) {
+  const SharedBytes file = InputFile(path).read();
   const Archive archive(file.bytes);
-  NamedTensors tensors;
+  TensorFile content;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member;
     archive.require(zip_stat_index(archive.get(), index, 0, &member) == 0);
     std::string name = member.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;  // what archivers add
-    if (lower_case(name).ends_with(".npy")) name.resize(name.size() - 4);
-    if (tensors.contains(name)) fail<FileError>("the archive has two arrays named '{}'", name);
-    tensors[name] = with_context([&] { return read_member(archive, member, file.bytes.size()); },
-                                 [&] { return fmt::format("array '{}'", name); });
+    const bool is_named_npy = lower_case(name).ends_with(".npy");
+    if (is_named_npy) name.resize(name.size() - 4);
+    if (content.tensors.contains(name)) fail<FileError>("the archive has two arrays named '{}'", name);
+    with_context(
+        [&] { add_member(content, name, read_member(archive, member, file.bytes.size()), is_named_npy); },
+        [&] { return fmt::format("array '{}'", name); });
   }
-  return tensors;
+  return content;
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {

@@ -32,6 +32,23 @@ DTypes check_dump(const OpCall& call) {
   return {};
 }
 
+/// A model from a file may name any path, so it gets only those below the folder that its caller gave.
+std::filesystem::path path_below(const std::filesystem::path& folder, const std::filesystem::path& name) {
+  if (folder.empty()) {
+    fail<FileError>(
+        "a loaded model writes only below a folder that you give it, as LoadOptions::dump_folder or "
+        "--dump-folder");
+  }
+  std::error_code error;
+  const std::filesystem::path base = weakly_canonical(folder, error);
+  // The second pass follows the links that the first one reaches only by dropping a "missing/..".
+  std::filesystem::path path = weakly_canonical(weakly_canonical(base / name, error), error);
+  const std::filesystem::path relative = path.lexically_relative(base);
+  if (relative.empty() || *relative.begin() == ".." || is_symlink(path, error))
+    fail<FileError>("a loaded model may write only below '{}'", folder.string());
+  return path;
+}
+
 Kernel dump_kernel(KernelRequest& request) {
   if (request.attribute<std::string>("mode") == "in")
     fail("the mode 'in' needs a sharded graph; any other has only 'out'");
@@ -39,11 +56,15 @@ Kernel dump_kernel(KernelRequest& request) {
   if (stem.find("{rank}") != std::string::npos)
     stem = replaced(stem, "{rank}", fmt::format("rank{}", dist::rank()));
   if (stem.ends_with(".npy")) stem.resize(stem.size() - 4);
-  return {[stem, input = request.inputs[0]](const KernelArgs& args) {
-    const std::string path =
+  return {[stem, input = request.inputs[0], is_confined = request.attribute<bool>("confined"),
+           folder = request.attribute<std::string>("folder")](const KernelArgs& args) {
+    const std::filesystem::path name =
         fmt::format("{}_{}_{}.npy", replaced(stem, "{step}", fmt::format("step{}", dump_step.load())),
                     input.dtype, next_dump_id++);
-    about_file(path, [&] { write_npy(path, Tensor::wrap(args.inputs[0], input.dtype, input.sizes)); });
+    about_file(name, [&] {
+      write_npy(is_confined ? path_below(folder, name) : name,
+                Tensor::wrap(args.inputs[0], input.dtype, input.sizes));
+    });
   }};
 }
 
@@ -61,7 +82,10 @@ Ops dump_ops() {
   return {
       {.name = "tensordump",
        .summary = "writes x to a numbered .npy file",
-       .attributes = {required<std::string>("file_name"), {"mode", std::string("out")}},
+       .attributes = {required<std::string>("file_name"),
+                      {"mode", std::string("out")},
+                      {"confined", false},
+                      {"folder", std::string()}},
        .has_effect = true,
        .dtypes = check_dump,
        .shapes = no_shapes,

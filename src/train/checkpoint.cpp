@@ -69,13 +69,13 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
   about_file(path, [&] {
     if (has_extension(path, ".ckpt")) {
       if (graph) fail<FileError>("a .ckpt file cannot hold a graph; use .safetensors");
-      Ckpt content{checkpoint.tensors};
+      TensorFile content{checkpoint.tensors};
       if (checkpoint.position) content.metadata[checkpoint_key] = describe(checkpoint.position);
       return write_ckpt(path, content);
     }
     if (!has_extension(path, ".safetensors"))
       fail<FileError>("to save a checkpoint the name must end in .safetensors or .ckpt");
-    Safetensors content = graph ? native_content(*graph) : Safetensors();
+    TensorFile content = graph ? native_content(*graph) : TensorFile();
     for (const auto& [name, tensor] : checkpoint.tensors) {
       const auto [entry, added] = content.tensors.emplace(name, tensor);
       if (!added && (entry->second.type() != tensor.type() ||
@@ -92,6 +92,13 @@ Tensor own_part(const Tensor& parameter, const Tensor& entry) {
   if (!is_layerwise(parameter) || entry.rank() == 0 || entry.dim(0) != parameter.dim(0) * dist::size())
     return entry;
   return split(entry, 0, Shape(dist::size(), parameter.dim(0)))[dist::rank()];
+}
+
+/// Floats convert to floats and integers to integers. Across the two, as with quantised weights, the numbers
+/// would mean something else.
+bool can_take(const Tensor& parameter, const Tensor& entry) {
+  return entry.shape() == parameter.shape() && is_floating(entry.dtype()) == is_floating(parameter.dtype()) &&
+         fits_in(entry, parameter.dtype());
 }
 
 }  // namespace
@@ -112,13 +119,13 @@ void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem
 Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell) {
   if (has_extension(path, ".ckpt")) {
     return about_file(path, [&] {
-      const Ckpt content = read_ckpt(path);
+      const TensorFile content = read_ckpt(path);
       return Checkpoint{content.tensors, position_in(content.metadata)};
     });
   }
   if (!has_extension(path, ".safetensors")) return {load_tensors(path)};
   return about_file(path, [&] {
-    const Safetensors content = read_safetensors(path);
+    const TensorFile content = read_safetensors(path);
     Checkpoint checkpoint{content.tensors, position_in(content.metadata)};
     if (const std::optional<Graph> graph = graph_in(content)) {
       const NamedTensors weights = graph->weights();
@@ -141,7 +148,7 @@ train::LoadReport match_parameters(const nn::Cell& cell, const NamedTensors& ent
   for (const auto& [name, parameter] : parameters) {
     if (!entries.contains(name)) {
       report.missing.push_back(name);
-    } else if (own_part(parameter, entries.at(name)).type() != parameter.type()) {
+    } else if (!can_take(parameter, own_part(parameter, entries.at(name)))) {
       report.mismatched.push_back(name);
     }
   }
@@ -174,17 +181,21 @@ void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path) {
 
 LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries) {
   LoadReport report = match_parameters(cell, entries);
-  for (const Parameter& parameter : cell.get_parameters()) {
+  const Parameters parameters = cell.get_parameters();
+  if (!parameters.empty() && report.missing.size() == parameters.size())
+    fail("no entry has the name of a parameter; {:.1000}", to_string(report));
+  for (const Parameter& parameter : parameters) {
     const auto entry = entries.find(parameter.name());
     if (entry == entries.end()) continue;
-    if (const Tensor value = own_part(parameter, entry->second); value.type() == parameter.type())
-      assign(parameter, value);
+    if (const Tensor value = own_part(parameter, entry->second); can_take(parameter, value))
+      assign(parameter, checked_cast(value, parameter.dtype()));
   }
   return report;
 }
 
 LoadReport load_checkpoint(const nn::Cell& cell, const std::filesystem::path& path) {
-  return load_parameters(cell, read_checkpoint(path, cell).tensors);
+  const Checkpoint checkpoint = read_checkpoint(path, cell);
+  return about_file(path, [&] { return load_parameters(cell, checkpoint.tensors); });
 }
 
 }  // namespace train

@@ -10,6 +10,7 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "io/csv.hpp"
 
 namespace engine::train {
 
@@ -22,7 +23,7 @@ std::uint64_t subseed(std::uint64_t seed, std::int64_t which) {
   return derive_seed(skip_ahead(derive_seed(seed), which));
 }
 
-std::int64_t column_named(const Table& table, const std::string& name) {
+std::size_t column_named(const Table& table, const std::string& name) {
   if (table.names.empty()) fail<FileError>("the file has no header, so no column is named '{}'", name);
   auto found = std::ranges::find(table.names, name);
   if (found == table.names.end()) found = std::ranges::find(table.names, lower_case(name), lower_case);
@@ -31,7 +32,44 @@ std::int64_t column_named(const Table& table, const std::string& name) {
   return found - table.names.begin();
 }
 
+/// Whether float32 would change a column of whole numbers.
+bool has_long_ids(const Tensor& features) {
+  if (features.count() == 0 || !any(abs(features) > 0x1p24).item<bool>()) return false;
+  for (std::int64_t i = 0; i < features.dim(1).value(); ++i) {
+    const Tensor column = select(features, 1, i);
+    if (fits_in(column, DType::int64) && !fits_in(checked_cast(column, DType::int64), DType::float32))
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+struct Dataset::CsvSource {
+  /// The features and the label, from these of the table's columns. `label` counts among them.
+  Tensors take(std::vector<std::int64_t> chosen, std::size_t label) const {
+    const Tensor labels = select(table.values, 1, chosen.at(label));
+    chosen.erase(chosen.begin() + static_cast<std::ptrdiff_t>(label));
+    const Tensor features = gather(table.values, Tensor::from(chosen, {chosen.size()}), 1);
+    const DType of_features = dtype ? *dtype : has_long_ids(features) ? DType::float64 : DType::float32;
+    const DType of_labels = fits_in(labels, DType::int64) ? DType::int64
+                            : dtype == DType::float64     ? DType::float64
+                                                          : DType::float32;
+    return {with_context([&] { return checked_cast(features, of_features); }, [] { return "the features"; }),
+            with_context([&] { return checked_cast(labels, of_labels); }, [] { return "the label"; })};
+  }
+
+  std::vector<std::int64_t> all_columns() const {
+    std::vector<std::int64_t> all(table.values.dim(1).value());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  std::filesystem::path path;
+  Table table;
+  std::optional<DType> dtype;
+  CsvColumns columns;
+};
 
 Dataset::Dataset(Tensors columns) : rows_(-1) {
   for (std::size_t i = 0; i < columns.size(); ++i) {
@@ -78,15 +116,10 @@ Dataset::Dataset(std::int64_t rows, RowSource source) : rows_(rows) {
 }
 
 Dataset Dataset::from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names) {
-  const NamedTensors arrays = load_tensors(path);
+  const TensorFile arrays = load_tensor_file(path);
   return about_file(path, [&] {
     Tensors columns;
-    for (const std::string& name : names) {
-      if (!arrays.contains(name))
-        fail<FileError>("no array is named '{}'; there are {}", name,
-                        join(arrays, [](const auto& entry) { return entry.first; }));
-      columns.push_back(arrays.at(name));
-    }
+    for (const std::string& name : names) columns.push_back(arrays.at(name));
     return Dataset(columns);
   });
 }
@@ -96,19 +129,40 @@ Dataset Dataset::from_idx(const std::filesystem::path& data, const std::filesyst
   return about_file(labels, [&] { return Dataset(columns); });
 }
 
-Dataset Dataset::from_csv(const std::filesystem::path& path, const std::string& label) {
-  const Table table = load_csv(path);
+Dataset Dataset::from_csv(const std::filesystem::path& path, const std::string& label,
+                          std::optional<DType> dtype) {
+  const Table table = read_csv(path, true);
   return about_file(path, [&] {
-    const std::int64_t width = table.values.dim(1).value();
+    const std::size_t width = table.values.dim(1).value();
     if (width < 2) fail<FileError>("the file needs a column of labels and at least one other");
     const bool is_named = !label.empty() || std::ranges::count(table.names, "label", lower_case) > 0;
-    const std::int64_t column = is_named ? column_named(table, label.empty() ? "label" : label) : width - 1;
-    const Tensor labels = select(table.values, 1, column);
-    const Tensor features =
-        concat({engine::slice(table.values, 1, 0, column), engine::slice(table.values, 1, column + 1)}, 1);
-    const Tensor whole = cast(labels, DType::int64);
-    return Dataset({cast(features, DType::float32),
-                    all(labels == whole).item<bool>() ? whole : cast(labels, DType::float32)});
+    const std::size_t column = is_named ? column_named(table, label.empty() ? "label" : label) : width - 1;
+    const CsvSource source{path, table, dtype, {table.names, column}};
+    Dataset data(source.take(source.all_columns(), column));
+    data.csv_ = std::make_shared<const CsvSource>(source);
+    return data;
+  });
+}
+
+CsvColumns Dataset::csv_columns() const { return csv_ ? csv_->columns : CsvColumns(); }
+
+Dataset Dataset::with_columns(const CsvColumns& columns) const {
+  if (!csv_ || columns.names.empty() || columns == csv_->columns) return *this;
+  return about_file(csv_->path, [&] {
+    std::vector<std::int64_t> chosen;
+    if (csv_->table.names.empty()) {
+      chosen = csv_->all_columns();
+      if (chosen.size() != columns.names.size())
+        fail<FileError>("the file has {} columns, but the training data has {}", chosen.size(),
+                        columns.names.size());
+    } else {
+      for (const std::string& name : columns.names) chosen.push_back(column_named(csv_->table, name));
+    }
+    Dataset changed = *this;
+    changed.gather_ = Dataset(csv_->take(chosen, columns.label)).gather_;
+    changed.csv_ =
+        std::make_shared<const CsvSource>(CsvSource{csv_->path, csv_->table, csv_->dtype, columns});
+    return changed;
   });
 }
 

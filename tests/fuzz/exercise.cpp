@@ -21,7 +21,6 @@ Tensor made_up(const TensorType& type) {
 }
 
 void run(const Graph& graph) {
-  if (summarize(graph).operators.contains("tensordump")) return;  // it writes where the file says
   Tensors inputs;
   for (const Port& port : graph.inputs()) inputs.push_back(made_up(port.type));
   const CompiledGraph model = compile(graph, {.threads = 1});

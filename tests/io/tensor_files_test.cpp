@@ -1,7 +1,5 @@
-#include <sys/resource.h>
 #include <zip.h>
 
-#include <csignal>
 #include <locale>
 
 #include "support/testing.hpp"
@@ -143,33 +141,63 @@ TEST_CASE("a changed byte or a cut is detected") {
   }
 }
 
-TEST_CASE("saving over a mapped file leaves the live tensors and the new file whole") {
+TEST_CASE("an .npz file is read without its entries that are not numbers") {
   const TemporaryFolder folder;
-  save_tensors({{"w", arange(5000)}}, folder / "w.safetensors");
-  const Tensor mapped = load_tensors(folder / "w.safetensors").at("w");
-  save_tensors({{"w", slice(mapped, 0, {}, {}, -2)}}, folder / "w.safetensors");
-  CHECK_SAME(mapped, arange(5000));
-  clamp_(load_tensors(folder / "w.safetensors").at("w"), 0, 0);
-  CHECK_SAME(load_tensors(folder / "w.safetensors").at("w"), 4999 - arange(2500) * 2);
+  const std::map<std::string, std::string> members{
+      {"x.npy", npy("{'descr': '|u1', 'fortran_order': False, 'shape': (2,)}", "\1\2")},
+      {"names.npy", npy("{'descr': '<U1', 'fortran_order': False, 'shape': (1,)}", "a\0\0\0"s)},
+      {"settings.npy", npy("{'descr': '|O', 'fortran_order': False, 'shape': ()}", "a pickle")},
+      {"rows.npy", npy("{'descr': [('a', '|u1')], 'fortran_order': False, 'shape': (1,)}", "\1")},
+      {"README.txt", "Two numbers."}};
+  zip_t* archive = zip_open((folder / "x.npz").c_str(), ZIP_CREATE, nullptr);
+  for (const auto& [name, bytes] : members)
+    zip_file_add(archive, name.c_str(), zip_source_buffer(archive, bytes.data(), bytes.size(), 0), 0);
+  REQUIRE(zip_close(archive) == 0);
+
+  const TensorFile file = load_tensor_file(folder / "x.npz");
+  CHECK(file.tensors.size() == 1);
+  CHECK(file.skipped.size() == 4);
+  CHECK_SAME(train::Dataset::from_arrays(folder / "x.npz", {"x"}).batch(2).epoch()[0],
+             {values({1, 2}, DType::uint8)});
+  CHECK_FAILS(FileError, "array 'names': the NumPy type '<U1'",
+              train::Dataset::from_arrays(folder / "x.npz", {"names"}));
 }
 
-TEST_CASE("a save that runs out of room leaves the old file and nothing else") {
+TEST_CASE("safetensors whose tensors overlap are refused, also if the sizes add up") {
   const TemporaryFolder folder;
-  save_tensors({{"w", number(1)}}, folder / "w.safetensors");
-  rlimit original{};
-  getrlimit(RLIMIT_FSIZE, &original);
-  const rlimit tight{4096, original.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &tight);
-  std::string message;
-  try {
-    save_tensors({{"w", zeros({100000})}}, folder / "w.safetensors");
-  } catch (const FileError& error) {
-    message = error.what();
-  }
-  setrlimit(RLIMIT_FSIZE, &original);
-  std::signal(SIGXFSZ, handler);
-  CHECK(contains(message, "cannot write"));
-  CHECK(folder.files() == std::vector{"w.safetensors"s});
-  CHECK_SAME(load_tensors(folder / "w.safetensors").at("w"), number(1));
+  const auto with_second_at = [&](int begin, int end) {
+    const std::string second = R"("b":{"dtype":"U8","shape":[)" + std::to_string(end - begin) +
+                               R"(],"data_offsets":[)" + std::to_string(begin) + "," + std::to_string(end) +
+                               "]}";
+    return load_tensors(folder.write(
+        "x.safetensors",
+        safetensors(R"({"a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)" + second + "}", "\1\2\3\4")));
+  };
+  CHECK_SAME(with_second_at(2, 4).at("b"), values({3, 4}, DType::uint8));
+  CHECK(with_second_at(1, 1).at("b").count() == 0);
+  CHECK_FAILS(FileError, "'a' and 'b' overlap", with_second_at(0, 2));
+  CHECK_FAILS(FileError, "'a' and 'b' overlap", with_second_at(1, 3));
+}
+
+TEST_CASE("safetensors in shards are read through their index") {
+  const TemporaryFolder folder;
+  save_tensor_file({{{"a", number(1)}, {"b", number(2)}}, {{"format", "pt"}}}, folder / "m/one.safetensors");
+  save_tensors({{"c", number(3)}}, folder / "m/two.safetensors");
+  save_tensors({{"a", number(4)}}, folder / "m/stale.safetensors");
+  const auto index = [&](const std::string& entries) {
+    return folder.write(
+        "m/model.safetensors.index.json",
+        R"({"metadata": {"total_size": 12}, "weight_map": {"b": "one.safetensors", )" + entries + "}}");
+  };
+  const std::string whole = index(R"("a": "one.safetensors", "c": "two.safetensors")");
+  const TensorFile file = load_tensor_file(whole);
+  CHECK_SAME(Tensors{file.at("a"), file.at("b"), file.at("c")}, Tensors{number(1), number(2), number(3)});
+  CHECK(file.metadata == std::map<std::string, std::string>{{"format", "pt"}});
+  CHECK_FALSE(is_model_file(whole));
+
+  CHECK_FAILS(FileError, "two.safetensors: it lacks 'd'", load_tensors(index(R"("d": "two.safetensors")")));
+  CHECK_FAILS(FileError, "three.safetensors", load_tensors(index(R"("d": "three.safetensors")")));
+  CHECK_FAILS(FileError, "another shard has 'a'", load_tensors(index(R"("a": "stale.safetensors")")));
+  CHECK_FAILS(FileError, "not inside", load_tensors(index(R"("c": "../two.safetensors")")));
+  CHECK_FAILS(FileError, "no \"weight_map\"", load_tensors(folder.write("config.json", "{}")));
 }

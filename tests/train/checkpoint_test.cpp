@@ -96,6 +96,32 @@ TEST_CASE("loading reports missing, unused and mismatched entries by name") {
   CHECK_SAME(other.get_parameters()[1], saved.get_parameters()[1]);
 }
 
+TEST_CASE("loading converts weights within their kind, and refuses a file with none of the names") {
+  const nn::Dense layer(2, 1, {.has_bias = false, .dtype = DType::float16});
+  const auto load_weight = [&](const Tensor& entry) {
+    return train::load_parameters(layer, {{"weight", entry}});
+  };
+  for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+    assign(layer.weight, 0);
+    CHECK(load_weight(values({1.5, -2}, {1, 2}, dtype)).is_complete());
+    CHECK_SAME(layer.weight, values({1.5, -2}, {1, 2}, DType::float16));
+  }
+  CHECK(load_weight(values({1e5, 0}, {1, 2})).mismatched == Names{"weight"});
+  CHECK(load_weight(values({1, 2}, {1, 2}, DType::int8)).mismatched == Names{"weight"});
+  CHECK_SAME(layer.weight, values({1.5, -2}, {1, 2}, DType::float16));
+  CHECK_FAILS(ValueError, "missing: weight; unused: module.weight",
+              train::load_parameters(layer, {{"module.weight", ones({1, 2})}}));
+
+  const TemporaryFolder folder;
+  const nn::Dense wide(2, 1, {.has_bias = false});
+  for (const char* name : {"half.safetensors", "half.ckpt"}) {
+    save_tensors({{"weight", values({3, 0.25}, {1, 2}, DType::bfloat16)}}, folder / name);
+    assign(wide.weight, 0);
+    CHECK(train::load_checkpoint(wide, folder / name).is_complete());
+    CHECK_SAME(wide.weight, values({3, 0.25}, {1, 2}));
+  }
+}
+
 TEST_CASE("resume refuses what it cannot continue, and changes nothing") {
   const TemporaryFolder folder;
   const std::string path = folder / "run.safetensors";

@@ -23,6 +23,7 @@ struct ModelArguments {
   engine::CompileOptions compile;
   std::optional<std::int64_t> obf_random_seed;
   std::vector<std::string> shards;  // PATTERN=N,N,...: the slices of weights
+  std::filesystem::path dump_folder;
 };
 
 /// The cell's weights whose names match. Throws UsageError if there are none.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 
 namespace enginectl {
 
@@ -43,17 +42,27 @@ NamedTensors read_inputs(const ModelArguments& arguments) {
   };
   for (const std::string& text : arguments.inputs) {
     const std::size_t equals = text.find('=');
-    if (equals != std::string::npos) {
+    std::error_code missing;
+    const bool is_file = std::filesystem::exists(text, missing);  // a folder's name may have a '=' too
+    if (equals != std::string::npos && !is_file) {
       add(text.substr(0, equals), load_tensor(text.substr(equals + 1)));
-    } else if (text.ends_with(".npz") || text.ends_with(".safetensors")) {
-      for (const auto& [name, tensor] : load_tensors(text)) add(name, tensor);
-    } else if (std::filesystem::exists(text)) {
+    } else if (has_extension(text, ".npz") || has_extension(text, ".safetensors") ||
+               has_extension(text, ".json")) {
+      const TensorFile file = load_tensor_file(text);
+      note_skipped(text, file);
+      for (const auto& [name, tensor] : file.tensors) add(name, tensor);
+    } else if (is_file) {
       add("", load_tensor(text));
     } else {
       throw UsageError(fmt::format("-i takes NAME=FILE, and '{}' is neither that nor a file", text));
     }
   }
   return inputs;
+}
+
+void note_skipped(const std::filesystem::path& path, const TensorFile& file) {
+  for (const auto& [name, reason] : file.skipped)
+    fmt::print(stderr, "{}\n", printable(fmt::format("{}: left out '{}': {}", path.string(), name, reason)));
 }
 
 bool has_extension(const std::filesystem::path& path, const char* extension) {
@@ -69,7 +78,8 @@ Graph load_model(const ModelArguments& arguments, const NamedTensors& inputs) {
     const auto found = inputs.find(inputs.contains("") ? "" : name);
     return found == inputs.end() ? Tensor() : found->second;
   };
-  return runnable(load(arguments.model, {input_value}), arguments);
+  return runnable(load(arguments.model, {.input_value = input_value, .dump_folder = arguments.dump_folder}),
+                  arguments);
 }
 
 NamedTensors named_for(const Graph& graph, NamedTensors inputs) {
@@ -109,15 +119,6 @@ NamedTensors with_made_up_inputs(const Graph& graph, NamedTensors inputs,
     fmt::print(stderr, "made up the input '{}': {}\n", printable(name), to_string(inputs[name].type()));
   }
   return inputs;
-}
-
-void write_text(const std::filesystem::path& path, std::string_view text) {
-  const std::filesystem::path temporary = path.string() + ".part";
-  if (!(std::ofstream(temporary) << text << std::flush)) {
-    std::filesystem::remove(temporary);
-    throw engine::FileError(fmt::format("{}: cannot write the file", path.string()));
-  }
-  std::filesystem::rename(temporary, path);
 }
 
 std::string printable(std::string text) {

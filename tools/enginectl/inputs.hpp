@@ -7,6 +7,9 @@ namespace enginectl {
 /// The tensors that `-i` names. One given without a name is under the empty name.
 engine::NamedTensors read_inputs(const ModelArguments& arguments);
 
+/// Says on standard error which entries are not tensors.
+void note_skipped(const std::filesystem::path& path, const engine::TensorFile& file);
+
 /// In any letter case.
 bool has_extension(const std::filesystem::path& path, const char* extension);
 
@@ -25,7 +28,9 @@ engine::NamedTensors with_made_up_inputs(const engine::Graph& graph, engine::Nam
                                          const std::vector<std::string>& sizes);
 
 /// Leaves the old file or the new one, never a part.
-void write_text(const std::filesystem::path& path, std::string_view text);
+inline void write_text(const std::filesystem::path& path, std::string_view text) {
+  engine::save_text(text, path);
+}
 
 /// With control characters replaced, so that a name from a file cannot steer the terminal.
 std::string printable(std::string text);

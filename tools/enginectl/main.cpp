@@ -3,10 +3,12 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <engine/core/parallel.hpp>
 #include <engine/graph/backend.hpp>
 
 #include "inputs.hpp"
+#include "overwrites.hpp"
 #include "train.hpp"
 
 namespace enginectl {
@@ -62,6 +64,12 @@ const ModelArguments& with_model_found(Settings& s) {
   return s.model;
 }
 
+/// For the commands whose `-o` is a folder.
+const ModelArguments& dumping_to_output(Settings& s) {
+  if (s.model.dump_folder.empty()) s.model.dump_folder = s.output;
+  return with_model_found(s);
+}
+
 std::vector<std::string> backend_names() {
   std::vector<std::string> backends;
   for (const engine::Backend& backend : engine::linked_backends()) {
@@ -108,6 +116,13 @@ CLI::Option* add_seed_option(CLI::App& command, ModelArguments& arguments) {
       ->type_name("N");
 }
 
+void add_dump_option(CLI::App& command, ModelArguments& arguments) {
+  command
+      .add_option("--dump-folder", arguments.dump_folder,
+                  "Where the model's tensordump nodes may write (default: the folder of -o, or nowhere)")
+      ->option_text("DIR");
+}
+
 void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
   command.add_option("MODEL", arguments.model, "An .onnx, .mindir, .safetensors or .json model")
       ->option_text("REQUIRED");
@@ -121,6 +136,7 @@ void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_
         ->option_text("SYMBOL=N ...");
   }
   add_seed_option(command, arguments);
+  add_dump_option(command, arguments);
   add_execution_options(command, arguments.compile);
 }
 
@@ -203,7 +219,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 
   CLI::App& run_command =
       add("run", "Run a model and write each output as DIR/<name>.npy", "model.onnx -i image=cat.npy -o out",
-          [&] { return run(with_model_found(s), s.output, s.fetch); });
+          [&] { return run(dumping_to_output(s), s.output, s.fetch); });
   add_model_options(run_command, s.model, false);
   run_command.add_option("-o,--output", s.output, "The folder for the results; it is created")
       ->required()
@@ -212,7 +228,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 
   CLI::App& grad_command = add("grad", "Write the gradient of the sum of the first output as DIR/<name>.npy",
                                "model.onnx -i image=cat.npy --wrt image fc.weight -o out", [&] {
-                                 const ModelArguments& model = with_model_found(s);
+                                 const ModelArguments& model = dumping_to_output(s);
                                  return grad(model, s.output, s.wrt);
                                });
   add_model_options(grad_command, s.model, false);
@@ -226,11 +242,15 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
   CLI::App& train_command = add("train", "Train a model's weights; Ctrl-C saves a checkpoint",
                                 "model.onnx --data train.npz --loss cross_entropy --optimizer adam --lr 1e-3 "
                                 "--batch-size 64 --epochs 3 --save trained.safetensors",
-                                [&] { return train(with_model_found(s), s.train); });
+                                [&] {
+                                  claim_training_outputs(with_model_found(s), s.train);
+                                  return train(s.model, s.train);
+                                });
   train_command.add_option("MODEL", s.model.model, "An .onnx, .mindir, .safetensors or .json model")
       ->option_text("REQUIRED");
   add_train_options(train_command, s.train);
   add_seed_option(train_command, s.model);
+  add_dump_option(train_command, s.model);
   add_execution_options(train_command, s.model.compile);
 
   CLI::App& bench_command = add("bench", "Time a model; inputs that are not given are made up",
@@ -306,7 +326,8 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
           "model.onnx model.safetensors", [&] { return convert(s.model, s.output, s.obf_ratio); });
   convert_command
       .add_option("IN", s.model.model,
-                  "A model (.onnx, .mindir, .safetensors, .json) or tensors (.npz, .safetensors, .ckpt)")
+                  "A model (.onnx, .mindir, .safetensors, .json) or tensors (.npz, .safetensors, .ckpt, or "
+                  "an index of shards)")
       ->required()
       ->type_name("");
   convert_command
@@ -355,7 +376,9 @@ int parse_and_run(int argc, char** argv) {
 }  // namespace enginectl
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a write past `ulimit -f` fails, with a message
   try {
+    enginectl::guard_against_overwrites();
     return enginectl::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "enginectl: %s\n", enginectl::printable(error.what()).c_str());

@@ -6,6 +6,7 @@
 
 #include <engine/core/parallel.hpp>
 #include "inputs.hpp"
+#include "overwrites.hpp"
 
 namespace enginectl {
 namespace {
@@ -120,6 +121,7 @@ std::string trace_events(const Run& steps) {
 }  // namespace
 
 int profile(const ModelArguments& arguments, double seconds, const std::filesystem::path& trace_file) {
+  claim_output("--trace", trace_file);
   const NamedTensors given = read_inputs(arguments);
   const Graph graph = load_model(arguments, given);
   const CompiledGraph model = compile(graph, arguments.compile);
@@ -128,7 +130,7 @@ int profile(const ModelArguments& arguments, double seconds, const std::filesyst
                    moved_to(arguments.compile.device,
                             model.order_inputs(with_made_up_inputs(graph, given, arguments.sizes))),
                    seconds);
-  if (!trace_file.empty()) write_text(trace_file, trace_events(runs.back()));
+  if (!trace_file.empty()) save_text(trace_events(runs.back()), trace_file);
 
   const Run steps = typical(runs);
   const Roofline roof({.threads = arguments.compile.threads,

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "inputs.hpp"
+#include "overwrites.hpp"
 
 namespace enginectl {
 namespace {
@@ -18,14 +19,31 @@ std::string file_name(const std::string& output, std::set<std::string>& taken) {
   return name;
 }
 
-void write_results(const std::vector<std::string>& names, const engine::Tensors& results,
-                   const std::filesystem::path& folder) {
-  std::set<std::string> taken;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const std::filesystem::path path = folder / file_name(names[i], taken);
-    save_tensor(results[i], path);
-    fmt::print("{}: {} -> {}\n", printable(names[i]), to_string(results[i].type()), path.string());
+/// A file in `folder` for each result, claimed before any is computed.
+class ResultFiles {
+ public:
+  ResultFiles(const std::vector<std::string>& names, const std::filesystem::path& folder) : names_(names) {
+    std::set<std::string> taken;
+    for (const std::string& name : names)
+      claim_output(fmt::format("the result '{}'", name),
+                   paths_.emplace_back(folder / file_name(name, taken)));
   }
+
+  void write(const engine::Tensors& results) const {
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      save_tensor(results[i], paths_[i]);
+      fmt::print("{}: {} -> {}\n", printable(names_[i]), to_string(results[i].type()), paths_[i].string());
+    }
+  }
+
+ private:
+  std::vector<std::string> names_;
+  std::vector<std::filesystem::path> paths_;
+};
+
+void save_tensors_and_metadata(const engine::TensorFile& content, const std::filesystem::path& path) {
+  for (const std::string& key : save_tensor_file(content, path))
+    fmt::print(stderr, "{} has no room for the metadata '{}'\n", path.string(), printable(key));
 }
 
 std::vector<std::string> names_of(const std::vector<engine::Port>& ports) {
@@ -88,28 +106,31 @@ int run(const ModelArguments& arguments, const std::filesystem::path& folder,
         const std::vector<std::string>& fetch) {
   const engine::NamedTensors inputs = read_inputs(arguments);
   const engine::Graph graph = load_model(arguments, inputs).with_outputs(fetch);
+  const ResultFiles files(names_of(graph.outputs()), folder);
   const engine::CompiledGraph model = compile(graph, arguments.compile);
-  const engine::Tensors results = model.run(model.order_inputs(named_for(graph, inputs)));
-
-  write_results(names_of(model.outputs()), results, folder);
+  files.write(model.run(model.order_inputs(named_for(graph, inputs))));
   return 0;
 }
 
 int grad(const ModelArguments& arguments, const std::filesystem::path& folder, std::vector<std::string> wrt) {
   std::set<std::string> seen;
   std::erase_if(wrt, [&](const std::string& name) { return !seen.insert(name).second; });
+  const ResultFiles files(wrt, folder);
   const engine::NamedTensors given = read_inputs(arguments);
   const engine::Graph model = load_model(arguments, given);
   const engine::Tensors inputs = compile(model, {.optimize = false}).order_inputs(named_for(model, given));
   engine::CompileOptions options = arguments.compile;
   options.freeze_parameters = true;
-  write_results(wrt, compile(gradient_graph(model, inputs, wrt), options).run(inputs), folder);
+  files.write(compile(gradient_graph(model, inputs, wrt), options).run(inputs));
   return 0;
 }
 
 int convert(const ModelArguments& from, const std::filesystem::path& to, std::optional<double> obf_ratio) {
+  claim_output("OUT", to);
   if (!obf_ratio && !engine::is_model_file(from.model)) {
-    engine::save_tensors(engine::load_tensors(from.model), to);
+    const engine::TensorFile content = engine::load_tensor_file(from.model);
+    note_skipped(from.model, content);
+    save_tensors_and_metadata(content, to);
     return 0;
   }
   engine::Graph graph = engine::load(from.model);

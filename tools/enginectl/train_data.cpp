@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "inputs.hpp"
 #include "train.hpp"
 
 namespace enginectl {
@@ -15,8 +16,20 @@ template <class... Args>
   throw ValueError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-bool is_whole(const Tensor& values) {
-  return !is_floating(values.dtype()) || all(values == cast(values, DType::int64)).item<bool>();
+template <class Body>
+auto about(const std::string& subject, const Body& body) {
+  try {
+    return body();
+  } catch (Error& error) {
+    error.add_context(subject);
+    throw;
+  }
+}
+
+/// Checked against `dtype`, but converted only if that takes no more memory.
+Tensor fitted_to(const Tensor& array, DType dtype) {
+  return size_of(array.dtype()) < size_of(dtype) && fits_in(array, dtype) ? array
+                                                                          : checked_cast(array, dtype);
 }
 
 bool fits(const Shape& given, const Shape& declared, std::size_t first_axis = 0) {
@@ -25,27 +38,28 @@ bool fits(const Shape& given, const Shape& declared, std::size_t first_axis = 0)
                                                         declared.begin() + first_axis, std::not_fn(differ)));
 }
 
+bool is_csv(const std::filesystem::path& path) {
+  return has_extension(path, ".csv") || has_extension(path, ".tsv") || has_extension(path, ".txt");
+}
+
 /// An array per input, and then the label.
-Tensors read_columns(const std::filesystem::path& path, const std::vector<Port>& inputs, std::string label) {
-  std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (extension == ".csv" || extension == ".tsv" || extension == ".txt") {
+Tensors read_columns(const std::filesystem::path& path, const std::vector<Port>& inputs,
+                     const TrainArguments& arguments) {
+  using engine::train::Dataset;
+  if (is_csv(path)) {
     if (inputs.size() != 1) reject("a CSV file can feed one input, but the model has {}", inputs.size());
-    const engine::train::Dataset table = engine::train::Dataset::from_csv(path, label);
+    Dataset table = Dataset::from_csv(path, arguments.label, DType::float64);
+    if (path != arguments.data && is_csv(arguments.data))
+      table = table.with_columns(Dataset::from_csv(arguments.data, arguments.label).csv_columns());
     return table.batch(table.rows()).epoch()[0];
   }
-  const NamedTensors arrays = load_tensors(path);
-  std::vector<std::string> names;
-  for (const auto& [name, array] : arrays) names.push_back(name);
-  const auto array_for = [&](const std::string& name) {
-    if (!arrays.contains(name))
-      reject("{}: no array is named '{}'; there are {}", path.string(), name, fmt::join(names, ", "));
-    return arrays.at(name);
-  };
-  Tensors columns;
-  for (const Port& input : inputs) columns.push_back(array_for(input.name));
-  columns.push_back(array_for(label.empty() ? "label" : label));
-  return columns;
+  const TensorFile arrays = load_tensor_file(path);
+  return about(path, [&] {
+    Tensors columns;
+    for (const Port& input : inputs) columns.push_back(arrays.at(input.name));
+    columns.push_back(arrays.at(arguments.label.empty() ? "label" : arguments.label));
+    return columns;
+  });
 }
 
 /// Flat rows, as a CSV file has them, get the input's shape.
@@ -79,19 +93,35 @@ Feed choose_feed(Tensor& array, const Port& input, std::int64_t rows, const Trai
   return Feed::batch;
 }
 
+Tensor as_class_numbers(const Tensor& label, const Dim& classes, const std::filesystem::path& path) {
+  constexpr std::int64_t no_label = -100;
+  Tensor numbers =
+      about(path.string() + ": for cross_entropy a label is the number of a class, or has a weight for each",
+            [&] { return checked_cast(label, DType::int64); });
+  if (all(numbers == no_label).item<bool>())
+    reject("{}: every label is {}, which means that a row has none", path.string(), no_label);
+  const Tensor counted = where(numbers == no_label, 0, numbers);
+  const auto lowest = amin(counted).item<std::int64_t>();
+  const auto highest = amax(counted).item<std::int64_t>();
+  if (lowest < 0 || (highest - classes).is_nonnegative())
+    reject("{}: the labels range from {} to {}, but the model has {} classes, numbered from 0", path.string(),
+           lowest, highest, to_string(classes));
+  return numbers;
+}
+
 }  // namespace
 
 TrainingData read_training_data(const std::filesystem::path& path, const Graph& graph,
                                 const TrainArguments& arguments) {
   const std::vector<Port> inputs = graph.inputs();
-  Tensors columns = read_columns(path, inputs, arguments.label);
+  Tensors columns = read_columns(path, inputs, arguments);
   Tensor& label = columns.back();
   if (label.rank() == 0 || label.dim(0) == 0) reject("{}: the label has no rows", path.string());
 
   std::vector<Feed> feeds;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!is_floating(inputs[i].type.dtype) && !is_whole(columns[i]))
-      reject("the input '{}' is {}, but its array has fractions", inputs[i].name, to_string(inputs[i].type));
+    columns[i] = about(fmt::format("{}: the input '{}'", path.string(), inputs[i].name),
+                       [&] { return fitted_to(columns[i], inputs[i].type.dtype); });
     feeds.push_back(choose_feed(columns[i], inputs[i], label.dim(0).value(), arguments));
   }
   const bool goes_by_rows =
@@ -103,19 +133,15 @@ TrainingData read_training_data(const std::filesystem::path& path, const Graph& 
   const bool is_like_scores =
       label.rank() == (scores.has_rank() ? scores.size() + (adds_axis ? 1 : 0) : 2) && label.dim(-1) != 1;
   const bool has_class_numbers = arguments.loss == "cross_entropy" && !is_like_scores;
+  if (arguments.loss == "cross_entropy" && scores.has_rank() && scores.size() + (adds_axis ? 1 : 0) < 2)
+    reject(
+        "cross_entropy needs a score for each class, but the model gives one number for each row; use --loss "
+        "bce or mse");
   if (has_class_numbers) {
-    if (!is_whole(label))
-      reject(
-          "{}: for cross_entropy a label is the number of a class, or has a weight for each; these have "
-          "fractions",
-          path.string());
-    label = cast(label, DType::int64);
-    const Dim classes = scores.empty() ? Dim("classes") : scores.back();
-    const auto lowest = amin(label).item<std::int64_t>();
-    const auto highest = amax(label).item<std::int64_t>();
-    if (lowest < 0 || (highest - classes).is_nonnegative())
-      reject("{}: the labels range from {} to {}, but the model has {} classes, numbered from 0",
-             path.string(), lowest, highest, to_string(classes));
+    label = as_class_numbers(label, scores.empty() ? Dim("classes") : scores.back(), path);
+  } else if (is_floating(label.dtype())) {
+    const DType of_loss = promote(graph.outputs()[0].type.dtype, DType::float32);
+    label = about(path.string() + ": the label", [&] { return fitted_to(label, of_loss); });
   }
 
   // Batch by batch, so that bytes stay bytes in memory.

@@ -3,6 +3,8 @@
 
 #include <filesystem>
 
+#include "engine/core/checked_cast.hpp"
+#include "engine/core/file_access.hpp"
 #include "engine/graph/graph.hpp"
 
 namespace engine {
@@ -12,10 +14,26 @@ Tensor load_tensor(const std::filesystem::path& path);
 /// Writes ".npy". NumPy has no bfloat16, so that is stored as float32.
 void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
 
-/// ".npz", ".safetensors" or MindSpore's ".ckpt". The last two are mapped; writing to their tensors leaves
-/// the file alone.
+/// ".npz", ".safetensors" or MindSpore's ".ckpt". Loading also takes the ".json" index of a ".safetensors"
+/// file in shards, and leaves out what an ".npz" file holds besides numbers.
 NamedTensors load_tensors(const std::filesystem::path& path);
 void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);
+
+/// All that such a file holds.
+struct TensorFile {
+  NamedTensors tensors;
+  /// An ".npz" file has room for none, and a ".ckpt" file only for the keys that start with "engine.".
+  std::map<std::string, std::string> metadata{};
+  /// The entries that are not tensors, such as arrays of strings, each with the reason.
+  std::map<std::string, std::string> skipped{};
+
+  /// Throws a FileError that says why there is no such tensor.
+  const Tensor& at(const std::string& name) const;
+};
+
+TensorFile load_tensor_file(const std::filesystem::path& path);
+/// Returns the keys of the metadata that the format has no room for.
+std::vector<std::string> save_tensor_file(const TensorFile& content, const std::filesystem::path& path);
 
 /// Reads the format of MNIST, gzipped or not, whatever the file is called.
 Tensor load_idx(const std::filesystem::path& path);

@@ -12,7 +12,7 @@ struct LoadReport {
   std::vector<std::string> missing;
   /// Entries without a parameter.
   std::vector<std::string> unused;
-  /// Parameters whose entry has another shape or dtype.
+  /// Parameters whose entry has another shape, or values that their dtype cannot hold.
   std::vector<std::string> mismatched;
 
   /// Whether every parameter got a value.
@@ -27,7 +27,8 @@ std::string to_string(const LoadReport& report);
 /// the ranks of a job have parameters in pieces, all must call it, and rank 0 writes them whole.
 void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
 
-/// Assigns each parameter the entry of its name, if that has its type.
+/// Assigns each parameter the entry of its name, if that has its shape. Floats are converted to its floating
+/// dtype, and integers to its integer one. If no name matches, it throws ValueError.
 [[nodiscard]] LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries);
 /// The same from a checkpoint, or any file that `load_tensors` reads.
 [[nodiscard]] LoadReport load_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);

@@ -8,6 +8,14 @@
 
 namespace engine::train {
 
+/// Which columns of a CSV file a dataset has.
+struct CsvColumns {
+  std::vector<std::string> names;  // in the file's order; empty if it has no header
+  std::size_t label = 0;           // its position
+
+  friend bool operator==(const CsvColumns&, const CsvColumns&) = default;
+};
+
 /// Rows of tensors, read in batches. It is a cheap description: any batch of any epoch follows from the seed
 /// alone, which is what lets training resume anywhere.
 class Dataset {
@@ -23,12 +31,20 @@ class Dataset {
   static Dataset from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names);
   /// Two IDX files, as MNIST has them. Elements keep their dtype.
   static Dataset from_idx(const std::filesystem::path& data, const std::filesystem::path& labels);
-  /// Two columns: the features as one float32 matrix, and the label, as int64 if it has only whole numbers.
-  /// Unless it is named, the label is the column "label" or else the last.
-  static Dataset from_csv(const std::filesystem::path& path, const std::string& label = {});
+  /// Two columns: the features as one matrix, and the label, as int64 if it has only whole numbers. Unless it
+  /// is named, the label is the column "label" or else the last. Unless `dtype` is given, the features are
+  /// float32, or float64 if that would change a column of whole numbers, such as ids.
+  static Dataset from_csv(const std::filesystem::path& path, const std::string& label = {},
+                          std::optional<DType> dtype = {});
+
+  /// No names unless it is from a CSV file with a header.
+  CsvColumns csv_columns() const;
 
   // Each returns a changed copy.
 
+  /// If it is from a CSV file, with the columns that another has, in that order. They are found by name or,
+  /// without a header, by position. `Model` does this to the data that it evaluates.
+  [[nodiscard]] Dataset with_columns(const CsvColumns& columns) const;
   /// The rows [begin, end), as they were before any shuffling.
   [[nodiscard]] Dataset slice(std::int64_t begin, std::int64_t end) const;
   /// Another order in each epoch.
@@ -53,6 +69,9 @@ class Dataset {
   Epoch epoch(std::int64_t number = 0) const;
 
  private:
+  struct CsvSource;
+
+  std::shared_ptr<const CsvSource> csv_;
   std::function<Tensors(std::span<const std::int64_t> rows)> gather_;
   std::vector<std::function<Tensors(const Tensors&, Generator&)>> changes_;
   std::int64_t first_ = 0;

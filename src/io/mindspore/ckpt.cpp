@@ -91,10 +91,10 @@ std::string narrowed(std::string_view wide) {
 
 }  // namespace
 
-Ckpt read_ckpt(const std::filesystem::path& path) {
+TensorFile read_ckpt(const std::filesystem::path& path) {
   const SharedBytes file = map_file(path);
   const std::string_view body = verify_and_strip_trailer(file.bytes);
-  Ckpt content;
+  TensorFile content;
   for (const Entry& entry : parse_protobuf("a MindSpore checkpoint", [&] { return parse_entries(body); })) {
     const std::string name(entry.tag);
     if (entry.slices[0].type == text_type) {
@@ -108,7 +108,7 @@ Ckpt read_ckpt(const std::filesystem::path& path) {
   return content;
 }
 
-void write_ckpt(const std::filesystem::path& path, const Ckpt& content, std::size_t slice_bytes) {
+void write_ckpt(const std::filesystem::path& path, const TensorFile& content, std::size_t slice_bytes) {
   AtomicFile file(path);
   uLong crc = 0;
   const auto write_value = [&](const std::string& tag, const TensorMessage& tensor) {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/core/tensor.hpp"
+
+namespace engine {
+
+/// The conversion for data from outside the program. Unlike `cast`, it throws a ValueError that names the
+/// first element which `dtype` cannot hold. Only a float that becomes another float may be rounded, and not
+/// to infinity. It needs the elements, so it runs at once, also while tracing.
+Tensor checked_cast(const Tensor& data, DType dtype);
+
+/// Whether `checked_cast` would succeed.
+bool fits_in(const Tensor& data, DType dtype);
+
+}  // namespace engine

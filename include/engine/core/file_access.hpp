@@ -1,0 +1,23 @@
+// For a host that keeps track of files, or saves its own beside the library's.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace engine {
+
+enum class FileAccess : std::uint8_t { read, write };
+
+/// `observer` hears of each file before the library reads or writes it, also of those that another file
+/// names, such as a model's external data. It may throw to forbid that. Any thread may call it.
+void set_file_observer(std::function<void(const std::filesystem::path&, FileAccess)> observer);
+
+/// Writes the file whole or not at all, as every save does.
+void save_text(std::string_view text, const std::filesystem::path& path);
+
+/// Throws the FileError that a save would if `path` exists and may not be replaced. It changes nothing.
+void require_replaceable(const std::filesystem::path& path);
+
+}  // namespace engine

@@ -1,0 +1,122 @@
+#include "overwrites.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "inputs.hpp"
+
+namespace enginectl {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The same for all names of a file: its device and inode or, until it exists, where its links lead. Pipes
+/// and devices have none, since writing to them destroys nothing.
+std::optional<std::string> identity_of(fs::path path) {
+  if (path.empty()) return std::nullopt;
+  std::error_code error;
+  // Saving creates folders, after which "new/../x" is "x".
+  if (!exists(path, error)) path = weakly_canonical(absolute(path, error), error);
+  if (struct stat status{}; stat(path.c_str(), &status) == 0)
+    return S_ISREG(status.st_mode) ? std::optional(fmt::format("{}:{}", status.st_dev, status.st_ino))
+                                   : std::nullopt;
+  for (int links = 40; links > 0 && is_symlink(path, error); --links)
+    path = weakly_canonical(path.parent_path() / read_symlink(path, error), error);
+  return path.string();
+}
+
+class Guard {
+ public:
+  void read(const fs::path& path) {
+    const std::optional<std::string> file = identity_of(path);
+    const std::scoped_lock lock(mutex_);
+    if (!file) return;
+    inputs_.emplace(*file, path);
+    if (const auto output = outputs_.find(*file); output != outputs_.end())
+      require_no_input(*file, output->second);
+  }
+
+  void write(const fs::path& path) {
+    const std::optional<std::string> file = identity_of(path);
+    const std::scoped_lock lock(mutex_);
+    if (file && !outputs_.contains(*file)) require_no_input(*file, {"saving", path, false});
+  }
+
+  void claim(const std::string& role, const fs::path& path, const std::vector<fs::path>& supersedes) {
+    const std::optional<std::string> file = identity_of(path);
+    const Output output{role, path, std::ranges::count(supersedes, file, identity_of) > 0};
+    const std::scoped_lock lock(mutex_);
+    if (!file) return;
+    require_no_input(*file, output);
+    const auto [other, is_new] = outputs_.emplace(*file, output);
+    if (!is_new && !output.may_replace)
+      throw UsageError(
+          fmt::format("{} and {} would both write to {}", other->second.role, role, path.string()));
+  }
+
+ private:
+  struct Output {
+    std::string role;
+    fs::path path;
+    bool may_replace;
+  };
+
+  void require_no_input(const std::string& file, const Output& output) const {
+    const auto input = inputs_.find(file);
+    if (input == inputs_.end() || output.may_replace) return;
+    throw UsageError(fmt::format("{} would overwrite the input {}{}", output.role, input->second.string(),
+                                 output.path == input->second ? "" : ", as " + output.path.string()));
+  }
+
+  std::mutex mutex_;
+  std::map<std::string, fs::path> inputs_;
+  std::map<std::string, Output> outputs_;
+};
+
+Guard guard;
+
+}  // namespace
+
+void guard_against_overwrites() {
+  engine::set_file_observer([](const fs::path& path, engine::FileAccess access) {
+    access == engine::FileAccess::read ? guard.read(path) : guard.write(path);
+  });
+  guard.claim("standard output", "/dev/stdout", {});
+}
+
+void claim_output(const std::string& role, const fs::path& path, const std::vector<fs::path>& supersedes) {
+  guard.claim(role, path, supersedes);
+  engine::require_replaceable(path);
+}
+
+void claim_training_outputs(const ModelArguments& model, const TrainArguments& arguments) {
+  // Nothing supersedes the data, even if the model's file holds it.
+  const auto unless_data = [&](const fs::path& path) {
+    const std::optional<std::string> file = identity_of(path);
+    return file == identity_of(arguments.data) || file == identity_of(arguments.validation) ? fs::path()
+                                                                                            : path;
+  };
+  const fs::path resumed = unless_data(arguments.resume);
+  const fs::path checkpoint = arguments.checkpoint.empty()
+                                  ? fs::path(arguments.save).replace_extension(".checkpoint.safetensors")
+                                  : arguments.checkpoint;
+  for (const fs::path& input : {model.model, arguments.data, arguments.validation, arguments.resume})
+    guard.read(input);
+
+  claim_output("--log", arguments.log);
+  claim_output("--plot", arguments.plot);
+  claim_output("--checkpoint", checkpoint, {resumed});
+  claim_output("--save", arguments.save,
+               arguments.weights_only ? std::vector{unless_data(model.model)}
+                                      : std::vector{unless_data(model.model), resumed, checkpoint});
+  if (has_extension(arguments.save, ".onnx")) {
+    const fs::path data = arguments.save.string() + ".data";
+    const bool is_in_place = identity_of(arguments.save) == identity_of(model.model);
+    claim_output("--save", data, {is_in_place ? data : fs::path()});
+  }
+}
+
+}  // namespace enginectl
