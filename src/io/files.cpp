@@ -14,6 +14,8 @@ using Path = std::filesystem::path;
 
 constexpr const char* graph_key = "engine.graph";
 
+bool is_our_key(std::string_view key) { return key.starts_with("engine."); }
+
 template <class Function>
 struct Format {
   std::string_view extension;
@@ -72,15 +74,28 @@ void write_json(const Path& path, const Graph& graph) {
 
 }  // namespace
 
+// The graph's metadata are the file's, where other tools look for them, unless they have a key like ours.
+
 TensorFile detail::native_content(const Graph& graph) {
-  const GraphDocument document = checked_document(graph, false);
-  return {document.tensors, {{graph_key, document.text}}};
+  TensorFile content;
+  std::map<std::string, std::string> inner;
+  for (const auto& [key, value] : graph.metadata()) (is_our_key(key) ? inner : content.metadata)[key] = value;
+  const GraphDocument document =
+      checked_document(content.metadata.empty() ? graph : graph.with_metadata(inner), false);
+  content.tensors = document.tensors;
+  content.metadata[graph_key] = document.text;
+  return content;
 }
 
 std::optional<Graph> detail::graph_in(const TensorFile& content) {
   const auto text = content.metadata.find(graph_key);
   if (text == content.metadata.end()) return std::nullopt;
-  return read_graph_json(text->second, content.tensors);
+  const Graph graph = read_graph_json(text->second, content.tensors);
+  std::map<std::string, std::string> metadata = graph.metadata();
+  for (const auto& [key, value] : content.metadata) {
+    if (!is_our_key(key)) metadata[key] = value;
+  }
+  return metadata == graph.metadata() ? graph : graph.with_metadata(metadata);
 }
 
 Tensor load_tensor(const Path& path) {
@@ -115,7 +130,7 @@ std::vector<std::string> save_tensor_file(const TensorFile& content, const Path&
   TensorFile kept{content.tensors};
   std::vector<std::string> left_out;
   for (const auto& [key, value] : content.metadata) {
-    if (extension == ".safetensors" || (extension == ".ckpt" && key.starts_with("engine."))) {
+    if (extension == ".safetensors" || (extension == ".ckpt" && is_our_key(key))) {
       kept.metadata[key] = value;
     } else {
       left_out.push_back(key);

@@ -78,8 +78,13 @@ Graph load_model(const ModelArguments& arguments, const NamedTensors& inputs) {
     const auto found = inputs.find(inputs.contains("") ? "" : name);
     return found == inputs.end() ? Tensor() : found->second;
   };
-  return runnable(load(arguments.model, {.input_value = input_value, .dump_folder = arguments.dump_folder}),
-                  arguments);
+  const Graph graph =
+      load(arguments.model, {.input_value = input_value, .dump_folder = arguments.dump_folder});
+  std::vector<std::string> fed;
+  for (const Port& port : graph.optional_inputs()) {
+    if (inputs.contains(port.name)) fed.push_back(port.name);
+  }
+  return runnable(fed.empty() ? graph : graph.with_inputs(fed), arguments);
 }
 
 NamedTensors named_for(const Graph& graph, NamedTensors inputs) {

@@ -17,6 +17,7 @@ void print_ports(std::string_view title, const std::vector<Port>& ports) {
 
 void print_summary(const Graph& graph) {
   print_ports("inputs", graph.inputs());
+  if (!graph.optional_inputs().empty()) print_ports("optional inputs", graph.optional_inputs());
   print_ports("outputs", graph.outputs());
   const GraphSummary summary = summarize(graph);
   fmt::print("operators\n");
@@ -55,6 +56,7 @@ void print_plan(const PlanReport& plan) {
 /// The graph with the plan for its weights, for inputs like these.
 Graph sharded(const Graph& graph, const NamedTensors& inputs, const std::vector<std::string>& shards) {
   nn::GraphCell cell(graph);
+  cell.set_phase_of_graph();
   shard_weights(cell, shards);
   std::vector<Port> ports = graph.inputs();
   for (Port& port : ports) port.type = inputs.at(port.name).type();

@@ -76,6 +76,7 @@ engine::Graph gradient_graph(const engine::Graph& model, const engine::Tensors& 
   }
 
   nn::GraphCell cell(model.with_trainable(wanted_weights));
+  cell.set_phase_of_graph();
   std::map<std::string, Parameter> parameters;
   for (const Parameter& parameter : cell.get_parameters()) parameters[parameter.name()] = parameter;
   // A weight that nothing uses is no parameter of the cell.
@@ -136,7 +137,7 @@ int convert(const ModelArguments& from, const std::filesystem::path& to, std::op
   engine::Graph graph = engine::load(from.model);
   if (obf_ratio) graph = engine::obfuscate(graph, {*obf_ratio, from.obf_random_seed.value()});
   if (has_extension(to, ".npz") || has_extension(to, ".ckpt")) {
-    engine::save_tensors(graph.weights(), to);
+    save_tensors_and_metadata({graph.weights(), graph.metadata()}, to);
   } else {
     engine::save(graph, to);
   }
