@@ -1,6 +1,7 @@
 // Runs the operator table through the transforms.
 #include "ops/operator_table.hpp"
 
+#include <map>
 #include <set>
 #include "support/gradients.hpp"
 
@@ -37,3 +38,73 @@ TEST_CASE("vmap of the operator table, and of its gradients, is each example in 
     }
   }
 }
+
+TEST_CASE("each backend takes its part of the operator table's gradients") {
+  // Otherwise a kernel could go untested by declining, since the reference then passes in its place.
+  const std::map<std::string, std::set<std::string>> kernels{
+      {"simd",
+       {"attention_gradient", "channel_sums", "conv", "conv_weight_gradient", "gelu_slope", "interleave",
+        "layer_norm_gradient", "matmul", "max_pool_gradient", "sum", "where"}},
+      {"eigen", {"conv", "matmul", "mul"}},
+      {"onednn",
+       {"channel_sums", "conv_transpose", "conv_weight_gradient", "layer_norm_gradient", "matmul",
+        "max_pool_gradient"}}};
+  const std::set<std::string> left_by_simd{"scatter_add", "unslice"};
+  for (const std::string& backend : backend_names()) {
+    if (!kernels.contains(backend)) continue;
+    CAPTURE(backend);
+    std::set<std::string> untaken = kernels.at(backend);
+    for (const OperatorCase& test : operator_cases()) {
+      CAPTURE(test.name);
+      const Tensors inputs = make_inputs(test, DType::float32);
+      const Graph graph = trace(gradient_of(test.function), ports_for(inputs));
+      for (const PlanStep& step : compile(graph, {.threads = 1, .backend = backend}).plan(inputs).steps) {
+        if (!step.origin.starts_with("the gradient of") || step.backend.empty()) continue;
+        CAPTURE(step.op);
+        if (step.backend == backend) untaken.erase(step.op);
+        if (backend == "simd" && contains(test.taken_by, backend) && !left_by_simd.contains(step.op))
+          CHECK(step.backend == backend);
+      }
+    }
+    for (const std::string& op : untaken) FAIL_CHECK("it takes no ", op);
+  }
+}
+
+namespace {
+
+double norm_of(const Tensor& x) { return sqrt(sum(square(cast(x, DType::float64)))).item<double>(); }
+
+/// Against float32 at the same rounded inputs. The error is taken over a whole gradient, whose small elements
+/// may be differences of large terms.
+void check_half_gradients(DType dtype, double tolerance) {
+  for (const OperatorCase& test : operator_cases()) {
+    // There the rounding of an inner value takes one element across the bound of a clamp.
+    if (dtype == DType::bfloat16 && test.name == "a chain with a value of each kind") continue;
+    CAPTURE(test.name);
+    const Function gradient = gradient_of(test.function);
+    const Tensors inputs = make_inputs(test, dtype);
+    Tensors wide;
+    for (const Tensor& input : inputs)
+      wide.push_back(input.dtype() == dtype ? cast(input, DType::float32) : input);
+    const Tensors expected = call_eagerly(gradient, wide);
+    const Graph graph = trace(gradient, ports_for(inputs));
+    for (const std::string& backend : backend_names()) {
+      CAPTURE(backend);
+      const EagerScope scope({.backend = backend});
+      for (const Tensors& results :
+           {call_eagerly(gradient, inputs), compile(graph, {.backend = backend}).run(inputs)}) {
+        for (std::size_t i = 0; i < expected.size(); ++i) {
+          CAPTURE(i);
+          CHECK(results[i].type() == TensorType{dtype, expected[i].shape()});
+          CHECK(norm_of(results[i] - expected[i]) <= tolerance * norm_of(expected[i]));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+// Each tolerance is eight units in the last place.
+TEST_CASE("the operator table's gradients in float16") { check_half_gradients(DType::float16, 0x1p-7); }
+TEST_CASE("the operator table's gradients in bfloat16") { check_half_gradients(DType::bfloat16, 0x1p-4); }
