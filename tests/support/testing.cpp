@@ -14,7 +14,7 @@
 #include "graph/function_access.hpp"
 #include "runtime/pipeline.hpp"
 
-std::string difference(const Tensor& actual, const Tensor& expected, double tolerance) {
+std::string difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   if (actual.type() != expected.type())
     return fmt::format("got {}, expected {}", to_string(actual.type()), to_string(expected.type()));
   if (!is_floating(actual.dtype())) {
@@ -23,8 +23,11 @@ std::string difference(const Tensor& actual, const Tensor& expected, double tole
   }
   const auto a = actual.to_vector<double>();
   const auto b = expected.to_vector<double>();
+  double scale = tolerance.terms;
+  for (const double element : b) scale = std::isfinite(element) ? std::max(scale, std::abs(element)) : scale;
   for (std::size_t i = 0; i < a.size(); ++i) {
-    const bool close = std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * (1 + std::abs(b[i]));
+    const bool close = std::isfinite(b[i]) &&
+                       std::abs(a[i] - b[i]) <= tolerance.relative * (std::min(scale, 1.0) + std::abs(b[i]));
     if (!close && a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
       return fmt::format("element {} of {} is {}, expected {}", i, to_string(actual.type()), a[i], b[i]);
     }
@@ -32,7 +35,7 @@ std::string difference(const Tensor& actual, const Tensor& expected, double tole
   return {};
 }
 
-std::string difference(const Tensors& actual, const Tensors& expected, double tolerance) {
+std::string difference(const Tensors& actual, const Tensors& expected, Tolerance tolerance) {
   if (actual.size() != expected.size())
     return fmt::format("got {} tensors, expected {}", actual.size(), expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -78,7 +81,7 @@ void verify_each_pass(const Graph& graph) {
 }
 
 void check_every_way(const Function& function, const Tensors& inputs, const Tensors& expected,
-                     double tolerance) {
+                     Tolerance tolerance) {
   const Graph graph = trace(function, ports_for(inputs));
   verify_each_pass(graph);
   for (const std::string& backend : backend_names()) {
@@ -139,6 +142,17 @@ std::vector<std::string> TemporaryFolder::files() const {
 std::string read_file(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
+}
+
+int in_child(const std::function<int()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(body());
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
 Finished run_program(const std::vector<std::string>& command) {

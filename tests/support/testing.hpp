@@ -14,16 +14,26 @@ using namespace engine;
 #define CHECK_FAILS(Kind, text, ...) \
   CHECK_THROWS_WITH_AS(static_cast<void>(__VA_ARGS__), doctest::Contains(text), Kind)
 
-/// Same type, and each element within `tolerance` times one plus the expected size. NaN equals NaN.
+/// Same type, and each element within `tolerance` times the sum of its expected size and the tensor's scale:
+/// its largest finite element, or 1 if that is less. So zeros never pass for small values. NaN equals NaN.
 #define CHECK_CLOSE(...) CHECK_EQ(difference(__VA_ARGS__), std::string())
 #define CHECK_SAME(...) CHECK_CLOSE(__VA_ARGS__, 0)
 
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
+struct Tolerance {
+  Tolerance(double relative_error, double size_of_terms = 0)
+      : relative(relative_error), terms(size_of_terms) {}
+
+  double relative;
+  /// The least scale, for results that are differences of larger terms: rounding errors follow those.
+  double terms;
+};
+
 /// Empty if there is none.
-std::string difference(const Tensor& actual, const Tensor& expected, double tolerance = 1e-6);
-std::string difference(const Tensors& actual, const Tensors& expected, double tolerance = 1e-6);
+std::string difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance = 1e-6);
+std::string difference(const Tensors& actual, const Tensors& expected, Tolerance tolerance = 1e-6);
 
 /// Constants even while tracing.
 Tensor values(const std::vector<double>& elements, const Shape& shape, DType dtype = DType::float32);
@@ -38,7 +48,7 @@ Tensors call_eagerly(const Function& function, const Tensors& inputs);
 
 /// Checks the result eagerly, unoptimised and optimised, on each backend, with the verifier after each pass.
 void check_every_way(const Function& function, const Tensors& inputs, const Tensors& expected,
-                     double tolerance = 1e-6);
+                     Tolerance tolerance = 1e-6);
 void verify_each_pass(const Graph& graph);
 
 bool contains(std::string_view text, std::string_view part);
@@ -71,6 +81,9 @@ struct Finished {
 };
 
 inline constexpr const char* enginectl_program = BUILD_FOLDER "/enginectl";
+
+/// The exit status of a forked child that runs `body`, or -1 if it is killed, as it is after a minute.
+int in_child(const std::function<int()>& body);
 
 Finished run_program(const std::vector<std::string>& command);
 Finished enginectl(std::vector<std::string> arguments);
