@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
+#include "core/process.hpp"
 #include "engine/mpi.hpp"
 #include "mpi/transport.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 
 MPI_Comm handed_over = MPI_COMM_NULL;
 bool has_connected = false;
+std::uint64_t forks_of_rank = 0;
 
 bool is_initialized() {
   int initialized = 0;
@@ -30,6 +32,7 @@ bool was_launched() {
 
 /// MPI_Finalize waits for all ranks. After a failure it is left out, which makes the launcher end the job.
 void finalize_unless_failed(int status, void* job) {
+  if (detail::fork_count() != forks_of_rank) return;  // a child inherits the handler, but is no rank
   int finalized = 0;
   MPI_Finalized(&finalized);
   auto& transport = *static_cast<MpiTransport*>(job);
@@ -62,6 +65,7 @@ Transport* connect() {
   auto* transport = new MpiTransport(handed_over != MPI_COMM_NULL ? handed_over : MPI_COMM_WORLD,
                                      level >= (is_ours ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE));
   leave_when_finalized(*transport);
+  forks_of_rank = detail::fork_count();
   if (is_ours) on_exit(finalize_unless_failed, transport);
   return transport;
 }

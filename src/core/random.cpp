@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/fail.hpp"
+#include "core/process.hpp"
 #include "engine/core/generator.hpp"
 
 namespace engine {
@@ -23,6 +24,13 @@ std::uint64_t next_bits(std::uint64_t& state) {
 /// Uniform in [0, 1).
 double next_unit(std::uint64_t& state) { return static_cast<double>(next_bits(state) >> 11) * 0x1p-53; }
 
+constinit std::atomic<bool> is_seeded{false};
+
+std::uint64_t entropy() {
+  std::random_device source;
+  return std::uint64_t{source()} << 32 | source();
+}
+
 }  // namespace
 
 std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count) {
@@ -30,11 +38,18 @@ std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count) {
 }
 
 std::atomic<std::uint64_t>& random_state() {
-  static std::atomic<std::uint64_t> state = [] {
-    std::random_device entropy;
-    return std::uint64_t{entropy()} << 32 | entropy();
-  }();
+  static std::atomic<std::uint64_t> state = entropy();
+  static std::atomic<std::uint64_t> forks = fork_count();
+  if (forks.load(std::memory_order_relaxed) != fork_count()) {
+    if (!is_seeded) state = entropy();
+    forks = fork_count();
+  }
   return state;
+}
+
+void seed_random_state(std::uint64_t seed) {
+  is_seeded = true;
+  random_state() = seed;
 }
 
 std::uint64_t derive_seed(std::uint64_t state) { return next_bits(state); }

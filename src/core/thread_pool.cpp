@@ -1,18 +1,17 @@
 // One pool per process. Each participant of a job starts on its own stretch of the tasks, so that
 // consecutive kernels find their rows in the same core's cache, and then helps with the others' stretches.
-// The caller never waits for a worker that has not joined, so a sleeping worker, or one that a fork left
-// behind, costs only parallelism.
-#include <sched.h>
-
+// The caller never waits for a worker that has not joined, so a sleeping worker costs only parallelism.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <memory>
 #include <system_error>
 #include <thread>
 #include <utility>
 
+#include "core/process.hpp"
 #include "engine/core/host.hpp"
 #include "engine/core/parallel.hpp"
 
@@ -48,6 +47,16 @@ bool spin_until(const Done& done) {
 
 class OwnPool {
  public:
+  /// Never destroyed: the host may run models from its own static destructors. A forked child has none of its
+  /// parent's workers, and gets a new one.
+  static OwnPool& of_process() {
+    static std::atomic<OwnPool*> current{new OwnPool()};
+    OwnPool* pool = current.load(std::memory_order_acquire);
+    if (pool->forks_ == fork_count()) return *pool;
+    auto fresh = std::make_unique<OwnPool>();
+    return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+  }
+
   /// False if another job has the pool.
   bool try_run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
@@ -92,6 +101,7 @@ class OwnPool {
   }
 
   [[noreturn]] void serve(int worker) {
+    run_on_process_cpus();
     std::atomic<int>& state = seats_[worker].state;
     while (true) {
       if (spin_until([&] { return state.load(std::memory_order_relaxed) == invited; })) {
@@ -130,6 +140,7 @@ class OwnPool {
   std::atomic<bool> busy_{false};
   std::atomic<bool> failed_{false};
   std::exception_ptr failure_;
+  std::uint64_t forks_ = fork_count();
   int started_ = 1;  // the caller has seat 0
   int threads_ = 0;
   TaskFunction function_ = nullptr;
@@ -164,9 +175,7 @@ void run_in_host_pool(ThreadPool& pool, int threads, std::int64_t tasks, TaskFun
 void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
   if (ThreadPool* theirs = host_pool.load(std::memory_order_acquire))
     return run_in_host_pool(*theirs, threads, tasks, function, closure);
-  // Never destroyed: the host may run models from its own static destructors.
-  static auto* const pool = new OwnPool();
-  if (pool->try_run(threads, tasks, function, closure)) return;
+  if (OwnPool::of_process().try_run(threads, tasks, function, closure)) return;
   for (std::int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
 }
 
@@ -177,7 +186,8 @@ std::atomic<int> share_of_machine{max_threads};
 }  // namespace
 
 void detail::share_machine_between(int processes) {
-  share_of_machine = std::max(static_cast<int>(std::thread::hardware_concurrency()) / processes, 1);
+  const auto cpus = static_cast<int>(std::thread::hardware_concurrency());
+  share_of_machine = std::clamp(std::min(cpus, cpu_quota().value_or(cpus)) / processes, 1, max_threads);
 }
 
 void set_thread_pool(ThreadPool* pool) { detail::host_pool = pool; }
@@ -185,14 +195,7 @@ void set_thread_pool(ThreadPool* pool) { detail::host_pool = pool; }
 int available_threads() {
   if (const ThreadPool* pool = detail::host_pool.load(std::memory_order_acquire))
     return std::clamp(pool->size(), 1, max_threads);
-  static const int count = [] {
-    auto cpus = static_cast<int>(std::thread::hardware_concurrency());
-#ifdef __linux__
-    if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
-#endif
-    return std::clamp(cpus, 1, max_threads);
-  }();
-  return std::min(count, share_of_machine.load(std::memory_order_relaxed));
+  return std::min(detail::process_cpus(), share_of_machine.load(std::memory_order_relaxed));
 }
 
 }  // namespace engine

@@ -121,6 +121,6 @@ Tensor dropout(const Located<Tensor>& x, double p) {
   return where(random_uniform(x.shape()) < p, 0, x * (1 / (1 - p)));
 }
 
-void seed_random(std::uint64_t seed) { detail::random_state() = seed; }
+void seed_random(std::uint64_t seed) { detail::seed_random_state(seed); }
 
 }  // namespace engine

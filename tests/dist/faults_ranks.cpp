@@ -78,3 +78,9 @@ TEST_CASE("a receiver expects another type" * doctest::test_suite("mistyped")) {
   CHECK_FAILS(RuntimeError, "rank 0 sends float32[3], but the receiver expects int32[3]",
               dist::receive({3}, DType::int32, 1 - dist::rank()));
 }
+
+TEST_CASE("a rank's child exits" * doctest::test_suite("forks")) {
+  dist::barrier();
+  for (const int status : {0, 3}) CHECK(in_child([status]() -> int { std::exit(status); }) == status);
+  CHECK_SAME(dist::all_reduce(number(1)), number(dist::size()));
+}

@@ -141,6 +141,8 @@ TEST_CASE("a killed rank ends the job, which then resumes" * doctest::skip(lacks
   check_suite("recovered", 3, folder);
 }
 
+TEST_CASE("a child that a rank forks is no rank" * doctest::skip(lacks_mpi)) { check_suite("forks", 2); }
+
 TEST_CASE("ranks that fail, leave, lag or differ get errors" * doctest::skip(lacks_mpi)) {
   for (const char* suite : {"throws", "throws late", "leaves", "differs"}) check_fault(suite, 3);
   for (const char* suite : {"stuck", "mistyped"}) check_fault(suite, 2);

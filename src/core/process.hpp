@@ -1,0 +1,22 @@
+// What the operating system knows of this process.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace engine::detail {
+
+/// How many forks lie between the process that loaded the library and this one. State that a child must not
+/// share with its parent remembers the count at which it was made.
+std::uint64_t fork_count();
+
+/// How many CPUs the process can keep busy, whichever of its threads asks.
+int process_cpus();
+/// A new thread inherits its creator's CPUs. This adds those of the process.
+void run_on_process_cpus();
+
+/// The tightest CPU quota of the process's control group and those above it, rounded up.
+std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+}  // namespace engine::detail
