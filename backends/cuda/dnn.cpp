@@ -49,12 +49,11 @@ Prepared prepare_library_pooling(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const Operand& y = request.outputs[0];
   const Window window(request);
-  if (!op.ends_with("pool") || !is_ordinary(x) || !is_ordinary(y) || !is_dnn_pooling(window))
-    return std::nullopt;
+  // cuDNN's maximum has other rules for NaN and infinity.
+  if (op != "avg_pool" || !is_ordinary(x) || !is_ordinary(y) || !is_dnn_pooling(window)) return std::nullopt;
   const bool is_channels_last = x.sizes[1] > 1 && x.strides[1] == 1;
   const DnnWindow dnn = dnn_window(window);
-  const cudnnPoolingMode_t mode = op == "max_pool" ? CUDNN_POOLING_MAX
-                                  : request.attribute<bool>("count_padding")
+  const cudnnPoolingMode_t mode = request.attribute<bool>("count_padding")
                                       ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                       : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
   const auto pooling = owned(cudnnDestroyPoolingDescriptor, cudnnCreatePoolingDescriptor);

@@ -5,6 +5,7 @@
 #include "core/strides.hpp"
 #include "engine/graph/op.hpp"
 #include "onednn/kernels.hpp"
+#include "onednn/threads.hpp"
 
 namespace engine::onednn {
 namespace {
@@ -25,7 +26,7 @@ bool is_gain_beside_others(const KernelRequest& request) {
          (x.dtype == DType::bfloat16 || (has_window && x.sizes.size() == 5));
 }
 
-std::optional<Kernel> prepare(KernelRequest& request) {
+std::optional<Kernel> prepare_primitives(KernelRequest& request) {
   static constexpr std::pair<std::string_view, void (*)(Recipe&)> table[] = {
       {"matmul", add_matmul},
       {"conv", add_conv},
@@ -58,6 +59,8 @@ std::optional<Kernel> prepare(KernelRequest& request) {
     return std::nullopt;  // its way to refuse a rank or a window
   }
 }
+
+std::optional<Kernel> prepare(KernelRequest& request) { return for_any_caller(request, prepare_primitives); }
 
 }  // namespace
 }  // namespace engine::onednn

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <bit>
+#include <cstring>
+
 #include "onednn/recipe.hpp"
 #include "ops/window.hpp"
 
@@ -18,6 +21,14 @@ void add_layer_norm_gradient(Recipe& recipe);
 void add_batch_norm(Recipe& recipe);
 void add_channel_moments(Recipe& recipe);
 void add_channel_sums(Recipe& recipe);
+
+/// `Bits` holds a float32, or its upper half.
+template <class Bits>
+float load_float(const void* values, std::int64_t index) {
+  Bits bits = 0;
+  std::memcpy(&bits, static_cast<const Bits*>(values) + index, sizeof bits);
+  return std::bit_cast<float>(std::uint32_t{bits} << (32 - 8 * sizeof(Bits)));
+}
 
 /// The steps after a product, whose output is already laid out.
 struct PostOps {

@@ -21,20 +21,17 @@ float number_at(const KernelRequest& request, std::size_t input) {
   return number;
 }
 
-/// `Bits` holds a float32, or its upper half. The bounds are numbers of that dtype.
+/// The bounds are numbers of the output's dtype.
 template <class Bits>
-std::function<void(void*)> clamping(const KernelRequest& request, float low, float high) {
+std::function<void(const KernelArgs&)> clamping(const KernelRequest& request, float low, float high) {
   const std::int64_t count = request.outputs[0].count();
-  return [=, threads = request.threads](void* output) {
-  // On OpenMP's threads, which are awake and have the values in their caches.
+  return [=, threads = request.threads](const KernelArgs& args) {
+    void* output = args.outputs[0];
+    // On OpenMP's threads, which are awake and have the values in their caches.
 #pragma omp parallel for simd num_threads(threads_for(count, threads))
     for (std::int64_t i = 0; i < count; ++i) {
-      constexpr int shift = 32 - 8 * sizeof(Bits);
-      Bits bits = 0;
-      std::memcpy(&bits, static_cast<Bits*>(output) + i, sizeof bits);
-      bits = std::bit_cast<std::uint32_t>(
-                 std::min(std::max(std::bit_cast<float>(std::uint32_t{bits} << shift), low), high)) >>
-             shift;
+      const float clamped = std::min(std::max(load_float<Bits>(output, i), low), high);
+      const Bits bits = std::bit_cast<std::uint32_t>(clamped) >> (32 - 8 * sizeof(Bits));
       std::memcpy(static_cast<Bits*>(output) + i, &bits, sizeof bits);
     }
   };

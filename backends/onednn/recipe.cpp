@@ -4,10 +4,8 @@
 
 #include "core/fail.hpp"
 #include "core/integers.hpp"
+#include "onednn/threads.hpp"
 #include "ops/layout.hpp"
-
-extern "C" int omp_get_max_threads();
-extern "C" void omp_set_num_threads(int);
 
 namespace engine::onednn {
 
@@ -45,9 +43,6 @@ const dnnl::engine& cpu() {
   static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *engine;
 }
-
-ThreadCount::ThreadCount(int threads) : outer_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-ThreadCount::~ThreadCount() { omp_set_num_threads(outer_); }
 
 Layout layout_of(DType dtype, const Ints& sizes, const Ints& strides) {
   return {Sizes(sizes.begin(), sizes.end()), type_of(dtype), Sizes(strides.begin(), strides.end())};
@@ -124,7 +119,7 @@ Kernel Recipe::kernel() const {
   return {[calls = calls_, last_step = last_step_, threads = request_.threads](const KernelArgs& args) {
             const ThreadCount count(threads);
             for (const Call& call : calls) execute(call, args);
-            if (last_step) last_step(args.outputs[0]);
+            if (last_step) last_step(args);
           },
           scratch_bytes_};
 }

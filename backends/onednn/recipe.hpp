@@ -12,18 +12,6 @@ using Sizes = dnnl::memory::dims;
 /// Thrown while preparing, to leave the request to other backends.
 struct Declined {};
 
-/// OpenMP's count of threads belongs to the calling thread, which gets its own back.
-class ThreadCount {
- public:
-  explicit ThreadCount(int threads);
-  ThreadCount(const ThreadCount&) = delete;
-  ThreadCount& operator=(const ThreadCount&) = delete;
-  ~ThreadCount();
-
- private:
-  int outer_;
-};
-
 Layout layout_of(DType dtype, const Ints& sizes, const Ints& strides);
 inline Layout layout_of(const Operand& operand) {
   return layout_of(operand.dtype, operand.sizes, operand.strides);
@@ -62,8 +50,8 @@ class Recipe {
 
   /// Declines what oneDNN lacks, or has only as reference code.
   void add(const dnnl::primitive_desc_base& description, Arguments arguments);
-  /// Our own last step, on the output.
-  void finish_with(std::function<void(void*)> step) { last_step_ = std::move(step); }
+  /// Our own last step.
+  void finish_with(std::function<void(const KernelArgs&)> step) { last_step_ = std::move(step); }
   Kernel kernel() const;
 
  private:
@@ -77,7 +65,7 @@ class Recipe {
 
   KernelRequest& request_;
   std::vector<Call> calls_;
-  std::function<void(void*)> last_step_;
+  std::function<void(const KernelArgs&)> last_step_;
   std::int64_t scratch_bytes_ = 0;
 };
 

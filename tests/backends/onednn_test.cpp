@@ -26,6 +26,25 @@ Tensor network(T x, T filters, T gamma) {
   return softmax(gelu(matmul(rows, select(select(filters, 3, 0), 2, 0))));
 }
 
+/// A product, and a convolution's weight gradient, whose threads meet at a barrier.
+struct ThreadedWork {
+  static Tensors compute(T a, T x, T w) {
+    return {matmul(a, a), grad([&](T v) { return conv(x, v); })(w)};
+  }
+  static CompiledGraph compiled(const Tensors& inputs, const std::string& backend) {
+    return compile(trace(compute, ports_for(inputs)), {.threads = 2, .backend = backend});
+  }
+  std::string error_of(const CompiledGraph& graph) const {
+    return difference(graph.run(inputs), expected, 1e-4);
+  }
+  std::string errors() const { return error_of(model) + error_of(compiled(inputs, "onednn")); }
+
+  Tensors inputs{Generator(1).normal({64, 64}), Generator(2).normal({8, 16, 12, 12}),
+                 Generator(3).normal({16, 16, 3, 3})};
+  Tensors expected = compiled(inputs, "reference").run(inputs);
+  CompiledGraph model = compiled(inputs, "onednn");
+};
+
 }  // namespace
 
 TEST_CASE("onednn takes a network's layers and their gradients, and leaves float32 to simd" *
@@ -54,4 +73,41 @@ TEST_CASE("onednn fuses what follows a product, and keeps NaN" * doctest::skip(l
                                       {.backend = "onednn"});
   CHECK(model.plan(inputs).steps.size() == 1);
   CHECK_SAME(model.run(inputs)[0], values({4, 5, not_a_number, not_a_number, 0, 0}, {3, 2}));
+}
+
+TEST_CASE("onednn's max pool keeps NaN and -inf" * doctest::skip(lacks_onednn())) {
+  const Function pool = [](T x) { return max_pool(x, {2}); };
+  for (const Shape& shape : {Shape{1, 1, 2, 2}, Shape{1, 1, 4}}) {
+    const Shape one(shape.size(), 1);
+    const Function whole = [&](T x) { return max_pool(x, {shape.back().value()}); };
+    check_every_way(whole, {values({1, not_a_number, 2, 3}, shape)}, {values({not_a_number}, one)});
+    check_every_way(whole, {values({-inf, -inf, -inf, -inf}, shape)}, {values({-inf}, one)});
+    check_every_way([&](T x) { return grad([&](T v) { return call_eagerly(whole, {v})[0]; })(x); },
+                    {values({1, not_a_number, 2, 3}, shape)}, {values({0, 1, 0, 0}, shape)});
+  }
+  const Tensor volume = full({1, 16, 4, 4, 4}, -inf);
+  CHECK(operators_on_onednn(pool, {volume}, "").contains("max_pool"));
+  check_every_way(pool, {volume}, {full({1, 16, 2, 2, 2}, -inf)});
+}
+
+TEST_CASE("onednn is right inside the host's parallel region and after a fork" *
+          doctest::skip(lacks_onednn())) {
+  const ThreadedWork work;
+  CHECK(work.errors() == "");
+  std::array<std::string, 2> errors{"not run", "not run"};
+#pragma omp parallel for num_threads(2)
+  for (std::string& error : errors) error = work.errors();
+  CHECK(errors[0] + errors[1] == "");
+  CHECK(in_child([&] { return work.errors().empty() ? 0 : 1; }) == 0);
+}
+
+TEST_CASE("onednn is right when OpenMP's settings hold threads back" * doctest::skip(lacks_onednn())) {
+  for (const char* setting : {"OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"}) {
+    CAPTURE(setting);
+    const Finished run =
+        run_program({"timeout", "60", "env", setting, std::filesystem::read_symlink("/proc/self/exe"),
+                     "--test-case=onednn is right inside*"});
+    CHECK(run.status == 0);
+    CHECK(contains(run.out, "\n1 passed, 0 failed"));
+  }
 }
