@@ -38,6 +38,7 @@ const Microkernels* table() {
       .winograd4 = winograd_transforms<4>(),
       .winograd4_output_gradient = transform_pixels<4, 6, Winograd<4>::output_gradient>,
       .winograd4_weight_gradient = transform_rows<6, 3, Winograd<4>::weight_gradient>,
+      .largest_magnitude = largest_magnitude,
       .chain = run_chain,
       .weigh_scores = weigh_scores,
       .score_gradient = score_gradient,

@@ -169,6 +169,8 @@ struct Microkernels {
   WinogradTransforms winograd4;
   PixelTransform winograd4_output_gradient;
   RowTransform winograd4_weight_gradient;
+  /// Of the first `count` values of each row; NaN if there is one.
+  float (*largest_magnitude)(std::span<const float* const> rows, Index count);
 
   void (*chain)(std::span<const ChainInstruction> program, void* const* operands, Index rows, Index columns);
 

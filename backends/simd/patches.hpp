@@ -35,6 +35,13 @@ class Patches {
     return {patch / (across * down), patch / across % down * m_, patch % across * m_};
   }
 
+  Index size() const { return m_; }
+  /// The rows and columns of its outputs that lie inside the image.
+  std::pair<Index, Index> extent(Index patch) const {
+    const Corner first = corner(patch);
+    return {std::min(m_, window_.y.output - first.y), std::min(m_, window_.x.output - first.x)};
+  }
+
   // The pixels that a patch reads and writes, row by row. Those beyond the image are zeros.
   Pixels inputs(const float* images, Index patch) const {
     const auto [image, y, x] = corner(patch);

@@ -157,6 +157,18 @@ void transform_output(const float* in, Index in_stride, Index channels, Index he
   });
 }
 
+/// As integers, magnitudes keep their order and NaN is the largest.
+inline float largest_magnitude(std::span<const float* const> rows, Index count) {
+  const hn::RebindToSigned<Floats> bits;
+  auto largest = hn::Zero(bits);
+  for (const float* row : rows) {
+    for_each_vector(count, [&](Index i, auto access) {
+      largest = hn::Max(largest, hn::BitCast(bits, hn::Abs(access.load(row + i))));
+    });
+  }
+  return hn::GetLane(hn::BitCast(d, hn::MaxOfLanes(bits, largest)));
+}
+
 template <Index M>
 WinogradTransforms winograd_transforms() {
   return {transform_rows<3, M + 2, Winograd<M>::weights>, transform_pixels<M + 2, M + 2, Winograd<M>::input>,

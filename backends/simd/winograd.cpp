@@ -1,6 +1,8 @@
 // A 3x3 convolution over patches of m x m outputs takes (m + 2)^2 products per patch and channel pair instead
 // of 9 m^2. Each task transforms a block of patches, multiplies each of their points by that point's weights,
 // and transforms back one panel of filters at a time, so nothing in between leaves the cache.
+#include <bitset>
+
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
@@ -8,6 +10,7 @@
 #include "simd/filters.hpp"
 #include "simd/gemm.hpp"
 #include "simd/kernels.hpp"
+#include "simd/outliers.hpp"
 #include "simd/patches.hpp"
 #include "simd/planar.hpp"
 
@@ -68,7 +71,12 @@ class WinogradConvolution {
                .segment_depth = window_.channels,
                .a = {.stride = pitch_},
                .c_stride = points_ * width_,
-               .panel_width = width_}) {
+               .panel_width = width_}),
+        direct_({.columns = width_,
+                 .segment_depth = 9 * window_.channels,
+                 .a = {.stride = 9 * window_.channels},
+                 .c_stride = width_,
+                 .panel_width = width_}) {
     schedule();
     const Tensor& constant = request.inputs[1].constant;
     if (!constant.defined()) return;
@@ -95,20 +103,27 @@ class WinogradConvolution {
       const Index first = patches_.count * block / blocks_;
       const Index count = patches_.count * (block + 1) / blocks_ - first;
       float* inputs = static_cast<float*>(args.scratch) + worker * worker_floats();
-      for (Index i = 0; i < count; ++i)
-        transforms_.input(patches_.inputs(args.input<float>(0), first + i).data(), window_.channels,
-                          inputs + i * pitch_, point_stride(), 2 * m_ * window_.channels);
+      Outliers outliers;
+      for (Index i = 0; i < count; ++i) {
+        const Patches::Pixels pixels = patches_.inputs(args.input<float>(0), first + i);
+        float* points = inputs + i * pitch_;
+        transforms_.input(pixels.data(), window_.channels, points, point_stride(), 2 * m_ * window_.channels);
+        outliers[i] = has_outlier(patches_, first + i, pixels, window_.channels, points, point_stride());
+      }
       for (Index panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_; ++panel)
-        finish_panel(args, first, count, panel, inputs, weights + panel * gemm_.packed_floats());
+        finish_panel(args, first, count, panel, inputs, weights + panel * gemm_.packed_floats(), outliers);
     });
   }
 
  private:
+  static constexpr Index max_block_size = 60;
+  using Outliers = std::bitset<max_block_size>;  // by patch of a block
+
   /// Threads divide the patches if there are enough, and otherwise the filters, each transforming all the
   /// input.
   void schedule() {
-    const Index longest =
-        std::clamp<Index>(round_up(gemm_.packed_floats() * panels_ / 8192, max_tile_rows), 24, 60);
+    const Index longest = std::clamp<Index>(round_up(gemm_.packed_floats() * panels_ / 8192, max_tile_rows),
+                                            24, max_block_size);
     blocks_ = ceil_div(patches_.count, longest);
     if (blocks_ < threads_) shares_ = std::min(panels_, ceil_div(threads_, blocks_));
     if (shares_ == 1) blocks_ = std::min(round_up(blocks_, threads_), patches_.count);
@@ -117,7 +132,11 @@ class WinogradConvolution {
 
   /// The extra line keeps the points from falling on the same cache sets.
   Index point_stride() const { return round_up(block_size_ * pitch_, 16) + 16; }
-  Index worker_floats() const { return round_up(points_ * (point_stride() + block_size_ * width_), 16); }
+  Index transformed_floats() const { return round_up(points_ * (point_stride() + block_size_ * width_), 16); }
+  /// After those come a panel of plain weights and one patch's windows, for outliers.
+  Index worker_floats() const {
+    return transformed_floats() + round_up(9 * window_.channels * (width_ + m_ * m_), 16);
+  }
 
   void transform_weights(const float* weights, float* into, int threads) const {
     const Index width = width_;
@@ -135,7 +154,7 @@ class WinogradConvolution {
   }
 
   void finish_panel(const KernelArgs& args, Index first, Index count, Index panel, float* inputs,
-                    const float* weights) const {
+                    const float* weights, const Outliers& outliers) const {
     float* products = inputs + points_ * point_stride();
 
     for (Index point = 0; point < points_; ++point)
@@ -144,20 +163,46 @@ class WinogradConvolution {
     const Index filter = panel * width_;
     const Index filters = std::min(width_, filters_ - filter);
     const Index line = window_.x.output;
+    float* plain_weights = inputs + transformed_floats();
+    for (Index channel = 0; outliers.any() && channel < window_.channels; ++channel)
+      source_.gather(args.input<float>(1), filter, filters, channel, plain_weights + channel * width_, width_,
+                     window_.channels * width_);
     for (Index i = 0; i < count; ++i) {
       const Patches::Corner corner = patches_.corner(first + i);
       const Index pixel = (corner.image * window_.y.output + corner.y) * line + corner.x;
       const Index height = std::min(m_, window_.y.output - corner.y);
       const Index width = std::min(m_, line - corner.x);
-      transforms_.output(products + i * gemm_.shape().c_stride, width_, filters, height, width, line,
-                         advanced(epilogue_.finish(args, 0), pixel, filter),
-                         args.output<float>() + pixel * filters_ + filter, filters_);
+      float* sums = products + i * gemm_.shape().c_stride;
+      const Finish finish = advanced(epilogue_.finish(args, 0), pixel, filter);
+      float* output = args.output<float>() + pixel * filters_ + filter;
+      if (outliers[i]) {
+        sum_directly(patches_.inputs(args.input<float>(0), first + i), plain_weights, sums);
+        for (Index at = 0; at < height * width; ++at) {
+          const Index offset = at / width * line + at % width;
+          std::copy_n(sums + (at / width * m_ + at % width) * width_, filters, output + offset * filters_);
+          microkernels().finish_rows(output + offset * filters_, 1, filters, advanced(finish, offset, 0));
+        }
+      } else {
+        transforms_.output(sums, width_, filters, height, width, line, finish, output, filters_);
+      }
       if (i + 1 < count && corner.x + width < line) continue;
       // The other steps take all of the block's patches on these lines at once.
       const Index earlier = std::min(corner.x, i * m_);
       for (Index y = 0; y < height; ++y)
         epilogue_.run_rest(args, {0, pixel + y * line - earlier, earlier + width, filter, filters});
     }
+  }
+
+  /// A row of sums for each of the patch's m x m outputs.
+  void sum_directly(const Patches::Pixels& pixels, float* plain_weights, float* sums) const {
+    const Index channels = window_.channels;
+    float* windows = plain_weights + 9 * channels * width_;
+    for (Index at = 0; at < m_ * m_; ++at) {
+      for (Index tap = 0; tap < 9; ++tap)
+        std::copy_n(pixels[(at / m_ + tap / 3) * (m_ + 2) + at % m_ + tap % 3], channels,
+                    windows + (at * 9 + tap) * channels);
+    }
+    direct_.multiply({windows, plain_weights, nullptr, sums}, 0, m_ * m_, 0);
   }
 
   PlanarWindow window_;
@@ -173,6 +218,7 @@ class WinogradConvolution {
   Patches patches_;
   int threads_;
   Gemm gemm_;
+  Gemm direct_;
 
   Tensor weights_;
   Index blocks_ = 1;

@@ -6,6 +6,7 @@
 #include "engine/core/parallel.hpp"
 #include "simd/gemm.hpp"
 #include "simd/kernels.hpp"
+#include "simd/outliers.hpp"
 #include "simd/patches.hpp"
 
 namespace engine::simd {
@@ -62,7 +63,10 @@ class WinogradWeightGradient {
   Index x_stride() const { return chunk_patches * block_ + line_floats; }
   Index dy_stride() const { return chunk_patches * width_ + line_floats; }
   Index sum_stride() const { return round_up(block_ * width_, line_floats) + line_floats; }
-  Index worker_floats() const { return points * (x_stride() + dy_stride() + sum_stride()); }
+  Index tap_floats() const { return block_ * 9 * width_; }
+  Index worker_floats() const {
+    return points * (x_stride() + dy_stride() + sum_stride()) + round_up(tap_floats(), line_floats);
+  }
 
   void run_block(const KernelArgs& args, Index share, Index filter, Index channel, float* x,
                  float* result) const {
@@ -70,6 +74,8 @@ class WinogradWeightGradient {
     const Index filters = std::min(width_, filters_ - filter);
     float* dy = x + points * x_stride();
     float* sums = dy + points * dy_stride();
+    float* direct_taps = sums + points * sum_stride();
+    bool has_direct_taps = false;
     if (round_up(filters, kernels_->lanes) < width_) std::fill(dy, sums, 0.0F);
 
     const Index begin = patches_.count * share / grid_[0];
@@ -77,10 +83,16 @@ class WinogradWeightGradient {
     for (Index first = begin; first < end; first += chunk_patches) {
       const Index count = std::min(chunk_patches, end - first);
       for (Index i = 0; i < count; ++i) {
-        kernels_->winograd4.input(patches_.inputs(args.input<float>(0) + channel, first + i).data(), channels,
-                                  x + i * block_, x_stride(), 8 * channels_);
-        kernels_->winograd4_output_gradient(patches_.outputs(args.input<float>(1) + filter, first + i).data(),
-                                            filters, dy + i * width_, dy_stride(), 8 * filters_);
+        const Patches::Pixels inputs = patches_.inputs(args.input<float>(0) + channel, first + i);
+        const Patches::Pixels slopes = patches_.outputs(args.input<float>(1) + filter, first + i);
+        kernels_->winograd4.input(inputs.data(), channels, x + i * block_, x_stride(), 8 * channels_);
+        kernels_->winograd4_output_gradient(slopes.data(), filters, dy + i * width_, dy_stride(),
+                                            8 * filters_);
+        if (!has_outlier(patches_, first + i, inputs, channels, x + i * block_, x_stride())) continue;
+        for (Index point = 0; point < points; ++point)
+          std::fill_n(x + i * block_ + point * x_stride(), channels, 0.0F);
+        if (!std::exchange(has_direct_taps, true)) std::fill_n(direct_taps, tap_floats(), 0.0F);
+        add_directly(first + i, inputs, channels, slopes, filters, direct_taps);
       }
       for (Index point = 0; point < points; ++point) {
         by_depth_[count - 1].multiply({.a = x + point * x_stride(),
@@ -95,8 +107,25 @@ class WinogradWeightGradient {
     for (Index i = 0; i < channels; ++i)
       kernels_->winograd4_weight_gradient(sums + i * width_, sum_stride(), width_, taps + i * 9 * width_,
                                           width_);
+    if (has_direct_taps) std::transform(taps, taps + channels * 9 * width_, direct_taps, taps, std::plus());
     kernels_->transpose(taps, width_, channels * 9, filters, result + (filter * channels_ + channel) * 9,
                         channels_ * 9);
+  }
+
+  /// Adds one patch's terms to `taps`, which has a row of filters for each channel and tap.
+  void add_directly(Index patch, const Patches::Pixels& inputs, Index channels, const Patches::Pixels& slopes,
+                    Index filters, float* taps) const {
+    const auto [height, width] = patches_.extent(patch);
+    for (Index row = 0; row < channels * 9; ++row) {
+      const Index tap = row % 9;
+      for (Index y = 0; y < height; ++y) {
+        for (Index x = 0; x < width; ++x) {
+          float* sums = taps + row * width_;
+          kernels_->scale_row(slopes[y * 4 + x], inputs[(y + tap / 3) * 6 + x + tap % 3][row / 9], sums, sums,
+                              filters);
+        }
+      }
+    }
   }
 
   const Microkernels* kernels_ = &microkernels();

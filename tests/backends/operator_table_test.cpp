@@ -70,6 +70,22 @@ void check_table(DType dtype, double tolerance) {
   }
 }
 
+/// Integer results are those of float64, wrapped around. Returns how many could be compared.
+int check_against_float64(const OperatorCase& test, Tensors inputs, const Tensors& results) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!test.inputs[i].dtype) inputs[i] = cast(inputs[i], DType::float64);
+  }
+  const Tensors exact = reference_results(test.function, inputs);
+  int compared = 0;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Tensor value = cast(exact[i], DType::float64);
+    if (is_floating(results[i].dtype()) || !all(abs(value) < 0x1p53).item<bool>()) continue;
+    CHECK_SAME(results[i], cast(cast(value, DType::int64), results[i].dtype()));
+    ++compared;
+  }
+  return compared;
+}
+
 /// Calls `check` once for each instruction set that this CPU has and the simd backend was built for.
 template <class Check>
 void for_each_target(const Check& check) {
@@ -89,6 +105,34 @@ TEST_CASE("the operator table in float64") { check_table(DType::float64, 1e-12);
 TEST_CASE("the operator table in float16") { check_table(DType::float16, 4e-3); }
 TEST_CASE("the operator table in bfloat16") { check_table(DType::bfloat16, 3e-2); }
 
+TEST_CASE("the operator table in each integer dtype") {
+  int exact = 0;
+  for (OperatorCase test : operator_cases()) {
+    CAPTURE(test.name);
+    for (const DType dtype : {DType::int8, DType::int16, DType::int32, DType::int64, DType::uint8,
+                              DType::uint16, DType::uint32, DType::uint64}) {
+      CAPTURE(to_string(dtype));
+      // Small enough that few results leave the dtype's range, and never a divisor of zero.
+      for (Input& input : test.inputs) {
+        if (!input.dtype) std::tie(input.low, input.high) = std::pair(1, 5);
+      }
+      const Tensors inputs = make_inputs(test, dtype);
+      Tensors expected;
+      try {
+        expected = reference_results(test.function, inputs);
+      } catch (const TypeError&) {
+        continue;  // it takes only floats
+      }
+      if (dtype == DType::int8 || dtype == DType::int32) {
+        for (const std::string& backend : backend_names())
+          check_backend(test, inputs, expected, backend, 1e-5);
+      }
+      exact += check_against_float64(test, inputs, expected);
+    }
+  }
+  CHECK(exact > 800);
+}
+
 TEST_CASE("the operator table on each instruction set") {
   for (const OperatorCase& test : operator_cases()) {
     CAPTURE(test.name);
@@ -106,26 +150,57 @@ TEST_CASE("NaN and infinity pass through each backend as through the reference")
     const bool sums_products = contains(test.taken_by, "eigen") || contains(test.name, "norm") ||
                                contains(test.name, "pool") || test.name == "sum" || test.name == "mean";
     if (inputs[0].dtype() != DType::float32 || inputs[0].count() < std::ssize(specials)) continue;
-    if (test.name.starts_with("Winograd")) continue;  // see the next test
     CAPTURE(test.name);
     const std::span<float> elements = TensorOf<float>(inputs[0]).span();
     for (std::size_t i = 0; i < (sums_products ? 1 : specials.size()); ++i)
       elements[i * elements.size() / specials.size()] = static_cast<float>(specials[i]);
     const Tensors expected = reference_results(test.function, inputs);
-    check_backend(test, inputs, expected, "eigen", 1e-5);
+    for (const std::string& backend : backend_names()) {
+      if (backend != "reference" && backend != "simd") check_backend(test, inputs, expected, backend, 1e-5);
+    }
     for_each_target([&] { check_backend(test, inputs, expected, "simd", 1e-5); });
   }
 }
 
-TEST_CASE("Winograd spreads a NaN to the patches that read it, and no further") {
-  const Tensor weight = ones({64, 64, 3, 3});
-  const TensorOf<float> image = zeros({1, 64, 24, 24});
-  image(0, 0, 9, 9) = static_cast<float>(not_a_number);
-  const Tensor poisoned =
-      is_nan(compile([&](const Tensor& x) { return conv(x, weight, {.pads = {1}}); })(image));
-  const auto square_from_8 = [&](int size) { return slice(slice(poisoned, 2, 8, 8 + size), 3, 8, 8 + size); };
-  CHECK(all(square_from_8(4)).item<bool>());  // the direct sum would reach three of these four rows
-  CHECK(sum(poisoned).item<int>() == 64 * 4 * 4);
+TEST_CASE("a 3x3 convolution's outputs do not feel what lies outside their windows") {
+  using T = const Tensor&;
+  Generator random(3);
+  // Large images get Winograd's patches of 4x4, and small deep ones those of 2x2.
+  for (const auto& [channels, size] : {std::pair(32, 18), {35, 41}, {128, 8}}) {
+    const Tensor weight = random.normal({channels + 3, channels, 3, 3});
+    const Tensor bias = random.normal({channels + 3});
+    for (const double scale : {1.0, 1e-6}) {
+      for (const double outlier : {not_a_number, inf, 1e6, -1e9, -9999.0}) {
+        INFO(channels, " channels, ", outlier, " times ", scale);
+        const TensorOf<float> image = random.normal({1, channels, size, size}, 0, scale);
+        const TensorOf<float> marked = zeros({1, 1, size, size});
+        for (const auto& [y, x] : {std::pair(5, 6), {size - 1, 2}, {size - 1, 3}}) {
+          image(0, y % channels, y, x) = static_cast<float>(outlier * scale);
+          marked(0, 0, y, x) = 1;
+        }
+        const Tensor is_clear = max_pool(marked, {3}, {.strides = {1}, .pads = {1}}) == 0;
+        const auto forward = [&](T x) { return conv(x, weight, {.bias = bias * scale, .pads = {1}}); };
+        // A loss that leaves the marked windows out, as one does for missing data.
+        const auto backward = [&](T x) {
+          return grad([&](T w) {
+            return where(is_clear, conv(x, w, {.pads = {1}}) * reshape(bias, {-1, 1, 1}), 0);
+          })(weight);
+        };
+        const Tensor expected = reference_results(forward, {image})[0];
+        const Tensor expected_gradient =
+            std::isfinite(outlier) ? reference_results(backward, {image})[0] : Tensor();
+        for_each_target([&] {
+          const Tensor y = compile(forward)(image);
+          CHECK_CLOSE(where(is_clear, y / scale, 0), where(is_clear, expected / scale, 0), 2e-4);
+          CHECK_CLOSE(where(is_clear, 0, y / std::abs(outlier * scale)),
+                      where(is_clear, 0, expected / std::abs(outlier * scale)), 1e-5);
+          CHECK_SAME(is_nan(y), is_nan(expected));
+          if (expected_gradient.defined())
+            CHECK_CLOSE(compile(backward)(image) / (scale * size), expected_gradient / (scale * size), 2e-4);
+        });
+      }
+    }
+  }
 }
 
 TEST_CASE("the operator table's gradients on each backend and instruction set") {
