@@ -112,17 +112,40 @@ void require_writable(const Ints& sizes, const Ints& strides) {
   }
 }
 
+void require_write_access(const Tensor& tensor) {
+  if (tensor.is_read_only()) fail("cannot write to a read-only {}; clone() it first", tensor.type());
+}
+
+Tensor as_constant(Tensor tensor) {
+  TensorAccess::impl(tensor).access = Access::constant;
+  return tensor;
+}
+
+Tensor snapshot(const Tensor& tensor) {
+  Ints distinct = tensor.shape().sizes();
+  for (std::size_t axis = 0; axis < distinct.size(); ++axis) {
+    if (tensor.strides()[axis] == 0) distinct[axis] = std::min<std::int64_t>(distinct[axis], 1);
+  }
+  Tensor copy = as_constant(Tensor::empty(distinct, tensor.dtype()));
+  copy_elements(view_of(tensor, distinct, tensor.strides()), copy);
+  if (copy.shape() == tensor.shape()) return copy;
+  Ints strides = copy.strides();
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (tensor.strides()[axis] == 0) strides[axis] = 0;
+  }
+  return view_of(copy, tensor.shape(), strides);
+}
+
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {
   auto* data = static_cast<std::byte*>(base.data()) + offset * size_of(base.dtype());
-  return TensorAccess::make({{base.dtype(), shape},
-                             strides,
-                             data,
-                             TensorAccess::impl(base).storage,
-                             0,
-                             0,
-                             true,
-                             {},
-                             base.device()});
+  const TensorImpl& whole = TensorAccess::impl(base);
+  return TensorAccess::make({.type = {base.dtype(), shape},
+                             .strides = strides,
+                             .data = data,
+                             .storage = whole.storage,
+                             .is_view = true,
+                             .device = whole.device,
+                             .access = whole.access});
 }
 
 void relocate(const Tensor& variable, const Tensor& memory) {
@@ -252,6 +275,14 @@ bool Tensor::is_contiguous() const {
   return contiguous || expected == 0;
 }
 
+Tensor Tensor::read_only() const {
+  if (is_read_only()) return *this;
+  Tensor view = view_of(*this, shape(), strides());
+  TensorAccess::impl(view).access = Access::read_only;
+  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, view);
+  return view;
+}
+
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
 Tensor Tensor::clone() const {
@@ -269,6 +300,7 @@ Tensor Tensor::to(Device target) const {
 
 void Tensor::copy_from(const Tensor& source) const {
   if (source.type() != type()) fail("cannot copy {} into {}", source.type(), type());
+  require_write_access(*this);
   require_writable(shape().sizes(), strides());
   const bool overlaps =
       Extent(type(), strides()).overlaps(data(), Extent(type(), source.strides()), source.data());

@@ -29,6 +29,12 @@ inline Tensor dense_on_cpu(const Tensor& tensor) { return on_cpu(tensor).contigu
 Device joint_device(Device a, Device b);
 /// Throws if several positions are one element.
 void require_writable(const Ints& sizes, const Ints& strides);
+/// Throws if it is read-only.
+void require_write_access(const Tensor& tensor);
+/// Marks a tensor that nothing else can reach as a graph's own, and returns it.
+Tensor as_constant(Tensor tensor);
+/// A constant copy on the CPU. Axes that are broadcast stay so.
+Tensor snapshot(const Tensor& tensor);
 /// Other elements of the memory of `base`. The offset counts elements from its first one.
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset = 0);
 

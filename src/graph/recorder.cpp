@@ -135,9 +135,9 @@ ValueId Recorder::id_of(const Tensor& tensor) {
   }
   const auto known = constants_.find(&impl);
   if (known != constants_.end()) return known->second;
-  if (!impl.variable && !impl.device.is_cpu()) {  // the passes read constants, and files hold them
+  if (!impl.variable && needs_copy(tensor)) {
     originals_.push_back(tensor);
-    const ValueId copy = id_of(on_cpu(tensor));
+    const ValueId copy = id_of(snapshot(tensor));
     return constants_[&impl] = copy;
   }
   const ValueId value = constants_[&impl] = ir_.add_value({.type = {tensor.type()}, .constant = tensor});

@@ -48,6 +48,9 @@ class Recorder {
   virtual void append(Node node) = 0;
   virtual void open_block(const ValueIds& parameters) = 0;
   virtual Block close_block() = 0;
+  /// Whether the graph needs its own copy of this tensor, which has data and is no variable. The passes read
+  /// constants and files hold them, so they are on the CPU.
+  virtual bool needs_copy(const Tensor& tensor) const { return !tensor.device().is_cpu(); }
 
   /// Makes `value_of` find the constants that the graph has already.
   void adopt_constants();
@@ -61,7 +64,7 @@ class Recorder {
   Ir& ir_;
   std::uint64_t id_;
   std::unordered_map<const TensorImpl*, ValueId> constants_;
-  Tensors originals_;  // of the constants that came from a device, so that their keys stay theirs
+  Tensors originals_;  // of the constants that were copied, so that their keys stay theirs
 };
 
 // Control flow without function values, recorded or run at once as the mode says.

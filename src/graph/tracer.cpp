@@ -8,6 +8,7 @@
 #include "core/tensor_access.hpp"
 #include "engine/graph/control.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/tape.hpp"
 
 namespace engine::detail {
 namespace {
@@ -40,7 +41,7 @@ void check_input_symbols(const Ir& ir) {
 
 }  // namespace
 
-Tracer::Tracer() : Recorder(graph_), open_{{{}, 0}} {}
+Tracer::Tracer(Constants constants) : Recorder(graph_), constants_(constants), open_{{{}, 0}} {}
 
 Tracer* Tracer::current() { return dynamic_cast<Tracer*>(Recorder::current()); }
 
@@ -98,6 +99,10 @@ Ir Tracer::finish() {
   }
   graph_.main = std::move(open_[0].block);
   check_input_symbols(graph_);
+  for (const ValueInfo& value : graph_.values) {
+    if (value.constant.defined() && !is_variable(value.constant) && !is_differentiated(value.constant))
+      as_constant(value.constant);
+  }
   return std::move(graph_);
 }
 
@@ -263,6 +268,20 @@ std::int64_t Tracer::intern(Closure closure) {
 void Tracer::append(Node node) {
   node.origin = current_origin();
   open_.back().block.nodes.push_back(std::move(node));
+}
+
+bool Tracer::is_differentiated(const Tensor& tensor) const {
+  for (const ActiveTape* active = outer_tapes_; active != nullptr; active = active->outer) {
+    if (active->tape->find(tensor)) return true;
+  }
+  return false;
+}
+
+bool Tracer::needs_copy(const Tensor& tensor) const {
+  const bool may_change =
+      constants_ == Constants::copied && TensorAccess::impl(tensor).access != Access::constant;
+  // One that is being differentiated keeps its identity, by which a run sees that its gradient would be lost.
+  return Recorder::needs_copy(tensor) || (may_change && !is_differentiated(tensor));
 }
 
 void Tracer::open_block(const ValueIds& parameters) {

@@ -14,7 +14,10 @@ namespace engine::detail {
 /// call. The type of a function value lists the closures that it can be; that tells a call which to trace.
 class Tracer final : public Recorder {
  public:
-  Tracer();
+  /// A file's reader hands its tensors over. A program may change its own later, so those are copied.
+  enum class Constants : std::uint8_t { adopted, copied };
+
+  explicit Tracer(Constants constants = Constants::adopted);
 
   /// This thread's, or null if it is not tracing.
   static Tracer* current();
@@ -57,12 +60,14 @@ class Tracer final : public Recorder {
   void append(Node node) override;
   void open_block(const ValueIds& parameters) override;
   Block close_block() override;
+  bool needs_copy(const Tensor& tensor) const override;
 
   ValueId leaf_value(const Value& leaf);
   ValueIds leaf_values(const Values& leaves);
   Value leaf(ValueId value) const;
   /// Whether the open block computed this tensor and no other tensor could share its memory.
   bool owns(const Tensor& candidate);
+  bool is_differentiated(const Tensor& tensor) const;
   void mark_aliased(const Value& value);
   std::int64_t intern(Closure closure);
 
@@ -70,6 +75,7 @@ class Tracer final : public Recorder {
                           const std::function<Value(const Values&)>& body);
 
   Ir graph_;
+  Constants constants_;
   std::deque<OpenBlock> open_;
   Tensors inputs_;
   std::set<std::string> output_names_;
@@ -78,6 +84,7 @@ class Tracer final : public Recorder {
   std::map<std::string, std::int64_t> closure_ids_;
   std::vector<std::shared_ptr<void>> aliases_;
 
+  const ActiveTape* outer_tapes_ = mode().tapes;
   RecorderScope scope_{this};
 };
 

@@ -75,6 +75,7 @@ void overwrite(const Tensor& target, const Tensor& value) {
 
 void apply_in_place(const Op& op, std::span<const Tensor> inputs) {
   const Tensor& target = inputs[0];
+  require_write_access(target);
   const auto is_apart = [&](const Tensor& other) {
     return !Extent(target.type(), target.strides())
                 .overlaps(target.data(), Extent(other.type(), other.strides()), other.data());

@@ -1,3 +1,21 @@
+#include <dlpack/dlpack.h>
+
+#ifndef DLPACK_MAJOR_VERSION
+// What DLPack 1 adds, for systems whose header is older.
+#define DLPACK_MAJOR_VERSION 1
+#define DLPACK_MINOR_VERSION 0
+#define DLPACK_FLAG_BITMASK_READ_ONLY 1U
+struct DLManagedTensorVersioned {
+  struct {
+    uint32_t major, minor;
+  } version;
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensorVersioned*);
+  uint64_t flags;
+  DLTensor dl_tensor;
+};
+#endif
+
 #include <engine/interop/dlpack.hpp>
 #include <engine/interop/eigen.hpp>
 
@@ -37,11 +55,39 @@ TEST_CASE("a DLPack import honours the offset, and calls the deleter once, also 
   CHECK(deletions == 2);
 }
 
+TEST_CASE("a versioned DLPack tensor keeps its read-only flag") {
+  std::array<float, 2> memory{7, 8};
+  std::int64_t size = 2;
+  int deletions = 0;
+  DLManagedTensorVersioned managed{
+      {1, 9},
+      &deletions,
+      [](DLManagedTensorVersioned* self) { ++*static_cast<int*>(self->manager_ctx); },
+      DLPACK_FLAG_BITMASK_READ_ONLY,
+      {memory.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size, nullptr, 0}};
+  {
+    const Tensor shared = from_dlpack(&managed);
+    CHECK(shared.data() == memory.data());
+    CHECK_FAILS(ValueError, "read-only", clamp_(shared, 0, 1));
+    CHECK(from_dlpack(to_dlpack_versioned(shared)).is_read_only());
+    clamp_(from_dlpack(to_dlpack(shared)), 0, 1);
+    CHECK_SAME(shared, values({7, 8}));
+  }
+  CHECK(deletions == 1);
+  managed.flags = 0;
+  clamp_(from_dlpack(&managed), 0, 1);
+  CHECK(memory == std::array<float, 2>{1, 1});
+  managed.version.major = 2;
+  CHECK_FAILS(UnsupportedError, "DLPack 2", from_dlpack(&managed));
+  CHECK(deletions == 3);
+}
+
 TEST_CASE("Eigen's matrices and tensors view each other") {
   Eigen::Matrix<float, 2, 3> matrix{{1, 2, 3}, {4, 5, 6}};
   CHECK_SAME(from_eigen(matrix), values({1, 2, 3, 4, 5, 6}, {2, 3}));
   CHECK_SAME(from_eigen(matrix.transpose()), values({1, 4, 2, 5, 3, 6}, {3, 2}));
   CHECK_SAME(from_eigen(matrix.row(1)), values({4, 5, 6}));
+  CHECK_FAILS(ValueError, "read-only", clamp_(from_eigen(std::as_const(matrix)), 3, 5));
   clamp_(from_eigen(matrix.rightCols(2)), 3, 5);
   CHECK(matrix == Eigen::Matrix<float, 2, 3>{{1, 3, 3}, {4, 5, 5}});
 

@@ -23,6 +23,12 @@ namespace detail {
 
 struct Variable;
 
+enum class Access : std::uint8_t {
+  writable,
+  read_only,  // its owner may still change it
+  constant,   // a graph's; nothing changes it
+};
+
 struct TensorImpl {
   TensorType type;
   Ints strides;
@@ -33,6 +39,7 @@ struct TensorImpl {
   bool is_view = false;
   std::shared_ptr<Variable> variable{};  // set for a Parameter
   Device device{};
+  Access access = Access::writable;
 };
 
 struct TensorAccess;
@@ -99,6 +106,10 @@ class Tensor {
   /// The address of the first element, in its device's memory.
   void* data() const { return concrete().data; }
   bool is_contiguous() const;
+  /// Whether the engine refuses to write to it or to its views. Do not write through `data()` either.
+  bool is_read_only() const { return impl().access != detail::Access::writable; }
+  /// A read-only view of the same elements.
+  Tensor read_only() const;
   /// This tensor if it is row-major, otherwise a row-major copy.
   Tensor contiguous() const;
   /// A row-major copy on the same device.

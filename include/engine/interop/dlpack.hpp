@@ -43,36 +43,76 @@ inline Device device_from(DLDevice device) {
   throw UnsupportedError("DLPack's device type " + std::to_string(device.device_type) + " is not supported");
 }
 
-}  // namespace detail
-
-/// The receiver must call its `deleter`. Until then it keeps the elements alive.
-inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
+template <class Managed>
+Managed* export_as(const Tensor& tensor) {
   struct Export {
     Tensor tensor;
     Ints sizes = tensor.shape().sizes();
     Ints strides = tensor.strides();
-    DLManagedTensor managed{
-        {tensor.data(), detail::dlpack_device(tensor.device()), static_cast<int>(sizes.size()),
-         detail::dlpack_type(tensor.dtype()), sizes.data(), strides.data(), 0},
-        this,
-        [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+    Managed managed{};
   };
-  return &(new Export{tensor})->managed;
+  auto owner = std::unique_ptr<Export>(new Export{tensor});
+  owner->managed.dl_tensor = {tensor.data(),
+                              dlpack_device(tensor.device()),
+                              static_cast<int>(tensor.rank()),
+                              dlpack_type(tensor.dtype()),
+                              owner->sizes.data(),
+                              owner->strides.data(),
+                              0};
+  owner->managed.manager_ctx = owner.get();
+  owner->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
+  return &owner.release()->managed;
+}
+
+template <class Managed>
+std::shared_ptr<Managed> take_over(Managed* managed) {
+  if (managed == nullptr) throw ValueError("the DLPack tensor is null");
+  return {managed, [](Managed* self) {
+            if (self->deleter != nullptr) self->deleter(self);
+          }};
+}
+
+inline Tensor wrap_dlpack(const DLTensor& source, std::shared_ptr<void> owner) {
+  if (source.ndim < 0 || (source.ndim > 0 && source.shape == nullptr))
+    throw ValueError("the DLTensor has no valid shape");
+  void* first = source.data == nullptr ? nullptr : static_cast<char*>(source.data) + source.byte_offset;
+  return Tensor::wrap(first, dtype_from(source.dtype), Ints(source.shape, source.shape + source.ndim),
+                      source.strides == nullptr ? Ints() : Ints(source.strides, source.strides + source.ndim),
+                      std::move(owner), device_from(source.device));
+}
+
+}  // namespace detail
+
+/// The receiver must call its `deleter`. Until then it keeps the elements alive. This form has no read-only
+/// flag, so a read-only tensor is copied.
+inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
+  return detail::export_as<DLManagedTensor>(tensor.is_read_only() ? tensor.clone() : tensor);
 }
 
 /// Takes ownership, also if it throws: the `deleter` runs when the last tensor on these elements ends.
 inline Tensor from_dlpack(DLManagedTensor* managed) {
-  if (managed == nullptr) throw ValueError("the DLManagedTensor is null");
-  const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
-    if (self->deleter != nullptr) self->deleter(self);
-  });
-  const DLTensor& source = managed->dl_tensor;
-  if (source.ndim < 0 || (source.ndim > 0 && source.shape == nullptr))
-    throw ValueError("the DLTensor has no valid shape");
-  void* first = source.data == nullptr ? nullptr : static_cast<char*>(source.data) + source.byte_offset;
-  return Tensor::wrap(first, detail::dtype_from(source.dtype), Ints(source.shape, source.shape + source.ndim),
-                      source.strides == nullptr ? Ints() : Ints(source.strides, source.strides + source.ndim),
-                      owner, detail::device_from(source.device));
+  const auto owner = detail::take_over(managed);
+  return detail::wrap_dlpack(managed->dl_tensor, owner);
 }
+
+#if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION == 1
+// The same for DLPack 1, with its read-only flag.
+
+inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
+  auto* managed = detail::export_as<DLManagedTensorVersioned>(tensor);
+  managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  managed->flags = tensor.is_read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  return managed;
+}
+
+inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
+  const auto owner = detail::take_over(managed);
+  // Another major version may lay out all but the deleter differently.
+  if (managed->version.major != DLPACK_MAJOR_VERSION)
+    throw UnsupportedError("DLPack " + std::to_string(managed->version.major) + " is not supported");
+  const Tensor tensor = detail::wrap_dlpack(managed->dl_tensor, owner);
+  return (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.read_only() : tensor;
+}
+#endif
 
 }  // namespace engine

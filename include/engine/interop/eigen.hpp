@@ -28,7 +28,7 @@ EigenView<T> to_eigen(const Tensor& tensor) {
 }
 
 /// A matrix, array, map, block or transpose, in either storage order. One whose type makes it a vector has
-/// rank 1.
+/// rank 1. A const one gives a read-only tensor.
 template <class Dense>
   requires Element<typename std::remove_cvref_t<Dense>::Scalar>
 Tensor from_eigen(Dense&& dense) {
@@ -37,10 +37,11 @@ Tensor from_eigen(Dense&& dense) {
   static_assert(std::is_lvalue_reference_v<Dense> || !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
                 "a temporary matrix would end before the tensor");
   T* first = const_cast<T*>(dense.data());
-  if (Plain::IsVectorAtCompileTime)
-    return Tensor::wrap(first, dtype_of<T>, {dense.size()}, {dense.innerStride()});
-  return Tensor::wrap(first, dtype_of<T>, {dense.rows(), dense.cols()},
-                      {dense.rowStride(), dense.colStride()});
+  const Tensor view = Plain::IsVectorAtCompileTime
+                          ? Tensor::wrap(first, dtype_of<T>, {dense.size()}, {dense.innerStride()})
+                          : Tensor::wrap(first, dtype_of<T>, {dense.rows(), dense.cols()},
+                                         {dense.rowStride(), dense.colStride()});
+  return std::is_const_v<std::remove_pointer_t<decltype(dense.data())>> ? view.read_only() : view;
 }
 
 }  // namespace engine
