@@ -213,8 +213,7 @@ Tensor minimum(const Located<TensorLike>& a, const TensorLike& b) {
 
 Tensor div(const Located<TensorLike>& a, const TensorLike& b) {
   const DType promoted = detail::promoted_dtype(a, b);
-  const DType dtype = is_floating(promoted) ? promoted : DType::float32;
-  return apply_one(builtin<"div">(), {a.as(dtype), b.as(dtype)});
+  return apply_promoted(builtin<"div">(), a, b, is_floating(promoted) ? promoted : DType::float32);
 }
 
 Tensor neg(const Located<Tensor>& x) { return apply_one(builtin<"neg">(), {x}); }

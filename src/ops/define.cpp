@@ -1,4 +1,6 @@
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "core/integers.hpp"
 #include "core/tensor_access.hpp"
@@ -51,6 +53,20 @@ Kernel elementwise_kernel(KernelRequest& request) {
 
 int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
 
+double rounded(double number, DType dtype) {
+  return dispatch_floating(dtype, [&]<class T>() { return convert<double>(convert<T>(number)); });
+}
+
+/// Half floats compute in float32, so arithmetic sees the number with float32's digits. A comparison rounds
+/// it, so that `x == 0.1` finds the elements that were set to 0.1.
+DType working_dtype(const Op& op, double number, DType dtype) {
+  if (!is_in_range(number, DType::float32)) return DType::float64;
+  if (size_of(dtype) > 2 || !std::isfinite(number) || rounded(number, dtype) == number) return dtype;
+  const std::array operands{TensorType{dtype, {}}, TensorType{dtype, {}}};
+  const bool compares = op.dtypes({operands, {}})[0] == DType::boolean;
+  return compares && is_in_range(number, dtype) ? dtype : DType::float32;
+}
+
 }  // namespace
 
 Op elementwise_record(std::string name, std::string summary, std::size_t inputs,
@@ -77,9 +93,23 @@ DType promoted_dtype(const TensorLike& a, const TensorLike& b) {
                                                                            : default_dtype(highest);
 }
 
-Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b) {
-  const DType dtype = promoted_dtype(a, b);
-  return apply_one(op, {a.as(dtype), b.as(dtype)});
+Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b, std::optional<DType> dtype) {
+  const DType wanted = dtype ? *dtype : promoted_dtype(a, b);
+  const DType working = is_floating(wanted) && a.is_number() != b.is_number()
+                            ? working_dtype(op, (a.is_number() ? a : b).tensor().item<double>(), wanted)
+                            : wanted;
+  const Tensor result = apply_one(op, {a.as(working), b.as(working)});
+  return working != wanted && is_floating(result.dtype()) ? cast(result, wanted) : result;
+}
+
+bool is_in_range(double number, DType dtype) {
+  if (dtype == DType::float64 || number == 0 || !std::isfinite(number)) return true;
+  const double least = dtype == DType::float16 ? 0x1p-14 : std::numeric_limits<float>::min();
+  return std::abs(number) >= least && std::isfinite(rounded(number, dtype));
+}
+
+Tensor as_accumulated(const Tensor& x) {
+  return is_floating(x.dtype()) || x.dtype() == DType::uint64 ? x : cast(x, DType::int64);
 }
 
 Tensor as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : cast(x, DType::float32); }

@@ -56,7 +56,14 @@ const Op& builtin() {
 
 /// The dtype in which two operands meet.
 DType promoted_dtype(const TensorLike& a, const TensorLike& b);
-Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b);
+/// The result has that dtype, or `dtype` if one is given. A number that it would distort makes the operator
+/// compute in a wider one.
+Tensor apply_promoted(const Op& op, const TensorLike& a, const TensorLike& b,
+                      std::optional<DType> dtype = {});
+/// Whether a floating dtype holds this number to its full precision: it neither overflows nor underflows.
+bool is_in_range(double number, DType dtype);
+/// Bools and narrow integers as int64, so that their sums and products do not wrap around.
+Tensor as_accumulated(const Tensor& x);
 /// `x` if it is floating, else as float32.
 Tensor as_floating(const Tensor& x);
 /// Half floats as float32, for formulas that need the range or the precision.

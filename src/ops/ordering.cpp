@@ -146,11 +146,10 @@ Ops ordering_ops() {
 using namespace detail;
 
 Tensor cumsum(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"cumsum">(), {cast(x, x.dtype() == DType::boolean ? DType::int64 : x.dtype())},
-                   {{"axis", axis}});
+  return apply_one(builtin<"cumsum">(), {as_accumulated(x)}, {{"axis", axis}});
 }
 Tensor cumprod(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"cumprod">(), {x}, {{"axis", axis}});
+  return apply_one(builtin<"cumprod">(), {as_accumulated(x)}, {{"axis", axis}});
 }
 Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin<"logcumsumexp">(), {as_floating(x)}, {{"axis", axis}});

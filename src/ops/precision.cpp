@@ -4,7 +4,7 @@
 
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/mode.hpp"
+#include "graph/recorder.hpp"
 #include "ops/families.hpp"
 
 namespace engine {
@@ -19,17 +19,27 @@ class PrecisionScope::Policy final : public PrecisionPolicy {
         scope_({mode().recorder, mode().tapes, level == Amp::O0 ? nullptr : this, mode().differentiations}) {}
 
   Tensors apply(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) const override {
+    if (Recorder* recorder = Recorder::current(); recorder != nullptr && size_of(dtype_) == 2)
+      recorder->ir().has_mixed_precision = true;
     const bool is_lowered = lowers(op.precision) && !op.has_effect;
     // A weight is cast at its first use, so that what is cut or gathered from it has the scope's dtype.
     const bool moves_weight =
         op.precision == Precision::unchanged && level_ != Amp::O1 && !op.has_effect && op.name != "cast";
+    // A number that the dtype cannot hold stays as it is, and only the result is rounded.
+    const auto is_out_of_range = [&](const Tensor& input) {
+      return is_number(input) && !is_in_range(input.item<double>(), dtype_);
+    };
+    const auto number = is_lowered && op.kind == OpKind::elementwise
+                            ? std::ranges::find_if(inputs, is_out_of_range)
+                            : inputs.end();
+    const DType working = number != inputs.end() ? promote(number->dtype(), DType::float32) : dtype_;
     Tensors cast_inputs;
     for (const Tensor& input : inputs)
-      cast_inputs.push_back(is_lowered || (moves_weight && is_variable(input)) ? floats_as(input, dtype_)
+      cast_inputs.push_back(is_lowered || (moves_weight && is_variable(input)) ? floats_as(input, working)
                                                                                : input);
     Tensors outputs = engine::apply(op, cast_inputs, attributes);
-    if (is_lowered && level_ == Amp::O1) {
-      for (Tensor& output : outputs) output = floats_as(output, DType::float32);
+    if (is_lowered && (level_ == Amp::O1 || working != dtype_)) {
+      for (Tensor& output : outputs) output = floats_as(output, level_ == Amp::O1 ? DType::float32 : dtype_);
     }
     return outputs;
   }
@@ -58,6 +68,11 @@ class PrecisionScope::Policy final : public PrecisionPolicy {
   bool lowers(Precision precision) const {
     return precision == Precision::low || (precision == Precision::ordinary && level_ >= Amp::O2) ||
            (precision == Precision::high && level_ == Amp::O3);
+  }
+
+  static bool is_number(const Tensor& tensor) {
+    return !tensor.is_traced() && !is_variable(tensor) && is_floating(tensor.dtype()) && tensor.rank() == 0 &&
+           tensor.device().is_cpu();
   }
 
   static Tensor floats_as(const Tensor& tensor, DType dtype) {

@@ -182,8 +182,6 @@ Tensor reduce(const Op& op, const Tensor& x, const Ints& axes, bool keep_dims) {
   return apply_one(op, {x}, {{"axes", axes}, {"keep_dims", keep_dims}});
 }
 
-Tensor as_number(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::int64) : x; }
-
 }  // namespace
 
 Ops reduction_ops() {
@@ -219,7 +217,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   const std::optional<Ints> axes = broadcast_axes(x.shape(), shape);
   if (!axes) return apply_one(builtin<"sum_to">(), {x}, {{"shape", shape}});
-  return reshape(axes->empty() ? x : sum(x, *axes), shape);
+  return reshape(axes->empty() ? x : reduce(builtin<"sum">(), x, *axes, false), shape);
 }
 
 Tensor count_along(const Tensor& x, const Ints& axes) {
@@ -235,10 +233,10 @@ Tensor count_along(const Tensor& x, const Ints& axes) {
 using namespace detail;
 
 Tensor sum(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"sum">(), as_number(x), axes, keep_dims);
+  return reduce(builtin<"sum">(), as_accumulated(x), axes, keep_dims);
 }
 Tensor prod(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"prod">(), as_number(x), axes, keep_dims);
+  return reduce(builtin<"prod">(), as_accumulated(x), axes, keep_dims);
 }
 Tensor mean(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return reduce(builtin<"mean">(), as_floating(x), axes, keep_dims);

@@ -20,6 +20,9 @@ void eliminate_dead_code(Ir& ir);
 /// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
 void simplify(Ir& ir, bool recognizes_patterns);
 
+/// Keeps float32 between operators on half floats. A graph's results, and what a `cast` rounds, stay half.
+void widen_inner_values(Ir& ir, bool is_for_device);
+
 /// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
 void fuse(Ir& ir);
 

@@ -14,7 +14,7 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
               bool is_for_this_rank) {
   Ir ir = remove_function_values(source);
   if (after_each) after_each("remove_function_values", ir);
-  const auto run = [&](std::string_view name, void (*pass)(Ir&)) {
+  const auto run = [&](std::string_view name, const auto& pass) {
     pass(ir);
     if (after_each) after_each(name, ir);
   };
@@ -31,6 +31,8 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
     run("serve_variables", serve_variables);
   }
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
+  if (is_for_this_rank && !source.has_mixed_precision)
+    run("widen_inner_values", [&](Ir& graph) { widen_inner_values(graph, !options.device.is_cpu()); });
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) run("fuse", fuse);

@@ -1,6 +1,6 @@
-// No axes means all of them. Results keep the input's dtype, except that bool sums to int64 and the mean of
-// integers is float32. NaN propagates. Reducing nothing gives the identity: 0, 1, the lowest or highest
-// value.
+// No axes means all of them. Results keep the input's dtype, except that sums and products of bools and
+// of integers below 64 bits are int64, and the mean of integers is float32. NaN propagates. Reducing nothing
+// gives the identity: 0, 1, the lowest or highest value.
 #pragma once
 
 #include <cstdint>

@@ -7,8 +7,8 @@
 
 namespace engine {
 
-/// A tensor or a C++ number. A number takes the dtype of the tensor that it meets, so `x * 2.0` keeps a
-/// float16 x in float16; a fraction that meets integers gives float32.
+/// A tensor or a C++ number. The result has the dtype of the tensor that a number meets, so `x * 1e5` keeps a
+/// float16 x in float16, and only the product is rounded. A fraction that meets integers gives float32.
 class TensorLike {
  public:
   template <std::convertible_to<Tensor> T>

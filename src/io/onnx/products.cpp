@@ -95,7 +95,7 @@ Term summed_except(Term term, const std::string& needed) {
   for (const char label : term.labels) {
     needed.find(label) == std::string::npos ? axes.push_back(term.axis(label)) : kept.push_back(label);
   }
-  return {axes.empty() ? term.tensor : sum(term.tensor, axes), kept};
+  return {axes.empty() ? term.tensor : cast(sum(term.tensor, axes), term.tensor.dtype()), kept};
 }
 
 /// One batched product.
