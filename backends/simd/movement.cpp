@@ -16,11 +16,14 @@ std::optional<Kernel> prepare_assembly(KernelRequest& request) {
 std::optional<Kernel> prepare_gather(KernelRequest& request) {
   Operand& input = request.inputs[0];
   Operand& indices = request.inputs[1];
-  if (!is_dense(input.sizes, input.strides)) input.require_order(memory_order(input.strides));
+  const auto axis = static_cast<Index>(Shape(input.sizes).axis(request.attribute<Index>("axis")));
+  if (!is_dense(input.sizes, input.strides)) {
+    if (indices.count() * 8 <= input.sizes[axis]) return std::nullopt;  // the reference kernel needs no copy
+    input.require_order(memory_order(input.strides));
+  }
   indices.require_contiguous();
 
   // In memory the input is [outer, size, inner], and the indices' axes take the place of the middle one.
-  const auto axis = static_cast<Index>(Shape(input.sizes).axis(request.attribute<Index>("axis")));
   const Index added = std::ssize(indices.sizes);
   Ints order;
   Index inner = 1;

@@ -124,6 +124,10 @@ void Backward::through_operator(const Node& node) {
             sliced_range(ir_.type(node.inputs[0]).shape, node.attributes))
       return sum_for(node.inputs[0]).add_slice(*range, output_gradients[0]);
   }
+  if (node.is("gather") && is_active(node.inputs[0]) && is_floating(output_gradients[0].dtype())) {
+    const std::size_t axis = ir_.type(node.inputs[0]).shape.axis(node.attributes.get<std::int64_t>("axis"));
+    return sum_for(node.inputs[0]).add_gathered(axis, primal(node.inputs[1]), output_gradients[0]);
+  }
   const Op& op = *node.op;
   if (!op.gradient && !op.decompose) {
     fail<UnsupportedError>(

@@ -59,7 +59,7 @@ class Backward {
   void through_branch(Node& node);
   void through_loop(Node& node);
   /// The gradients of what the block takes or reads from outside, given those of its results.
-  std::map<ValueId, Contribution> through_block(Block& block, const Tensors& seeds);
+  Sums through_block(Block& block, const Tensors& seeds);
   bool may_be_missing(ValueId value) const { return weights_.contains(value); }
 
   const Ir& ir_;

@@ -221,7 +221,7 @@ Tensor presence(const std::map<ValueId, Contribution>& given, const ValueIds& ta
 
 }  // namespace
 
-std::map<ValueId, Contribution> Backward::through_block(Block& block, const Tensors& seeds) {
+Backward::Sums Backward::through_block(Block& block, const Tensors& seeds) {
   Sums outer = std::exchange(sums_, {});
   const Nodes nodes = pointers_to(block.nodes);
   if (!recomputing_.empty()) recompute(nodes, {});
@@ -229,9 +229,7 @@ std::map<ValueId, Contribution> Backward::through_block(Block& block, const Tens
     if (seeds[i].defined()) seed(block.results[i], seeds[i]);
   }
   run(nodes);
-  std::map<ValueId, Contribution> gradients;
-  for (auto& [value, sum] : std::exchange(sums_, std::move(outer))) gradients[value] = sum.total();
-  return gradients;
+  return std::exchange(sums_, std::move(outer));
 }
 
 void Backward::through_branch(Node& node) {
@@ -243,7 +241,8 @@ void Backward::through_branch(Node& node) {
   std::set<ValueId> targets;
   for (Block& arm : node.blocks) {
     arms.push_back(recorder().record_block({}, [&](const Tensors&) {
-      given.push_back(through_block(arm, seeds));
+      given.emplace_back();
+      for (auto& [target, sum] : through_block(arm, seeds)) given.back()[target] = sum.total();
       return Tensors();
     }));
     for (const auto& [target, gradient] : given.back()) targets.insert(target);
@@ -290,7 +289,7 @@ void Backward::through_loop(Node& node) {
     reverse.outputs.push_back(new_value(state[i]));
   }
 
-  std::map<ValueId, Contribution> given;
+  Sums given;
   reverse.blocks.push_back(recorder().record_block(ir_.types(reverse.outputs), [&](const Tensors& later) {
     Tensors seeds(node.outputs.size());
     for (std::size_t i = 0; i < carried.size(); ++i)
@@ -298,21 +297,19 @@ void Backward::through_loop(Node& node) {
     given = through_block(body, seeds);
     Tensors earlier;
     for (const std::size_t i : carried) {
-      const auto found = given.extract(body.parameters[i]);
-      earlier.push_back(found.empty() ? broadcast_zeros(ir_.type(body.parameters[i])) : found.mapped().value);
+      auto found = given.extract(body.parameters[i]);
+      earlier.push_back(found.empty() ? broadcast_zeros(ir_.type(body.parameters[i]))
+                                      : found.mapped().total().value);
     }
     return earlier;
   }));
 
   // What the body reads from outside gets the sum over the steps.
   std::map<ValueId, Contribution> totals;
-  for (const auto& [target, of_step] : given) {
-    const Contribution& term = of_step;
-    const auto add = [&](const Tensor& so_far) {
-      GradientSum sum(so_far.type());
-      sum.add({so_far});
-      sum.add(term);
-      return sum.total().value;
+  for (auto& [target, of_step] : given) {
+    Contribution term;
+    const auto add = [&, &sum = of_step](const Tensor& so_far) {
+      return (term = sum.added_to(so_far)).value;
     };
     totals[target].value = recorder().tensor(add_state(reverse, broadcast_zeros(ir_.type(target)), add));
     if (!may_be_missing(target)) continue;

@@ -5,6 +5,7 @@
 #include "graph/control_ops.hpp"
 #include "graph/recorder.hpp"
 #include "graph/stash.hpp"
+#include "ops/families.hpp"
 
 namespace engine::detail {
 
@@ -61,9 +62,44 @@ void GradientSum::join_slices() {
   add({parts.size() == 1 ? parts[0] : concat(parts, static_cast<std::int64_t>(axis_))});
 }
 
+void GradientSum::add_gathered(std::size_t axis, const Tensor& indices, const Tensor& term) {
+  gathered_[axis].indices.push_back(indices);
+  gathered_[axis].terms.push_back(term);
+}
+
+std::pair<Tensor, Tensor> GradientSum::joined(std::size_t axis, Gathered gathered) const {
+  auto& [indices, terms] = gathered;
+  if (terms.size() == 1) return {indices[0], terms[0]};
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    indices[i] = flatten(cast(indices[i], DType::int64));
+    Shape shape = type_.shape;
+    shape[axis] = indices[i].dim(0);
+    terms[i] = reshape(terms[i], shape);
+  }
+  return {concat(indices), concat(terms, static_cast<std::int64_t>(axis))};
+}
+
 Contribution GradientSum::total() {
   join_slices();
+  for (const auto& [axis, gathered] : std::exchange(gathered_, {})) {
+    const auto [indices, term] = joined(axis, gathered);
+    add({apply_one(builtin<"scatter_add">(), {term, indices},
+                   {{"axis", static_cast<std::int64_t>(axis)}, {"shape", type_.shape}})});
+  }
   return sum_ ? *sum_ : Contribution{broadcast_zeros(type_)};
+}
+
+Contribution GradientSum::added_to(const Tensor& earlier) {
+  join_slices();
+  GradientSum dense(type_);
+  dense.add({earlier});
+  if (sum_) dense.add(*sum_);
+  Tensor sum = dense.total().value;
+  for (const auto& [axis, gathered] : gathered_) {
+    const auto [indices, term] = joined(axis, gathered);
+    sum = add_at(sum, indices, term, axis);
+  }
+  return {sum, sum_ && gathered_.empty() ? sum_->is_present : Tensor()};
 }
 
 }  // namespace engine::detail

@@ -14,6 +14,9 @@ Tensor count_along(const Tensor& x, const Ints& axes);
 /// Zeros that take no memory.
 Tensor broadcast_zeros(const TensorType& type);
 
+/// x plus the slices, where a `gather` along `axis` would read them. The indices must be in range.
+Tensor add_at(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis);
+
 /// The gradients of a `conv` with these attributes, for an input or a weight of this shape.
 Tensor conv_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& input,
                            const Attributes& attributes);

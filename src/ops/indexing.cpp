@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/debug.hpp"
@@ -84,7 +85,31 @@ Shapes gather_shape(const OpCall& call) {
   return {shape};
 }
 
+/// A few slices of a view are read where they are. In a loop, a copy of it all would be made in each step.
+Kernel strided_gather_kernel(const KernelRequest& request, std::size_t axis) {
+  const Operand& input = request.inputs[0];
+  const std::int64_t count = request.inputs[1].count();
+  Ints sizes = input.sizes;
+  sizes[axis] = count;
+  const Ints output_strides = contiguous_strides(sizes);
+  sizes[axis] = 1;
+  const std::int64_t bytes = size_of(input.dtype);
+  return {[count, gatherer = Gatherer(request, axis + 1),
+           copy = StridedCopy(sizes, input.strides, output_strides, bytes), size = input.sizes[axis],
+           from = input.strides[axis] * bytes, to = output_strides[axis] * bytes](const KernelArgs& args) {
+    for (std::int64_t i = 0; i < count; ++i)
+      copy(args.input<std::byte>(0) + gatherer.index(args, i, size) * from,
+           args.output<std::byte>() + i * to);
+  }};
+}
+
 Kernel gather_kernel(KernelRequest& request) {
+  request.inputs[1].require_contiguous();
+  if (const Operand& x = request.inputs[0]; !scatters(request) &&
+                                            !same_layout(x.sizes, x.strides, contiguous_strides(x.sizes)) &&
+                                            request.inputs[1].count() < x.sizes[gathered_axis(request)])
+    return strided_gather_kernel(request, gathered_axis(request));
+  request.inputs[0].require_contiguous();
   const Operand& input = indexed(request);
   const std::size_t axis = gathered_axis(request);
   const std::int64_t outer = product({input.sizes.begin(), axis});
@@ -258,6 +283,7 @@ Ops indexing_ops() {
                               gather_elements_shape, gather_elements_kernel);
   const Ops tuples = adjoint_pair("_nd", "slices of x at tuples of coordinates", "batch_axes",
                                   gather_nd_shape, gather_nd_kernel);
+  slices[0].reference_takes_strides = true;
   slices[0].batch = batch_gather;
   slices[0].split = [](const SplitCall& call) { return split_lookup(call, false); };
   slices[1].split = [](const SplitCall& call) { return split_lookup(call, true); };

@@ -50,13 +50,16 @@ Kernel scatter_kernel(KernelRequest& request) {
       combine_of(request.steps[0].attributes) == Scatter::replace
           ? nullptr
           : find_op(request.attribute<std::string>("combine")).row_kernel(x.dtype, x.dtype);
-  return {[combine, rows = x.sizes[0], columns = x.sizes[1], row_bytes = x.sizes[1] * size_of(x.dtype),
-           count = request.inputs[1].count()](const KernelArgs& args) {
-    std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t row = args.input<std::int64_t>(1)[i];
+  const auto run = [combine, rows = x.sizes[0], columns = x.sizes[1],
+                    row_bytes = x.sizes[1] * size_of(x.dtype),
+                    count = request.inputs[1].count()](const KernelArgs& args) {
+    const std::span numbers(args.input<std::int64_t>(1), count);
+    for (const std::int64_t row : numbers) {  // first, since the output may be a variable
       if (row < 0 || row >= rows) fail<IndexError>("the index {} is out of range [0, {})", row, rows);
-      void* target = args.output<std::byte>() + row * row_bytes;
+    }
+    if (args.outputs[0] != args.inputs[0]) std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
+    for (std::int64_t i = 0; i < count; ++i) {
+      void* target = args.output<std::byte>() + numbers[i] * row_bytes;
       void* update = static_cast<std::byte*>(args.inputs[2]) + i * row_bytes;
       if (combine == nullptr) {
         std::memcpy(target, update, row_bytes);
@@ -65,18 +68,21 @@ Kernel scatter_kernel(KernelRequest& request) {
                 columns);
       }
     }
-  }};
+  };
+  return {.run = run, .works_in_place = request.inputs[2].sizes != x.sizes};  // only x's memory will do
 }
 
 /// Of several updates of one row, only the last counts.
 Tensors replace_gradient(G g) {
   const Tensor& rows = g.x(1);
-  const Tensor turns = unsqueeze(arange(rows.dim(0)), {1});
-  const Tensor last_turns =
-      scatter_rows(full({g.x().dim(0), 1}, -1, DType::int64), rows, turns, Scatter::replace);
-  return {where(last_turns < 0, g.dy(), 0),
-          {},
-          where(gather(last_turns, rows) == turns, gather(g.dy(), rows), 0)};
+  Tensor of_updates = gather(g.dy(), rows);
+  if (rows.dim(0) != 1) {
+    const Tensor turns = unsqueeze(arange(rows.dim(0)), {1});
+    const Tensor last_turns =
+        scatter_rows(full({g.x().dim(0), 1}, -1, DType::int64), rows, turns, Scatter::replace);
+    of_updates = where(gather(last_turns, rows) == turns, of_updates, 0);
+  }
+  return {scatter_rows(g.dy(), rows, broadcast_zeros(g.x(2).type()), Scatter::replace), {}, of_updates};
 }
 
 /// An update's slope is the product of the others: that of the nonzero ones, unless another is zero.
@@ -129,6 +135,16 @@ Tensor scatter_at(const Tensor& x, std::size_t axes, const Tensor& rows, const T
 }
 
 }  // namespace
+
+Tensor add_at(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis) {
+  const Dim outer = Shape(x.shape().begin(), x.shape().begin() + axis).count();
+  const Dim inner = Shape(x.shape().begin() + axis + 1, x.shape().end()).count();
+  const Tensor size = sizes_as_tensor({x.shape()[axis]});
+  Tensor rows = mod(flatten(cast(indices, DType::int64)), size);
+  if (outer != 1) rows = flatten(unsqueeze(arange(outer) * size, {1}) + rows);
+  const Tensor matrix = reshape(x, {outer * x.shape()[axis], inner});
+  return reshape(scatter_rows(matrix, rows, reshape(slices, {rows.dim(0), inner}), Scatter::add), x.shape());
+}
 
 Ops scatter_ops() {
   return {{.name = "scatter",

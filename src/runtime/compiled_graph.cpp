@@ -1,5 +1,7 @@
 #include "engine/runtime/compiled_graph.hpp"
 
+#include <unordered_set>
+
 #include "core/fail.hpp"
 #include "graph/ir_text.hpp"
 #include "runtime/executable.hpp"
@@ -50,9 +52,10 @@ Tensors CompiledGraph::order_inputs(const NamedTensors& tensors) const {
       return fmt::format("'{}' {}", port.name, port.type);
     });
   };
+  std::unordered_set<std::string_view> names;
+  for (const Port& port : inputs()) names.insert(port.name);
   for (const auto& [name, tensor] : tensors) {
-    if (std::ranges::count(inputs(), name, &Port::name) == 0)
-      fail("there is no input named '{}'; expected {}", name, expected());
+    if (!names.contains(name)) fail("there is no input named '{}'; expected {}", name, expected());
   }
   Tensors ordered;
   for (const Port& port : inputs()) {

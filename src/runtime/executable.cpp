@@ -35,8 +35,10 @@ PlanCache::PlanCache(Segment segment) : segment_(std::move(segment)) {
 
 std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::span<const Tensor> inputs,
                                            const Bindings& sizes, Device device) {
-  Bindings relevant = sizes;
-  std::erase_if(relevant, [&](const auto& binding) { return !symbols_.contains(binding.first); });
+  Bindings relevant;
+  for (const std::string& symbol : symbols_) {
+    if (const auto found = sizes.find(symbol); found != sizes.end()) relevant.insert(*found);
+  }
   const auto find = [&] {
     const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
       return entry.plan->fits(inputs) && entry.sizes == relevant && entry.plan->device == device &&
@@ -78,32 +80,48 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
     if (options.device.is_cpu()) options.device = device_of(variables, {});
     variables.clear();
   }
-  ir = run_passes(GraphAccess::ir(graph), options);
+  CompileOptions for_passes = options;
+  for (const Tensor& variable : variables) {
+    if (for_passes.device.is_cpu()) for_passes.device = variable.device();
+  }
+  ir = run_passes(GraphAccess::ir(graph), for_passes);
   std::ranges::copy(variables_of(ir), std::back_inserter(variables));
   for_each_node(ir.main, [&](const Node& node) {
     uses_stash = uses_stash || find_stack_op(node.op->name) != nullptr;
     if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);
   });
+  const std::unordered_set<ValueId> targets(assigned.begin(), assigned.end());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (targets.contains(ir.main.parameters[i])) assigned_inputs.push_back(i);
+  }
   if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
-    main = cut_into_stages(ir.main);
+    main = cut_into_stages(ir.main, {});
   } else {
     segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results});
     main = {Stage{}};
   }
 }
 
-Stages Executable::cut_into_stages(const Block& block) {
+Stages Executable::cut_into_stages(const Block& block, const std::set<std::string>& changing) {
   // From the end, so that each segment knows which of its values later stages need.
   std::unordered_set<ValueId> needed(block.results.begin(), block.results.end());
-  const auto is_dynamic = [&](const Node& node) { return has_dynamic_shapes(ir, node); };
+  const auto stands_alone = [&](const Node& node) {
+    return has_dynamic_shapes(ir, node) || is_better_unplanned(ir, node, changing);
+  };
   Stages stages;
   for (auto last = block.nodes.rbegin(); last != block.nodes.rend();) {
-    const auto stop = is_dynamic(*last) ? last + 1 : std::find_if(last, block.nodes.rend(), is_dynamic);
+    const auto stop = stands_alone(*last) ? last + 1 : std::find_if(last, block.nodes.rend(), stands_alone);
     Segment segment{{stop.base(), last.base()}, {}, {}};
     segment.inputs = free_values(ir, segment.nodes);
-    if (is_dynamic(*last)) {
+    if (has_dynamic_shapes(ir, *last)) {
       Stage& stage = stages.emplace_back(Stage{.control = &*last, .late_sizes = late_sizes(ir, *last)});
-      for (const Block& nested : last->blocks) stage.blocks.push_back(cut_into_stages(nested));
+      std::set<std::string> inside = changing;
+      for (const LateSize& size : stage.late_sizes) {
+        if (last->is(control_ops().while_loop)) inside.insert(size.symbol);
+      }
+      for (const Block& nested : last->blocks) stage.blocks.push_back(cut_into_stages(nested, inside));
+    } else if (stands_alone(*last)) {
+      stages.push_back({.unplanned = &*last});
     } else {
       for (const Node& node : segment.nodes) {
         std::ranges::copy_if(node.outputs, std::back_inserter(segment.outputs),

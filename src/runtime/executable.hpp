@@ -10,6 +10,7 @@
 #include "core/streams.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/stash.hpp"
+#include "runtime/direct_steps.hpp"
 #include "runtime/planner.hpp"
 
 namespace engine::detail {
@@ -41,10 +42,12 @@ class PlanCache {
 struct Stage;
 using Stages = std::vector<Stage>;
 
-/// A segment, a `measure`, or a branch or loop with the stages of each of its blocks.
+/// A segment, a node that runs unplanned, a `measure`, or a branch or loop with the stages of each of its
+/// blocks.
 struct Stage {
   std::size_t segment = 0;
   const Node* control = nullptr;
+  const Node* unplanned = nullptr;
   std::vector<Stages> blocks{};
   std::vector<LateSize> late_sizes{};
 };
@@ -66,11 +69,13 @@ struct Executable {
   bool uses_stash = false;
   Tensors variables;  // those of other ranks too, so that an idle rank runs on the same kind of device
   ValueIds assigned;  // variables and inputs
+  std::vector<std::size_t> assigned_inputs;
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
 
  private:
-  Stages cut_into_stages(const Block& block);
+  /// `changing` has the sizes that the loops around the block change.
+  Stages cut_into_stages(const Block& block, const std::set<std::string>& changing);
 };
 
 /// What one caller needs to run an executable.
@@ -99,6 +104,7 @@ class RunState {
   void run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   void run_segment(std::size_t segment);
+  void run_unplanned(const Node& node);
   void run_control(const Stage& stage);
   Tensors run_block(const Stages& stages, const Block& block, const Tensors& arguments);
   Tensors tensors(const ValueIds& values) const;
@@ -116,6 +122,7 @@ class RunState {
   Timeline* timeline_ = nullptr;
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages
+  std::unordered_map<const Node*, GrowingTensor> concatenations_;
 };
 
 }  // namespace engine::detail

@@ -60,6 +60,9 @@ class PlanBuilder {
   Placed read(const Placed& variable);
   void write(Placed value, const Placed& variable);
 
+  /// Ends the body of the open loop, whose first instruction is `start`.
+  void advance_state(PlacedValues next, const PlacedValues& state, std::uint32_t start);
+
   /// The number that the next instruction gets.
   std::uint32_t position() const { return static_cast<std::uint32_t>(plan_.instructions.size()); }
   /// Adds a jump or branch, whose targets are added later.

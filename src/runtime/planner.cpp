@@ -357,19 +357,7 @@ class Planner {
     check_condition_type(proceed.type);
     const std::uint32_t test = builder_.control(Instruction::Kind::jump_unless, &proceed, "while");
 
-    PlacedValues next = plan_block(node.blocks[1]);
-    const auto is_unchanged = [&](std::size_t i) {
-      return node.blocks[1].results[i] == node.blocks[1].parameters[i];
-    };
-    for (std::size_t i = 0; i < next.size(); ++i) {
-      // A view of the old state is saved before any of the state is overwritten.
-      if (is_unchanged(i) || std::ranges::count(state, next[i].buffer, &Placed::buffer) == 0) continue;
-      const Placed old = std::exchange(next[i], builder_.temporary(next[i].type, next[i].device, {}));
-      builder_.copy(old, next[i]);
-    }
-    for (std::size_t i = 0; i < next.size(); ++i) {
-      if (!is_unchanged(i)) builder_.copy(next[i], state[i]);
-    }
+    builder_.advance_state(plan_block(node.blocks[1]), state, start);
     builder_.add_target(builder_.control(Instruction::Kind::jump, nullptr, "repeat"), start);
     builder_.add_target(test, builder_.position());
     return state;

@@ -1,6 +1,8 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
 #include "engine/core/host.hpp"
+#include "engine/graph/execution.hpp"
+#include "graph/eager.hpp"
 #include "graph/recorder.hpp"
 #include "graph/tape.hpp"
 #include "runtime/executable.hpp"
@@ -16,6 +18,12 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const Executable& executable = *executable_;
   if (outputs.size() != executable.outputs.size()) {
     fail<TypeError>("expected room for {} outputs, got {}", executable.outputs.size(), outputs.size());
+  }
+  for (const std::size_t i : executable.assigned_inputs) {
+    if (i < inputs.size() && inputs[i].defined()) require_write_access(inputs[i]);
+  }
+  for (const Tensor& output : outputs) {
+    if (output.defined()) require_write_access(output);
   }
   CancelScope::check();
   if (copy_observer() != nullptr) inform_tapes(inputs);
@@ -133,7 +141,13 @@ void RunState::require_outputs_apart(const Plan& plan, std::span<const Tensor> i
 }
 
 void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-  const ScopeExit release([this] { values_.clear(); });
+  const ScopeExit release([this] {
+    values_.clear();
+    concatenations_.clear();
+  });
+  const CompileOptions& options = executable_->options;
+  const EagerScope unplanned(
+      {.threads = options.threads, .backend = options.backend, .allow_tf32 = options.allow_tf32});
   sizes_ = executable_->bind_inputs(inputs);
   use_device(executable_->device_for(inputs));
   const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});
@@ -148,6 +162,8 @@ Tensors RunState::run_block(const Stages& stages, const Block& block, const Tens
   for (const Stage& stage : stages) {
     if (stage.control != nullptr) {
       run_control(stage);
+    } else if (stage.unplanned != nullptr) {
+      run_unplanned(*stage.unplanned);
     } else {
       run_segment(stage.segment);
     }
@@ -165,6 +181,19 @@ void RunState::run_segment(std::size_t segment) {
     outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype, device_));
   run_frame(frame, inputs, outputs);
   define(plans.segment().outputs, outputs);
+}
+
+void RunState::run_unplanned(const Node& node) {
+  if (node.is(control_ops().fused)) {
+    for (const Node& member : node.blocks[0].nodes) run_unplanned(member);
+    return define(node.outputs, tensors(node.blocks[0].results));
+  }
+  const auto compute = [&] {
+    const Tensors inputs = tensors(node.inputs);
+    return node.is("concat") ? Tensors{concatenations_[&node].concat(node, inputs)}
+                             : evaluate(*node.op, inputs, node.attributes.substitute(sizes_));
+  };
+  define(node.outputs, with_context(compute, [&] { return describe_node(executable_->ir, node); }));
 }
 
 void RunState::run_control(const Stage& stage) {

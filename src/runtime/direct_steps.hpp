@@ -1,0 +1,25 @@
+// In a loop whose state changes size, a plan would serve one step and take longer to make than to run. The
+// nodes that see those sizes run as eager calls do, and the segments between them keep their plans.
+#pragma once
+
+#include <set>
+
+#include "graph/ir.hpp"
+
+namespace engine::detail {
+
+/// Whether the node sees one of these symbols, and has no weight that a plan would pack.
+bool is_better_unplanned(const Ir& ir, const Node& node, const std::set<std::string>& changing);
+
+/// A concatenation that may extend its own last result. It then keeps room to spare, so that a step costs
+/// what it adds. Earlier results are views of the start, which never changes.
+class GrowingTensor {
+ public:
+  Tensor concat(const Node& node, const Tensors& parts);
+
+ private:
+  Tensor room_;
+  Tensor last_;
+};
+
+}  // namespace engine::detail
