@@ -23,6 +23,7 @@ private_includes = include_directories('src')
 # Errors name the lines of the program that calls us, not ours.
 own_code = ['-DENGINE_NO_CALL_SITES']
 installs_libraries = not meson.is_subproject()
+installed = []
 
 subdir('src')
 subdir('backends')
@@ -66,10 +67,13 @@ if not meson.is_subproject()
     install: true,
     dependencies: enginectl_deps,
     override_options: light_optimization)
+  installed += enginectl
   if 'cuda' in backends
     enginectl_cuda = executable('enginectl-cuda', objects: enginectl.extract_objects(enginectl_sources),
       dependencies: enginectl_deps + [engine_cuda_dep], install: true, install_tag: 'cuda')
+    installed += enginectl_cuda
   endif
+  alias_target('installed', installed)
   subdir('examples')
   if get_option('tests')
     subdir('tests')

@@ -49,6 +49,7 @@ if onednn_library.found()
       'onednn/post_ops.cpp',
       'onednn/products.cpp',
       'onednn/recipe.cpp',
+      'onednn/threads.cpp',
     ),
   }}
 endif
@@ -84,6 +85,7 @@ foreach name, backend : backends
     objects: archive.extract_all_objects(recursive: false),
     dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']],
     kwargs: shared_settings + tag)
+  installed += [archive, shared]
   foreach kind, library : {'static': archive, 'shared': shared}
     backend_deps += {name + '-' + kind: declare_dependency(
       link_with: library, sources: files(name / 'link.cpp'),

@@ -24,7 +24,7 @@ foreach name, backend : backends
   tag = backend.get('install_tag', 'devel')
   flags = ' '.join(backend.get('static_flags', []))
   link = static_library('link-' + name, '../backends' / name / 'link.cpp', include_directories: public_includes, pic: true)
-  custom_target(name + '.o', input: link.extract_all_objects(recursive: false), output: name + '.o',
+  installed += custom_target(name + '.o', input: link.extract_all_objects(recursive: false), output: name + '.o',
     command: ['cp', '@INPUT@', '@OUTPUT@'], install: true, install_dir: libdir / 'engine', install_tag: tag)
   configure_file(input: 'engine.pc.in', output: 'engine-@0@.pc'.format(name), install_dir: libdir / 'pkgconfig', install_tag: tag,
     configuration: settings + {'NAME': 'engine-' + name, 'DESCRIPTION': 'The @0@ backend of engine'.format(name),
