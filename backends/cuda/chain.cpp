@@ -37,6 +37,7 @@ const std::map<std::string_view, std::string_view>& formulas() {
       {"expm1", "expm1({0})"},
       {"log", "log({0})"},
       {"log1p", "log1p({0})"},
+      {"atan2", "atan2({0}, {1})"},
       {"erf", "erf({0})"},
       {"sin", "sin({0})"},
       {"cos", "cos({0})"},

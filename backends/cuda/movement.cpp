@@ -1,5 +1,6 @@
 // Copies, and tensors that are made from nothing.
 #include "core/random.hpp"
+#include "core/seeded_stream.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/stream.hpp"
 #include "engine/ops/registry.hpp"
@@ -74,7 +75,7 @@ Prepared prepare_random(KernelRequest& request) {
                                             : "uniform_number<Result>(setting, offsets[0])");
   return Kernel{[job, count = request.outputs[0].count(),
                  seed = request.attribute<std::int64_t>("seed")](const KernelArgs& args) {
-    const std::uint64_t state = seed < 0 ? random_state().fetch_add(skip_ahead(0, count)) : derive_seed(seed);
+    const std::uint64_t state = SeededStream::reserve(seed, count);
     GpuStream::of(args).launch(job, state, args);
   }};
 }

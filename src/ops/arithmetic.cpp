@@ -88,8 +88,11 @@ Tensor unless_beaten(const Tensor& is_beaten, G g) {
   return where(is_beaten, 0, where(g.x(0) == g.x(1), g.dy() * 0.5, g.dy()));
 }
 
-Tensor base_gradient(G g) { return g.dy() * g.x(1) * pow(g.x(0), where(g.x(1) == 0, 1, g.x(1) - 1)); }
-Tensor exponent_gradient(G g) { return g.dy() * g.y() * log(where(g.x(0) <= 0, 1, g.x(0))); }
+Tensor base_gradient(G g) { return g.dy() * g.x(1) * pow(g.x(0), where(g.x(1) == 0, 0, g.x(1) - 1)); }
+Tensor exponent_gradient(G g) {
+  const Tensor is_flat = logical_or(g.x(0) < 0, logical_and(g.x(0) == 0, g.x(1) >= 0));
+  return g.dy() * g.y() * log(where(is_flat, 1, g.x(0)));
+}
 
 Tensor apply_rounding(const Op& op, const Tensor& x) {
   return is_floating(x.dtype()) ? apply_one(op, {x}) : x;

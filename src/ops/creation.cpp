@@ -1,6 +1,7 @@
 #include "engine/ops/creation.hpp"
 
 #include "core/random.hpp"
+#include "core/seeded_stream.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/mode.hpp"
@@ -20,8 +21,7 @@ Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill
   const auto reference = [fill](KernelRequest& request) {
     return Kernel{[fill, dtype = request.outputs[0].dtype, count = request.outputs[0].count(),
                    seed = request.attribute<std::int64_t>("seed")](const KernelArgs& args) {
-      fill(args.outputs[0], dtype, count,
-           seed < 0 ? random_state().fetch_add(skip_ahead(0, count)) : derive_seed(seed), 0, 1);
+      fill(args.outputs[0], dtype, count, SeededStream::reserve(seed, count), 0, 1);
     }};
   };
   return {.name = std::move(name),
@@ -72,10 +72,8 @@ Ops creation_ops() {
        .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
        .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute<Shape>("sizes").rank()}}; },
        .reference = sizes_kernel},
-      random_op("random_uniform", "values uniform in [0, 1), new in each run unless there is a seed",
-                fill_uniform),
-      random_op("random_normal", "standard normal values, new in each run unless there is a seed",
-                fill_normal),
+      random_op("random_uniform", "values uniform in [0, 1), new in each run", fill_uniform),
+      random_op("random_normal", "standard normal values, new in each run", fill_normal),
   };
 }
 

@@ -59,12 +59,15 @@ std::optional<std::pair<ValueId, std::string>> scores_of(const Matcher& match, V
     if (test == nullptr || test->inputs[0] != guard->inputs[2] || match.number(guard->inputs[1]) != 0)
       return std::nullopt;
   }
-  const Node* softmax =
-      guard != nullptr ? match.inner(guard->inputs[2], "softmax", 2) : match.inner(weights, "softmax");
+  const auto softmax_at = [&](ValueId value, std::size_t uses) {
+    const Node* plain = match.inner(value, "softmax", uses);
+    return plain != nullptr ? plain : match.inner(value, "safe_softmax", uses);
+  };
+  const Node* softmax = guard != nullptr ? softmax_at(guard->inputs[2], 2) : softmax_at(weights, 1);
   if (softmax == nullptr || match.type(softmax->inputs[0]) != match.type(weights)) return std::nullopt;
   const Shape& shape = match.type(weights).shape;
   if (shape.axis(softmax->attributes.get<std::int64_t>("axis")) + 1 != shape.size()) return std::nullopt;
-  return std::pair(softmax->inputs[0], guard != nullptr ? "nan" : "none");
+  return std::pair(softmax->inputs[0], guard != nullptr ? "nan" : softmax->is("softmax") ? "none" : "masked");
 }
 
 struct MaskedScores {

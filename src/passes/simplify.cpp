@@ -8,6 +8,7 @@
 #include "engine/ops/registry.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/eager.hpp"
+#include "ops/phase.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 #include "passes/rewriter.hpp"
@@ -64,7 +65,8 @@ bool drop_identities(Rewriter& rewriter, Node& node) {
   if (node.inputs.empty() || node.outputs.empty() || !rewriter.ir().type(node.outputs[0]).shape.has_rank())
     return false;
   const auto replace_by = [&](std::size_t input) { return rewriter.replace(node, {node.inputs[input]}); };
-  if (node.is("reshape") || node.is("broadcast_to") || node.is("cast")) return replace_by(0);
+  if (node.is("reshape") || node.is("broadcast_to") || node.is("cast") || node.is("stop_gradient"))
+    return replace_by(0);
   if (node.is("concat") && node.inputs.size() == 1) return replace_by(0);
   if ((node.is("mul") || node.is("div") || node.is("pow")) && rewriter.is_number(node.inputs[1], 1))
     return replace_by(0);
@@ -129,6 +131,12 @@ bool select_constant_index(Rewriter& rewriter, Node& node) {
   const auto at = index->item<std::int64_t>();
   return x.dim(axis).is_static() && at >= -x.dim(axis).value() && at < x.dim(axis).value() &&
          rewriter.replace(node, select(x, axis, at));
+}
+
+/// Outside a GraphCell the phase is the stored one.
+bool fix_phase(Rewriter& rewriter, Node& node) {
+  return follows_phase(*node.op) && rewriter.ir().type(node.outputs[0]).shape.has_rank() &&
+         rewriter.replace_reshaped(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
 }
 
 /// The convolution that computes `value` for no other user, if its weight is constant.
@@ -256,8 +264,8 @@ void simplify(Ir& ir, bool recognizes_patterns) {
     if (recognizes_patterns)
       rules.insert(rules.end(), {recognize_attention, recognize_normalization, fold_into_layer_norm,
                                  regroup_normalization});
-    rules.insert(rules.end(),
-                 {fold_batch_norm_into_conv, expand_batch_norm, RepeatedReads(), CommonSubexpressions()});
+    rules.insert(rules.end(), {fix_phase, fold_batch_norm_into_conv, expand_batch_norm, RepeatedReads(),
+                               CommonSubexpressions()});
     if (!rewrite(ir, rules)) break;
   }
   // Last, since a batch norm folds only into a plain convolution.

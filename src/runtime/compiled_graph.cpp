@@ -14,6 +14,7 @@ struct CompiledGraph::Shared {
   std::shared_ptr<const Executable> executable;
   std::mutex mutex;
   std::vector<Session> idle;  // lets `run` keep its memory warm without the caller holding a session
+  SeededStream draws;         // one for all of those
 };
 
 CompiledGraph compile(const Graph& graph, const CompileOptions& options) {
@@ -33,6 +34,7 @@ Tensors CompiledGraph::run(const Tensors& tensors) const {
   lock.unlock();
 
   Tensors results(outputs().size());
+  const SeededStream::Scope draws(shared_->draws);
   session.run(tensors, results);
   lock.lock();
   shared_->idle.push_back(std::move(session));

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/seeded_stream.hpp"
 #include "core/streams.hpp"
 #include "graph/control_ops.hpp"
 #include "graph/stash.hpp"
@@ -119,6 +120,7 @@ class RunState {
   std::vector<Frame> frames_;  // one per segment
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Stash stash_;
+  SeededStream draws_;
   Timeline* timeline_ = nullptr;
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages

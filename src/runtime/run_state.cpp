@@ -27,6 +27,7 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   }
   CancelScope::check();
   if (copy_observer() != nullptr) inform_tapes(inputs);
+  const SeededStream::Scope draws(draws_);
   std::optional<Stash::Scope> stash;
   if (executable.uses_stash) stash.emplace(stash_);
   if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);

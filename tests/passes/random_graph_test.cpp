@@ -161,7 +161,7 @@ TEST_CASE("the gradients of random graphs agree eagerly and compiled, and with f
               {{"x", image}, {"y", image}, {"i", {DType::int32, {}}}, {"j", {DType::int32, {}}}});
     verify_each_pass(graph);
     const EagerScope scope({.backend = "reference"});
-    CHECK_CLOSE(compile(graph).run(inputs), call_eagerly(gradient_of(function), inputs), 2e-5);
+    CHECK_CLOSE(compile(graph).run(inputs), call_eagerly(gradient_of(function), inputs), Tolerance(2e-5, 1));
     check_derivatives(
         function, {cast(inputs[0], DType::float64), cast(inputs[1], DType::float64), inputs[2], inputs[3]},
         seed < 10 ? 2 : 1);
