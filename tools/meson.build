@@ -6,6 +6,7 @@ enginectl_sources = files(
   'enginectl/inputs.cpp',
   'enginectl/inspect.cpp',
   'enginectl/main.cpp',
+  'enginectl/overwrites.cpp',
   'enginectl/profile.cpp',
   'enginectl/run.cpp',
   'enginectl/train.cpp',
