@@ -36,8 +36,8 @@ struct Stepper::Gradients : WeightGradients {
   }
 
   /// Grouped by the rank that their weight was placed on, so that a total of each needs no transfer.
-  std::map<int, Gradients> by_owner(const Parameters& weights) const {
-    std::map<int, Gradients> groups;
+  std::map<std::int64_t, Gradients> by_owner(const Parameters& weights) const {
+    std::map<std::int64_t, Gradients> groups;
     for (std::size_t i = 0; i < values.size(); ++i) {
       Gradients& group = groups[layout_of(weights[i]).value_or(Layout()).owner];
       group.values.push_back(values[i]);
