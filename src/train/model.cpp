@@ -181,7 +181,8 @@ void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& 
   if (is_resumed_ && options.initial_epoch != 0)
     fail("initial_epoch cannot be given after resume, which sets it");
   require_batches(data);
-  if (options.validation) require_batches(*options.validation);
+  csv_columns_ = data.csv_columns();
+  if (options.validation) require_batches(options.validation->with_columns(csv_columns_));
 
   const std::int64_t steps_per_epoch = options.sink_size > 0 ? options.sink_size : data.size();
   if (!is_resumed_) {
@@ -202,7 +203,8 @@ void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& 
   Trainer(*this, epochs, data, options).run();
 }
 
-std::map<std::string, double> Model::eval(const Dataset& data) {
+std::map<std::string, double> Model::eval(const Dataset& given) {
+  const Dataset data = given.with_columns(csv_columns_);
   if (!loss_fn_ && metrics_.empty())
     fail("a model without metrics or a loss function has nothing to evaluate");
   require_batches(data);

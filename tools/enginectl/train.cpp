@@ -244,7 +244,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   const CompileOptions& execution = source.compile;
   const EagerScope eager(
       {execution.threads, execution.backend, execution.allow_tf32, execution.check_finite});
-  const Graph stored = load(source.model);
+  const Graph stored = load(source.model, {.dump_folder = source.dump_folder});
   const Graph graph = runnable(stored, source);
   if (graph.outputs().empty()) throw ValueError("the model has no output");
   nn::GraphCell cell(stored, {}, source.obf_random_seed);

@@ -93,6 +93,7 @@ class Model {
   Metrics metrics_;
   Held<nn::Cell> evaluated_;
   std::shared_ptr<detail::ModelStep> step_;
+  CsvColumns csv_columns_;  // of the data that it last trained on
   Progress progress_;
   bool is_resumed_ = false;
 };
