@@ -58,7 +58,7 @@ Op in_low_precision(Op op) {
 
 Tensor apply_with_parameter(const Op& op, const Tensor& x, const TensorLike& parameter) {
   const Tensor real = as_floating(x);
-  return apply_one(op, {real, parameter.as(real.dtype())});
+  return apply_promoted(op, real, parameter, real.dtype());
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ TEST_CASE("vmap of the operator table, and of its gradients, is each example in 
         Tensors expected = call_eagerly(function, first);
         const Tensors rest = call_eagerly(function, second);
         for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = stack({expected[i], rest[i]});
-        CHECK_CLOSE(call_eagerly(vmap(function, {axes}), both), expected, 1e-11);
+        CHECK_CLOSE(call_eagerly(vmap(function, {axes}), both), expected, Tolerance(1e-11, 1));
       }
     }
   }

@@ -63,13 +63,13 @@ Function gradient_of(const Function& function, bool is_curved) {
 
 void check_derivatives(const Function& function, const Tensors& inputs, int order) {
   // A difference of float64 values over that step keeps about eight digits, less what long sums lose.
-  constexpr double tolerance = 2e-6;
+  const Tolerance tolerance(2e-6, 1);
   CAPTURE(order);
   const Graph graph = trace(gradient_of(function), ports_for(inputs));
   verify_each_pass(graph);
   const Tensors gradients = call_eagerly(gradient_of(function), inputs);
-  CHECK_CLOSE(compile(graph).run(inputs), gradients, 1e-10);
-  CHECK_CLOSE(compile(graph, {.optimize = false}).run(inputs), gradients, 1e-10);
+  CHECK_CLOSE(compile(graph).run(inputs), gradients, Tolerance(1e-10, 1));
+  CHECK_CLOSE(compile(graph, {.optimize = false}).run(inputs), gradients, Tolerance(1e-10, 1));
 
   Generator random(3);
   const Ints positions = floating_positions(as_values(inputs));
