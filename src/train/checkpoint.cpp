@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/tensor_access.hpp"
 #include "core/text.hpp"
 #include "dist/agreement.hpp"
@@ -38,6 +40,8 @@ std::string describe(const std::optional<RunPosition>& position) {
     text += fmt::format(R"(, "random_states": [{}])", join(position->random_states, as_signed));
     for (const auto& [name, counter] : counters)
       text += fmt::format(R"(, "{}": {})", name, position->progress.*counter);
+    if (const train::Progress& progress = position->progress; std::isfinite(progress.epoch_loss_sum))
+      text += fmt::format(R"(, "epoch_loss": [{}, {}])", progress.epoch_loss_sum, progress.epoch_loss_rows);
   }
   return text += '}';
 }
@@ -60,6 +64,13 @@ std::optional<RunPosition> position_in(const std::map<std::string, std::string>&
     if (integer(name) < 0 || integer(name) > INT64_MAX / 2)
       fail<FileError>("the checkpoint's {} is out of range", name);
     position.progress.*counter = integer(name);
+  }
+  if (document.contains("epoch_loss")) {
+    const Json& loss = member(document, "epoch_loss");
+    if (!loss.is_array() || loss.size() != 2 || !loss[0].is_number() || !loss[1].is_number())
+      reject(loss, "the checkpoint's epoch_loss", "a list of two numbers");
+    position.progress.epoch_loss_sum = loss[0].get<double>();
+    position.progress.epoch_loss_rows = loss[1].get<double>();
   }
   return position;
 }
@@ -92,6 +103,11 @@ Tensor own_part(const Tensor& parameter, const Tensor& entry) {
   if (!is_layerwise(parameter) || entry.rank() == 0 || entry.dim(0) != parameter.dim(0) * dist::size())
     return entry;
   return split(entry, 0, Shape(dist::size(), parameter.dim(0)))[dist::rank()];
+}
+
+/// A checkpoint need not have these: the optimizer then goes on from the half floats.
+bool is_master_weight(const std::string& name, const Tensor& parameter) {
+  return name.starts_with("master.") && residence_of(parameter).weight.defined();
 }
 
 /// Floats convert to floats and integers to integers. Across the two, as with quantised weights, the numbers
@@ -147,7 +163,7 @@ train::LoadReport match_parameters(const nn::Cell& cell, const NamedTensors& ent
   train::LoadReport report;
   for (const auto& [name, parameter] : parameters) {
     if (!entries.contains(name)) {
-      report.missing.push_back(name);
+      if (!is_master_weight(name, parameter)) report.missing.push_back(name);
     } else if (!can_take(parameter, own_part(parameter, entries.at(name)))) {
       report.mismatched.push_back(name);
     }
@@ -182,7 +198,7 @@ void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path) {
 LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries) {
   LoadReport report = match_parameters(cell, entries);
   const Parameters parameters = cell.get_parameters();
-  if (!parameters.empty() && report.missing.size() == parameters.size())
+  if (!parameters.empty() && report.unused.size() == entries.size())
     fail("no entry has the name of a parameter; {:.1000}", to_string(report));
   for (const Parameter& parameter : parameters) {
     const auto entry = entries.find(parameter.name());

@@ -8,7 +8,7 @@ struct Workspace : TemporaryFolder {
   void make_model(DType dtype, const std::function<Tensor(const Tensor&)>& features) const {
     GraphBuilder builder;
     const Tensor x = builder.input("x", dtype, {"batch", 2});
-    builder.output("y", cast(features(x), DType::float32) * builder.name("w", ones({1})));
+    builder.output("y", cast(features(x), DType::float32) * builder.name("w", values({1})));
     save(builder.finish(), *this / "m.safetensors");
   }
 

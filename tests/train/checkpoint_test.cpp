@@ -85,6 +85,53 @@ TEST_CASE("ModelCheckpoint saves at its interval and at the end, and keeps the n
   CHECK_FAILS(ValueError, "without '/'", train::ModelCheckpoint(folder / "", {"../net"}));
 }
 
+TEST_CASE("ModelCheckpoint leaves another run's files alone") {
+  const TemporaryFolder folder;
+  const auto train_in_folder = [&](Run& run, int epochs) {
+    train::ModelCheckpoint checkpoints(folder / "", {.save_checkpoint_steps = 4, .keep_checkpoint_max = 1});
+    run.model.train(epochs, run.data, {.callbacks = {checkpoints}});
+    return checkpoints.latest().filename().string();
+  };
+  Run first(1);
+  CHECK(train_in_folder(first, 1) == "CKP-1_4.safetensors");
+  const std::string saved = read_file(folder / "CKP-1_4.safetensors");
+  Run second(2);
+  CHECK(train_in_folder(second, 2) == "CKP_1-2_4.safetensors");
+  for (const char* expected : {"CKP-2_4.safetensors", "CKP_2-2_4.safetensors"}) {
+    Run resumed(3);
+    resumed.model.resume(folder / "CKP-1_4.safetensors");
+    CHECK(train_in_folder(resumed, 2) == expected);
+  }
+  CHECK(folder.files().size() == 4);
+  CHECK((read_file(folder / "CKP-1_4.safetensors") == saved));
+}
+
+TEST_CASE("a ModelCheckpoint that is used again rotates one model's files, and keeps another's") {
+  const TemporaryFolder folder;
+  train::ModelCheckpoint checkpoints(folder / "", {.keep_checkpoint_max = 1});
+  for (const std::uint64_t seed : {1, 2}) {
+    Run run(seed);
+    for (int round = 0; round < 2; ++round) run.model.train(4, run.data, {.callbacks = {checkpoints}});
+  }
+  CHECK(folder.files() == Names{"CKP-4_4.safetensors", "CKP_1-4_4.safetensors"});
+}
+
+TEST_CASE("ModelCheckpoint keeps the last checkpoint whose values are finite") {
+  struct Spoil : train::Callback {
+    explicit Spoil(Parameter spoiled) : weight(std::move(spoiled)) {}
+    void step_end(train::RunContext& run) override {
+      if (run.step == 3) assign(weight, not_a_number);
+    }
+    Parameter weight;
+  };
+  const TemporaryFolder folder;
+  Run run(1);
+  run.model.train(2, run.data,
+                  {.callbacks = {Spoil(run.net.get_parameters()[0]),
+                                 train::ModelCheckpoint(folder / "", {.keep_checkpoint_max = 2})}});
+  CHECK(folder.files() == Names{"CKP-1_2.safetensors", "CKP-2_3.safetensors", "CKP-2_4.safetensors"});
+}
+
 TEST_CASE("loading reports missing, unused and mismatched entries by name") {
   const TemporaryFolder folder;
   const std::string path = folder / "net.safetensors";

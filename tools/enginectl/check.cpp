@@ -75,7 +75,7 @@ void run_data_set(const fs::path& model_path, const fs::path& data, const Compil
   const Graph graph = load(model_path, {input_value, true});
   const auto operators = summarize(graph).operators;
   for (const auto& [op, count] : operators) {
-    if (op.starts_with("random_"))
+    if (op.starts_with("random_") || op == "dropout")
       throw UnsupportedError("the model draws random numbers, so stored outputs cannot be compared");
   }
   Tensors inputs;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iosfwd>
 #include <map>
+#include <optional>
 
 #include "engine/core/tensor.hpp"
 #include "engine/nn/held.hpp"
@@ -75,24 +76,37 @@ struct CheckpointConfig {
 };
 
 /// Saves `<prefix>-<epoch>_<step in epoch>.<format>` every so many steps and at the end. It removes the
-/// oldest of its own files once a new one is whole.
+/// oldest of its own files once a new one is whole, but keeps the last whose values are finite. Where another
+/// run's files could be in the way, it adds "_1", "_2" and so on to the prefix.
 class ModelCheckpoint : public Callback {
  public:
   explicit ModelCheckpoint(std::filesystem::path directory, CheckpointConfig config = {});
-  void begin(RunContext& run) override { last_step_ = run.step; }
+  void begin(RunContext& run) override;
   void step_end(RunContext& run) override;
   void end(RunContext& run) override;
 
   /// Empty before the first.
-  std::filesystem::path latest() const { return files_.empty() ? std::filesystem::path() : files_.back(); }
+  std::filesystem::path latest() const { return latest_; }
 
  private:
+  struct File {
+    std::filesystem::path path;
+    double non_finite_values;
+  };
+
+  std::string prefix(std::int64_t number) const;
+  std::int64_t free_prefix_number(const RunContext& run) const;
+  std::filesystem::path choose_path(const RunContext& run);
   void save(const RunContext& run);
+  void remove_old_files(const RunContext& run);
 
   std::filesystem::path directory_;
   CheckpointConfig config_;
-  std::deque<std::filesystem::path> files_;
+  std::optional<std::int64_t> prefix_number_;  // chosen when the run first saves
+  std::deque<File> files_;                     // this run's, the oldest first
+  std::filesystem::path latest_;
   std::int64_t last_step_ = 0;
+  std::int64_t last_update_ = 0;  // the optimizer's count at the latest save
 };
 
 }  // namespace engine::train
