@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
+#include "engine/core/checked_cast.hpp"
 #include "graph/ir_text.hpp"
 #include "graph/tracer.hpp"
 
@@ -49,7 +50,9 @@ Graph Graph::with_weights(const NamedTensors& replacements) const {
         given.dtype() != type.dtype && is_floating(given.dtype()) && is_floating(type.dtype);
     if (given.shape() != type.shape || (given.dtype() != type.dtype && !converts))
       fail("the weight '{}' is {}, but its replacement is {}", value.name, type, given.type());
-    value.constant = converts ? TensorAccess::converted(on_cpu(given), type.dtype) : unobserved_clone(given);
+    value.constant = with_context(
+        [&] { return as_constant(converts ? checked_cast(given, type.dtype) : unobserved_clone(given)); },
+        [&] { return fmt::format("the weight '{}'", value.name); });
     is_any_known = true;
   }
   if (!is_any_known) {
@@ -72,7 +75,7 @@ Graph Graph::with_trainable(const std::vector<std::string>& weights, bool traina
 std::string to_string(const Graph& graph) { return to_text(GraphAccess::ir(graph)); }
 void verify(const Graph& graph) { verify(GraphAccess::ir(graph)); }
 
-GraphBuilder::GraphBuilder() : tracer_(std::make_unique<Tracer>()) {}
+GraphBuilder::GraphBuilder() : tracer_(std::make_unique<Tracer>(Tracer::Constants::copied)) {}
 GraphBuilder::~GraphBuilder() = default;
 
 Tracer& GraphBuilder::tracer() {
