@@ -49,15 +49,16 @@ bool all_axes(const Ir& ir, std::span<const TensorType> inputs, const Visit& vis
 }
 
 /// Axes keep a common symbol where they came with a common size, so that one graph serves many sizes. An
-/// empty axis is fixed, since several operators treat it apart.
-std::vector<Port> regrouped(std::vector<Port> ports, std::span<const TensorType> inputs) {
+/// empty axis is fixed, since the further guesses are about those.
+std::vector<Port> regrouped(const Graph& graph, std::span<const TensorType> inputs) {
+  std::vector<Port> ports = graph.inputs();
   SymbolNames fresh;
   std::map<std::pair<std::string, std::string>, Dim> groups;
   for (std::size_t i = 0; i < ports.size(); ++i) {
     Shape& shape = ports[i].type.shape = declarable(ports[i].type).shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const Dim& given = inputs[i].shape[axis];
-      if (given == 0) shape[axis] = 0;
+      if (given == 0 && !provenance_of(graph).assumed_zero.empty()) shape[axis] = 0;
       if (shape[axis].is_static()) continue;
       const auto [group, is_new] = groups.try_emplace({to_string(shape[axis]), to_string(given)});
       if (is_new) group->second = fresh(group->first.first);
@@ -79,8 +80,9 @@ Graph read_again(const Graph& graph, const std::vector<Port>& inputs) {
     if (found != old.named_values.end() && old.values[found->second].constant.defined())
       value = old.values[found->second];
   }
-  Provenance provenance = provenance_of(fresh);
-  provenance.metadata = graph.metadata();
+  Provenance provenance = provenance_of(graph);
+  provenance.optional_inputs = fresh.optional_inputs();
+  provenance.assumed_zero = provenance_of(fresh).assumed_zero;
   return with_provenance(std::move(ir), std::move(provenance));
 }
 
@@ -144,7 +146,7 @@ bool needs_refitting(const Graph& graph, std::span<const TensorType> inputs) {
 }
 
 Graph refitted(const Graph& graph, std::span<const TensorType> inputs) {
-  std::vector<Port> ports = regrouped(graph.inputs(), inputs);
+  std::vector<Port> ports = regrouped(graph, inputs);
   Graph regrouped_graph = read_again(graph, ports);
   if (suits(regrouped_graph, inputs)) return regrouped_graph;
   for (std::size_t i = 0; i < ports.size(); ++i) ports[i].type.shape = declarable(inputs[i]).shape;

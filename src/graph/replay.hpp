@@ -30,6 +30,7 @@ class Replay {
   const Ir& ir() const { return *ir_; }
   void bind(const ValueIds& values, const Tensors& tensors);
   Attributes attributes_of(const Node& node) const { return node.attributes.substitute(sizes_); }
+  void learn_sizes(const Node& node, const Tensors& results);
   /// One that knows only the sizes, and the values from outside that these nodes use.
   Replay for_nodes(std::span<const Node> nodes) const;
 
@@ -39,7 +40,6 @@ class Replay {
  private:
   Tensors results_of(const Node& node);
   Tensors run_loop(const Node& node);
-  void learn_sizes(const Node& node, const Tensors& results);
 
   std::shared_ptr<const Ir> ir_;
   std::unordered_map<ValueId, Tensor> tensors_;

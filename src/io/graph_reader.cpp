@@ -7,6 +7,7 @@
 #include "engine/graph/control.hpp"
 #include "engine/ops/registry.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/provenance.hpp"
 #include "graph/tracer.hpp"
 #include "io/formats.hpp"
 #include "io/json_values.hpp"
@@ -24,9 +25,29 @@ const Json::object_t& entries(const Json& object, const std::string& key) {
   return object.contains(key) ? as_object(member(object, key), json_string(key)) : none;
 }
 
+Metadata read_texts(const Json& document, const std::string& key) {
+  Metadata texts;
+  for (const auto& [name, text] : entries(document, key)) texts[name] = as_string(text, json_string(name));
+  return texts;
+}
+
+Provenance read_provenance(const Json& document) {
+  Provenance provenance{read_texts(document, "metadata"), read_texts(document, "properties")};
+  for (const auto& [port, names] : entries(document, "axis_names")) {
+    for (const Json& name : items_of(names))
+      provenance.axis_names[port].push_back(as_string(name, "an axis name"));
+  }
+  return provenance;
+}
+
 class GraphReader {
  public:
-  Graph read(const Json& document, const NamedTensors& tensors) {
+  /// Any `fitted` inputs give the sizes that the document leaves open, in the place of its axis names.
+  explicit GraphReader(std::span<const Port> fitted = {}) : fitted_(fitted) {}
+
+  Graph read(std::string_view text, const NamedTensors& tensors) {
+    const JsonDocument parsed(text);
+    const Json& document = parsed.root();
     check_header(document);
     Scope& main = scopes_.emplace_back(Scope{nullptr, &document});
     std::set<std::string> missing;
@@ -38,7 +59,12 @@ class GraphReader {
       with_context([&] { define(main, entry.first, read_tensor(entry.second)); },
                    [&] { return fmt::format("constant '{}'", entry.first); });
     }
-    for_each_item(document, "inputs", [&](const Json& input) { read_input(main, input); });
+    Provenance provenance = read_provenance(document);
+    if (read_inputs(main, provenance.axis_names)) {
+      provenance.read_again = [copy = std::string(text), tensors](const std::vector<Port>& inputs) {
+        return GraphReader(inputs).read(copy, tensors);
+      };
+    }
     read_nodes(main);
     member(document, "outputs");
     for_each_item(document, "outputs", [&](const Json& output) {
@@ -50,7 +76,7 @@ class GraphReader {
     for_each_item(document, "frozen", [&](const Json& name) {
       tracer_.ir().values[tracer_.id_of(lookup(main, name))].is_frozen = true;
     });
-    return GraphAccess::make(tracer_.finish());
+    return with_provenance(tracer_.finish(), std::move(provenance));
   }
 
  private:
@@ -77,7 +103,8 @@ class GraphReader {
                              graph_format_version);
     }
     allow_keys(document, "a graph",
-               {"version", "inputs", "constants", "frozen", "functions", "nodes", "outputs"});
+               {"version", "inputs", "constants", "frozen", "functions", "nodes", "outputs", "axis_names",
+                "metadata", "properties"});
   }
 
   /// The registry's spelling of a node's operator.
@@ -127,9 +154,16 @@ class GraphReader {
     fail<FileError>("'{}' is not an input, a constant, a function or the output of an earlier node", name);
   }
 
+  static Dim size_named(const Scope& start, const std::string& symbol) {
+    for (const Scope* scope = &start; scope != nullptr; scope = scope->outer) {
+      if (const auto found = scope->sizes.find(symbol); found != scope->sizes.end()) return found->second;
+    }
+    fail<FileError>("the size '{}' is neither an input's nor named by size_of", symbol);
+  }
+
   Function make_function(Scope& outer, const std::string& name, const Json& source) {
     const auto run = [this, &outer, &source](const Values& arguments) {
-      Scope& scope = scopes_.emplace_back(Scope{&outer, &source, {}, outer.sizes});
+      Scope& scope = scopes_.emplace_back(Scope{&outer, &source});
       const std::span<const Json> parameters = list(source, "parameters");
       require_arity(parameters.size(), arguments.size());
       for (std::size_t i = 0; i < arguments.size(); ++i)
@@ -147,15 +181,26 @@ class GraphReader {
         name);
   }
 
-  void read_input(Scope& main, const Json& input) {
-    allow_keys(input, "an input", {"name", "dtype", "shape"});
-    const std::string& name = as_string(member(input, "name"), "\"name\"");
-    const Json& shape = member(input, "shape");
-    const TensorType type{read_dtype(input), shape.is_null() ? Shape::unranked() : read_shape(shape)};
-    define(main, name, tracer_.input(name, type));
-    for (const Dim& dim : type.shape) {
-      if (!dim.symbol().empty()) main.sizes.emplace(dim.symbol(), dim);
-    }
+  /// Returns whether the axis names made two sizes one.
+  bool read_inputs(Scope& main, const AxisNames& axis_names) {
+    std::vector<Port> inputs;
+    for_each_item(*main.source, "inputs", [&](const Json& input) {
+      allow_keys(input, "an input", {"name", "dtype", "shape"});
+      const Json& sizes = member(input, "shape");
+      Shape shape = sizes.is_null() ? Shape::unranked() : read_shape(sizes);
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (!shape[axis].symbol().empty()) main.sizes.emplace(shape[axis].symbol(), shape[axis]);
+        if (shape[axis] == -1 && !fitted_.empty()) shape[axis] = fitted_[inputs.size()].type.shape[axis];
+      }
+      inputs.push_back({as_string(member(input, "name"), "\"name\""), {read_dtype(input), shape}});
+    });
+    const bool shares_symbols = fitted_.empty() && apply_axis_names(inputs, axis_names);
+    auto next = inputs.begin();
+    for_each_item(*main.source, "inputs", [&](const Json& /*input*/) {
+      define(main, next->name, tracer_.input(next->name, next->type));
+      ++next;
+    });
+    return shares_symbols;
   }
 
   void read_nodes(Scope& scope) {
@@ -171,7 +216,7 @@ class GraphReader {
   }
 
   /// A number among the inputs takes the dtype of the last tensor there.
-  Values read_inputs(Scope& scope, const Json& node, DType fallback) {
+  Values read_operands(Scope& scope, const Json& node, DType fallback) {
     const std::span<const Json> references = list(node, "inputs");
     Values inputs(references.size());
     DType dtype = fallback;
@@ -202,12 +247,10 @@ class GraphReader {
     }
     std::set<std::string> symbols;
     attributes.collect_symbols(symbols);
-    for (const std::string& symbol : symbols) {
-      if (!scope.sizes.contains(symbol))
-        fail<FileError>("the size '{}' is neither an input's nor named by size_of", symbol);
-    }
-    const auto inputs = Value(read_inputs(scope, node, DType::float32)).as<Tensors>();
-    const Tensors results = engine::apply(op, inputs, attributes.substitute(scope.sizes));
+    Bindings sizes;
+    for (const std::string& symbol : symbols) sizes[symbol] = size_named(scope, symbol);
+    const auto inputs = Value(read_operands(scope, node, DType::float32)).as<Tensors>();
+    const Tensors results = engine::apply(op, inputs, attributes.substitute(sizes));
     return {results.begin(), results.end()};
   }
 
@@ -249,6 +292,7 @@ class GraphReader {
   }
 
   const std::set<std::string> known_operators_ = all_operator_names();
+  std::span<const Port> fitted_;
   std::deque<Scope> scopes_;  // all stay, since a returned function may still read one
   const NamedTensors* tensors_ = nullptr;
   Tracer tracer_;
@@ -257,7 +301,7 @@ class GraphReader {
 }  // namespace
 
 Graph read_graph_json(std::string_view text, const NamedTensors& tensors) {
-  return GraphReader().read(JsonDocument(text).root(), tensors);
+  return GraphReader().read(text, tensors);
 }
 
 }  // namespace engine::detail

@@ -5,6 +5,7 @@
 
 #include "graph/control_ops.hpp"
 #include "graph/ir_text.hpp"
+#include "graph/provenance.hpp"
 #include "io/formats.hpp"
 #include "io/json_values.hpp"
 #include "runtime/pipeline.hpp"
@@ -28,10 +29,21 @@ std::string node_text(std::string_view op, const Strings& inputs, const Strings&
   return text += '}';
 }
 
+/// A member of the document that is an object, unless that would be empty.
+template <class Map, class Write>
+void add_object(Strings& members, std::string_view key, const Map& map, const Write& write) {
+  Strings items;
+  for (const auto& [name, value] : map)
+    items.push_back(fmt::format("{}: {}", json_string(name), write(value)));
+  if (!items.empty()) members.push_back(fmt::format("\"{}\": {}", key, lines(items, "{}", 2)));
+}
+
 class GraphWriter {
  public:
   GraphWriter(const Graph& graph, bool embed_weights)
-      : ir_(as_stored(GraphAccess::ir(graph))), embed_weights_(embed_weights) {
+      : ir_(as_stored(GraphAccess::ir(without_hints(graph)))),
+        provenance_(provenance_of(graph)),
+        embed_weights_(embed_weights) {
     for_each_node(ir_.main, [&](const Node& node) { node.attributes.collect_symbols(used_symbols_); });
   }
 
@@ -55,13 +67,18 @@ class GraphWriter {
       const std::string& value = name(ir_.main.results[i]);
       outputs.push_back(port == value ? port : fmt::format(R"({{"name": {}, "value": {}}})", port, value));
     }
-    document_.text =
-        lines({fmt::format("\"version\": {}", graph_format_version), "\"inputs\": " + lines(inputs, "[]", 2),
-               "\"constants\": " + lines(constants_, "{}", 2), "\"frozen\": " + lines(frozen_, "[]", 2),
-               "\"functions\": " + lines(main.functions, "{}", 2), "\"nodes\": " + lines(main.nodes, "[]", 2),
-               "\"outputs\": " + lines(outputs, "[]", 2)},
-              "{}", 0) +
-        "\n";
+    Strings members{fmt::format("\"version\": {}", graph_format_version),
+                    "\"inputs\": " + lines(inputs, "[]", 2),
+                    "\"constants\": " + lines(constants_, "{}", 2),
+                    "\"frozen\": " + lines(frozen_, "[]", 2),
+                    "\"functions\": " + lines(main.functions, "{}", 2),
+                    "\"nodes\": " + lines(main.nodes, "[]", 2),
+                    "\"outputs\": " + lines(outputs, "[]", 2)};
+    add_object(members, "axis_names", provenance_.axis_names,
+               [](const Strings& axes) { return fmt::format("[{}]", join(axes, json_string)); });
+    add_object(members, "metadata", provenance_.metadata, json_string);
+    add_object(members, "properties", provenance_.properties, json_string);
+    document_.text = lines(members, "{}", 0) + "\n";
     return std::move(document_);
   }
 
@@ -183,6 +200,7 @@ class GraphWriter {
   }
 
   Ir ir_;
+  const Provenance& provenance_;
   bool embed_weights_;
   std::set<std::string> used_symbols_;
   std::unordered_map<ValueId, std::string> names_;

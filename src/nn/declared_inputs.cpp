@@ -49,14 +49,16 @@ void check_setting(const nn::InputSpec& declared, const std::string& given) {
 }  // namespace
 
 TensorTypes check_declared_inputs(const CellState& state, const Invocation& call) {
-  TensorTypes types;
-  const std::vector<nn::InputSpec>& declared = state.declared_inputs;
-  if (declared.empty()) {
+  const auto given_types = [&] {
+    TensorTypes given;
     for (const Tensor& tensor : tensors_in(call.inputs)) {
-      if (tensor.defined()) types.push_back(tensor.type());
+      if (tensor.defined()) given.push_back(tensor.type());
     }
-    return types;
-  }
+    return given;
+  };
+  const std::vector<nn::InputSpec>& declared = state.declared_inputs;
+  if (declared.empty()) return given_types();
+  TensorTypes types;
   const std::size_t count = call.inputs.size() + call.settings.size();
   if (count != declared.size()) fail("expected the {} declared inputs, got {}", declared.size(), count);
   auto input = call.inputs.begin();
@@ -73,7 +75,7 @@ TensorTypes check_declared_inputs(const CellState& state, const Invocation& call
                                               : fmt::format("input {}", i);
         });
   }
-  return types;
+  return state.traces_as_given && state.traces_as_given(given_types()) ? given_types() : types;
 }
 
 }  // namespace detail

@@ -63,6 +63,11 @@ inline std::string input(const std::string& name, DType dtype, const Texts& shap
 inline std::string int_attribute(const std::string& name, std::int64_t value) {
   return field(1, name) + integer(3, value);
 }
+inline std::string float_attribute(const std::string& name, float value) {
+  std::string message = field(1, name);
+  protozero::pbf_writer(message).add_float(2, value);
+  return message;
+}
 inline std::string ints_attribute(const std::string& name, const Ints& value) {
   return field(1, name) + integers(8, value);
 }
@@ -87,6 +92,11 @@ inline std::string graph(const Texts& inputs, const Texts& initializers, const T
 
 inline std::string model(const std::string& main_graph, std::int64_t opset = 18) {
   return field(7, main_graph) + field(8, integer(2, opset));
+}
+
+/// An entry of `metadata_props`, which is this field of its message.
+inline std::string metadata(std::uint32_t number, const std::string& key, const std::string& value) {
+  return field(number, field(1, key) + field(2, value));
 }
 
 inline Graph load_graph(const std::string& main_graph, const LoadOptions& options = {}) {

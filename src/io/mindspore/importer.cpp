@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "io/formats.hpp"
+#include "io/trainable.hpp"
 
 namespace engine::detail {
 namespace mindir {
@@ -70,7 +71,9 @@ Graph Importer::run() {
   declare_outputs(updates_.current(call(Closure{&model_.main, Items()}, inputs, nullptr)), outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     tracer_.output(outputs.size() == 1 ? "output" : fmt::format("output{}", i), outputs[i]);
-  return GraphAccess::make(tracer_.finish());
+  Ir ir = tracer_.finish();
+  freeze_buffers(ir, Numbers::apart_from_weights);
+  return GraphAccess::make(std::move(ir));
 }
 
 Tensor Importer::declare_input(const InputProto& input) {

@@ -1,5 +1,5 @@
-#include "graph/recorder.hpp"
 #include "io/onnx/converter.hpp"
+#include "io/onnx/model.hpp"
 #include "io/onnx/repeat.hpp"
 
 namespace engine::detail::onnx {
@@ -13,37 +13,41 @@ Tensors tensors_of(std::span<const Item> items) {
 
 Items convert_if(Call& call) {
   const std::array arms{&call.graph("else_branch"), &call.graph("then_branch")};
-  // A condition on fixed sizes often guards an arm that would not fit them.
-  if (!call[0].is_traced()) return call.run(*arms[call[0].item<bool>() ? 1 : 0]);
-  Crossing results;
-  const Tensors flat = branch(cast(call[0], DType::boolean), 2,
-                              [&](std::size_t arm) { return results.flatten(call.run(*arms[arm])); });
-  return results.restore(flat);
+  const Condition condition = call.condition(0);
+  if (const std::optional<bool> known = call.cases().known(condition)) return call.run(*arms[*known ? 1 : 0]);
+  std::optional<Ints> first_ranks;
+  return either(cast(call[0], DType::boolean), [&](bool truth) {
+    Items results = call.run(*arms[truth ? 1 : 0]);
+    Ints ranks;
+    for (const Item& result : results)
+      ranks.push_back(result.tensor.defined() ? std::ssize(result.tensor.shape()) : 0);
+    if (first_ranks && ranks != *first_ranks) call.cases().split_on(condition);
+    first_ranks = ranks;
+    return results;
+  });
 }
 
-std::size_t count_uses(const GraphProto& graph, std::string_view name) {
-  std::size_t uses = std::ranges::count(graph.outputs, name, &ValueInfoProto::name);
-  for (const NodeProto& node : graph.nodes) {
-    uses += std::ranges::count(node.inputs, name);
-    for (const AttributeProto& attribute : node.attributes) {
-      for (const GraphProto& nested : attribute.graphs) uses += count_uses(nested, name);
-    }
+/// Per carried value, whether the body does nothing with it but append an item.
+std::vector<bool> only_appended_to(const GraphProto& body) {
+  std::unordered_map<std::string_view, std::size_t> uses = count_uses(body);
+  std::set<std::pair<std::string_view, std::string_view>> appends;
+  for (const NodeProto& node : body.nodes) {
+    if (node.op_type == "SequenceInsert" && is_default_domain(node.domain) && node.inputs.size() == 2 &&
+        node.outputs.size() == 1)
+      appends.emplace(node.inputs[0], node.outputs[0]);
   }
-  return uses;
+  std::vector<bool> all;
+  for (std::size_t i = 2; i < body.inputs.size(); ++i) {
+    const std::string_view before = body.inputs[i].name;
+    const std::string_view after = body.outputs[i - 1].name;
+    all.push_back(uses[before] == 1 && uses[after] == 1 && appends.contains({before, after}));
+  }
+  return all;
 }
 
-/// Whether a loop only appends to this value, which starts empty. That is how exporters write a Python list,
-/// and it can be collected as a scan output is.
-bool is_only_appended_to(const Item& initial, const GraphProto& body, std::size_t value) {
-  if (!initial.sequence || initial.is_present.defined() || initial.sequence->length() != 0) return false;
-  const std::string_view before = body.inputs[2 + value].name;
-  const std::string_view after = body.outputs[1 + value].name;
-  const auto appends = [&](const NodeProto& node) {
-    return node.op_type == "SequenceInsert" && is_default_domain(node.domain) && node.inputs.size() == 2 &&
-           node.inputs[0] == before && node.outputs == std::vector{after};
-  };
-  return count_uses(body, before) == 1 && count_uses(body, after) == 1 &&
-         std::ranges::any_of(body.nodes, appends);
+/// The counter and the condition are scalars, unless the body declares them as vectors.
+Tensor as_declared(const Tensor& scalar, const ValueInfoProto& input) {
+  return input.type.shape && !input.type.shape->empty() ? reshape(scalar, {1}) : scalar;
 }
 
 class LoopConversion {
@@ -52,8 +56,13 @@ class LoopConversion {
     if (body_.inputs.size() != std::max<std::size_t>(call.input_count(), 2) ||
         body_.outputs.size() + 1 < body_.inputs.size())
       fail<FileError>("its body has the wrong number of inputs or outputs");
-    for (std::size_t i = 2; i < call.input_count(); ++i)
-      is_collected_.push_back(is_only_appended_to(call.item(i), body_, i - 2));
+    // That is how exporters write a Python list. If it starts empty, it is collected as a scan output is.
+    is_collected_ = only_appended_to(body_);
+    for (std::size_t i = 0; i < is_collected_.size(); ++i) {
+      const Item& initial = call.item(2 + i);
+      if (!initial.sequence || initial.is_present.defined() || initial.sequence->length() != 0)
+        is_collected_[i] = false;
+    }
   }
 
   Items run() {
@@ -91,7 +100,8 @@ class LoopConversion {
     Items arguments = interleaved(state, [&](std::size_t value, std::size_t /*row*/) {
       return Sequence(Sequence::Listed{call_.sequence(2 + value).dtype(), {}});
     });
-    arguments.insert(arguments.begin(), {counter, Tensor::scalar(true)});
+    arguments.insert(arguments.begin(), {as_declared(counter, body_.inputs[0]),
+                                         as_declared(Tensor::scalar(true), body_.inputs[1])});
     const Items results = call_.run(body_, arguments);
     Items next;
     Tensors rows;

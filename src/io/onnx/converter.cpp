@@ -1,5 +1,7 @@
 #include "io/onnx/converter.hpp"
 
+#include "core/symbols.hpp"
+#include "graph/control_ops.hpp"
 #include "io/onnx/importer.hpp"
 
 namespace engine::detail::onnx {
@@ -80,10 +82,34 @@ std::optional<Ints> Call::list(std::size_t i, std::string_view name) {
   return found ? std::optional<Ints>(found->integers) : std::nullopt;
 }
 
+Condition Call::condition(std::size_t i) const {
+  const Tensor& input = (*this)[i];
+  check_condition_type(input.type());
+  const std::optional<Shape> found = importer_.folder_.elements(input);
+  return found && (*found)[0] != unknown_element() ? Condition((*found)[0]) : Condition(input);
+}
+
+Cases& Call::cases() const { return importer_.cases_; }
+
+bool Call::assume_zero(const Dim& size) const {
+  if (!late_symbols(size).empty()) return false;
+  if (size != 0) importer_.assumed_zero_.emplace(to_string(size), size);
+  return true;
+}
+
+std::set<std::string> Call::late_symbols(const Dim& size) const {
+  std::set<std::string> symbols;
+  size.collect_symbols(symbols);
+  std::erase_if(symbols, [&](const std::string& symbol) {
+    return !has_symbol_after(make_symbol(symbol), importer_.input_symbols_);
+  });
+  return symbols;
+}
+
 const AttributeProto* Call::attribute(std::string_view name) {
   const auto found = attributes_.find(name);
   if (found == attributes_.end()) return nullptr;
-  consumed_.insert(found->first);
+  if (consumed_.insert(found->first).second) check_attribute(node_.op_type, name, *found->second);
   return found->second;
 }
 
@@ -119,7 +145,7 @@ DType Call::dtype(std::string_view name, DType otherwise) {
 
 Tensor Call::tensor(std::string_view name) {
   const AttributeProto& found = required(name);
-  return found.sparse_tensor.empty() ? importer_.decoded(found.tensor).second
+  return found.sparse_tensor.empty() ? importer_.model_.decoded(found.tensor).second
                                      : importer_.densified(found.sparse_tensor).second;
 }
 

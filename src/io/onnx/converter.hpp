@@ -12,6 +12,7 @@
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "io/onnx/cases.hpp"
 #include "io/onnx/item.hpp"
 #include "io/onnx/proto.hpp"
 #include "ops/batching.hpp"
@@ -55,6 +56,16 @@ class Call {
   /// A list that newer opsets pass as an input, and older ones as an attribute.
   std::optional<Ints> list(std::size_t i, std::string_view name);
 
+  /// A bool input of one element.
+  Condition condition(std::size_t i) const;
+  Cases& cases() const;
+  /// Records the guess that a size is 0; see graph/provenance.hpp. False, and no guess, if it depends on
+  /// data.
+  bool assume_zero(const Dim& size) const;
+  /// Its symbols that only a run gives a value.
+  std::set<std::string> late_symbols(const Dim& size) const;
+
+  /// Null if it is absent. Throws if it has the wrong type.
   const AttributeProto* attribute(std::string_view name);
   const AttributeProto& required(std::string_view name);
   std::int64_t integer(std::string_view name, std::int64_t otherwise);
@@ -129,6 +140,10 @@ template <class... Args>
 
 /// Stands for an element that only a run can know.
 const Dim& unknown_element();
+/// Whether it has a symbol that was invented after the first `count`.
+bool has_symbol_after(const Dim& size, int count);
+/// 1 or 0.
+Dim is_equal(const Dim& a, const Dim& b);
 Tensor as_scalar(const Dim& size, DType dtype = DType::int64);
 Ints axes_from(std::size_t first, const Tensor& x);
 /// x with axes of size 1 after its own, so that those line up with `reference` from `axis` on.

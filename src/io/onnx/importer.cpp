@@ -1,16 +1,13 @@
 #include "io/onnx/importer.hpp"
 
-#include "core/protobuf.hpp"
 #include "core/scope_exit.hpp"
-#include "core/symbols.hpp"
-#include "core/text.hpp"
 #include "engine/graph/control.hpp"
 #include "engine/io/inspect.hpp"
 #include "engine/ops/debug.hpp"
-#include "io/formats.hpp"
+#include "graph/control_ops.hpp"
+#include "io/trainable.hpp"
 
-namespace engine::detail {
-namespace onnx {
+namespace engine::detail::onnx {
 namespace {
 
 constexpr std::pair<const char*, Converters (*)()> families[] = {
@@ -33,6 +30,11 @@ constexpr std::pair<const char*, Converters (*)()> families[] = {
     {"convolution and pooling", window_converters},
 };
 
+/// Splitting into cases may multiply the work, but only so far.
+std::size_t step_budget(const ModelProto& model) { return 16 * model.graph.nodes.size() + 20'000; }
+
+}  // namespace
+
 const Converters& converters() {
   static const Converters all = [] {
     Converters table;
@@ -42,141 +44,95 @@ const Converters& converters() {
   return all;
 }
 
-}  // namespace
+Importer::Importer(Model& model, const LoadOptions& options)
+    : model_(model), options_(options), frames_{{model.opset}}, cases_(tracer_, step_budget(model)) {}
 
-Importer::Importer(const std::filesystem::path& path, const LoadOptions& options)
-    : options_(options), decoder_(path), model_(parse_model(decoder_.bytes())), frames_{{model_.opset}} {}
-
-Graph Importer::run() {
+Ir Importer::run(const std::vector<Port>& inputs) {
   const GraphProto& graph = model_.graph;
-  std::set<std::string> missing;
-  std::vector<const FunctionProto*> called;
-  find_missing_operators(graph, missing, called);
-  for (std::size_t i = 0; i < called.size(); ++i) find_missing_operators(called[i]->body, missing, called);
-  if (!missing.empty()) fail<UnsupportedError>("unsupported operators: {}", join(missing));
-  if (model_.opset == 0 && called.empty()) fail<FileError>("the model names no opset; it may be cut short");
-
-  read_initializers(graph);
-  for (const ValueInfoProto& input : graph.inputs) {
-    // Older exporters list the weights among the inputs too.
-    if (frames_[0].scopes[0].contains(input.name)) continue;
-    with_context([&] { declare_input(input); }, [&] { return fmt::format("input '{}'", input.name); });
-  }
+  for (const Port& input : inputs) define(input.name, tracer_.input(input.name, input.type));
+  input_symbols_ = tracer_.ir().fresh_symbols;
+  define_weights(graph);
   const Items results = convert_nodes(graph);
+  // An output that is listed twice keeps both its places.
+  std::optional<UniqueNames> unique;
+  std::set<std::string_view> listed;
   for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::string_view name = graph.outputs[i].name;
     if (results[i].sequence || results[i].is_present.defined())
-      unsupported("a sequence or optional as the output '{}' of the model", graph.outputs[i].name);
-    tracer_.output(std::string(graph.outputs[i].name), results[i].tensor);
+      unsupported("a sequence or optional as the output '{}' of the model", name);
+    const bool is_repeated = !listed.insert(name).second;
+    if (is_repeated && !unique) unique.emplace(graph);
+    tracer_.output(is_repeated ? (*unique)(name) : std::string(name), results[i].tensor);
   }
-  return GraphAccess::make(tracer_.finish());
+  Ir ir = tracer_.finish();
+  freeze_buffers(ir, Numbers::among_weights, declared_trainable_);
+  return ir;
 }
 
-const FunctionProto* Importer::function_for(const NodeProto& node) const {
-  const auto found = model_.functions.find({node.domain, node.op_type, node.overload});
-  return found == model_.functions.end() ? nullptr : &found->second;
+std::vector<Dim> Importer::assumed_zero() const {
+  std::vector<Dim> sizes;
+  for (const auto& [text, size] : assumed_zero_) sizes.push_back(size);
+  return sizes;
 }
 
-void Importer::find_missing_operators(const GraphProto& graph, std::set<std::string>& missing,
-                                      std::vector<const FunctionProto*>& called) const {
-  for (const NodeProto& node : graph.nodes) {
-    if (const FunctionProto* function = function_for(node)) {
-      if (std::ranges::count(called, function) == 0) called.push_back(function);
-    } else if (!is_default_domain(node.domain)) {
-      missing.insert(fmt::format("{}.{}", node.domain, node.op_type));
-    } else if (!converters().contains(node.op_type)) {
-      missing.emplace(node.op_type);
-    }
-    for (const AttributeProto& attribute : node.attributes) {
-      for (const GraphProto& nested : attribute.graphs) find_missing_operators(nested, missing, called);
-    }
-  }
-}
-
-void Importer::declare_input(const ValueInfoProto& input) {
-  if (!input.type.element_type || input.type.is_sequence)
-    unsupported("a sequence, map, optional or sparse input");
-  const std::string name(input.name);
-  TensorType type{dtype_from_code(*input.type.element_type), {}};
-  if (input.type.shape) {
-    for (const auto& [size, symbol] : *input.type.shape)
-      type.shape.push_back(size >= 0 ? Dim(size) : symbol_for(symbol));
-  } else {
-    const Tensor known = ask_for_input(name, tracer_.ir().input_names.size());
-    type.shape = known.defined() ? Shape(known.rank(), -1) : Shape::unranked();
-  }
-  define(input.name, tracer_.input(name, type));
-}
-
-/// ONNX allows any text as the name of a size.
-Dim Importer::symbol_for(std::string_view name) {
-  if (name.empty() || name == "?" || name == "None") return -1;  // what exporters write for "any size"
-  if (!symbols_.contains(name)) {
-    std::string symbol(name);
-    std::ranges::replace_if(symbol, std::not_fn(is_word_character), '_');
-    if (symbol[0] == '_' || is_digit(symbol[0])) symbol.insert(0, 1, 'n');
-    while (std::ranges::any_of(symbols_, [&](const auto& entry) { return entry.second == symbol; }))
-      symbol += '_';
-    symbols_[name] = symbol;
-  }
-  return make_symbol(symbols_[name]);
-}
-
-const Importer::NamedTensor& Importer::decoded(std::string_view message) {
-  const auto found = decoded_.find(message.data());
-  return found != decoded_.end() ? found->second
-                                 : decoded_.emplace(message.data(), decoder_.decode(message)).first->second;
-}
-
-Importer::NamedTensor Importer::densified(std::string_view message) {
+std::pair<std::string_view, Tensor> Importer::densified(std::string_view message) {
   const SparseTensorProto sparse = parse_sparse_tensor(message);
-  const auto& [name, values] = decoded(sparse.values);
-  const Tensor& indices = decoded(sparse.indices).second;
+  const auto& [name, values] = model_.decoded(sparse.values);
+  const Tensor& indices = model_.decoded(sparse.indices).second;
   const Tensor empty = zeros(Ints(sparse.sizes), values.dtype());
   return {name, indices.rank() == 1
                     ? reshape(scatter_elements(flatten(empty), indices, values), empty.shape())
                     : scatter_nd(empty, indices, values)};
 }
 
-void Importer::read_initializers(const GraphProto& graph) {
-  for (const std::string_view message : graph.initializers) {
-    const bool is_new = !decoded_.contains(message.data());
-    const auto& [name, tensor] = decoded(message);
-    define(name, tensor);
-    if (is_new) name_value(name, tensor, true);
+void Importer::define_weights(const GraphProto& graph) {
+  const auto& scope = frames_.back().scopes.back();
+  for (const Weight& weight : graph.weights) {
+    if (scope.contains(weight.name)) continue;  // it is the default of an input that is given
+    define(weight.name, weight.tensor);
+    tracer_.name(weight.label, weight.tensor);
+    if (weight.trains) declared_trainable_[weight.label] = *weight.trains;
   }
   for (const std::string_view message : graph.sparse_initializers) {
     const auto [name, tensor] = densified(message);
-    define(name, tensor);
+    if (!scope.contains(name)) define(name, tensor);
   }
+}
+
+Items Importer::in_own_scope(const std::function<Items()>& convert) {
+  frames_.back().scopes.emplace_back();
+  const ScopeExit close([this] { frames_.back().scopes.pop_back(); });
+  return convert();
 }
 
 Items Importer::convert_nodes(const GraphProto& graph) {
-  const ScopeExit leave([this] { --depth_; });
-  if (++depth_ > max_nesting) fail<FileError>("functions and subgraphs nest deeper than {}", max_nesting);
-  for (const NodeProto& node : graph.nodes) {
+  if (cases_.depth() >= max_nesting)
+    fail<FileError>("functions and subgraphs nest deeper than {}", max_nesting);
+  const auto step = [&](std::size_t i) {
+    const NodeProto& node = graph.nodes[i];
+    const std::string_view name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
     with_context([&] { convert_node(node); },
-                 [&] {
-                   return fmt::format(
-                       "{} node '{}'", node.op_type,
-                       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name);
-                 });
-  }
-  Items results;
-  for (const ValueInfoProto& output : graph.outputs) results.push_back(lookup(output.name));
-  return results;
+                 [&] { return fmt::format("{} node '{}'", node.op_type, name); });
+  };
+  const auto results = [&] {
+    Items items;
+    for (const ValueInfoProto& output : graph.outputs) {
+      if (!items.emplace_back(lookup(output.name)).is_given())
+        fail<FileError>("a subgraph returns an input that was left out");
+    }
+    return items;
+  };
+  return cases_.run({graph.nodes.size(), step, results, std::bind_front(&Importer::in_own_scope, this)});
 }
 
 Items Importer::convert_subgraph(const GraphProto& graph, const Items& arguments) {
-  frames_.back().scopes.emplace_back();
-  const ScopeExit close([this] { frames_.back().scopes.pop_back(); });
   if (arguments.size() > graph.inputs.size())
     fail<FileError>("a subgraph with {} inputs is given {}", graph.inputs.size(), arguments.size());
-  for (std::size_t i = 0; i < arguments.size(); ++i) define(graph.inputs[i].name, arguments[i]);
-  read_initializers(graph);
-  Items results = convert_nodes(graph);
-  if (!std::ranges::all_of(results, &Item::is_given))
-    fail<FileError>("a subgraph returns an input that was left out");
-  return results;
+  return in_own_scope([&] {
+    for (std::size_t i = 0; i < arguments.size(); ++i) define(graph.inputs[i].name, arguments[i]);
+    define_weights(graph);
+    return convert_nodes(graph);
+  });
 }
 
 Items Importer::convert_function(const FunctionProto& function, const Call& call) {
@@ -191,7 +147,7 @@ Items Importer::convert_function(const FunctionProto& function, const Call& call
 
 Items Importer::convert_call(const NodeProto& node, const Items& inputs) {
   Call call(*this, node, inputs);
-  if (const FunctionProto* function = function_for(node)) return convert_function(*function, call);
+  if (const FunctionProto* function = model_.function_for(node)) return convert_function(*function, call);
   try {
     Items outputs = converters().at(node.op_type)(call).items;
     call.require_all_attributes_consumed();
@@ -207,7 +163,7 @@ Items Importer::convert_call(const NodeProto& node, const Items& inputs) {
 }
 
 void Importer::convert_node(const NodeProto& node) {
-  if (++nodes_converted_ > max_values)
+  if (cases_.steps() > max_values)
     fail<FileError>("the model has more than {} nodes, with every function inlined", max_values);
   Items inputs;
   for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Item() : lookup(name));
@@ -221,9 +177,7 @@ void Importer::convert_node(const NodeProto& node) {
     Tensor& tensor = outputs[i].tensor;
     if (tensor.defined()) tensor = folder_.folded(tensor);
     define(node.outputs[i], outputs[i]);
-    if (tensor.defined() && depth_ == 1) name_value(node.outputs[i], tensor, false);
-    if (tensor.defined() && depth_ > 1 && tensor.is_traced())
-      tracer_.label(std::string(node.outputs[i]), tensor);
+    if (tensor.defined()) name_value(node.outputs[i], tensor);
   }
 }
 
@@ -232,14 +186,16 @@ void Importer::define(std::string_view name, const Item& item) {
     fail<FileError>("the name '{}' is defined twice", name);
 }
 
-void Importer::name_value(std::string_view name, const Tensor& tensor, bool is_weight) {
-  // Sibling subgraphs may give their weights the same names.
-  std::string unique(name);
-  while (tracer_.ir().named_values.contains(unique)) unique += fmt::format(".{}", tracer_.ir().values.size());
-  if (!is_weight && !tensor.is_traced()) return tracer_.alias(unique, tensor);
-  tracer_.name(unique, tensor);
-  // Exporters store the numbers in a formula as initializers too.
-  if (is_weight && tensor.rank() == 0) freeze(tensor);
+void Importer::name_value(std::string_view name, const Tensor& tensor) {
+  const bool is_main = cases_.depth() == 1;
+  if (is_main && !cases_.is_split()) tracer_.alias(std::string(name), tensor);
+  // In a case a value is fetched by its label, so one that cannot take it gets a stand-in, which is dead
+  // code.
+  const bool needs_stand_in =
+      is_main && cases_.is_split() &&
+      (!tensor.is_traced() || !tracer_.ir().values[tracer_.id_of(tensor)].name.empty());
+  const Tensor labelled = needs_stand_in ? apply_one(control_ops().barrier, {tensor}) : tensor;
+  if (labelled.is_traced()) tracer_.label(std::string(name), labelled);
 }
 
 void Importer::freeze(const Tensor& weight) {
@@ -251,12 +207,7 @@ Item Importer::lookup(std::string_view name) const {
   for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
     if (const auto found = scope->find(name); found != scope->end()) return found->second;
   }
-  fail<FileError>("'{}' is not an input, an initializer or the output of an earlier node", name);
-}
-
-Tensor Importer::ask_for_input(const std::string& name, std::size_t position) const {
-  const RecorderScope eager(nullptr);
-  return options_.input_value ? options_.input_value(name, position) : Tensor();
+  fail<FileError>("'{}' is not an input, an initializer or the output of a node that can run first", name);
 }
 
 Tensor Importer::pin(std::string_view name, const Tensor& tensor) {
@@ -264,7 +215,7 @@ Tensor Importer::pin(std::string_view name, const Tensor& tensor) {
   const auto found =
       std::ranges::find(names, tensor.is_traced() ? tracer_.ir().values[tracer_.id_of(tensor)].name : "");
   if (found == names.end()) unsupported("a rank, axis or mode that is computed from data ('{}')", name);
-  Tensor value = ask_for_input(*found, found - names.begin());
+  Tensor value = options_.input_value(*found, found - names.begin());
   if (!value.defined()) {
     fail<UnsupportedError>(
         "the value of the input '{}' is needed to build the graph; give it with -i, or through "
@@ -282,13 +233,7 @@ Tensor Importer::pin(std::string_view name, const Tensor& tensor) {
   return value;
 }
 
-}  // namespace onnx
-
-Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options) {
-  return parse_protobuf("an ONNX model", [&] { return onnx::Importer(path, options).run(); });
-}
-
-}  // namespace engine::detail
+}  // namespace engine::detail::onnx
 
 std::map<std::string, std::vector<std::string>> engine::onnx_operators() {
   std::map<std::string, std::vector<std::string>> all;

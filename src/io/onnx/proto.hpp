@@ -11,6 +11,14 @@
 
 namespace engine::detail::onnx {
 
+inline constexpr std::int64_t oldest_opset = 7;
+inline constexpr std::int64_t newest_opset = 29;
+
+/// In the `value_info` of a weight that we exported, "true" or "false".
+inline constexpr std::string_view trainable_key = "engine.trainable";
+
+using StringMap = std::map<std::string_view, std::string_view>;
+
 struct GraphProto;
 
 struct DimensionProto {
@@ -24,8 +32,23 @@ struct TypeProto {
   bool is_sequence = false;
 };
 
+/// AttributeProto.AttributeType
+enum class AttributeKind : std::uint8_t {
+  real = 1,
+  integer = 2,
+  text = 3,
+  tensor = 4,
+  graph = 5,
+  reals = 6,
+  integers = 7,
+  texts = 8,
+  sparse_tensor = 11,
+  type = 13,
+};
+
 struct AttributeProto {
   std::string_view name;
+  SmallVector<AttributeKind> kinds;  // the one that it declares, and those of the fields that it has
   float real = 0;
   std::int64_t integer = 0;
   std::string_view text;
@@ -47,11 +70,13 @@ struct NodeProto {
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
+  StringMap metadata;
 };
 
 struct ValueInfoProto {
   std::string_view name;
   TypeProto type{};
+  StringMap metadata{};
 };
 
 struct SparseTensorProto {
@@ -60,12 +85,23 @@ struct SparseTensorProto {
   std::vector<std::int64_t> sizes;
 };
 
+/// An initializer, decoded.
+struct Weight {
+  std::string_view name;
+  Tensor tensor;
+  std::optional<bool> trains{};  // if the file says so
+  std::string label{};           // its name, made unique in the model
+};
+
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<std::string_view> initializers;
   std::vector<std::string_view> sparse_initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
+  std::vector<ValueInfoProto> value_infos;  // only those with metadata
+  StringMap metadata;
+  std::vector<Weight> weights;  // see `Model`
 };
 
 struct FunctionProto {
@@ -75,13 +111,21 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::int64_t ir_version = 0;
   std::int64_t opset = 0;
+  StringMap metadata;
+  std::map<std::string, std::string> properties;  // see `Provenance`
   GraphProto graph;
   std::map<std::array<std::string_view, 3>, FunctionProto> functions;  // by domain, name and overload
 };
 
 SparseTensorProto parse_sparse_tensor(std::string_view message);
 ModelProto parse_model(std::string_view bytes);
+/// Adds a StringStringEntryProto.
+void add_entry(std::string_view message, StringMap& entries);
+
+/// Throws unless it has the type that the operator's attribute of this name has.
+void check_attribute(std::string_view op_type, std::string_view name, const AttributeProto& attribute);
 
 inline bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 

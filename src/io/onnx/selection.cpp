@@ -16,14 +16,27 @@ Tensors unravel(Tensor positions, const Shape& shape) {
   return coordinates;
 }
 
+/// `search` of an input, run at once if that is known. Its results then have fixed sizes, and may be shapes.
+template <class Search>
+auto searched(const Call& call, std::size_t input, const Search& search) {
+  const Tensor known = call.known(input);
+  if (!known.defined()) return search(call[input]);
+  const RecorderScope eager(nullptr);
+  return search(known);
+}
+
+Tensor nonzero_positions(const Call& call, std::size_t input) {
+  return searched(call, input, [](const Tensor& x) { return flat_nonzero(x); });
+}
+
 Tensor convert_non_zero(Call& call) {
-  const Tensor positions = flat_nonzero(call[0]);
+  const Tensor positions = nonzero_positions(call, 0);
   return call[0].rank() == 0 ? zeros({0, positions.dim(0)}, DType::int64)
                              : stack(unravel(positions, call[0].shape()));
 }
 
 Tensor convert_compress(Call& call) {
-  return gather(call.attribute("axis") ? call[0] : flatten(call[0]), flat_nonzero(call[1]),
+  return gather(call.attribute("axis") ? call[0] : flatten(call[0]), nonzero_positions(call, 1),
                 call.integer("axis", 0));
 }
 
@@ -36,14 +49,16 @@ Tensors convert_top_k(Call& call) {
 
 /// Stable sorts by each column, from the last to the first.
 Tensor lexical_order(const Tensor& rows) {
-  const auto sort_by = [](const Tensors& order, const Tensors& column) {
-    return LoopStep{{gather(order[0], argsort(gather(column[0], order[0])))}};
+  const auto sort_by_next = [&](const Tensors& state) {
+    const Tensor column = gather(rows, state[0] - 1, 1);
+    return Tensors{state[0] - 1, gather(state[1], argsort(gather(column, state[1])))};
   };
-  return scan({arange(rows.dim(0))}, {flip(transpose(rows), 0)}, 0, sort_by).state[0];
+  return loop([](const Tensors& state) { return state[0] > 0; }, sort_by_next,
+              {as_scalar(rows.dim(1)), arange(rows.dim(0))})[1];
 }
 
-Tensors convert_unique(Call& call) {
-  const Tensor x = call.attribute("axis") ? call[0] : flatten(call[0]);
+Tensors unique_of(Call& call, const Tensor& input) {
+  const Tensor x = call.attribute("axis") ? input : flatten(input);
   const std::int64_t axis = call.integer("axis", 0);
   const Dim& count = x.dim(axis);
   const Tensor rows = reshape(move_axis(x, axis, 0), {count, with_axis(x.shape(), axis, {}).count()});
@@ -62,6 +77,10 @@ Tensors convert_unique(Call& call) {
     counts = gather(counts, by_appearance);
   }
   return {gather(x, indices, axis), indices, inverse, counts};
+}
+
+Tensors convert_unique(Call& call) {
+  return searched(call, 0, [&](const Tensor& x) { return unique_of(call, x); });
 }
 
 /// Boxes as [..., 2] each.

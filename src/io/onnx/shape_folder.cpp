@@ -31,6 +31,18 @@ std::optional<Dim> is_less(const Dim& a, const Dim& b) {
   return (a - b).is_nonnegative() ? std::optional<Dim>(0) : std::nullopt;
 }
 
+/// A comparison that the symbols decide, as a size that is 0 or 1. Equal conditions are then spelled alike.
+std::optional<Dim> compare(const Node& node, const Shape& x) {
+  if (std::ranges::count(x, unknown_element()) > 0) return std::nullopt;
+  const auto exceeds = [](const Dim& a, const Dim& b) { return min(max(a - b, 0), 1); };
+  if (node.is("equal")) return is_equal(x[0], x[1]);
+  if (node.is("greater")) return exceeds(x[0], x[1]);
+  if (node.is("less")) return exceeds(x[1], x[0]);
+  if (node.is("greater_equal")) return 1 - exceeds(x[1], x[0]);
+  if (node.is("less_equal")) return 1 - exceeds(x[0], x[1]);
+  return std::nullopt;
+}
+
 std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
   if (node.is("where") && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
   if (std::ranges::count(x, unknown_element()) > 0) return std::nullopt;
@@ -38,6 +50,7 @@ std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
   if (node.is("sub")) return x[0] - x[1];
   if (node.is("mul")) return x[0] * x[1];
   if (node.is("neg")) return -x[0];
+  if (node.is("logical_not")) return 1 - x[0];
   if (node.is("maximum")) return max(x[0], x[1]);
   if (node.is("minimum")) return min(x[0], x[1]);
   if (node.is("abs")) return max(x[0], -x[0]);
@@ -100,7 +113,9 @@ std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vec
         operands.push_back(inputs[i][offset_at(
             at, sizes, broadcast_strides(own, contiguous_strides(own), sizes.size()), sizes.size())]);
       }
-      result.push_back(combine(node, result_type.dtype, operands).value_or(unknown_element()));
+      std::optional<Dim> element = combine(node, result_type.dtype, operands);
+      if (!element && product(sizes) == 1) element = compare(node, operands);
+      result.push_back(element.value_or(unknown_element()));
     }
     return result;
   }

@@ -32,12 +32,27 @@ Shape measured_shape(const Tensor& x, Tensor wanted, bool zero_copies) {
       where(wanted == -1, engine::floor_div(as_scalar(x.shape().count()), others), wanted));
 }
 
+/// A 0 in a shape copies the size of that axis. The exact expression would hide which sizes are equal, so it
+/// is kept for the one case that is no guess about the inputs: a size from data that x has nothing to do
+/// with.
+Dim copied_if_zero(const Call& call, const Dim& size, std::int64_t axis) {
+  const Shape& own = call[0].shape();
+  if (size == 0) return call[0].dim(axis);
+  if (size == unknown_element() || differ(size, 0) || axis >= std::ssize(own) || size == own[axis] ||
+      call.assume_zero(1 - min(size, 1)))
+    return size;
+  const std::set<std::string> of_x = call.late_symbols(own.count());
+  const auto is_shared = [&](const std::string& symbol) { return of_x.contains(symbol); };
+  return std::ranges::any_of(call.late_symbols(size), is_shared) ? size
+                                                                 : size + own[axis] * is_equal(size, 0);
+}
+
 Tensor convert_reshape(Call& call) {
   Shape shape = call.elements(1);
   const bool zero_copies = !call.flag("allowzero");
   const Shape measured = is_known(shape) ? shape : measured_shape(call[0], flatten(call[1]), zero_copies);
   for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 0 && zero_copies) shape[axis] = call[0].dim(axis);
+    if (zero_copies) shape[axis] = copied_if_zero(call, shape[axis], axis);
     if (shape[axis] == unknown_element() || shape[axis] == -1) shape[axis] = measured[axis];
   }
   return reshape(call[0], shape);
@@ -59,7 +74,7 @@ Tensor slice_by_data(const Tensor& x, std::int64_t axis, const Tensor& start, co
   const auto position = [&](const Tensor& bound) {
     return minimum(maximum(where(bound < 0, bound + size, bound), low), size + low);
   };
-  const Tensor first = position(start);
+  const Tensor first = maximum(position(start), minimum(size + low, 0));
   const Dim length = tensor_as_sizes(maximum(-engine::floor_div(first - position(end), step), 0))[0];
   return gather(x, arange(length) * step + first, axis);
 }
@@ -79,8 +94,13 @@ Tensor convert_slice(Call& call) {
     const auto element = [&](std::size_t input) {
       return call.has_input(input) ? cast(select(flatten(call[input]), 0, i), DType::int64) : as_scalar(1);
     };
+    // Going backwards, a start before the axis is its first element.
+    const auto start = [&] {
+      const bool may_precede = steps[i].value() < 0 && starts[i] != -1 && !starts[i].is_nonnegative();
+      return may_precede ? max(starts[i], -x.dim(axis)) : starts[i];
+    };
     x = is_known({starts[i], ends[i]}) && steps[i].is_static()
-            ? slice(x, axis, starts[i], ends[i], steps[i].value())
+            ? slice(x, axis, start(), ends[i], steps[i].value())
             : slice_by_data(x, axis, element(1), element(2), element(4));
   }
   return x;
@@ -102,18 +122,64 @@ Tensors convert_split(Call& call) {
 
 Tensor convert_squeeze(Call& call) {
   const std::optional<Ints> axes = call.list(1, "axes");
-  if (!axes && !call[0].shape().is_static()) {
-    // The rank must be known, so an axis of symbolic size stays.
-    Shape shape;
-    std::ranges::copy_if(call[0].shape(), std::back_inserter(shape),
-                         [](const Dim& size) { return size != 1; });
-    for (const Dim& size : shape) {
-      if (!differ(size, 1))
-        ensure(as_scalar(size) != 1, "Squeeze without axes cannot remove an axis whose size varies");
+  if (axes && !axes->empty()) return squeeze(call[0], *axes);
+  Shape kept;
+  for (const std::int64_t axis : axes_from(0, call[0])) {
+    const Dim& size = call[0].dim(axis);
+    const Condition is_one = is_equal(size, 1);
+    const std::optional<bool> known = call.cases().known(is_one);
+    if (!known) {
+      call.cases().split_on(is_one);
+      ensure(as_scalar(size) != 1,
+             "too many ranks in this model depend on sizes; give this Squeeze its axes");
     }
-    return reshape(call[0], shape);
+    if (!known.value_or(false)) kept.push_back(size);
   }
-  return squeeze(call[0], axes.value_or(Ints()));
+  return reshape(call[0], kept);
+}
+
+/// The parts with the sizes of one that cannot be empty, or else the largest, on the other axes.
+Tensors with_common_sizes(Tensors parts, std::int64_t axis) {
+  const auto full =
+      std::ranges::find_if(parts, [&](const Tensor& part) { return differ(part.dim(axis), 0); });
+  Shape common = (full != parts.end() ? *full : parts[0]).shape();
+  for (std::size_t i = 0; full == parts.end() && i < common.size(); ++i) {
+    for (const Tensor& part : parts) common[i] = max(common[i], part.shape()[i]);
+  }
+  for (Tensor& part : parts) {
+    const Shape shape = with_axis(common, axis, {part.dim(axis)});
+    if (shape == part.shape()) continue;
+    ensure(
+        logical_or(sizes_as_tensor(shape) == sizes_as_tensor(part.shape()), as_scalar(part.dim(axis)) == 0),
+        "the parts of a Concat differ on an axis that is not the joined one");
+    part = reshape(part, shape);
+  }
+  return parts;
+}
+
+/// As in ONNX Runtime, a part that adds nothing need not agree with the others, so that [0, 0] can start any
+/// collection.
+Tensor convert_concat(Call& call) {
+  const std::int64_t axis = call.required("axis").integer;
+  Tensors parts = call.inputs();
+  const auto has_same_rank = [&](const Tensor& part) {
+    return part.shape().has_rank() && part.rank() == parts[0].rank();
+  };
+  if (!std::ranges::all_of(parts, has_same_rank)) return concat(parts, axis);
+  const auto across = [&](const Tensor& part) { return with_axis(part.shape(), axis, {}); };
+  const auto full = std::ranges::find_if(parts, [](const Tensor& part) { return part.shape().count() != 0; });
+  const Shape common = across(full != parts.end() ? *full : parts[0]);
+  std::erase_if(parts, [&](const Tensor& part) { return part.dim(axis) == 0 && across(part) != common; });
+
+  // Sizes that follow from the inputs are taken to agree. Only a run can tell whether the others do.
+  const auto agree = [&](const Dim& a, const Dim& b) {
+    return a == b || (!differ(a, b) && call.assume_zero(a - b));
+  };
+  const bool is_plain =
+      std::ranges::all_of(parts, [&](const Tensor& part) { return differ(part.dim(axis), 0); }) ||
+      std::ranges::all_of(
+          parts, [&](const Tensor& part) { return std::ranges::equal(across(part), common, agree); });
+  return concat(is_plain ? parts : with_common_sizes(parts, axis), axis);
 }
 
 Tensor convert_tile(Call& call) {
@@ -218,7 +284,7 @@ Converter between_depth_and_space(bool to_space) {
 Converters shape_converters() {
   return {
       {"CenterCropPad", convert_center_crop_pad},
-      {"Concat", [](Call& call) { return concat(call.inputs(), call.required("axis").integer); }},
+      {"Concat", convert_concat},
       {"DepthToSpace", between_depth_and_space(true)},
       {"Expand",
        [](Call& call) { return broadcast_to(call[0], broadcast_shapes(call[0].shape(), call.sizes(1))); }},

@@ -10,6 +10,16 @@ const Dim& unknown_element() {
   return unknown;
 }
 
+bool has_symbol_after(const Dim& size, int count) {
+  std::set<std::string> symbols;
+  size.collect_symbols(symbols);
+  return std::ranges::any_of(symbols, [&](const std::string& symbol) {
+    return symbol[0] == '_' && std::stoi(symbol.substr(1)) > count;
+  });
+}
+
+Dim is_equal(const Dim& a, const Dim& b) { return differ(a, b) ? 0 : 1 - min(max(a - b, b - a), 1); }
+
 Tensor as_scalar(const Dim& size, DType dtype) {
   if (size.is_static()) return TensorAccess::converted(Tensor::scalar(size.value()), dtype);
   return cast(reshape(sizes_as_tensor({size}), {}), dtype);

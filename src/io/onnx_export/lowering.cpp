@@ -1,5 +1,7 @@
 // Formulas for the operators, and the dtypes of operators, that ONNX does not have.
 #include <cmath>
+#include <numbers>
+
 #include "graph/control_ops.hpp"
 #include "io/onnx/converter.hpp"
 #include "io/onnx_export/writer.hpp"
@@ -74,6 +76,12 @@ Formula shift(bool is_left) {
 
 const std::map<std::string_view, Formula>& formulas() {
   static const std::map<std::string_view, Formula> table{
+      {"atan2",
+       [](X x, A) {
+         const Tensor angle = atan(x[0] / x[1]);
+         const Tensor turned = where(x[0] >= 0, angle + std::numbers::pi, angle - std::numbers::pi);
+         return where(logical_and(x[0] == 0, x[1] == 0), 0, where(x[1] < 0, turned, angle));
+       }},
       {"clamp",
        [](X x, A) { return x[1].rank() + x[2].rank() == 0 ? Tensor() : minimum(maximum(x[0], x[1]), x[2]); }},
       {"cumprod", by_doubling([](const Tensor& a, const Tensor& b) { return a * b; })},

@@ -22,12 +22,15 @@ Message tensor_header(const std::string& name, const TensorType& type) {
   return tensor.add(2, onnx::code_of(type.dtype)).add(8, name);
 }
 
-Message value_info(const std::string& name, const TensorType& type, bool is_sequence) {
+Message value_info(const std::string& name, const TensorType& type, const Strings& axis_names,
+                   bool is_sequence) {
   Message shape;
-  for (const Dim& size : type.shape) {
+  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+    const Dim& size = type.shape[axis];
     Message dimension;
     if (size.is_static()) dimension.add(1, size.value());
-    if (!size.symbol().empty() && size.symbol()[0] != '_') dimension.add(2, size.symbol());
+    if (!size.is_static() && axis < axis_names.size() && !axis_names[axis].empty())
+      dimension.add(2, axis_names[axis]);
     shape.add(1, dimension);
   }
   Message tensor;

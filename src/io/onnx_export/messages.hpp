@@ -5,6 +5,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "engine/core/tensor.hpp"
+#include "engine/graph/attributes.hpp"
 
 namespace engine::detail::onnx_export {
 
@@ -47,7 +48,12 @@ using NodeAttributes = std::vector<NodeAttribute>;
 
 /// A TensorProto without its data.
 Message tensor_header(const std::string& name, const TensorType& type);
-/// A ValueInfoProto. Of symbolic sizes, only those that are a user's symbol get a name.
-Message value_info(const std::string& name, const TensorType& type, bool is_sequence = false);
+/// A ValueInfoProto. A symbolic size has the name of its axis, if it is given one.
+Message value_info(const std::string& name, const TensorType& type, const Strings& axis_names = {},
+                   bool is_sequence = false);
+/// A StringStringEntryProto.
+inline Message entry(std::string_view key, std::string_view value) {
+  return Message().add(1, key).add(2, value);
+}
 
 }  // namespace engine::detail::onnx_export

@@ -141,6 +141,24 @@ Names write_batch_norm(E e) {
   return {e.out.add("BatchNormalization", inputs, {{"epsilon", e.attribute<double>("epsilon")}})};
 }
 
+Names write_running_batch_norm(E e) {
+  if (!e.attribute<bool>("training")) return {write_batch_norm(e)[0], e.x(3), e.x(4)};
+  return e.out.add("BatchNormalization", e.inputs(),
+                   {{"epsilon", e.attribute<double>("epsilon")},
+                    {"momentum", e.attribute<double>("momentum")},
+                    {"training_mode", 1}},
+                   3);
+}
+
+Names write_dropout(E e) {
+  NodeAttributes attributes;
+  if (const auto seed = e.attribute<std::int64_t>("seed"); seed >= 0) attributes.emplace_back("seed", seed);
+  return e.out.add("Dropout",
+                   {e.x(), e.out.constant(Tensor::scalar(static_cast<float>(e.attribute<double>("ratio")))),
+                    e.out.constant(Tensor::scalar(e.attribute<bool>("training")))},
+                   attributes, 2);
+}
+
 Names write_layer_norm(E e) {
   const auto axis = e.attribute<std::int64_t>("axis");
   const Shape normalized(e.type().shape.begin() + e.type().shape.axis(axis), e.type().shape.end());
@@ -355,6 +373,7 @@ const Exporters& exporters() {
          return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute<std::int64_t>("axis"))})};
        }},
       {"div", plain("Div")},
+      {"dropout", write_dropout},
       {"ensure", nullptr},  // it has no result, and is left out
       {"equal", plain("Equal")},
       {"erf", plain("Erf")},
@@ -418,6 +437,7 @@ const Exporters& exporters() {
                                e.result().shape.has_rank() ? e.result().shape : e.attribute<Shape>("shape"))};
        }},
       {"round", plain("Round")},
+      {"running_batch_norm", write_running_batch_norm},
       {"scatter", write_scatter},
       {"shift_left", plain("BitShift", {{"direction", "LEFT"}})},
       {"shift_right", plain("BitShift", {{"direction", "RIGHT"}})},

@@ -5,8 +5,11 @@
 #include "core/symbols.hpp"
 #include "core/tensor_access.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/provenance.hpp"
 #include "graph/stash.hpp"
+#include "io/external_data.hpp"
 #include "io/formats.hpp"
+#include "io/onnx/proto.hpp"
 #include "runtime/pipeline.hpp"
 
 namespace engine::detail {
@@ -51,7 +54,7 @@ Names Export::inputs() const {
   return all;
 }
 
-Writer::Writer(const Ir& ir) : ir_(ir) {
+Writer::Writer(const Ir& ir, const Graph& source) : ir_(ir), source_(source) {
   for (const Strings* ports : {&ir.input_names, &ir.output_names})
     taken_.insert(ports->begin(), ports->end());
   for_each_node(ir.main, [&](const Node& node) {
@@ -77,13 +80,21 @@ Name Writer::name_of(ValueId value) {
   if (!name.empty()) return name;
   const ValueInfo& info = ir_.values[value];
   if (info.name.empty()) return name = constant(info.constant);
-  return name = initializers_.emplace_back(unused_name(info.name), info.constant).first;
+  return name = initializer(info.name, info.constant, !info.is_frozen);
+}
+
+Name Writer::initializer(const Name& wanted, const Tensor& tensor, bool trains) {
+  Name name = initializers_.emplace_back(unused_name(wanted), tensor).first;
+  if (is_floating(tensor.dtype()))
+    weight_infos_.add(
+        13, value_info(name, tensor.type()).add(4, entry(onnx::trainable_key, trains ? "true" : "false")));
+  return name;
 }
 
 /// A Constant node, since an initializer would become a weight to train.
 Name Writer::constant(const Tensor& tensor) {
   const Tensor dense = dense_on_cpu(tensor);
-  if (dense.count() > 1 << 20) return initializers_.emplace_back(unused_name(), dense).first;
+  if (dense.count() > 1 << 20) return initializer({}, dense, false);
   Name& name = constants_[fmt::format("{}{}", dense.type(), bytes_of(dense))];
   if (!name.empty()) return name;
   name = unused_name();
@@ -114,6 +125,8 @@ Name Writer::size(const Dim& dim) {
   for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
     if (const auto found = scope->sizes.find(text); found != scope->sizes.end()) return found->second;
   }
+  if (const auto found = input_axes_.find(text); found != input_axes_.end())
+    return bind_size(text, found->second.first, found->second.second);
   if (!dim.symbol().empty())
     fail<UnsupportedError>("the size '{}' is used outside the branch that finds it", dim);
 
@@ -135,8 +148,9 @@ Name Writer::size(const Dim& dim) {
   return scopes_.back().sizes[text] = a;
 }
 
-void Writer::bind_size(std::string_view symbol, const Name& tensor, std::size_t axis) {
-  scopes_.back().sizes[std::string(symbol)] = add("Shape", {tensor}, {{"start", axis}, {"end", axis + 1}});
+Name Writer::bind_size(std::string_view symbol, const Name& tensor, std::size_t axis) {
+  return scopes_.back().sizes[std::string(symbol)] =
+             add("Shape", {tensor}, {{"start", axis}, {"end", axis + 1}});
 }
 
 /// `values` are the node's outputs or, for a loop, its state.
@@ -199,7 +213,7 @@ Message Writer::subgraph(const std::function<void()>& write) {
 /// A subgraph's output must come from one of its own nodes.
 void Writer::add_result(const Name& value, DType dtype, bool is_sequence) {
   const Name result = add("Identity", {value});
-  scopes_.back().graph.add(12, value_info(result, {dtype, Shape::unranked()}, is_sequence));
+  scopes_.back().graph.add(12, value_info(result, {dtype, Shape::unranked()}, {}, is_sequence));
 }
 
 /// A binary search by If.
@@ -259,8 +273,8 @@ Names Writer::write_loop(const Node& node) {
     Names state;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Shape shape = stacked[i] ? Shape::unranked() : ir_.type(node.outputs[i]).shape;
-      scopes_.back().graph.add(
-          11, value_info(state.emplace_back(unused_name()), {dtype_of(i), shape}, stacked[i].has_value()));
+      scopes_.back().graph.add(11, value_info(state.emplace_back(unused_name()), {dtype_of(i), shape}, {},
+                                              stacked[i].has_value()));
     }
     const Names next = in_own_sizes([&] {
       bind(node, node.blocks[1].parameters, state);
@@ -275,71 +289,106 @@ Names Writer::write_loop(const Node& node) {
 
 // ---- The model
 
+/// An axis has the name that it was read with, or else that of its symbol.
+Message Writer::ports(std::uint32_t field, const std::vector<Port>& all) {
+  const AxisNames& read = provenance_of(source_).axis_names;
+  Message message;
+  for (const auto& [port, type] : all) {
+    const auto found = read.find(port);
+    Strings names = found != read.end() && found->second.size() == type.shape.size()
+                        ? found->second
+                        : Strings(type.shape.size());
+    for (std::size_t axis = 0; axis < names.size(); ++axis) {
+      const std::string symbol(type.shape[axis].symbol());
+      if (symbol.empty() || symbol[0] == '_') continue;
+      const std::string& known =
+          axis_names_.try_emplace(symbol, names[axis].empty() ? symbol : names[axis]).first->second;
+      if (names[axis].empty()) names[axis] = known;
+    }
+    message.add(field, value_info(port, type, names));
+  }
+  return message;
+}
+
 Message Writer::main_graph() {
   Message& graph = scopes_[0].graph.add(2, "main");
   for (std::size_t i = 0; i < ir_.input_names.size(); ++i) {
     const Name& name = names_[ir_.main.parameters[i]] = ir_.input_names[i];
-    const TensorType& type = ir_.type(ir_.main.parameters[i]);
-    graph.add(11, value_info(name, type));
-    for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-      const std::string symbol(type.shape[axis].symbol());
-      if (!symbol.empty() && !scopes_[0].sizes.contains(symbol)) bind_size(symbol, name, axis);
+    const Shape& shape = ir_.type(ir_.main.parameters[i]).shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!shape[axis].symbol().empty())
+        input_axes_.try_emplace(std::string(shape[axis].symbol()), name, axis);
     }
   }
   const Names results = write_block(ir_.main);
+  const std::set<std::string_view> inputs(ir_.input_names.begin(), ir_.input_names.end());
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Name& name = ir_.output_names[i];
-    if (results[i] != name && std::ranges::count(ir_.input_names, name) > 0)
+    if (results[i] == name) continue;
+    if (inputs.contains(name))
       fail<UnsupportedError>("in ONNX an input and an output cannot both be named '{}'", name);
-    if (results[i] != name) write_node("Identity", {results[i]}, {name});
-    graph.add(12, value_info(name, ir_.type(ir_.main.results[i])));
+    write_node("Identity", {results[i]}, {name});
   }
-  return {constant_nodes_.bytes + graph.bytes};
+  graph.bytes += ports(11, source_.inputs()).bytes;
+  graph.bytes += ports(12, source_.outputs()).bytes;
+  return {constant_nodes_.bytes + graph.bytes + weight_infos_.bytes};
+}
+
+Message Writer::model(const Message& graph) const {
+  Message message;
+  message.add(1, ir_versions.at(opset_)).add(2, "engine");
+  const Provenance& provenance = provenance_of(source_);
+  for (const auto& [key, text] : provenance.properties) {
+    if (key == "domain") message.add(4, text);
+    if (key == "model_version") message.add(5, std::int64_t{std::strtoll(text.c_str(), nullptr, 10)});
+    if (key == "doc_string") message.add(6, text);
+  }
+  message.add(7, graph).add(8, Message().add(2, opset_));
+  for (const auto& [key, text] : provenance.metadata) message.add(14, entry(key, text));
+  return message;
 }
 
 void Writer::save(const std::filesystem::path& path) {
-  Message graph = main_graph();
-  std::int64_t total = std::ssize(graph.bytes);
+  const Message nodes = main_graph();
+  std::int64_t total = std::ssize(nodes.bytes);
   for (const auto& [name, tensor] : initializers_) total += byte_size(tensor.type());
-  const std::string location = path.filename().string() + ".data";
-  std::optional<AtomicFile> external;
-  if (total > max_embedded_bytes) external.emplace(path.parent_path() / location);
-  std::size_t offset = 0;
-  for (const auto& [name, tensor] : initializers_) {
-    const Tensor dense = dense_on_cpu(tensor);
-    const std::string_view bytes = bytes_of(dense);
-    Message header = tensor_header(name, tensor.type());
-    if (!external || bytes.size() < 1024) {
-      graph.add(5, header.add(9, bytes));
-      continue;
+  const auto is_external = [&](const Tensor& tensor) {
+    return total > max_embedded_bytes && byte_size(tensor.type()) >= 1024;
+  };
+  const auto encode = [&](const std::string& location) {
+    Message graph = nodes;
+    std::int64_t offset = 0;
+    for (const auto& [name, tensor] : initializers_) {
+      Message header = tensor_header(name, tensor.type());
+      if (!is_external(tensor)) {
+        graph.add(5, header.add(9, bytes_of(dense_on_cpu(tensor))));
+        continue;
+      }
+      header.add(13, entry("location", location))
+          .add(13, entry("offset", fmt::to_string(offset)))
+          .add(13, entry("length", fmt::to_string(byte_size(tensor.type()))));
+      offset += byte_size(tensor.type());
+      graph.add(5, header.add(14, 1));
     }
-    const auto entry = [&](const char* key, const std::string& value) {
-      header.add(13, Message().add(1, key).add(2, value));
-    };
-    entry("location", location);
-    entry("offset", fmt::to_string(std::exchange(offset, offset + bytes.size())));
-    entry("length", fmt::to_string(bytes.size()));
-    graph.add(5, header.add(14, 1));
-    external->write(bytes);
+    return model(graph).bytes;
+  };
+  Tensors external;
+  for (const auto& [name, tensor] : initializers_) {
+    if (is_external(tensor)) external.push_back(tensor);
   }
+  if (!external.empty()) return save_with_external_data(path, external, encode);
   AtomicFile file(path);
-  file.write(Message()
-                 .add(1, ir_versions.at(opset_))
-                 .add(2, "engine")
-                 .add(7, graph)
-                 .add(8, Message().add(2, opset_))
-                 .bytes);
-  if (external) external->commit();
+  file.write(encode(""));
   file.commit();
 }
 
 }  // namespace onnx_export
 
 void write_onnx(const std::filesystem::path& path, const Graph& graph) {
-  Ir ir = as_stored(GraphAccess::ir(graph));
+  Ir ir = as_stored(GraphAccess::ir(without_hints(graph)));
   onnx_export::lower_for_onnx(ir);
   onnx_export::require_exportable(ir);
-  onnx_export::Writer(ir).save(path);
+  onnx_export::Writer(ir, graph).save(path);
 }
 
 }  // namespace engine::detail

@@ -15,7 +15,8 @@ using Names = std::vector<Name>;
 /// Builds an ONNX model's graphs from a graph of operators, branches and loops.
 class Writer {
  public:
-  explicit Writer(const Ir& ir);
+  /// `ir` is what `source` was lowered to.
+  Writer(const Ir& ir, const Graph& source);
   void save(const std::filesystem::path& path);
 
   const Ir& ir() const { return ir_; }
@@ -43,8 +44,9 @@ class Writer {
   };
 
   Name unused_name(Name wanted = {});
+  Name initializer(const Name& wanted, const Tensor& tensor, bool trains);
   Name size(const Dim& dim);
-  void bind_size(std::string_view symbol, const Name& tensor, std::size_t axis);
+  Name bind_size(std::string_view symbol, const Name& tensor, std::size_t axis);
   void bind(const Node& node, const ValueIds& values, const Names& names);
   void write_node(std::string_view op, const Names& inputs, const Names& outputs,
                   const NodeAttributes& attributes = {});
@@ -55,14 +57,20 @@ class Writer {
   Names write_arms(const Node& branch, const Name& index, std::size_t first, std::size_t end);
   Names write_branch(const Node& node);
   Names write_loop(const Node& node);
+  Message ports(std::uint32_t field, const std::vector<Port>& all);
   Message main_graph();
+  Message model(const Message& graph) const;
 
   const Ir& ir_;
+  const Graph& source_;
+  std::map<std::string, std::pair<Name, std::size_t>, std::less<>> input_axes_;  // by symbol
+  std::map<std::string, std::string, std::less<>> axis_names_;                   // by symbol
   std::unordered_map<ValueId, const Node*> producers_;
   std::unordered_map<ValueId, Name> names_;
   std::set<Name> taken_;
   std::deque<Scope> scopes_{1};
   std::vector<std::pair<Name, Tensor>> initializers_;
+  Message weight_infos_;
   std::map<std::string, Name> constants_;  // by type and bytes
   Message constant_nodes_;
   std::int64_t opset_ = 20;
