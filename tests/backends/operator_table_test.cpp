@@ -70,7 +70,7 @@ void check_table(DType dtype, double tolerance) {
   }
 }
 
-/// Integer results are those of float64, wrapped around. Returns how many could be compared.
+/// Integer results are those of float64, where their dtype has the range. Returns how many could be compared.
 int check_against_float64(const OperatorCase& test, Tensors inputs, const Tensors& results) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!test.inputs[i].dtype) inputs[i] = cast(inputs[i], DType::float64);
@@ -79,8 +79,9 @@ int check_against_float64(const OperatorCase& test, Tensors inputs, const Tensor
   int compared = 0;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Tensor value = cast(exact[i], DType::float64);
-    if (is_floating(results[i].dtype()) || !all(abs(value) < 0x1p53).item<bool>()) continue;
-    CHECK_SAME(results[i], cast(cast(value, DType::int64), results[i].dtype()));
+    const DType dtype = results[i].dtype();
+    if (is_floating(dtype) || !all(abs(cast(value, dtype) - value) < 1).item<bool>()) continue;
+    CHECK_SAME(cast(results[i], DType::float64), value);
     ++compared;
   }
   return compared;
