@@ -59,12 +59,12 @@ fs::path final_target(fs::path target) {
   return target;
 }
 
-Descriptor open_stream(const fs::path& path) {
+Descriptor open_for_appending(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe that nobody reads would hang.
-  Descriptor stream(open(path.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  if (!stream && errno == ENXIO) fail<FileError>("this is not a regular file, and no program is reading it");
-  if (!stream || fcntl(stream.get(), F_SETFL, 0) != 0) fail_with_errno("write");
-  return stream;
+  Descriptor file(open(path.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  if (!file && errno == ENXIO) fail<FileError>("this is not a regular file, and no program is reading it");
+  if (!file || fcntl(file.get(), F_SETFL, O_APPEND) != 0) fail_with_errno("write");
+  return file;
 }
 
 /// They include the access control list, without which the mode would give the group more than it had.
@@ -102,7 +102,7 @@ AtomicFile::AtomicFile(const fs::path& path) : AtomicFile() {
   struct stat replaced {};
   const bool exists = stat(path.c_str(), &replaced) == 0;
   if (exists && !S_ISREG(replaced.st_mode)) {
-    descriptor_ = open_stream(path);
+    descriptor_ = open_for_appending(path);
     return;
   }
   // A rename would not ask, and neither does the system ask of root.
@@ -154,8 +154,7 @@ void AtomicFile::commit() {
 }
 
 void append_to_file(const fs::path& path, std::string_view bytes) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (!file) fail_with_errno("open");
+  const Descriptor file = open_for_appending(path);
   const off_t size = lseek(file.get(), 0, SEEK_END);
   if (write_all(file, bytes)) return;
   const int cause = errno;

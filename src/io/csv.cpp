@@ -125,6 +125,8 @@ class TableReader {
  private:
   /// Moves to the first row of data, if there is one.
   bool read_header() {
+    if (is_title(rows_.cells) && rows_.cells[0].starts_with("sep=") && !rows_.next())
+      return false;  // Excel's hint
     skip_titles();
     first_line_ = rows_.line;
     width_ = rows_.cells.size();
@@ -176,6 +178,8 @@ class TableReader {
   }
 
   void read_row() {
+    if (width_ == 1 && rows_.empty_line > first_line_)
+      fail<FileError>("line {} is empty; remove it, or write nan for a missing value", rows_.empty_line);
     if (rows_.cells.size() != width_) {
       const std::size_t count = rows_.cells.size();
       if (!has_header_row_)
@@ -216,12 +220,13 @@ class TableReader {
   }
 
   /// One cell such as 1,5 or 0,200 shows what the mark in 1,200 is. A point is in doubt only between
-  /// semicolons, which the countries that write 1.200 for 1200 use.
+  /// semicolons or tabs, which spreadsheets use in the countries that write 1.200 for 1200.
   void note_mark(std::size_t column, char mark) {
     if (decimal_mark_ != 0 && decimal_mark_ != mark)
       reject(column, "has another decimal mark than the cells before; remove any thousands separators");
     decimal_mark_ = mark;
-    if ((mark == '.' && separator_ != ';') || !may_be_grouped(rows_.cells[column])) {
+    const bool could_group = mark == ',' || (width_ > 1 && (separator_ == ';' || separator_ == '\t'));
+    if (!could_group || !may_be_grouped(rows_.cells[column])) {
       is_mark_certain_ = true;
     } else if (doubt_.empty()) {
       doubt_ = describe(column,

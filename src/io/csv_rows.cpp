@@ -5,12 +5,14 @@
 namespace engine::detail {
 
 bool CsvRows::next() {
+  empty_line = 0;
   for (cells.clear(); cells.empty() && !rest_.empty(); skip_line_end()) {
     line = next_line_;
     if (skip_comment()) continue;
     while (read_cell(cells.emplace_back())) {
     }
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    if (cells.empty()) empty_line = line;
   }
   return !cells.empty();
 }
@@ -32,6 +34,7 @@ bool CsvRows::skip_comment() {
 }
 
 void CsvRows::skip_line_end() {
+  if (rest_.starts_with("\r\r\n")) skip('\r');  // as Python's csv module may write on Windows
   skip('\r');
   skip('\n');
   ++next_line_;

@@ -19,8 +19,9 @@ class CsvRows {
   bool next();
 
   Cells cells;
-  std::int64_t line = 0;     // on which the row starts
-  std::string_view comment;  // the last one so far, after its "# "
+  std::int64_t line = 0;        // on which the row starts
+  std::int64_t empty_line = 0;  // the last one between it and the row before, or 0
+  std::string_view comment;     // the last one so far, after its "# "
 
  private:
   bool skip(char wanted);

@@ -33,6 +33,7 @@ TEST_CASE_FIXTURE(CsvFolder, "a CSV file gives the same table however it was sav
            "# a label b\n  1.5   0  -2\n# a 5\" disk\n 30     1   4\n"s,
            "#a,label,b\n1.5,0,-2\n30,1,4\n"s,
            "1.5,-2,0\n30,4,1\n"s,
+           "sep=,\n1.5,-2,0\n30,4,1\n"s,
            ",a,label,b\n7,1.5,0,-2\n3,30,1,4\n"s,
            "\"\",\"a\",\"label\",\"b\"\n\"1\",1.5,0,-2\n\"2\",30,1,4\n"s,
            ",Unnamed: 0,a,label,b\n0,0,1.5,0,-2\n1,1,30,1,4\n"s,
@@ -59,11 +60,14 @@ TEST_CASE_FIXTURE(CsvFolder, "a row of a CSV file's data is never taken for a he
     CHECK_FAILS(FileError, "line 1, column 1", table(first + "\n1,2,3\n"));
   }
   CHECK_FAILS(FileError, "line 1, column 1", table("NA,,\n1,2,3\n"));
+  CHECK_FAILS(FileError, "line 3 is empty", table("x\n1\n\"\"\n2\n"));
+  CHECK(table("x\r\r\n1\r\r\n2\r\r\n\r\n").values.count() == 2);
   CHECK_FAILS(FileError, "if that is a title", table("My data\n1,2,3\n"));
 }
 
 TEST_CASE_FIXTURE(CsvFolder, "a CSV file that could mean two things is refused") {
-  for (const char* text : {"a,b\n\"1,200\",3\n", "a\tb\n1,200\t3\n", "a;b\n-1,200;3\n", "a;b\n1.200;3\n"})
+  for (const char* text :
+       {"a,b\n\"1,200\",3\n", "a\tb\n1,200\t3\n", "a;b\n-1,200;3\n", "a;b\n1.200;3\n", "a\tb\n1.200\t3\n"})
     CHECK_FAILS(FileError, "200' could have a decimal mark or a thousands separator", table(text));
   CHECK_SAME(table("a;b\n1,200;0,500\n").values, values({1.2, 0.5}, {1, 2}, DType::float64));
   CHECK_SAME(table("a,b\n1.200,3\n").values, values({1.2, 3}, {1, 2}, DType::float64));
