@@ -5,12 +5,16 @@
 #include <sys/resource.h>
 #include <sys/sendfile.h>
 
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <vector>
 
+#include "core/integers.hpp"
 #include "core/tensor_access.hpp"
+#include "engine/core/parallel.hpp"
 
 static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");
 
@@ -19,6 +23,8 @@ namespace {
 
 /// A smaller file is not worth a temporary one.
 constexpr std::size_t least_mapped_bytes = 1 << 20;
+/// Nor is a smaller part worth a thread.
+constexpr std::int64_t least_part_bytes = 16 << 20;
 
 /// A file without a name that has room for `size` bytes, if there can be one.
 Descriptor reserve_temporary_file(std::size_t size) {
@@ -29,12 +35,32 @@ Descriptor reserve_temporary_file(std::size_t size) {
   return file && fallocate(file.get(), 0, 0, static_cast<off_t>(size)) == 0 ? std::move(file) : Descriptor();
 }
 
-bool copy_bytes(const Descriptor& from, const Descriptor& to, std::size_t size) {
-  for (off_t copied = 0; std::cmp_less(copied, size);) {
-    const ssize_t count = sendfile(to.get(), from.get(), &copied, size - copied);
+/// Maps a copy of `size` bytes of `file`, from `offset` on, at `address`.
+bool map_copy(const Descriptor& file, off_t offset, std::int64_t size, char* address) {
+  const Descriptor copy = reserve_temporary_file(size);
+  if (!copy) return false;
+  for (const off_t end = offset + size; offset < end;) {
+    const ssize_t count = sendfile(copy.get(), file.get(), &offset, end - offset);
     if (count == 0 || (count < 0 && errno != EINTR)) return false;
   }
-  return true;
+  return mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, copy.get(), 0) != MAP_FAILED;
+}
+
+/// A file takes one writer at a time, so each thread copies its part to a file of its own.
+std::optional<SharedBytes> map_copy(const Descriptor& file, std::int64_t size) {
+  void* memory = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return std::nullopt;
+  auto* first = static_cast<char*>(memory);
+  const SharedBytes copy{{first, first + size}, {memory, [size](void* start) { munmap(start, size); }}};
+  const int threads =
+      static_cast<int>(std::clamp<std::int64_t>(size / least_part_bytes, 1, available_threads()));
+  const std::int64_t part_bytes = round_up(ceil_div(size, threads), 2 << 20);
+  std::atomic<bool> is_whole = true;
+  parallel_for(threads, ceil_div(size, part_bytes), [&](std::int64_t part, int) {
+    const std::int64_t offset = part * part_bytes;
+    if (!map_copy(file, offset, std::min(part_bytes, size - offset), first + offset)) is_whole = false;
+  });
+  return is_whole ? std::optional(copy) : std::nullopt;
 }
 
 [[noreturn]] void fail_as_changed() { fail<FileError>("the file changed while it was being read"); }
@@ -84,13 +110,11 @@ SharedBytes InputFile::read(std::size_t at_most) const {
 }
 
 SharedBytes InputFile::snapshot() const {
-  const Descriptor copy = size() < least_mapped_bytes ? Descriptor() : reserve_temporary_file(size());
-  if (!copy || !copy_bytes(descriptor_, copy, size())) return read();
+  const std::optional<SharedBytes> copy =
+      size() < least_mapped_bytes ? std::nullopt : map_copy(descriptor_, status_.st_size);
+  if (!copy) return read();
   require_not_written_to();
-  void* memory = mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE, copy.get(), 0);
-  if (memory == MAP_FAILED) fail_with_errno("map");
-  return {{static_cast<const char*>(memory), size()},
-          {memory, [length = size()](void* start) { munmap(start, length); }}};
+  return *copy;
 }
 
 void InputFile::require_not_written_to() const {

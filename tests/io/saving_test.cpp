@@ -7,6 +7,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "core/file.hpp"
 #include "core/scope_exit.hpp"
 #include "io/external_data.hpp"
 #include "support/testing.hpp"
@@ -54,6 +55,15 @@ TEST_CASE("nothing that is loaded depends on its file") {
       }
     }
   }
+}
+
+TEST_CASE("a file that is copied in parts is whole") {
+  const TemporaryFolder folder;
+  const Tensor counted = arange(4'500'001);
+  save_tensors({{"w", counted}}, folder / "w.safetensors");
+  const Tensor loaded = load_tensors(folder / "w.safetensors").at("w");
+  overwrite_in_place(folder / "w.safetensors", "");
+  CHECK((detail::bytes_of(loaded) == detail::bytes_of(counted)));
 }
 
 TEST_CASE("a large file loads where there is no room for a temporary one") {
