@@ -92,6 +92,11 @@ void claim_output(const std::string& role, const fs::path& path, const std::vect
   engine::require_replaceable(path);
 }
 
+fs::path checkpoint_path(const TrainArguments& arguments) {
+  if (!arguments.checkpoint.empty()) return arguments.checkpoint;
+  return fs::path(arguments.save).replace_extension(".checkpoint.safetensors");
+}
+
 void claim_training_outputs(const ModelArguments& model, const TrainArguments& arguments) {
   // Nothing supersedes the data, even if the model's file holds it.
   const auto unless_data = [&](const fs::path& path) {
@@ -100,9 +105,7 @@ void claim_training_outputs(const ModelArguments& model, const TrainArguments& a
                                                                                             : path;
   };
   const fs::path resumed = unless_data(arguments.resume);
-  const fs::path checkpoint = arguments.checkpoint.empty()
-                                  ? fs::path(arguments.save).replace_extension(".checkpoint.safetensors")
-                                  : arguments.checkpoint;
+  const fs::path checkpoint = checkpoint_path(arguments);
   for (const fs::path& input : {model.model, arguments.data, arguments.validation, arguments.resume})
     guard.read(input);
 

@@ -14,6 +14,9 @@ void guard_against_overwrites();
 void claim_output(const std::string& role, const std::filesystem::path& path,
                   const std::vector<std::filesystem::path>& supersedes = {});
 
+/// `--checkpoint`, or else where an interrupted run is saved.
+std::filesystem::path checkpoint_path(const TrainArguments& arguments);
+
 void claim_training_outputs(const ModelArguments& model, const TrainArguments& arguments);
 
 }  // namespace enginectl
