@@ -7,9 +7,10 @@
 #include "engine/io/model_files.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "graph/control_ops.hpp"
-#include "graph/replay.hpp"
+#include "graph/provenance.hpp"
 #include "graph/variables.hpp"
 #include "nn/cell_state.hpp"
+#include "nn/fitting_replay.hpp"
 #include "ops/phase.hpp"
 #include "runtime/pipeline.hpp"
 
@@ -20,14 +21,14 @@ using namespace detail;
 namespace {
 
 /// Replays a graph in a cell's phase, whichever it was stored in.
-class PhasedReplay final : public Replay {
+class PhasedReplay final : public FittingReplay {
  public:
   PhasedReplay(std::shared_ptr<const Ir> graph, bool training)
-      : Replay(std::move(graph)), training_(training) {}
+      : FittingReplay(std::move(graph)), training_(training) {}
 
-  using Replay::run;
+  using FittingReplay::run;
   void run(const Node& node) override {
-    if (!follows_phase(*node.op)) return Replay::run(node);
+    if (!follows_phase(*node.op)) return FittingReplay::run(node);
     Attributes attributes = node.attributes;
     attributes.set("training", training_);
     const Tensors inputs = tensors(node.inputs);
@@ -55,6 +56,19 @@ void set_predicting(Block& block) {
   }
 }
 
+Graph predicting(const Graph& graph) {
+  Ir ir = GraphAccess::ir(graph);
+  set_predicting(ir.main);
+  for (FunctionBody& body : ir.bodies) set_predicting(body.block);
+  Provenance provenance = provenance_of(graph);
+  if (provenance.read_again) {
+    provenance.read_again = [read = provenance.read_again](const std::vector<Port>& inputs) {
+      return predicting(read(inputs));
+    };
+  }
+  return with_provenance(std::move(ir), std::move(provenance));
+}
+
 }  // namespace
 
 GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
@@ -77,23 +91,36 @@ GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
     state.declared_inputs.emplace_back(declarable(input.type));
     state.input_names.push_back(input.name);
   }
+  state.traces_as_given = [source = source_](const TensorTypes& types) {
+    return needs_refitting(source, types);
+  };
   set_compiled();
 }
 
 Value GraphCell::construct(const Values& inputs) const {
-  PhasedReplay replay(lowered_, training());
-  for (const auto& [value, weight] : weights_) replay.bind(value, weight);
-  const Tensors outputs = replay.run(Value(inputs).as<Tensors>());
+  const auto tensors = Value(inputs).as<Tensors>();
+  const TensorTypes types = types_of(tensors);
+  const std::shared_ptr<const Ir> graph =
+      needs_refitting(source_, types)
+          ? std::make_shared<const Ir>(as_stored(GraphAccess::ir(refitted(source_, types))))
+          : lowered_;
+  std::unordered_map<std::string_view, ValueId> by_name;
+  for (ValueId value = 0; value < graph->values.size(); ++value) {
+    if (graph->values[value].constant.defined()) by_name.emplace(graph->values[value].name, value);
+  }
+  PhasedReplay replay(graph, training());
+  for (const auto& [value, weight] : weights_) {
+    if (const auto found = by_name.find(lowered_->values[value].name); found != by_name.end())
+      replay.bind(found->second, weight);
+  }
+  const Tensors outputs = replay.run(tensors);
   return outputs.size() == 1 ? Value(outputs[0]) : Value(outputs);
 }
 
 Graph GraphCell::graph() const {
   NamedTensors now;
   for (const auto& [value, weight] : weights_) now[lowered_->values[value].name] = weight;
-  Ir ir = GraphAccess::ir(source_.with_weights(now));
-  set_predicting(ir.main);
-  for (FunctionBody& body : ir.bodies) set_predicting(body.block);
-  return GraphAccess::make(std::move(ir));
+  return predicting(source_.with_weights(now));
 }
 
 GraphCell& GraphCell::set_phase_of_graph() {
