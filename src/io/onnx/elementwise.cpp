@@ -15,12 +15,7 @@ Converter unary(Tensor (*function)(const Located<Tensor>&)) {
 }
 
 Converter binary(Binary function) {
-  return [function](Call& call) {
-    // Before opset 7 the second operand could be aligned at any axis.
-    call.ignore({"broadcast"});
-    return function(call[0],
-                    call.attribute("axis") ? aligned_at(call[1], call[0], call.integer("axis", 0)) : call[1]);
-  };
+  return [function](Call& call) { return function(call[0], call[1]); };
 }
 
 Tensor fold_inputs(const Call& call, Binary function) {
@@ -94,9 +89,7 @@ Converters elementwise_converters() {
       {"Abs", unary(abs)},
       {"Acos", unary(acos)},
       {"Acosh", unary(acosh)},
-      {"Add", binary([](const Located<TensorLike>& a, const TensorLike& b) {
-         return idioms::add(a.tensor(), b.tensor());
-       })},
+      {"Add", [](Call& call) { return idioms::add(call[0], call[1]); }},
       {"And", binary(logical_and)},
       {"Asin", unary(asin)},
       {"Asinh", unary(asinh)},
@@ -146,12 +139,7 @@ Converters elementwise_converters() {
       {"Not", unary(logical_not)},
       {"Or", binary(logical_or)},
       {"Pow", binary(power)},
-      {"PRelu",
-       [](Call& call) {
-         const bool per_channel = call.opset() < 7 && call[1].rank() == 1 && call[0].rank() > 1;
-         return cast(leaky_relu(call[0], per_channel ? aligned_at(call[1], call[0], 1) : call[1]),
-                     call[0].dtype());
-       }},
+      {"PRelu", [](Call& call) { return cast(leaky_relu(call[0], call[1]), call[0].dtype()); }},
       {"Reciprocal", [](Call& call) { return 1 / call[0]; }},
       {"Relu", unary(relu)},
       {"Round", unary(round)},

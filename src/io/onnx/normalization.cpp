@@ -23,9 +23,7 @@ Tensors convert_batch_norm(Call& call) {
   call.freeze(4);
   const double epsilon = call.real("epsilon", 1e-5);
   const double kept = call.real("momentum", 0.9);
-  const bool trains = call.opset() >= 14  ? call.flag("training_mode")
-                      : call.opset() >= 7 ? call.wants_output(1)
-                                          : !call.flag("is_test");
+  const bool trains = call.opset() >= 14 ? call.flag("training_mode") : call.wants_output(1);
   // Statistics per position are those of more channels.
   const bool is_flattened = call[0].rank() == 1 || (!call.flag("spatial", true) && call[1].rank() > 1);
   call.ignore({"spatial"});

@@ -93,11 +93,8 @@ Tensors convert_dropout(Call& call) {
   call.ignore({"ratio", "seed"});
   const Tensor& x = call[0];
   const DType mask_dtype = call.opset() < 10 ? x.dtype() : DType::boolean;
-  const bool trains =
-      call.opset() < 7 ? !call.flag("is_test") : call.has_input(2) && call.constant(2).item<bool>();
-  const double ratio = !trains             ? 0
-                       : call.has_input(1) ? call.constant(1).item<double>()
-                                           : call.real("ratio", 0.5);
+  const bool trains = call.has_input(2) && call.constant(2).item<bool>();
+  const double ratio = !trains ? 0 : call.has_input(1) ? call.constant(1).item<double>() : 0.5;
   if (ratio == 0) return {x, call.wants_output(1) ? ones(x.shape(), mask_dtype) : Tensor()};
   const std::int64_t seed = call.attribute("seed") ? call.integer("seed", 0) & INT64_MAX : -1;
   const Tensors outputs = engine::apply(builtin<"dropout">(), {&x, 1}, {{"ratio", ratio}, {"seed", seed}});
