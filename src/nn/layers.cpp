@@ -1,6 +1,7 @@
 #include "engine/nn/layers.hpp"
 
 #include "engine/ops/creation.hpp"
+#include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/matmul.hpp"
@@ -100,6 +101,7 @@ Embedding::Embedding(std::int64_t vocab_size, std::int64_t embedding_size, const
 }
 
 Tensor Embedding::construct(const Tensor& ids) const {
+  ensure(ids >= 0, "Embedding: an id is negative");  // it would count from the end
   const Tensor rows =
       gather(embedding_table,
              is_integer(ids.dtype()) && ids.dtype() != DType::int32 ? cast(ids, DType::int64) : ids);

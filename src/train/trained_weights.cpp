@@ -5,12 +5,15 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
+#include "engine/train/step.hpp"
 #include "graph/stash.hpp"
 #include "graph/tracer.hpp"
 #include "nn/cell_state.hpp"
+#include "nn/logits.hpp"
 #include "nn/producers.hpp"
 
-namespace engine::detail {
+namespace engine {
+namespace detail {
 namespace {
 
 using Variables = std::unordered_set<const TensorImpl*>;
@@ -84,4 +87,18 @@ void check_trained_weights(const Tensor& loss, const nn::Cell& network, const Pa
         "without a gradient, such as argmax or round, lies between");
 }
 
-}  // namespace engine::detail
+}  // namespace detail
+
+Parameters train::unused_params(nn::Cell& network, const Tensors& inputs) {
+  using namespace detail;
+  Tracer tracer;
+  Values traced;
+  for (const Tensor& input : inputs)
+    traced.emplace_back(tracer.input(std::to_string(traced.size()), input.type()));
+  const Variables used = weights_behind(first_output(network.invoke(traced)), tracer);
+  Parameters unused = network.trainable_params();
+  std::erase_if(unused, [&](const Parameter& weight) { return used.contains(&TensorAccess::impl(weight)); });
+  return unused;
+}
+
+}  // namespace engine

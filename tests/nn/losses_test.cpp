@@ -76,6 +76,10 @@ TEST_CASE("a negative label of an ONNX loss does not count from the end") {
               compile(graph).run({zeros({1, 200}), values({-100}, DType::int64)}));
 }
 
+TEST_CASE("a negative id of an Embedding does not count from the end") {
+  CHECK_FAILS(RuntimeError, "negative", nn::Embedding(200, 2)(Tensor::from({-100})));
+}
+
 TEST_CASE("a label's rows meet the prediction's rows, or the loss refuses") {
   const Tensor rows = values({1, 2});
   for (const Shape& shape : {Shape{2}, Shape{2, 1}, Shape{2, 1, 1}}) {

@@ -98,6 +98,17 @@ TEST_CASE("enginectl train saves neither spoilt nor untrained weights") {
   CHECK_SAME(half.weight(), values({0.995}, DType::float16));
 }
 
+TEST_CASE("enginectl train freezes and lists the weights that serve only later outputs") {
+  const Workspace space(product, values({0}), ones({1, 1}), ones({1}));
+  GraphBuilder builder;
+  const Tensor x = builder.input("x", DType::float32, {"batch", 1});
+  builder.output("y", x * builder.name("w", values({0})));
+  builder.output("z", x * builder.name("head", values({3})));
+  save(builder.finish(), space / "model.safetensors");
+  CHECK(contains(space.train("mse", "0.5", 1, 1, {"--weight-decay", "1"}).err, "frozen: head\n"));
+  CHECK_SAME({space.weight(), load(space.saved).weights().at("head")}, {values({1}), values({3})});
+}
+
 TEST_CASE("after a kill, --resume gives the log, the plot and the epoch's mean of an unbroken run") {
   const Workspace space(product, values({0}), values({1, 2, 3, 4, 5}, {5, 1}), values({2, 1, 4, 3, 9}));
   const std::string log = space / "log.csv";

@@ -69,6 +69,15 @@ void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
   }
 }
 
+/// The weights that serve only later outputs get no gradient, and would just decay.
+void freeze_other_heads(nn::Cell& network, const TrainingData& data) {
+  if (data.batches.size() == 0) return;
+  Tensors inputs = data.batches.epoch()[0];
+  inputs.pop_back();
+  for (const Parameter& weight : engine::train::unused_params(network.set_train(), inputs))
+    weight.set_requires_grad(false);
+}
+
 /// The floating weights that will not change, whether or not the cell has them as parameters.
 std::vector<std::string> frozen_weights(const Graph& graph, const nn::Cell& cell) {
   NamedTensors weights = graph.weights();
@@ -250,9 +259,6 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   nn::GraphCell cell(stored, {}, source.obf_random_seed);
   cell.to(execution.device);
   freeze(cell, arguments.freeze);
-  if (const std::vector<std::string> frozen = frozen_weights(stored, cell); !frozen.empty())
-    note("frozen: {}\n", fmt::join(frozen, ", "));
-  if (cell.trainable_params().empty()) throw ValueError("the model has no weight to train");
   shard_weights(cell, source.shards);
 
   const TrainingData data = read_training_data(arguments.data, graph, arguments);
@@ -269,6 +275,11 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   }
 
   OnBatches network(as_loss_takes_it(cell, arguments.loss), data.feeds);
+  if (graph.outputs().size() > 1) freeze_other_heads(network, data);
+  if (const std::vector<std::string> frozen = frozen_weights(stored, cell); !frozen.empty())
+    note("frozen: {}\n", fmt::join(frozen, ", "));
+  if (cell.trainable_params().empty())
+    throw ValueError("the model has no weight to train: all are frozen, or serve only its later outputs");
   network.set_jit_config({execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads,
                           execution.backend, execution.allow_tf32, execution.check_finite});
   if (dist::size() > 1) {

@@ -23,6 +23,10 @@ class WithLossCell : public nn::CellOf<WithLossCell> {
   Cell& loss_fn_;
 };
 
+/// The trainable parameters that get no gradient from the network's first output, whichever branches run, for
+/// inputs of these types. An optimizer's weight decay would still shrink them.
+Parameters unused_params(nn::Cell& network, const Tensors& inputs);
+
 struct StepOptions {
   /// Updates once in this many calls, with the mean of their gradients. If that is not finite, the update is
   /// skipped.
