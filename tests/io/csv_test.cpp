@@ -1,3 +1,5 @@
+#include <random>
+
 #include "support/testing.hpp"
 
 using namespace std::string_literals;
@@ -123,4 +125,32 @@ TEST_CASE_FIXTURE(CsvFolder, "a second CSV file's columns are found by the first
   CHECK_FAILS(FileError, "no column is named 'b'", data("a,c,y\n3,4,1\n").with_columns(columns));
   CHECK_SAME(all_rows(data("1,3,4\n").with_columns(data("label,a,b\n0,1,2\n").csv_columns())),
              {values({3, 4}, {1, 2}), values({1}, DType::int64)});
+}
+
+TEST_CASE_FIXTURE(CsvFolder, "whatever is below a CSV file's header is read in full, or refused") {
+  const std::vector<std::string> cells{"1", "-2.5", "3e1", "\"4\"", "nan", "0", "7",
+                                       "8", "",     "NA",  "#N/A",  "kg",  "\""};
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int trial = 0; trial < 1000; ++trial) {
+    const char separator = ",;\t|"[random() % 4];
+    std::string text = "a"s + separator + "b\n";
+    std::int64_t rows = 0;
+    for (int line = 0; line < 3; ++line) {
+      const std::string row = cells[random() % cells.size()] + separator + cells[random() % cells.size()];
+      rows += row.size() > 1 ? 1 : 0;
+      text += row + '\n';
+    }
+    CAPTURE(text);
+    std::optional<Table> read;
+    try {
+      read = table(text);
+    } catch (const FileError&) {
+      continue;
+    }
+    ++accepted;
+    CHECK(read->names == std::vector{"a"s, "b"s});
+    CHECK(read->values.shape() == Shape{rows, 2});
+  }
+  CHECK(accepted > 20);
 }
