@@ -211,6 +211,7 @@ sources = files(
   'runtime/pipeline.cpp',
   'runtime/plan_builder.cpp',
   'runtime/planner.cpp',
+  'runtime/refits.cpp',
   'runtime/run_state.cpp',
   'runtime/transfers.cpp',
   'runtime/variable_sharing.cpp',

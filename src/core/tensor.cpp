@@ -117,7 +117,8 @@ void require_write_access(const Tensor& tensor) {
 }
 
 Tensor as_constant(Tensor tensor) {
-  TensorAccess::impl(tensor).access = Access::constant;
+  Access& access = TensorAccess::impl(tensor).access;
+  if (access != Access::constant) access = Access::constant;  // other threads may be reading a constant
   return tensor;
 }
 

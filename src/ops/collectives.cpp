@@ -50,10 +50,8 @@ Tensor exchange(const Op& op, const Tensor& x, const dist::Group& group, Attribu
 
 /// Sums are taken in 32 bits or more.
 Tensor summed(const Op& op, const Tensor& x, const dist::Group& group) {
-  const DType wide = size_of(x.dtype()) >= 4  ? x.dtype()
-                     : is_floating(x.dtype()) ? DType::float32
-                                              : DType::int32;
-  return cast(exchange(op, cast(x, wide), group), x.dtype() == DType::boolean ? DType::int64 : x.dtype());
+  if (!is_floating(x.dtype())) return exchange(op, as_accumulated(x), group);
+  return cast(exchange(op, widened(x), group), x.dtype());
 }
 
 /// The other ranks wait for this one's part of the backward pass, whether or not it needs the gradient.

@@ -96,6 +96,7 @@ ValueId find_nested(Ir& ir, const std::string& name) {
 /// With calls inlined, and the names of the main block and the weights kept.
 Ir inlined(const Ir& ir) {
   Ir lowered = inline_functions(ir);
+  lowered.provenance = ir.provenance;
   const auto keep_name = [&](ValueId value) {
     const std::string& name = lowered.values[value].name;
     if (ir.named_values.contains(name)) lowered.named_values.emplace(name, value);

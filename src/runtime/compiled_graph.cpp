@@ -42,6 +42,9 @@ Tensors CompiledGraph::run(const Tensors& tensors) const {
 }
 
 NamedTensors CompiledGraph::run_named(const NamedTensors& tensors) const {
+  Refits* refits = shared_->executable->refits.get();
+  if (const auto wider = refits != nullptr ? refits->for_names(tensors) : std::nullopt)
+    return wider->run_named(tensors);
   const Tensors results = run(order_inputs(tensors));
   NamedTensors named;
   for (std::size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
@@ -74,7 +77,7 @@ Tensors CompiledGraph::order_inputs(const NamedTensors& tensors) const {
 }
 
 PlanReport CompiledGraph::plan(const Tensors& tensors) const {
-  return RunState(shared_->executable).report(tensors);
+  return RunState(shared_->executable).suited_to(tensors).report(tensors);
 }
 
 std::string CompiledGraph::optimized_text() const { return to_text(shared_->executable->ir); }
@@ -82,6 +85,7 @@ std::string CompiledGraph::optimized_text() const { return to_text(shared_->exec
 void CompiledGraph::trim() const {
   const std::scoped_lock lock(shared_->mutex);
   shared_->idle.clear();
+  if (shared_->executable->refits) shared_->executable->refits->clear();
   for (PlanCache& plans : shared_->executable->segments) plans.clear();
   shared_->executable->weights.release_unused();
 }
@@ -92,10 +96,12 @@ Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
-void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { state_->run(inputs, outputs); }
+void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  state_->suited_to(inputs).run(inputs, outputs);
+}
 
 std::vector<TimedStep> Session::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-  return state_->profile(inputs, outputs);
+  return state_->suited_to(inputs).profile(inputs, outputs);
 }
 
 void Session::trim() { state_->trim(); }

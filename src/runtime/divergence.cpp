@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/random.hpp"
 #include "graph/control_ops.hpp"
+#include "graph/provenance.hpp"
 #include "passes/fetch.hpp"
 #include "runtime/pipeline.hpp"
 
@@ -177,7 +178,9 @@ std::optional<Divergence> find_divergence(const Graph& graph, const Tensors& inp
                                           const CompileOptions& options, const CompileOptions& expected,
                                           double tolerance) {
   if (!(tolerance >= 0)) detail::fail("the tolerance must be 0 or more, got {}", tolerance);
-  return detail::Search(graph, inputs, options, expected, tolerance).run();
+  const auto types = detail::types_of(inputs);
+  const Graph fitted = detail::needs_refitting(graph, types) ? detail::refitted(graph, types) : graph;
+  return detail::Search(fitted, inputs, options, expected, tolerance).run();
 }
 
 }  // namespace engine

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/fail.hpp"
+#include "graph/provenance.hpp"
 #include "graph/selection.hpp"
 #include "runtime/pipeline.hpp"
 
@@ -72,6 +73,7 @@ void PlanCache::clear() {
 Executable::Executable(const Graph& graph, CompileOptions compile_options)
     : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
   if (options.max_plans == 0) fail("max_plans must be at least 1");
+  if (provenance_of(graph).read_again) refits = std::make_unique<Refits>(graph, options);
   if (options.check_finite) options.optimize = false;
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});

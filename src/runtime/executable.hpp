@@ -13,6 +13,7 @@
 #include "graph/stash.hpp"
 #include "runtime/direct_steps.hpp"
 #include "runtime/planner.hpp"
+#include "runtime/refits.hpp"
 
 namespace engine::detail {
 
@@ -73,6 +74,7 @@ struct Executable {
   std::vector<std::size_t> assigned_inputs;
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
+  std::unique_ptr<Refits> refits;  // null unless the graph can be read again
 
  private:
   /// `changing` has the sizes that the loops around the block change.
@@ -84,6 +86,8 @@ class RunState {
  public:
   explicit RunState(std::shared_ptr<const Executable> executable, void* native_stream = nullptr);
 
+  /// This one, or that of the graph as it is refitted to these inputs.
+  RunState& suited_to(std::span<const Tensor> inputs);
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   /// The plan of the first segment.
@@ -120,6 +124,9 @@ class RunState {
   std::vector<Frame> frames_;  // one per segment
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Stash stash_;
+  TensorTypes last_types_;  // of the inputs that `is_refitted_` holds for
+  bool is_refitted_ = false;
+  std::unique_ptr<RunState> refitted_;
   SeededStream draws_;
   Timeline* timeline_ = nullptr;
   Bindings sizes_;

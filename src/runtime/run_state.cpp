@@ -53,6 +53,7 @@ void RunState::trim() {
   std::ranges::fill(frames_, Frame());
   own_outputs_.clear();
   stash_ = {};
+  if (refitted_) refitted_->trim();
 }
 
 void RunState::use_device(Device device) {

@@ -5,7 +5,6 @@ namespace engine::detail::onnx {
 namespace {
 
 Tensor convert_gemm(Call& call) {
-  call.ignore({"broadcast"});
   const auto scaled = [](const Tensor& x, double factor) {
     return factor == 1 ? x : cast(x * factor, x.dtype());
   };

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "engine/runtime/compiled_graph.hpp"
+
+namespace engine::detail {
+
+/// What an imported graph is compiled to for inputs that it was not read for; see graph/provenance.hpp.
+class Refits {
+ public:
+  Refits(Graph graph, CompileOptions options) : graph_(std::move(graph)), options_(std::move(options)) {}
+
+  /// Null if the graph itself is the one to take them, or to refuse them.
+  std::shared_ptr<const Executable> for_types(std::span<const TensorType> inputs);
+  /// Nothing unless some of these are optional inputs.
+  std::optional<CompiledGraph> for_names(const NamedTensors& inputs);
+  void clear();
+
+ private:
+  struct Refit {
+    Graph graph;
+    std::shared_ptr<const Executable> executable;
+  };
+
+  Graph graph_;
+  CompileOptions options_;
+  std::mutex mutex_;
+  // Both have the most recently used first.
+  std::list<Refit> by_types_;
+  std::list<std::pair<std::vector<std::string>, CompiledGraph>> by_names_;
+};
+
+}  // namespace engine::detail
