@@ -1,6 +1,7 @@
 #include <engine/engine.h>
 
 #include <array>
+#include <cmath>
 
 #include "support/testing.hpp"
 
@@ -78,6 +79,24 @@ TEST_CASE("a C trainer steps down the gradient, and its model is saved") {
   engine_model_free(trained);
   CHECK_SAME(compile(load(loaded / "trained.onnx")).run({values({1, 0, 0, 1}, {2, 2})})[0],
              values({0.5, 1, 3, 4}, {2, 2}));
+}
+
+TEST_CASE("a C trainer applies a model's last softmax once") {
+  Loaded loaded;
+  GraphBuilder builder;
+  const Tensor x = builder.input("x", DType::float32, {1, 2});
+  builder.output("y", softmax(x * builder.name("w", values({4, 1}))));
+  save(builder.finish(), loaded / "softmax.safetensors");
+  engine_model_free(loaded.model);
+  REQUIRE(engine_model_load((loaded / "softmax.safetensors").c_str(), 1, &loaded.model) == ENGINE_OK);
+  engine_trainer* trainer = nullptr;
+  REQUIRE(engine_trainer_create(loaded.model, "cross_entropy", "sgd", 1, &trainer) == ENGINE_OK);
+  std::int64_t number = 0;
+  const engine_tensor label{&number, ENGINE_INT64, 1, loaded.shape.data()};
+  double loss = 0;
+  CHECK(engine_trainer_step(trainer, &loaded.input, 1, &label, &loss) == ENGINE_OK);
+  CHECK(loss == doctest::Approx(std::log1p(std::exp(-4.0))));
+  engine_trainer_free(trainer);
 }
 
 TEST_CASE("the C API turns each failure into a code and a message") {

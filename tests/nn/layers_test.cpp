@@ -94,7 +94,7 @@ TEST_CASE("Embedding looks rows up, and its padding row stays zero") {
 
 TEST_CASE("Dropout acts only while training, keeps the mean, and draws anew in each run") {
   nn::Dropout layer(0.25);
-  const Tensor x = ones({10000});
+  const Tensor x = ones({250000});
   CHECK_SAME(layer.compile_and_run(x), x);
   layer.set_train();
   seed_random(1);

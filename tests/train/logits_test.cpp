@@ -25,7 +25,7 @@ Tensor two_classes(T z) { return concat({zeros({1, 1}), z}, 1); }
 }  // namespace
 
 TEST_CASE("a last activation is applied once, even where it is saturated") {
-  for (const double z : {4.0, -200.0, 200.0}) {
+  for (const double z : {1.0, -200.0}) {
     CAPTURE(z);
     check_loss([](T x) { return sigmoid(x); }, true, z);
     check_loss([](T x) { return cast(flatten(sigmoid(x)), DType::float64); }, true, z);

@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/core/error.hpp"
-#include "inputs.hpp"
+#include <engine/engine.hpp>
 
 namespace enginectl {
 namespace {
@@ -117,7 +116,7 @@ void save_svg(const Curves& curves, const std::filesystem::path& path) {
           ? chart({{"validation accuracy", "#2a8a4a", thinned(curves.validation_accuracy)}}, chart_height)
           : "");
 
-  write_text(path, svg);
+  engine::save_text(svg, path);
 }
 
 }  // namespace enginectl

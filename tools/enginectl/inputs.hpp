@@ -27,11 +27,6 @@ engine::NamedTensors named_for(const engine::Graph& graph, engine::NamedTensors 
 engine::NamedTensors with_made_up_inputs(const engine::Graph& graph, engine::NamedTensors inputs,
                                          const std::vector<std::string>& sizes);
 
-/// Leaves the old file or the new one, never a part.
-inline void write_text(const std::filesystem::path& path, std::string_view text) {
-  engine::save_text(text, path);
-}
-
 /// With control characters replaced, so that a name from a file cannot steer the terminal.
 std::string printable(std::string text);
 

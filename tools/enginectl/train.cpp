@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "inputs.hpp"
+#include "overwrites.hpp"
 
 namespace enginectl {
 
@@ -144,11 +145,7 @@ struct OnBatches : nn::CellOf<OnBatches> {
 /// Saves checkpoints, and ends a run that is interrupted, has diverged or has trained nothing.
 struct Supervisor : engine::train::Callback {
   Supervisor(const TrainArguments& given, const nn::GraphCell& trained)
-      : arguments(given),
-        cell(trained),
-        path(given.checkpoint.empty()
-                 ? std::filesystem::path(given.save).replace_extension(".checkpoint.safetensors")
-                 : given.checkpoint) {}
+      : arguments(given), cell(trained), path(checkpoint_path(given)) {}
 
   void begin(RunContext& run) override {
     finite_weights = cell.trainable_params();
