@@ -36,16 +36,6 @@ struct TypedData {
   }
 };
 
-void parse_entry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
-  std::string_view key;
-  std::string_view value;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == 1) key = fields.bytes();
-    if (fields.number() == 2) value = fields.bytes();
-  }
-  entries[key] = value;
-}
-
 }  // namespace
 
 DType dtype_from_code(std::int64_t code) {
@@ -91,7 +81,7 @@ std::pair<std::string_view, Tensor> TensorDecoder::decode(std::string_view messa
       case 8: name = fields.bytes(); break;
       case 9: raw = fields.bytes(); break;
       case 10: fields.append_to(typed.doubles); break;
-      case 13: parse_entry(fields.bytes(), external); break;
+      case 13: add_entry(fields.bytes(), external); break;
       case 14: is_external = fields.integer() == 1; break;
       default: break;
     }
