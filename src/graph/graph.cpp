@@ -1,9 +1,11 @@
 #include "engine/graph/graph.hpp"
 
 #include "core/fail.hpp"
+#include "core/file.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "graph/ir_text.hpp"
+#include "graph/provenance.hpp"
 #include "graph/tracer.hpp"
 
 namespace engine {
@@ -50,9 +52,13 @@ Graph Graph::with_weights(const NamedTensors& replacements) const {
         given.dtype() != type.dtype && is_floating(given.dtype()) && is_floating(type.dtype);
     if (given.shape() != type.shape || (given.dtype() != type.dtype && !converts))
       fail("the weight '{}' is {}, but its replacement is {}", value.name, type, given.type());
+    const Tensor old = value.constant;
     value.constant = with_context(
         [&] { return as_constant(converts ? checked_cast(given, type.dtype) : unobserved_clone(given)); },
         [&] { return fmt::format("the weight '{}'", value.name); });
+    if (provenance_of(*this).built_in_weights.contains(value.name) &&
+        bytes_of(dense_on_cpu(old)) != bytes_of(dense_on_cpu(value.constant)))
+      fail("the weight '{}' cannot change, since its value was needed to build the graph", value.name);
     is_any_known = true;
   }
   if (!is_any_known) {

@@ -1,7 +1,5 @@
 #include "graph/provenance.hpp"
 
-#include <set>
-
 #include "core/fail.hpp"
 #include "core/symbols.hpp"
 #include "core/text.hpp"
@@ -68,6 +66,13 @@ std::vector<Port> regrouped(const Graph& graph, std::span<const TensorType> inpu
   return ports;
 }
 
+std::size_t count_measures(const Graph& graph) {
+  std::size_t count = 0;
+  for_each_node(GraphAccess::ir(graph).main,
+                [&](const Node& node) { count += node.is(control_ops().measure) ? 1 : 0; });
+  return count;
+}
+
 /// With what has been done to the graph since it was read.
 Graph read_again(const Graph& graph, const std::vector<Port>& inputs) {
   const RecorderScope eager(nullptr);
@@ -82,6 +87,7 @@ Graph read_again(const Graph& graph, const std::vector<Port>& inputs) {
   }
   Provenance provenance = provenance_of(graph);
   provenance.optional_inputs = fresh.optional_inputs();
+  provenance.built_in_weights = provenance_of(fresh).built_in_weights;
   provenance.assumed_zero = provenance_of(fresh).assumed_zero;
   return with_provenance(std::move(ir), std::move(provenance));
 }
@@ -165,10 +171,13 @@ Graph without_hints(const Graph& graph) {
       size = -1;
     }
   }
+  if (!is_any_shared) return graph;
+  // Where shape arithmetic folds only with the hints, they become requirements.
   try {
-    return is_any_shared ? read_again(graph, ports) : graph;
+    const Graph general = read_again(graph, ports);
+    return count_measures(general) > count_measures(graph) ? graph : general;
   } catch (const Error&) {
-    return graph;  // it needs a size that only the hints make a number, so they become requirements
+    return graph;
   }
 }
 

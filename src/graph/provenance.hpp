@@ -3,6 +3,8 @@
 // is read again, from memory.
 #pragma once
 
+#include <set>
+
 #include "graph/ir.hpp"
 
 namespace engine::detail {
@@ -18,6 +20,8 @@ struct Provenance {
   /// As the file spells them.
   AxisNames axis_names{};
   std::vector<Port> optional_inputs{};
+  /// Those whose values were needed to build the graph, such as a list of sizes.
+  std::set<std::string> built_in_weights{};
   /// Further guesses: sizes, over the inputs' symbols, that must come out as 0.
   std::vector<Dim> assumed_zero{};
   /// The file's graph for these inputs. Empty if the graph serves all that the file allows.

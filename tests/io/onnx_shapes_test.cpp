@@ -105,6 +105,27 @@ TEST_CASE("an ONNX model's axis names stay in its types, and sizes that do not f
   CHECK_SAME(grad(loss, {.weights = cell.trainable_params()})(ones({1, 2}))[1][0].tensor(), values({6, 6}));
 }
 
+TEST_CASE("attention whose mask shares axis names with its input is still recognised after saving") {
+  const Graph imported = load_graph(
+      graph({floats("x", {"batch", "length", "4"}), floats("mask", {"batch", "1", "length"})},
+            {int64s("front", {0})},
+            {node("Transpose", {"x"}, {"keys"}, {ints_attribute("perm", {0, 2, 1})}),
+             node("MatMul", {"x", "keys"}, {"scores"}), node("Add", {"scores", "mask"}, {"masked"}),
+             node("Softmax", {"masked"}, {"weights"}), node("MatMul", {"weights", "x"}, {"mixed"}),
+             node("Unsqueeze", {"mixed", "front"}, {"y"})},
+            {"y"}));
+  const TemporaryFolder folder;
+  Graph saved = imported;
+  for (const char* name : {"1.onnx", "2.safetensors", "3.onnx", "4.json"}) {
+    save(saved, folder / name);
+    saved = load(folder / name);
+    const CompiledGraph compiled = compile(saved);
+    CHECK(contains(compiled.optimized_text(), "attention("));
+    CHECK(saved.outputs()[0].type.shape == Shape{1, "batch", "length", 4});
+    CHECK_CLOSE(compiled.run({ones({1, 3, 4}), zeros({2, 1, 3})})[0], ones({1, 2, 3, 4}));
+  }
+}
+
 TEST_CASE("a merged decoder takes an empty first cache") {
   const Graph decoder =
       load_graph(graph({floats("x", {"batch", "length"}), floats("past", {"batch", "past"}),

@@ -1,4 +1,7 @@
 // What an ONNX file may hold around its operators: order, repeats, defaults, opsets and metadata.
+#include <nlohmann/json.hpp>
+
+#include "core/protobuf.hpp"
 #include "support/onnx_writer.hpp"
 
 using namespace onnx_writer;
@@ -118,6 +121,34 @@ TEST_CASE("an ONNX opset outside the supported range is refused") {
     CHECK_SAME(compile(load_bytes(model(main, opset))).run({values({-1, 2})})[0], values({0, 2}));
 }
 
+TEST_CASE("the conformance cases of older opsets give no wrong result when they are labelled as opset 7" *
+          doctest::skip(!std::filesystem::exists(ONNX_TESTDATA))) {
+  namespace fs = std::filesystem;
+  const TemporaryFolder folder;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(ONNX_TESTDATA)) {
+    const fs::path& file = entry.path();
+    // Opset 7 changed how PRelu's slope is broadcast.
+    if (file.filename() != "model.onnx" || contains(file.string(), "PReLU")) continue;
+    const std::string bytes = read_file(file);
+    std::string main;
+    bool is_old = false;
+    for (detail::Fields fields(bytes); fields.next();) {
+      if (fields.number() == 7) main = fields.bytes();
+      if (fields.number() != 8) continue;
+      const std::string_view opset = fields.bytes();
+      is_old = (opset == integer(2, opset.back()) || opset == field(1, "") + integer(2, opset.back())) &&
+               opset.back() < 7;
+    }
+    if (!is_old) continue;
+    const std::string name = file.parent_path().filename();
+    folder.write(name + "/model.onnx", model(main, 7));
+    fs::copy(file.parent_path() / "test_data_set_0", folder / (name + "/test_data_set_0"));
+  }
+  const auto outcomes = nlohmann::json::parse(enginectl({"check", "--json", folder / ""}).out);
+  CHECK(outcomes.at("failed").dump() == "[]");
+  CHECK(outcomes.at("passed").size() >= 105);
+}
+
 TEST_CASE("an ONNX model's metadata and axis names survive conversion and training") {
   const std::string x = input("x", DType::float32, {"batch size", "2"});
   const std::string z = input("z", DType::float32, {"batch size", "-1"});
@@ -125,7 +156,7 @@ TEST_CASE("an ONNX model's metadata and axis names survive conversion and traini
   const std::string main = graph({x, z}, {tensor("w", ones({2, 1}))},
                                  {node("MatMul", {"x", "w"}, {"h"}), node("Add", {"h", "z"}, {"y"})}, {}) +
                            field(12, y);
-  const std::string extras = field(4, "org.example") + integer(5, 7) + field(6, "Adds.\nThat is all.");
+  const std::string extras = field(6, "Adds.\nThat is all.") + field(4, "org.example") + integer(5, 7);
   const std::string labels = metadata(14, "labels", "{\"0\": \"cat\"}");
   const TemporaryFolder folder;
   std::string path = folder.write("0.onnx", model(main) + extras + labels);
@@ -137,7 +168,7 @@ TEST_CASE("an ONNX model's metadata and axis names survive conversion and traini
   save_tensors({{"x", ones({4, 2})}, {"z", ones({4, 1})}, {"label", zeros({4, 1})}}, folder / "data.npz");
   const Finished trained =
       enginectl({"train", folder / "0.onnx", "--data", folder / "data.npz", "--loss", "mse", "--optimizer",
-                 "sgd", "--lr", "0.1", "--save", folder / "4.onnx"});
+                 "sgd", "--lr", "0.1", "--batch-size", "2", "--epochs", "1", "--save", folder / "4.onnx"});
   CHECK_MESSAGE(trained.status == 0, trained.err);
   for (const char* name : {"3.onnx", "4.onnx"}) {
     const std::string bytes = read_file(folder / name);

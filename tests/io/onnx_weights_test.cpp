@@ -143,6 +143,21 @@ TEST_CASE("equal weights that an exporter joined train apart") {
   }
 }
 
+TEST_CASE("a number that equals a parameter is not that parameter, and a folded layer keeps its names") {
+  const Graph imported = load_graph(
+      graph(
+          {matrix_x}, {tensor("gain", number(0.5)), tensor("fc.weight", some_matrix())},
+          {node("Mul", {"x", "gain"}, {"half"}) + called_with("%x, 0.5"),
+           node("MatMul", {"half", "fc.weight"}, {"h"}) + called_with("%linear, %p_norm_weight, %b_norm_var"),
+           node("Mul", {"h", "gain"}, {"y"}) + called_with("%h, %p_gain")},
+          {"y"}) +
+      signature({"gain", "fc.weight", "norm.weight"}, {"norm.var"}) + of_kind("gain", "PARAMETER"));
+  CHECK(trained_in(imported) == Names{"gain", "fc.weight"});
+  CHECK_SAME(compile(imported.with_weights({{"gain", number(4)}, {"fc.weight", ones({2, 2})}}))
+                 .run({ones({2, 2})})[0],
+             full({2, 2}, 4));
+}
+
 TEST_CASE("a weight that is used twice, or only renamed, stays one") {
   const auto product = [](const std::string& module, const Texts& inputs, const std::string& output) {
     return node("MatMul", inputs, {output}) + field(3, module + "/MatMul");
@@ -169,6 +184,21 @@ TEST_CASE("the same rule says which weights of a MindIR model train") {
       m.op("Mul", {m.op("MatMul", {scaled, weight("w", some_matrix())}), weight("mask", values({0, 1}))});
   m.output(m.op("Mul", {masked, weight("gain", number(2))}));
   CHECK(trained_in(m.load()) == Names{"w", "gain"});
+}
+
+TEST_CASE("what is computed from a small weight follows it, and a weight that gave a shape cannot change") {
+  const Graph imported = load_graph(graph(
+      {matrix_x},
+      {tensor("w", values({1, -1})), tensor("zero", number(0)), int64s("first", {4}), int64s("rest", {1})},
+      {node("Greater", {"w", "zero"}, {"positive"}), node("Where", {"positive", "w", "x"}, {"mixed"}),
+       node("Concat", {"first", "rest"}, {"shape"}, {int_attribute("axis", 0)}),
+       node("Reshape", {"mixed", "shape"}, {"y"})},
+      {"y"}));
+  NamedTensors weights = imported.weights();
+  weights["w"] = values({-2, 2});
+  CHECK_SAME(compile(imported.with_weights(weights)).run({full({2, 2}, 7)})[0], values({7, 2, 7, 2}, {4, 1}));
+  CHECK_FAILS(ValueError, "'first' cannot change",
+              imported.with_weights({{"first", values({2}, DType::int64)}}));
 }
 
 TEST_CASE("a replacement weight is converted to the weight's floating dtype, or refused") {

@@ -37,10 +37,7 @@ Tensors Call::inputs() const {
   return all;
 }
 
-Tensor Call::known(std::size_t i) const {
-  freeze(i);
-  return importer_.folder_.value((*this)[i]);
-}
+Tensor Call::known(std::size_t i) const { return importer_.folder_.value((*this)[i]); }
 
 Tensor Call::constant(std::size_t i) const {
   Tensor value = known(i);

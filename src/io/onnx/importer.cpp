@@ -65,14 +65,14 @@ Ir Importer::run(const std::vector<Port>& inputs) {
     tracer_.output(is_repeated ? (*unique)(name) : std::string(name), results[i].tensor);
   }
   Ir ir = tracer_.finish();
+  for (const std::string& weight : folder_.built_in()) declared_trainable_[weight] = false;
   freeze_buffers(ir, Numbers::among_weights, declared_trainable_);
   return ir;
 }
 
-std::vector<Dim> Importer::assumed_zero() const {
-  std::vector<Dim> sizes;
-  for (const auto& [text, size] : assumed_zero_) sizes.push_back(size);
-  return sizes;
+void Importer::note_assumptions(Provenance& provenance) const {
+  for (const auto& [text, size] : assumed_zero_) provenance.assumed_zero.push_back(size);
+  provenance.built_in_weights = folder_.built_in();
 }
 
 std::pair<std::string_view, Tensor> Importer::densified(std::string_view message) {

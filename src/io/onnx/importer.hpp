@@ -20,8 +20,7 @@ class Importer {
   Importer(Model& model, const LoadOptions& options);
   /// An input takes the place of an initializer with its name.
   Ir run(const std::vector<Port>& inputs);
-  /// See `Provenance`.
-  std::vector<Dim> assumed_zero() const;
+  void note_assumptions(Provenance& provenance) const;
 
  private:
   friend class Call;

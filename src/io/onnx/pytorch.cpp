@@ -117,14 +117,26 @@ class ExportedProgram {
   /// Each call of the program became a run of nodes, which all quote it.
   void separate_weights() {
     if (arguments_.empty()) return;
-    UniqueNames unique(graph_);
     const auto call_of = [](const NodeProto& node) { return entry(node.metadata, "pkg.torch.onnx.fx_node"); };
     for (auto first = graph_.nodes.begin(); first != graph_.nodes.end();) {
       const Text call = call_of(*first);
       const auto end =
           std::find_if(first, graph_.nodes.end(), [&](const auto& node) { return call_of(node) != call; });
-      if (!call.empty()) separate_in({std::exchange(first, end), end}, stored_arguments(call), unique);
+      if (!call.empty()) find_stand_ins({first, end}, stored_arguments(call));
       first = end;
+    }
+    UniqueNames unique(graph_);
+    std::map<std::pair<Text, std::string>, Text> twins;
+    for (const auto& [input, role, wanted] : stand_ins_) {
+      Text& name = twins[{*input, role}];
+      // Nothing else may read it, as when a batch norm has been folded into a convolution.
+      if (name.empty() && claimed_.insert(*input).second) name = *input;
+      if (name.empty()) {
+        name = model_.keep(unique(wanted.path));
+        graph_.weights.push_back(twin_of(graph_.weights[floats_.at(*input)], name));
+        graph_.weights.back().trains = wanted.is_parameter;
+      }
+      *input = name;
     }
   }
 
@@ -133,6 +145,13 @@ class ExportedProgram {
   struct Stored {
     Text path;
     bool is_parameter;
+  };
+
+  /// A node's input that should be another weight, which is the same for all with this role.
+  struct StandIn {
+    Text* input;
+    std::string role;
+    Stored wanted;
   };
 
   /// It has lines such as `p_fc_weight: PARAMETER target='fc.weight'`.
@@ -171,9 +190,9 @@ class ExportedProgram {
   }
 
   /// A weight that comes from none of the call's arguments stands in for one that no weight comes from.
-  void separate_in(std::span<NodeProto> nodes, const std::vector<Stored>& arguments, UniqueNames& unique) {
+  void find_stand_ins(std::span<NodeProto> nodes, const std::vector<Stored>& arguments) {
     std::vector<Stored> missing = arguments;
-    std::vector<Text*> stand_ins;
+    std::vector<Text*> others;
     for (NodeProto& node : nodes) {
       std::unordered_set<Text> seen;
       for (Text& input : node.inputs) {
@@ -182,30 +201,30 @@ class ExportedProgram {
         const auto is_source = [&](const Stored& argument) {
           return sources->second.contains(argument.path);
         };
-        if (!seen.insert(input).second || std::ranges::none_of(arguments, is_source))
-          stand_ins.push_back(&input);
+        if (seen.insert(input).second && std::ranges::any_of(arguments, is_source)) {
+          claimed_.insert(input);
+        } else {
+          others.push_back(&input);
+        }
         std::erase_if(missing, is_source);
       }
     }
-    for (std::size_t i = 0; i < stand_ins.size(); ++i) {
-      Text& input = *stand_ins[i];
-      const Weight& stored = graph_.weights[floats_.at(input)];
-      // Where nothing is missing, it is the weight under another name, or a number of the formula.
-      const bool is_number = arguments.empty() && stored.tensor.rank() == 0 && is_parameter_.contains(input);
-      if (missing.empty() && !is_number) continue;
-      const Stored* wanted = missing.size() == stand_ins.size() ? &missing[i] : nullptr;
-      Text& name = twins_[{input, wanted != nullptr
-                                      ? std::string(wanted->path)
-                                      : fmt::format("{} {}", i, join(missing, std::mem_fn(&Stored::path)))}];
-      if (name.empty()) {
-        // A folded weight may be transposed, and must not pass for the parameter.
-        name = model_.keep(unique(wanted != nullptr && is_parameter_.contains(input) ? wanted->path : input));
-        Weight twin = twin_of(stored, name);
-        twin.trains =
-            wanted != nullptr ? wanted->is_parameter : std::ranges::any_of(missing, &Stored::is_parameter);
-        graph_.weights.push_back(std::move(twin));
+    const bool are_paired = missing.size() == others.size();
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      const Text name = *others[i];
+      // A folded weight may be transposed, and must not pass for a parameter.
+      const bool is_unfolded = is_parameter_.contains(name);
+      if (are_paired) {
+        stand_ins_.push_back({others[i],
+                              std::string(missing[i].path),
+                              {is_unfolded ? missing[i].path : name, missing[i].is_parameter}});
+      } else if (!missing.empty()) {
+        stand_ins_.push_back({others[i],
+                              fmt::format("{} {}", i, join(missing, std::mem_fn(&Stored::path))),
+                              {name, std::ranges::any_of(missing, &Stored::is_parameter)}});
+      } else if (arguments.empty() && is_unfolded && graph_.weights[floats_.at(name)].tensor.rank() == 0) {
+        stand_ins_.push_back({others[i], "a number of the formula", {name, false}});
       }
-      input = name;
     }
   }
 
@@ -215,7 +234,8 @@ class ExportedProgram {
   std::unordered_map<Text, Stored> arguments_;        // by their name in the program
   std::unordered_map<Text, bool> is_parameter_;       // by their path
   std::unordered_map<Text, std::set<Text>> sources_;  // by weight, the paths that it was made from
-  std::map<std::pair<Text, std::string>, Text> twins_;
+  std::unordered_set<Text> claimed_;                  // the weights that some node reads as themselves
+  std::vector<StandIn> stand_ins_;
 };
 
 }  // namespace

@@ -89,7 +89,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
     const LoadOptions options{std::bind_front(&Reader::value_of, this), options_.refuse_changed_meanings};
     Importer importer(model_, options);
     Ir ir = importer.run(inputs);
-    provenance.assumed_zero = importer.assumed_zero();
+    importer.note_assumptions(provenance);
     const std::unordered_set<std::string_view> given(ir.input_names.begin(), ir.input_names.end());
     std::ranges::copy_if(optional_inputs_, std::back_inserter(provenance.optional_inputs),
                          [&](const Port& input) { return !given.contains(input.name); });

@@ -76,6 +76,9 @@ bool ShapeFolder::evaluate_constants(const Node& node) {
   node.attributes.collect_symbols(symbols);
   if (!symbols.empty()) return false;
   values_[node.outputs[0]] = evaluate(*node.op, inputs, node.attributes)[0];
+  sources_[node.outputs[0]] = node.inputs;
+  if (std::ranges::any_of(node.inputs, [this](ValueId input) { return follows_floating_weight(input); }))
+    from_floating_weights_.insert(node.outputs[0]);
   return true;
 }
 
@@ -91,8 +94,11 @@ void ShapeFolder::observe(const Node& node) {
       if (!known) return;
       inputs.push_back(std::move(*known));
     }
-    if (std::optional<Shape> result = evaluate_node(node, inputs))
-      known_[node.outputs[0]] = std::move(*result);
+    std::optional<Shape> result = evaluate_node(node, inputs);
+    if (!result) return;
+    if (std::ranges::count(*result, unknown_element()) < std::ssize(*result))
+      sources_[node.outputs[0]] = node.inputs;
+    known_[node.outputs[0]] = std::move(*result);
   } catch (const Error&) {
     // The node stays, and reports the failure if it ever runs.
   }
@@ -157,9 +163,39 @@ std::optional<Shape> ShapeFolder::elements(ValueId id) const {
   return found.defined() ? to_elements(found) : Shape(type.shape.count().value(), unknown_element());
 }
 
+Tensor ShapeFolder::value(const Tensor& tensor) {
+  Tensor found = value(tracer_.value_of(tensor));
+  if (found.defined()) build_in(tracer_.value_of(tensor));
+  return found;
+}
+
+std::optional<Shape> ShapeFolder::elements(const Tensor& tensor) {
+  std::optional<Shape> found = elements(tracer_.value_of(tensor));
+  if (found) build_in(tracer_.value_of(tensor));
+  return found;
+}
+
 Tensor ShapeFolder::folded(const Tensor& tensor) {
-  Tensor found = is_floating(tensor.dtype()) ? Tensor() : value(tensor);
+  if (!tensor.is_traced() || is_floating(tensor.dtype()) || follows_floating_weight(tracer_.id_of(tensor)))
+    return tensor;
+  const Tensor found = value(tensor);
   return found.defined() ? found : tensor;
+}
+
+void ShapeFolder::build_in(ValueId id) {
+  for (ValueIds open{id}; !open.empty();) {
+    const ValueInfo& info = tracer_.ir().values[open.back()];
+    if (info.constant.defined() && !info.name.empty()) built_in_.insert(info.name);
+    const auto sources = sources_.extract(open.back());
+    open.pop_back();
+    if (!sources.empty()) std::ranges::copy(sources.mapped(), std::back_inserter(open));
+  }
+}
+
+bool ShapeFolder::follows_floating_weight(ValueId id) const {
+  const ValueInfo& info = tracer_.ir().values[id];
+  return (info.constant.defined() && !info.name.empty() && is_floating(info.constant.dtype())) ||
+         from_floating_weights_.contains(id);
 }
 
 }  // namespace engine::detail::onnx

@@ -150,6 +150,13 @@ Names write_running_batch_norm(E e) {
                    3);
 }
 
+/// Nothing reads the result, but an index out of range fails the run.
+Names write_ensure(E e) {
+  const Name failures = e.out.add("ReduceSum", {e.out.cast(e.out.add("Not", {e.x()}), DType::int64)});
+  e.out.add("Gather", {e.out.integers({0}), failures});
+  return {};
+}
+
 Names write_dropout(E e) {
   NodeAttributes attributes;
   if (const auto seed = e.attribute<std::int64_t>("seed"); seed >= 0) attributes.emplace_back("seed", seed);
@@ -374,7 +381,7 @@ const Exporters& exporters() {
        }},
       {"div", plain("Div")},
       {"dropout", write_dropout},
-      {"ensure", nullptr},  // it has no result, and is left out
+      {"ensure", write_ensure},
       {"equal", plain("Equal")},
       {"erf", plain("Erf")},
       {"exp", plain("Exp")},

@@ -137,13 +137,15 @@ Name Writer::size(const Dim& dim) {
     const Name b = size(operand);
     if (kind == quotient && !operands[0].is_nonnegative())
       a = add("Sub", {a, add("Mod", {a, b})});  // Div rounds towards zero
-    a = kind == broadcast ? add("Where", {add("Equal", {a, size(1)}), b, a})
-                          : add(kind == sum        ? "Add"
-                                : kind == product  ? "Mul"
-                                : kind == quotient ? "Div"
-                                : kind == min      ? "Min"
-                                                   : "Max",
-                                {a, b});
+    // A real broadcast, which shape inference understands as one.
+    a = kind == broadcast
+            ? add("Shape", {add("Expand", {add("Expand", {constant(Tensor::scalar(false)), a}), b})})
+            : add(kind == sum        ? "Add"
+                  : kind == product  ? "Mul"
+                  : kind == quotient ? "Div"
+                  : kind == min      ? "Min"
+                                     : "Max",
+                  {a, b});
   }
   return scopes_.back().sizes[text] = a;
 }
@@ -185,7 +187,7 @@ Names Writer::write_block(const Block& block) {
       const Name all = add("Reshape", {name_of(node.inputs[0]), size(-1)});
       for (const LateSize& late : late_sizes(ir_, node))
         scopes_.back().sizes[late.symbol] = add("Gather", {all, size(late.output)});
-    } else if (!node.outputs.empty()) {
+    } else {
       bind(node, node.outputs,
            with_context([&] { return write_operator(node); }, [&] { return node.op->name; }));
     }
