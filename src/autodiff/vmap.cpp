@@ -81,7 +81,7 @@ Tensors record_vmap(Recorder& recorder, const Tensors& batched, const TensorsFun
 Tensors run_vmap(const Tensors& batched, const TensorsFunction& body) {
   const Mode outer = mode();
   const auto expanded = [&] {
-    Tracer tracer;
+    Tracer tracer(Tracer::Constants::borrowed);
     const ModeScope scope({&tracer, nullptr, outer.precision, outer.differentiations});
     for (const Tensor& result : record_vmap(tracer, batched, body))
       tracer.output(fmt::to_string(tracer.ir().output_names.size()), result);

@@ -100,7 +100,8 @@ Ir Tracer::finish() {
   graph_.main = std::move(open_[0].block);
   check_input_symbols(graph_);
   for (const ValueInfo& value : graph_.values) {
-    if (value.constant.defined() && !is_variable(value.constant) && !is_differentiated(value.constant))
+    if (constants_ != Constants::borrowed && value.constant.defined() && !is_variable(value.constant) &&
+        !is_differentiated(value.constant))
       as_constant(value.constant);
   }
   return std::move(graph_);

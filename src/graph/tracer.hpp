@@ -14,8 +14,12 @@ namespace engine::detail {
 /// call. The type of a function value lists the closures that it can be; that tells a call which to trace.
 class Tracer final : public Recorder {
  public:
-  /// A file's reader hands its tensors over. A program may change its own later, so those are copied.
-  enum class Constants : std::uint8_t { adopted, copied };
+  /// What becomes of the tensors with data that are used.
+  enum class Constants : std::uint8_t {
+    adopted,   // a file's reader hands them over
+    copied,    // a program may change them later
+    borrowed,  // the graph is used once, right away
+  };
 
   explicit Tracer(Constants constants = Constants::adopted);
 

@@ -21,10 +21,10 @@ Tensor detail::label_like(const Tensor& prediction, const Tensor& label) {
     return Shape(shape.begin(), end);
   };
   const DType dtype = promote(prediction.dtype(), DType::float32);
-  if (label.rank() > 0 && prediction.rank() > 0 && label.rank() != prediction.rank()) {
+  if (label.rank() > 0 && label.rank() != prediction.rank()) {
     if (std::ranges::equal(trimmed(label.shape()), trimmed(prediction.shape()), std::not_fn(differ)))
       return cast(reshape(label, prediction.shape()), dtype);
-    if (label.dim(0) != 1 && label.dim(0) == prediction.dim(0))
+    if (prediction.rank() > 0 && label.dim(0) != 1 && label.dim(0) == prediction.dim(0))
       fail(
           "the label is {} and the prediction {}, so their rows would not line up; give the label as many "
           "axes",

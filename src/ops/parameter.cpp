@@ -2,6 +2,7 @@
 
 #include "core/random.hpp"
 #include "core/tensor_access.hpp"
+#include "engine/core/checked_cast.hpp"
 #include "engine/ops/movement.hpp"
 #include "graph/tape.hpp"
 #include "graph/tracer.hpp"
@@ -28,7 +29,7 @@ Tensor make_variable(const TensorType& type, Variable variable, Device device = 
 
 /// A row-major copy in this dtype.
 Tensor own_copy(const Tensor& value, DType dtype) {
-  return value.dtype() == dtype ? unobserved_clone(value) : TensorAccess::converted(value, dtype);
+  return value.dtype() == dtype ? unobserved_clone(value) : on_cpu(checked_cast(value, dtype));
 }
 
 }  // namespace
@@ -114,7 +115,10 @@ void assign(const Parameter& parameter, const TensorLike& value) {
   const ExactScope exact;
   require_broadcasts_to(value.tensor().shape(), parameter.shape(),
                         fmt::format("assign to '{}': a value", parameter.name()));
-  Tensor fitted = value.as(parameter.dtype());
+  // An optimizer's floats may overflow, as any arithmetic may. Other values would change without a sign.
+  const Tensor& given = value.tensor();
+  const bool is_checked = !is_floating(parameter.dtype()) && !given.is_traced() && !is_variable(given);
+  Tensor fitted = is_checked ? checked_cast(given, parameter.dtype()) : value.as(parameter.dtype());
   if (fitted.shape() != parameter.shape()) fitted = broadcast_to(fitted, parameter.shape());
   if (!parameter.has_data() && Recorder::current() == nullptr) {
     fitted.data();  // it may be the parameter itself

@@ -43,3 +43,12 @@ TEST_CASE("the numbers of a JSON graph must fit their dtype") {
   CHECK_FAILS(Error, "does not fit in float16", constant("float16", "[1, 70000]"));
   CHECK_FAILS(Error, "does not fit in float32", constant("float32", "1e39"));
 }
+
+TEST_CASE("a parameter refuses values that its dtype would change") {
+  const Parameter bytes(zeros({2}, DType::uint8));
+  CHECK_FAILS(ValueError, "300 at [1] does not fit in uint8", assign(bytes, values({1, 300}, DType::int64)));
+  CHECK_FAILS(ValueError, "1.5 does not fit in uint8", assign(bytes, 1.5));
+  assign(bytes, values({1, 200}));
+  CHECK_SAME(bytes, values({1, 200}, DType::uint8));
+  CHECK_FAILS(ValueError, "does not fit in float16", Parameter(init::constant(1e5), {2}, DType::float16));
+}

@@ -39,5 +39,6 @@ TEST_CASE("nothing writes to a read-only tensor, or to a graph's constants") {
   builder.output("y", builder.input("x", DType::float32, {2}) * builder.name("w", memory));
   const Graph graph = builder.finish();
   CHECK_FAILS(ValueError, "read-only", graph.weights().at("w").copy_from(memory));
+  vmap([&](T row) { return row * memory; })(memory);
   CHECK(!memory.is_read_only());
 }

@@ -81,6 +81,7 @@ TEST_CASE("a negative id of an Embedding does not count from the end") {
 }
 
 TEST_CASE("a label's rows meet the prediction's rows, or the loss refuses") {
+  CHECK_SAME(nn::MSELoss()(number(3), values({1})), number(4));  // a last batch of one row, squeezed
   const Tensor rows = values({1, 2});
   for (const Shape& shape : {Shape{2}, Shape{2, 1}, Shape{2, 1, 1}}) {
     CHECK_SAME(nn::MSELoss()(reshape(rows, shape), rows), number(0));
