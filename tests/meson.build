@@ -37,13 +37,17 @@ test_settings = {
   'build_by_default': false,
 }
 
+# It has a parallel region of its own.
+onednn_test = static_library('onednn_test', 'backends/onednn_test.cpp', kwargs: test_settings + {
+  'dependencies': [engine_dep, doctest_dep] + ('onednn' in backends ? [dependency('openmp')] : [])})
+onednn_test_object = onednn_test.extract_objects('backends/onednn_test.cpp')
+
 tests = executable('engine_tests',
   'autodiff/control_test.cpp',
   'autodiff/grad_test.cpp',
   'autodiff/kinks_test.cpp',
   'autodiff/operator_table_test.cpp',
   'backends/linking_test.cpp',
-  'backends/onednn_test.cpp',
   'backends/operator_table_test.cpp',
   'c/api_test.cpp',
   'core/checked_cast_test.cpp',
@@ -114,6 +118,7 @@ tests = executable('engine_tests',
   'train/optimizer_test.cpp',
   'train/safe_step_test.cpp',
   'train/step_test.cpp',
+  objects: onednn_test_object,
   kwargs: test_settings)
 
 support_objects = tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',
@@ -155,6 +160,7 @@ endif
 
 # The kernels' tests alone, for builds that are slow to make or to run.
 executable('kernel_tests',
-  ['backends/onednn_test.cpp', 'backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/values_test.cpp',
+  ['backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/values_test.cpp',
    'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp'],
+  objects: onednn_test_object,
   kwargs: test_settings)

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
+#include "core/integers.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/host.hpp"
 
@@ -23,8 +25,13 @@ void* from_system(std::int64_t bytes) {
   // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
   constexpr std::int64_t huge_page = 2 << 20;
   const std::int64_t alignment = bytes >= huge_page ? huge_page : memory_alignment;
+  // In sizes that are an eighth apart, a tensor that keeps growing finds the block that it last freed. The C
+  // library would map new pages for each. Pages that are never touched cost nothing.
+  constexpr std::int64_t least_mapped = 128 << 10;
+  const auto grain = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
+  const bool is_rounded = bytes >= least_mapped && bytes < 16 * huge_page;
   void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) return nullptr;
+  if (posix_memalign(&memory, alignment, is_rounded ? round_up(bytes, grain) : bytes) != 0) return nullptr;
 #ifdef MADV_HUGEPAGE
   if (alignment == huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif

@@ -20,7 +20,10 @@ bool can_widen(const Node& node) {
          std::ranges::none_of(node.attributes, names_dtype);
 }
 
-bool computes(const Node& node) { return !node.op->view && node.op->precision != Precision::unchanged; }
+/// The others only move values, mostly of a large tensor that is not worth converting.
+bool computes(const Node& node) {
+  return !node.op->view && node.op->precision != Precision::unchanged && !node.is("scatter");
+}
 
 /// The half values that an operator goes on to compute with, perhaps after they are moved or cast.
 std::unordered_set<ValueId> inner_values(const Ir& ir) {
@@ -86,7 +89,8 @@ class Widening {
         std::ranges::any_of(node.inputs, [&](ValueId input) { return wide_.contains(input); });
     const bool gives_inner =
         std::ranges::any_of(node.outputs, [&](ValueId output) { return inner_.contains(output); });
-    return (takes_wide || (gives_inner && computes(node))) && takes_float32(ir, node);
+    return (computes(node) ? takes_wide || gives_inner : takes_wide && gives_inner) &&
+           takes_float32(ir, node);
   }
 
   /// Hardware multiplies half floats faster, and sums them in float32. bfloat16 has the range for any such

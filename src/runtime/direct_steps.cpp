@@ -30,27 +30,58 @@ bool is_better_unplanned(const Ir& ir, const Node& node, const std::set<std::str
          std::ranges::any_of(first.outputs, changes);
 }
 
+std::vector<const Node*> updates_of_state(const Block& body, std::size_t state) {
+  const auto is_scatter = [](const Node* node) { return node->is("scatter"); };
+  std::vector<const Node*> updates;
+  ValueId value = body.results[state];
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if (node->outputs.size() != 1 || node->outputs[0] != value) continue;
+    if (!is_scatter(&*node) && !node->is("reshape")) return {};
+    value = updates.emplace_back(&*node)->inputs[0];
+  }
+  if (value != body.parameters[state] || std::ranges::none_of(updates, is_scatter)) return {};
+
+  std::set<ValueId> links{value};
+  for (const Node* update : updates) links.insert(update->outputs[0]);
+  std::size_t uses = 0;
+  const auto count = [&](ValueId used) { uses += links.count(used); };
+  for (const Node& node : body.nodes) for_each_use(node, count);
+  std::ranges::for_each(body.results, count);
+  return uses == links.size() ? updates : std::vector<const Node*>();
+}
+
 Tensor GrowingTensor::concat(const Node& node, const Tensors& parts) {
-  const bool extends = last_.defined() && &TensorAccess::impl(parts[0]) == &TensorAccess::impl(last_);
-  if (!extends) {
+  const auto is_last = [&](const Tensor& part) {
+    return &TensorAccess::impl(part) == &TensorAccess::impl(last_);
+  };
+  const auto kept = last_.defined() ? std::ranges::find_if(parts, is_last) : parts.end();
+  if (kept == parts.end()) {
     room_ = {};
     return last_ = evaluate(*node.op, parts, node.attributes)[0];
   }
   const TensorType type = infer_types(*node.op, types_of(parts), node.attributes)[0];
   const std::size_t axis = type.shape.axis(node.attributes.get<std::int64_t>("axis"));
-  const bool fits = room_.defined() && type.shape[axis].value() <= room_.shape()[axis].value();
+  const auto length_of = [&](const Tensor& tensor) { return tensor.shape()[axis].value(); };
+  const std::int64_t length = type.shape[axis].value();
+  std::int64_t before = 0;
+  for (auto part = parts.begin(); part != kept; ++part) before += length_of(*part);
+
+  std::int64_t start = start_ - before;
+  const bool fits = room_.defined() && start >= 0 && start + length <= length_of(room_);
   if (!fits) {
+    start = kept != parts.begin() ? length / 2 : 0;
     Shape larger = type.shape;
-    larger[axis] = larger[axis] + larger[axis] / 2;
+    larger[axis] = start + length + (kept + 1 != parts.end() ? length / 2 : 0);
     room_ = Tensor::empty(larger, type.dtype, last_.device());
   }
-  std::int64_t position = 0;
-  for (const Tensor& part : parts) {
-    if (!fits || &part != parts.data())
-      view_of(room_, part.shape(), room_.strides(), position * room_.strides()[axis]).copy_from(part);
-    position += part.shape()[axis].value();
+  const auto view_at = [&](std::int64_t position, const Shape& shape) {
+    return view_of(room_, shape, room_.strides(), position * room_.strides()[axis]);
+  };
+  std::int64_t position = start_ = start;
+  for (auto part = parts.begin(); part != parts.end(); position += length_of(*part++)) {
+    if (!fits || part != kept) view_at(position, part->shape()).copy_from(*part);
   }
-  return last_ = view_of(room_, type.shape, room_.strides());
+  return last_ = view_at(start, type.shape);
 }
 
 }  // namespace engine::detail

@@ -1,7 +1,5 @@
 #include "runtime/executable.hpp"
 
-#include <unordered_set>
-
 #include "core/fail.hpp"
 #include "graph/provenance.hpp"
 #include "graph/selection.hpp"
@@ -108,7 +106,8 @@ Stages Executable::cut_into_stages(const Block& block, const std::set<std::strin
   // From the end, so that each segment knows which of its values later stages need.
   std::unordered_set<ValueId> needed(block.results.begin(), block.results.end());
   const auto stands_alone = [&](const Node& node) {
-    return has_dynamic_shapes(ir, node) || is_better_unplanned(ir, node, changing);
+    return has_dynamic_shapes(ir, node) || is_better_unplanned(ir, node, changing) ||
+           state_updates.contains(&node);
   };
   Stages stages;
   for (auto last = block.nodes.rbegin(); last != block.nodes.rend();) {
@@ -118,8 +117,13 @@ Stages Executable::cut_into_stages(const Block& block, const std::set<std::strin
     if (has_dynamic_shapes(ir, *last)) {
       Stage& stage = stages.emplace_back(Stage{.control = &*last, .late_sizes = late_sizes(ir, *last)});
       std::set<std::string> inside = changing;
-      for (const LateSize& size : stage.late_sizes) {
-        if (last->is(control_ops().while_loop)) inside.insert(size.symbol);
+      if (last->is(control_ops().while_loop)) {
+        for (const LateSize& size : stage.late_sizes) inside.insert(size.symbol);
+        for (std::size_t i = 0; i < last->outputs.size(); ++i) {
+          const std::vector<const Node*> updates = updates_of_state(last->blocks[1], i);
+          if (!updates.empty()) stage.updated_state.push_back(i);
+          state_updates.insert(updates.begin(), updates.end());
+        }
       }
       for (const Block& nested : last->blocks) stage.blocks.push_back(cut_into_stages(nested, inside));
     } else if (stands_alone(*last)) {

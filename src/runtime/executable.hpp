@@ -6,6 +6,7 @@
 #include <list>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/seeded_stream.hpp"
 #include "core/streams.hpp"
@@ -52,6 +53,8 @@ struct Stage {
   const Node* unplanned = nullptr;
   std::vector<Stages> blocks{};
   std::vector<LateSize> late_sizes{};
+  /// The tensors of a loop's state that it copies once, and then updates in place.
+  std::vector<std::size_t> updated_state{};
 };
 
 struct Executable {
@@ -72,6 +75,7 @@ struct Executable {
   Tensors variables;  // those of other ranks too, so that an idle rank runs on the same kind of device
   ValueIds assigned;  // variables and inputs
   std::vector<std::size_t> assigned_inputs;
+  std::unordered_set<const Node*> state_updates;  // see `updates_of_state`
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
   std::unique_ptr<Refits> refits;  // null unless the graph can be read again

@@ -193,7 +193,8 @@ void RunState::run_unplanned(const Node& node) {
   const auto compute = [&] {
     const Tensors inputs = tensors(node.inputs);
     return node.is("concat") ? Tensors{concatenations_[&node].concat(node, inputs)}
-                             : evaluate(*node.op, inputs, node.attributes.substitute(sizes_));
+                             : evaluate(*node.op, inputs, node.attributes.substitute(sizes_),
+                                        executable_->state_updates.contains(&node));
   };
   define(node.outputs, with_context(compute, [&] { return describe_node(executable_->ir, node); }));
 }
@@ -217,7 +218,9 @@ void RunState::run_control(const Stage& stage) {
     (selector.dtype() == DType::boolean ? check_condition_type : check_index_type)(selector.type());
     adopt(run_nested(chosen_block(selector.item<std::int64_t>(), node.blocks.size()), {}));
   } else {
-    for (adopt(tensors(node.inputs));; adopt(run_nested(1, results))) {
+    Tensors initial = tensors(node.inputs);
+    for (const std::size_t i : stage.updated_state) initial[i] = unobserved_clone(initial[i]);
+    for (adopt(std::move(initial));; adopt(run_nested(1, results))) {
       CancelScope::check();
       const Tensor proceed = run_nested(0, results)[0];
       check_condition_type(proceed.type());

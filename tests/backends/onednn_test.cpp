@@ -95,7 +95,9 @@ TEST_CASE("onednn is right inside the host's parallel region and after a fork" *
   const ThreadedWork work;
   CHECK(work.errors() == "");
   std::array<std::string, 2> errors{"not run", "not run"};
+#ifdef _OPENMP
 #pragma omp parallel for num_threads(2)
+#endif
   for (std::string& error : errors) error = work.errors();
   CHECK(errors[0] + errors[1] == "");
   CHECK(in_child([&] { return work.errors().empty() ? 0 : 1; }) == 0);

@@ -4,6 +4,7 @@
 
 #include <hwy/targets.h>
 
+#include <cmath>
 #include <engine/ops/registry.hpp>
 #include <set>
 #include "support/gradients.hpp"

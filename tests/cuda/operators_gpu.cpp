@@ -36,7 +36,8 @@ std::set<std::string> check_on_gpu(const Cases& cases, DType dtype, double toler
     compile(graph, {.optimize = false}).plan(on_gpu(inputs));
     const CompiledGraph& model = prepared.emplace_back(inputs, compile(graph, {.device = gpu()})).second;
     for (const PlanStep& step : model.plan(on_gpu(inputs)).steps) {
-      if (!step.backend.empty() && step.backend != "cuda") declined.insert(step.op);
+      const bool counts_trips = step.depth > 0 && contains(step.description, "(int64[") && step.bytes <= 24;
+      if (!step.backend.empty() && step.backend != "cuda" && !counts_trips) declined.insert(step.op);
     }
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {

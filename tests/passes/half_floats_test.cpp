@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/testing.hpp"
 
 namespace {

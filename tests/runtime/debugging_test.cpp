@@ -200,7 +200,7 @@ TEST_CASE("a plan counts the bytes that a look-up reads, and the products in att
         4 * (3 * 8 + 3 + 3 * 8));
   CHECK(step_of("scatter_add", lookup, [&](const Tensors& x) {
           return grad([&](Tensor table) { return rows(table, x[1]) * rows(table, x[1] + 1); })(x[0]);
-        }).bytes == 4 * (3 * 8 + 3 + 1000 * 8));
+        }).bytes == 4 * (6 * 8 + 1000 * 8) + 8 * 6);  // both at once, with int64 indices
 
   // Five products of 16 queries, 24 keys and a depth of 8: the scores again, and four gradients.
   const TensorType keys{DType::float32, {1, 1, 24, 8}};

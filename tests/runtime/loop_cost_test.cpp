@@ -12,9 +12,10 @@ Tensor counter() { return Tensor::scalar(std::int64_t{0}); }
 
 /// The bytes that one run's kernels read and write, except that a scatter counts only if it copies.
 double bytes_moved(const Function& function, const Tensors& inputs) {
-  Tensors outputs(1);
+  const CompiledGraph model = compile(trace(function, ports_for(inputs)));
+  Tensors outputs(model.outputs().size());
   double bytes = 0;
-  for (const TimedStep& timed : Session(compile(trace(function, ports_for(inputs)))).profile(inputs, outputs))
+  for (const TimedStep& timed : Session(model).profile(inputs, outputs))
     bytes += timed.step.op == "scatter" ? 0 : timed.step.bytes;
   return bytes;
 }
@@ -72,6 +73,25 @@ TEST_CASE("the gradient of a loop that gathers costs what it gathers") {
                     {Generator(1).normal({3, 2}, 0, 1, DType::float64)});
 }
 
+TEST_CASE("so does that of a loop whose gathers have sizes that come from data") {
+  const auto slopes = compile([](T x, T width) {
+    const auto body = [&](T v) {
+      const auto step = [&](T i, T total) {
+        return std::pair(i + 1,
+                         total + sum(square(gather(v, arange(tensor_as_sizes(width + i * 0)[0]) + i))));
+      };
+      return std::get<1>(
+          while_loop([&](T i, T) { return i + 1 < v.dim(0).value(); }, step, counter(), number(0)));
+    };
+    return grad(body)(x);
+  });
+  const Tensor two = Tensor::scalar(std::int64_t{2});
+  for (int run = 0; run < 2; ++run)
+    CHECK_SAME(slopes(values({1, 2, 3, 4}, {4, 1}), two), values({2, 8, 12, 8}, {4, 1}));
+  const auto bytes = [&](int rows) { return bytes_allocated([&] { slopes(ones({rows, 8}), two); }); };
+  CHECK(bytes(1000) < 15 * bytes(100));
+}
+
 TEST_CASE("a loop updates its state in place only when nothing reads the old one later") {
   const auto steps = [](T a, T b) {
     const auto body = [](T i, T p, T q, T r) {
@@ -97,12 +117,16 @@ TEST_CASE("a recurrent layer's graph, and its gradient's, do not grow with the l
             .output;
       };
       for (const Function& function : {Function(layer), gradient_of(layer)}) {
+        const auto inputs_of = [&](int length) {
+          return Tensors{zeros({length, 1, 2}, dtype), zeros({gates * 4, 2}, dtype),
+                         zeros({gates * 4, 4}, dtype)};
+        };
         const auto kernels = [&](int length) {
-          const Tensors inputs{zeros({length, 1, 2}, dtype), zeros({gates * 4, 2}, dtype),
-                               zeros({gates * 4, 4}, dtype)};
+          const Tensors inputs = inputs_of(length);
           return compile(trace(function, ports_for(inputs))).plan(inputs).steps.size();
         };
         CHECK(kernels(50'000) == kernels(20'000));
+        CHECK(bytes_moved(function, inputs_of(400)) < 11 * bytes_moved(function, inputs_of(40)));
       }
     }
   }
@@ -125,4 +149,18 @@ TEST_CASE("a state that grows by concat is copied only now and then") {
     CHECK_SAME(run(100), Tensors{row + unsqueeze(steps, {1 - axis}), number(98 * 99 / 2.0)});
     CHECK(bytes_allocated([&] { run(1000); }) < 15 * bytes_allocated([&] { run(100); }));
   }
+}
+
+TEST_CASE("a state may grow at both ends") {
+  const auto grow = compile([](T trips) {
+    const auto body = [](T i, T all) {
+      const Tensor next = reshape(i + 1, {1});
+      return std::pair(i + 1, concat({-next, all, next}));
+    };
+    return std::get<1>(
+        while_loop([&](T i, T) { return i < trips; }, body, counter(), zeros({1}, DType::int64)));
+  });
+  const auto run = [&](std::int64_t trips) { return grow(Tensor::scalar(trips)); };
+  CHECK_SAME(run(50), arange(101) - 50);
+  CHECK(bytes_allocated([&] { run(1000); }) < 15 * bytes_allocated([&] { run(100); }));
 }
