@@ -6,6 +6,9 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
+# JAX brings this package along, and its plans for an einsum would fix the dynamic sizes.
+torch.backends.opt_einsum.enabled = False
+
 
 class UNet(nn.Module):
     def __init__(self) -> None:

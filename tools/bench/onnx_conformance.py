@@ -16,8 +16,6 @@ LEAST_PASSED = 1400
 # Cases of the installed version that fail, and why that is left so. Those of 1.21 get no such pardon.
 DISPUTED = {
     "test_averagepool_3d_dilations_large_*_is_1_*_True": "it contradicts 1.21's and ONNX Runtime",
-    "test_attention_4d_causal_fp16_expanded": "it expects Softmax to round to float16 after each step",
-    "test_logsoftmax_small_*_float16_*_expanded*": "the formula gives 0, in ONNX's own evaluator too",
 }
 
 

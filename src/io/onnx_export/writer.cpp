@@ -226,13 +226,18 @@ Names Writer::write_arms(const Node& branch, const Name& index, std::size_t firs
       const Names results = write_arms(branch, index, from, to);
       for (std::size_t i = 0; i < results.size(); ++i)
         add_result(results[i], ir_.type(branch.outputs[i]).dtype);
+      if (results.empty())
+        add_result(size(0), DType::int64);  // its arms only check, but an If needs an output
     });
   };
   const std::size_t middle = (first + end) / 2;
   const bool is_bool = ir_.type(branch.inputs[0]).dtype == DType::boolean;
   const Name is_upper = is_bool ? index : add("GreaterOrEqual", {index, size(middle)});
-  return add("If", {is_upper}, {{"then_branch", half(middle, end)}, {"else_branch", half(first, middle)}},
-             branch.outputs.size());
+  Names results =
+      add("If", {is_upper}, {{"then_branch", half(middle, end)}, {"else_branch", half(first, middle)}},
+          std::max<std::size_t>(branch.outputs.size(), 1));
+  results.resize(branch.outputs.size());
+  return results;
 }
 
 Names Writer::write_branch(const Node& node) {
@@ -248,6 +253,7 @@ Names Writer::write_branch(const Node& node) {
 
 /// ONNX's body computes the next condition, so the condition is written before the loop and in it.
 Names Writer::write_loop(const Node& node) {
+  if (node.outputs.empty()) return {};  // a Loop needs one
   const auto goes_on = [&](const Names& state) {
     bind(node, node.blocks[0].parameters, state);
     return add("Reshape", {cast(write_block(node.blocks[0])[0], DType::boolean), integers({})});
