@@ -47,6 +47,7 @@ sources = files(
   'graph/attributes.cpp',
   'graph/control.cpp',
   'graph/control_ops.cpp',
+  'graph/dependencies.cpp',
   'graph/devices.cpp',
   'graph/eager.cpp',
   'graph/finite.cpp',

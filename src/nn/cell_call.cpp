@@ -69,8 +69,9 @@ std::shared_ptr<const CellGraphs::Entry> graph_for(nn::Cell& cell, const Invocat
   CellGraphs::Key key{{}, call.settings, inputs.structure, types};
   for (const Value& leaf : inputs.leaves) key.structure += leaf.tensor().defined() ? '+' : '-';
   key.tree = current_tree();
-  const auto found =
-      std::ranges::find_if(graphs.entries, [&](const auto& entry) { return entry->key == key; });
+  const auto found = std::ranges::find_if(graphs.entries, [&](const auto& entry) {
+    return entry->key == key && entry->dependencies.are_unchanged();
+  });
   if (found != graphs.entries.end()) {
     graphs.entries.splice(graphs.entries.begin(), graphs.entries, found);
     return graphs.entries.front();
@@ -79,11 +80,14 @@ std::shared_ptr<const CellGraphs::Entry> graph_for(nn::Cell& cell, const Invocat
   uniquely_named(cell.get_parameters());
 
   std::string result_structure;
-  const CompiledGraph graph = compile(trace_call(cell, call, types, &result_structure), options_of(state));
-  cell.init_parameters_data();  // only now, so that no rank fills what it does not keep
-  key.tree = current_tree();    // a first call may settle something, as "less_bn" does
-  graphs.entries.push_front(
-      std::make_shared<const CellGraphs::Entry>(CellGraphs::Entry{std::move(key), result_structure, graph}));
+  std::optional<CompiledGraph> graph;
+  const Dependencies read = Dependencies::of([&] {
+    graph = compile(trace_call(cell, call, types, &result_structure), options_of(state));
+    cell.init_parameters_data();  // only now, so that no rank fills what it does not keep
+  });
+  key.tree = current_tree();  // a first call may settle something, as "less_bn" does
+  graphs.entries.push_front(std::make_shared<const CellGraphs::Entry>(
+      CellGraphs::Entry{std::move(key), result_structure, *graph, read}));
   if (graphs.entries.size() > max_graphs) graphs.entries.pop_back();
   ++graphs.compilations;
   return graphs.entries.front();
@@ -128,6 +132,12 @@ Value CellAccess::run_with_hooks(nn::Cell& cell, const Invocation& call, Values 
   using Kind = nn::Cell::HookKind;
   CellState& state = CellAccess::state(cell);
   require_children(state);
+  if (mode().recorder != nullptr) {
+    Dependencies::note([weak = std::weak_ptr(cell.state_)]() -> std::optional<std::uint64_t> {
+      const std::shared_ptr<const CellState> now = weak.lock();
+      return now ? std::optional(2 * now->revision + (now->training ? 1 : 0)) : std::nullopt;
+    });
+  }
   if (state.seeks_batch_norms_to_skip) skip_inner_batch_norms(cell, call);
   const std::vector<CellState::Hook> hooks = state.hooks;  // one may remove itself
   const std::string id = hooks.empty() ? std::string() : cell.id();

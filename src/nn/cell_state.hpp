@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "engine/nn/cell.hpp"
+#include "graph/dependencies.hpp"
 #include "graph/inference.hpp"
 
 namespace engine::detail {
@@ -22,6 +23,7 @@ struct CellGraphs {
     Key key;
     std::string result_structure;
     CompiledGraph graph;
+    Dependencies dependencies;  // also of cells outside the tree, such as a teacher
   };
 
   std::recursive_mutex mutex;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "graph/dependencies.hpp"
 #include "graph/function_access.hpp"
 #include "graph/recorder.hpp"
 #include "graph/selection.hpp"
@@ -16,12 +17,14 @@ struct TraceCache::State {
     TensorTypes argument_types;
     std::string result_structure;
     CompiledGraph graph;
+    Dependencies dependencies;
   };
 
   std::shared_ptr<const Entry> entry_for(const std::string& structure, const TensorTypes& types) {
     const std::scoped_lock lock(mutex);
     const auto found = std::ranges::find_if(entries, [&](const auto& entry) {
-      return entry->argument_structure == structure && entry->argument_types == types;
+      return entry->argument_structure == structure && entry->argument_types == types &&
+             entry->dependencies.are_unchanged();
     });
     if (found != entries.end()) {
       entries.splice(entries.begin(), entries, found);
@@ -36,8 +39,10 @@ struct TraceCache::State {
       result_structure = flatten_value(result).structure;
       return result;
     });
-    const CompiledGraph graph = compile(trace(flat, ports), options);
-    entries.push_front(std::make_shared<const Entry>(Entry{structure, types, result_structure, graph}));
+    std::optional<CompiledGraph> graph;
+    const Dependencies read = Dependencies::of([&] { graph = compile(trace(flat, ports), options); });
+    entries.push_front(
+        std::make_shared<const Entry>(Entry{structure, types, result_structure, *graph, read}));
     if (entries.size() > options.max_plans) entries.pop_back();
     ++traces;
     return entries.front();

@@ -77,8 +77,7 @@ void check_trained_weights(const Tensor& loss, const nn::Cell& network, const Pa
   if (old != foreign.end() && added != untrained.end())
     fail(
         "the optimizer has a parameter '{}' that is not the network's, and lacks the network's '{}'; make "
-        "the "
-        "optimizer after replacing parameters or children",
+        "the optimizer after replacing parameters or children",
         old->name(), added->name());
 
   if (std::ranges::none_of(trained, is_used))

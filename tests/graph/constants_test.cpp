@@ -16,7 +16,7 @@ TEST_CASE("a graph has its own copy of each tensor that it captures") {
 TEST_CASE("a captured view of the host's memory need not outlive the trace") {
   const auto scale = compile([](T x) {
     std::vector<float> factors{2, 3};
-    const Tensor y = x * broadcast_to(TensorOf<float>::wrap(factors, {2}), {2, 2});
+    Tensor y = x * broadcast_to(TensorOf<float>::wrap(factors, {2}), {2, 2});
     factors = {0, 0};
     return y;
   });

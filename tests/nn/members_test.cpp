@@ -183,3 +183,19 @@ TEST_CASE("a model's optimizer, metric or callback that has ended is an error") 
   optimizer.reset();
   CHECK_FAILS(ValueError, "the child 'optimizer'", model.train(1, data));
 }
+
+TEST_CASE("a compiled function follows the phase and the parameters of a cell that it calls") {
+  nn::Dropout drop(0.5);
+  nn::Dense layer(1, 1, {.has_bias = false});
+  assign(layer.weight, 1);
+  const auto fast = compile([&](const Tensor& x) { return drop(layer(x)); });
+  const Tensor x = ones({64, 1});
+  CHECK_SAME(fast(x), x);
+  drop.set_train();
+  CHECK(all(abs(fast(x) - 1) == 1).item<bool>());
+  drop.set_train(false);
+  CHECK_SAME(fast(x), x);
+  CHECK(fast.traces() == 2);
+  layer.weight = Parameter(full({1, 1}, 3));
+  CHECK_SAME(fast(x), x * 3);
+}

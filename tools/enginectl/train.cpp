@@ -178,8 +178,7 @@ struct Supervisor : engine::train::Callback {
     if (updates(run) == first_update)
       throw RuntimeError(
           "every update overflowed and was skipped, so the model was not saved; train for longer, start "
-          "lower "
-          "with --loss-scale, or look for NaN in the data");
+          "lower with --loss-scale, or look for NaN in the data");
     require_finite_weights(run);
   }
 

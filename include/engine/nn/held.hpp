@@ -52,8 +52,7 @@ class Held {
     if (has_ended())
       throw ValueError(
           "a cell, optimizer, metric or callback was given by name and has since been destroyed; hand it "
-          "over "
-          "with std::move or in a shared_ptr");
+          "over with std::move or in a shared_ptr");
     return pointer_;
   }
 
