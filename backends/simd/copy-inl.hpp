@@ -83,8 +83,10 @@ inline void transpose(const float* from, Index from_stride, Index rows, Index co
 inline void pack(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
                  Index width, float* panel) {
   if (column_stride == 1) {
+    constexpr Index rows_ahead = 16;  // the hardware does not prefetch across pages, and a row may be one
     for (Index k = 0; k < depth; ++k) {
       for_each_vector(columns, [&](Index i, auto access) {
+        __builtin_prefetch(b + (k + rows_ahead) * depth_stride + i);
         hn::Store(access.load(b + k * depth_stride + i), d, panel + k * width + i);
       });
     }

@@ -193,7 +193,7 @@ struct Microkernels {
   WindowGradientFunction avg_pool_gradient;
 
   void (*softmax)(const float* in, float* out, Index count);
-  void (*log_softmax)(const float* in, float* out, Index count);
+  void (*log_softmax)(const float* in, float* out, Index rows, Index count);
   void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
                      float epsilon);
   double (*sum_of_squares)(const float* in, Index count);

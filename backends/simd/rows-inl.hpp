@@ -53,9 +53,9 @@ inline void softmax(const float* in, float* out, Index count) {
   for_each_vector(count, [&](Index i, auto access) { access.store(access.load(out + i) * factor, out + i); });
 }
 
-inline void log_softmax(const float* in, float* out, Index count) {
-  const Vector peak = splat(peak_of(in, count, 1));
-  // The peak's own term is kept apart: beside that 1, a confident row's other terms would be rounded away.
+/// The sum of exp(x - peak) less 1. The peak's own term is kept apart: beside that 1, a confident row's other
+/// terms would be rounded away.
+HWY_INLINE float excess_over_peak(const float* in, Index count, Vector peak) {
   Vector peaks = hn::Zero(d);
   const double others = sum_over(count, [&](Index i, auto access) {
     const Vector shifted = access.or_else(access.load(in + i) - peak, splat(-1));
@@ -63,10 +63,31 @@ inline void log_softmax(const float* in, float* out, Index count) {
     peaks = peaks + hn::IfThenElseZero(is_peak, splat(1));
     return hn::IfThenZeroElse(is_peak, exp_of_negative(shifted));
   });
-  const double excess = others + (sum_of_lanes(peaks) - 1);
-  const Vector log_total = splat(static_cast<float>(excess < 1e-8 ? excess : std::log(1 + excess)));
-  for_each_vector(
-      count, [&](Index i, auto access) { access.store(access.load(in + i) - peak - log_total, out + i); });
+  return static_cast<float>(others + (sum_of_lanes(peaks) - 1));
+}
+
+/// A short row is one long chain of dependent steps. So several rows take each step together, and share the
+/// logarithm.
+inline void log_softmax(const float* in, float* out, Index rows, Index count) {
+  const Index together = count <= 256 ? lanes : 1;
+  for (; rows > 0; rows -= together, in += together * count, out += together * count) {
+    const Index block = std::min(rows, together);
+    HWY_ALIGN float peaks[lanes] = {};
+    HWY_ALIGN float logs[lanes] = {};
+    for (Index row = 0; row < block; ++row) peaks[row] = peak_of(in + row * count, count, 1);
+    for (Index row = 0; row < block; ++row)
+      logs[row] = excess_over_peak(in + row * count, count, splat(peaks[row]));
+    const Vector excess = hn::Load(d, logs);
+    const Vector total = excess + splat(1);  // the quotient below undoes its rounding
+    hn::Store(hn::IfThenElse(hn::Eq(total, splat(1)), excess, log(total) * (excess / (total - splat(1)))), d,
+              logs);
+    for (Index row = 0; row < block; ++row) {
+      for_each_vector(count, [&](Index i, auto access) {
+        const Index at = row * count + i;
+        access.store(access.load(in + at) - splat(peaks[row]) - splat(logs[row]), out + at);
+      });
+    }
+  }
 }
 
 template <class Term>

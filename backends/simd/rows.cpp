@@ -12,16 +12,22 @@ using namespace detail;
 
 namespace {
 
-/// Calls `body(args, offset)` for each row of `length` values.
+/// Calls `body(args, offset, rows)` for runs of rows of `length` values.
+template <class Body>
+Kernel in_runs_of_rows(const KernelRequest& request, Index length, Body body) {
+  const Index count = request.inputs[0].count();
+  return {[=, rows = count / length,
+           threads = threads_for(count * 2, request.threads)](const KernelArgs& args) {
+    parallel_ranges(threads, rows, [&](Index begin, Index end) { body(args, begin * length, end - begin); });
+  }};
+}
+
+/// Calls `body(args, offset)` for each row.
 template <class Body>
 Kernel row_by_row(const KernelRequest& request, Index length, Body body) {
-  const Index count = request.inputs[0].count();
-  return {
-      [=, rows = count / length, threads = threads_for(count * 2, request.threads)](const KernelArgs& args) {
-        parallel_ranges(threads, rows, [&](Index begin, Index end) {
-          for (Index row = begin; row < end; ++row) body(args, row * length);
-        });
-      }};
+  return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
+    for (Index row = 0; row < rows; ++row) body(args, at + row * length);
+  });
 }
 
 /// A reduction's input as [outer, reduced, inner] in memory.
@@ -48,9 +54,13 @@ std::optional<Split> split_around(const Operand& input, const Ints& axes) {
 
 std::optional<Kernel> prepare_softmax(KernelRequest& request) {
   const Index length = require_axis_last(request);
-  const bool logarithm = request.op().name == "log_softmax";
-  return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
-    if (logarithm) return kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, length);
+  const Microkernels* kernels = &microkernels();
+  if (request.op().name == "log_softmax") {
+    return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
+      kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, rows, length);
+    });
+  }
+  return row_by_row(request, length, [=](const KernelArgs& args, Index at) {
     kernels->softmax(args.input<float>(0) + at, args.output<float>() + at, length);
   });
 }
