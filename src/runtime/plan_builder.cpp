@@ -12,6 +12,22 @@ namespace engine::detail {
 
 using Space = Address::Space;
 
+namespace {
+
+/// An empty arm is only a jump past the others, so its branch goes straight there.
+void thread_jumps(std::vector<Instruction>& instructions) {
+  for (Instruction& instruction : instructions) {
+    if (instruction.kind != Instruction::Kind::branch) continue;
+    for (std::uint32_t& target : instruction.targets) {
+      if (target == instructions.size()) continue;
+      const Instruction& first = instructions[target];
+      if (first.kind == Instruction::Kind::jump && !first.repeats(target)) target = first.targets[0];
+    }
+  }
+}
+
+}  // namespace
+
 double bytes_touched(const Op& op, const PlacedValues& inputs, const PlacedValues& outputs) {
   const std::int64_t most = op.is_lookup ? byte_size(outputs[0].type) : INT64_MAX;
   double bytes = 0;
@@ -191,6 +207,7 @@ ArenaLayout PlanBuilder::lay_out(Space arena, const std::vector<Span>& spans) co
 Plan PlanBuilder::finish() {
   share_variables();
   remove_dropped();
+  thread_jumps(plan_.instructions);
   if (!device().is_cpu()) form_waves();
   const std::vector<Span> all = spans();
   const ArenaLayout arena = lay_out(Space::arena, all);

@@ -198,6 +198,10 @@ void Stepper::optimize(Gradients gradients, Tensor factor) const {
     if (refuses) require_finite(norm);
     const Tensor shrink = *limit / where(norm >= *limit, norm, *limit);
     factor = factor.defined() ? factor * shrink : shrink;
+  } else if (refuses && !gradients.used.empty() && std::ranges::count(gradients.is_own, true) == 0) {
+    // A total would be handed on through the branch of each unused weight.
+    for (std::size_t i = 0; i < gradients.values.size(); ++i)
+      when(gradients.used[i], [&] { require_finite(squared_norm({{{gradients.values[i]}, {}}})); });
   } else if (refuses) {
     for (const auto& [owner, some] : gradients.by_owner(optimizer_.parameters()))
       require_finite(squared_norm(some));

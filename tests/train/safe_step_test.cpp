@@ -37,6 +37,20 @@ TEST_CASE("a gradient that is not finite is refused, and leaves the weights and 
   }
 }
 
+TEST_CASE("with skip_unused, the gradient of the branch that ran is checked") {
+  struct Routed : nn::CellOf<Routed> {
+    nn::CellList& arms = child<nn::CellList>("arms", Linear(), Linear());
+    Tensor construct(T x, T which) const { return call(arms[which], x); }
+  } net;
+  train::TrainOneStepCell step(net, optim::SGD(net.trainable_params(), 1, {.skip_unused = true}));
+  step(values({3}), index_of(1));
+  const Tensors trained{values({1}), values({-2})};
+  CHECK_SAME(copies_of(net), trained);
+  for (const int which : {0, 1})
+    CHECK_FAILS(RuntimeError, "not finite", step(values({inf}), index_of(which)));
+  CHECK_SAME(copies_of(net), trained);
+}
+
 TEST_CASE("a model names the step whose gradient is not finite, though its loss is") {
   Linear net;
   train::Model model(nn::SequentialCell(net, nn::Lambda([](T y) { return sqrt(y); })), {},
