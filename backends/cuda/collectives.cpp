@@ -6,7 +6,7 @@
 #include "core/tensor_access.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/stream.hpp"
-#include "graph/job.hpp"
+#include "kernel/ranks.hpp"
 #include "ops/exchanges.hpp"
 
 namespace engine::cuda {

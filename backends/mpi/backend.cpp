@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
-#include "core/process.hpp"
 #include "engine/mpi.hpp"
 #include "mpi/transport.hpp"
+#include "platform/process.hpp"
 
 namespace engine::mpi {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "graph/transport.hpp"
+#include "kernel/transport.hpp"
 
 namespace engine::mpi {
 

@@ -2,8 +2,8 @@
 
 #include "engine/core/parallel.hpp"
 #include "engine/graph/execution.hpp"
-#include "graph/eager.hpp"
 #include "onednn/kernels.hpp"
+#include "trace/eager.hpp"
 
 namespace engine::onednn {
 namespace {

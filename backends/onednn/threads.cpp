@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "core/fail.hpp"
-#include "core/process.hpp"
 #include "core/tensor_access.hpp"
+#include "platform/process.hpp"
 
 // Declared here because Clang's tools cannot read GCC's omp.h.
 extern "C" {

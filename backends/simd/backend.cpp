@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include <unistd.h>
+#include "simd/isa/microkernels.hpp"
 #include "simd/kernels.hpp"
-#include "simd/microkernels.hpp"
 
 namespace engine::simd {
 namespace {

@@ -1,7 +1,7 @@
 #include "autodiff/activity.hpp"
 
-#include "graph/control_ops.hpp"
-#include "graph/tape.hpp"
+#include "ir/control_ops.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 namespace {

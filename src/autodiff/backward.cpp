@@ -7,10 +7,10 @@
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/replay.hpp"
-#include "graph/variables.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/families.hpp"
+#include "trace/replay.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "autodiff/gradient_sum.hpp"
-#include "graph/tape.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 

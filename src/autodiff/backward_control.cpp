@@ -10,7 +10,7 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 
 namespace engine::detail {
 namespace {

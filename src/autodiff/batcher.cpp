@@ -5,10 +5,10 @@
 
 #include "core/fail.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/replay.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/batching.hpp"
 #include "ops/gradients.hpp"
+#include "trace/replay.hpp"
 
 namespace engine::detail {
 namespace {

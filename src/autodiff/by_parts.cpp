@@ -2,7 +2,7 @@
 #include <mutex>
 
 #include "autodiff/backward.hpp"
-#include "graph/variables.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include "core/fail.hpp"
 #include "engine/autodiff/grad.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/function_access.hpp"
 #include "ops/gradients.hpp"
+#include "trace/function_access.hpp"
 
 namespace engine {
 namespace detail {

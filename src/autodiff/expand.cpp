@@ -4,7 +4,7 @@
 #include "autodiff/batcher.hpp"
 #include "core/fail.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/rewriter.hpp"
 
 namespace engine::detail {

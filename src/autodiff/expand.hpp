@@ -2,7 +2,7 @@
 // nothing left to differentiate or batch but operators, branches and loops.
 #pragma once
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

@@ -8,9 +8,9 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/function_access.hpp"
 #include "ops/batching.hpp"
 #include "ops/gradients.hpp"
+#include "trace/function_access.hpp"
 
 namespace engine {
 

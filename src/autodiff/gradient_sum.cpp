@@ -2,10 +2,10 @@
 
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/recorder.hpp"
-#include "graph/stash.hpp"
+#include "ir/control_ops.hpp"
+#include "ir/stash.hpp"
 #include "ops/families.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

@@ -5,10 +5,10 @@
 #include "core/tensor_access.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 
 #include <algorithm>
-#include "graph/variables.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::detail {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/ops/parameter.hpp"
-#include "graph/region.hpp"
-#include "graph/tape.hpp"
+#include "trace/region.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 

@@ -3,12 +3,12 @@
 #include "autodiff/expand.hpp"
 #include "core/fail.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/replay.hpp"
+#include "ir/control_ops.hpp"
+#include "trace/replay.hpp"
 
-#include "graph/tracer.hpp"
 #include "ops/batching.hpp"
 #include "passes/passes.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine {
 

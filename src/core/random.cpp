@@ -5,8 +5,8 @@
 #include <random>
 
 #include "core/fail.hpp"
-#include "core/process.hpp"
 #include "engine/core/generator.hpp"
+#include "platform/process.hpp"
 
 namespace engine {
 namespace detail {

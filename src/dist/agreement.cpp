@@ -3,13 +3,13 @@
 #include <ranges>
 
 #include "core/fail.hpp"
-#include "core/file.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/mode.hpp"
 #include "ops/gradients.hpp"
+#include "platform/file.hpp"
+#include "trace/mode.hpp"
 
 namespace engine::detail {
 

@@ -6,10 +6,10 @@
 #include "engine/ops/define.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/function_access.hpp"
-#include "graph/inference.hpp"
-#include "graph/recorder.hpp"
+#include "ir/inference.hpp"
 #include "ops/families.hpp"
+#include "trace/function_access.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine {
 namespace detail {

@@ -10,7 +10,7 @@
 #include "dist/residence.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/job.hpp"
+#include "kernel/ranks.hpp"
 #include "ops/exchanges.hpp"
 #include "ops/families.hpp"
 

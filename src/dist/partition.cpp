@@ -13,11 +13,11 @@
 #include "dist/residence.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/job.hpp"
-#include "graph/recorder.hpp"
+#include "ir/control_ops.hpp"
+#include "kernel/ranks.hpp"
 #include "ops/joint_moments.hpp"
 #include "passes/passes.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

@@ -1,7 +1,7 @@
 // The passes that make one rank's graph from the graph that all ranks traced.
 #pragma once
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

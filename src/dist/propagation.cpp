@@ -6,7 +6,7 @@
 #include "core/tensor_access.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine::detail {

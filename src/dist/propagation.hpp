@@ -3,7 +3,7 @@
 #include <map>
 
 #include "dist/layout.hpp"
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

@@ -3,7 +3,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/dist/parallel.hpp"
-#include "graph/mode.hpp"
+#include "trace/mode.hpp"
 
 namespace engine {
 namespace detail {

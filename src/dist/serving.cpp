@@ -4,7 +4,7 @@
 #include "core/tensor_access.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/gradients.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"

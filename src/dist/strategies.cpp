@@ -9,9 +9,9 @@
 #include "dist/annotations.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
-#include "graph/variables.hpp"
 #include "ops/splitting.hpp"
 #include "passes/rewriter.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::detail {
 

@@ -1,7 +1,7 @@
 #include "io/external_data.hpp"
 
-#include "core/file.hpp"
 #include "core/tensor_access.hpp"
+#include "platform/file.hpp"
 
 namespace engine::detail {
 

@@ -1,8 +1,8 @@
 // Chooses the reader or writer for a file.
-#include "core/npy.hpp"
 #include "core/text.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "io/formats.hpp"
+#include "io/numpy/npy.hpp"
 
 namespace engine {
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "core/file.hpp"
 #include "engine/io/model_files.hpp"
 #include "engine/io/tensor_files.hpp"
+#include "platform/file.hpp"
 
 namespace engine::detail {
 

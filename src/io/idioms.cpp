@@ -7,10 +7,10 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/parameter.hpp"
-#include "graph/tracer.hpp"
-#include "graph/variables.hpp"
 #include "ops/families.hpp"
 #include "ops/formulas.hpp"
+#include "trace/tracer.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::detail::idioms {
 namespace {

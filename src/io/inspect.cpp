@@ -1,7 +1,7 @@
 #include "engine/io/inspect.hpp"
 
 #include "core/fail.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "runtime/pipeline.hpp"
 
 namespace engine {

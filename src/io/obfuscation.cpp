@@ -13,10 +13,10 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/replay.hpp"
-#include "graph/tracer.hpp"
+#include "ir/control_ops.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/replay.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine {
 namespace detail {

@@ -3,7 +3,7 @@
 
 #include "core/text.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/mode.hpp"
+#include "trace/mode.hpp"
 
 namespace engine::detail {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "core/scope_exit.hpp"
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/function_access.hpp"
+#include "ir/control_ops.hpp"
 #include "nn/cell_state.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/function_access.hpp"
 
 namespace engine::detail {
 namespace {

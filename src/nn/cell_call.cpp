@@ -6,11 +6,11 @@
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/precision.hpp"
-#include "graph/function_access.hpp"
-#include "graph/mode.hpp"
-#include "graph/selection.hpp"
+#include "kernel/selection.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/running_cell.hpp"
+#include "trace/function_access.hpp"
+#include "trace/mode.hpp"
 
 namespace engine {
 namespace detail {

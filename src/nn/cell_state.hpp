@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "engine/nn/cell.hpp"
-#include "graph/dependencies.hpp"
-#include "graph/inference.hpp"
+#include "ir/inference.hpp"
+#include "trace/dependencies.hpp"
 
 namespace engine::detail {
 

@@ -2,9 +2,9 @@
 
 #include "core/fail.hpp"
 #include "engine/graph/control.hpp"
-#include "graph/function_access.hpp"
 #include "nn/cell_state.hpp"
 #include "ops/families.hpp"
+#include "trace/function_access.hpp"
 
 namespace engine {
 

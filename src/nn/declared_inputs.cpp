@@ -1,7 +1,7 @@
 #include "core/fail.hpp"
-#include "graph/function_access.hpp"
-#include "graph/mode.hpp"
 #include "nn/cell_state.hpp"
+#include "trace/function_access.hpp"
+#include "trace/mode.hpp"
 
 namespace engine {
 namespace detail {

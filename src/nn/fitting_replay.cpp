@@ -2,9 +2,9 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/eager.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/fitting_branch.hpp"
+#include "trace/eager.hpp"
 
 namespace engine::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/replay.hpp"
+#include "trace/replay.hpp"
 
 namespace engine::detail {
 

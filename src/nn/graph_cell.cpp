@@ -6,13 +6,13 @@
 #include "dist/annotations.hpp"
 #include "engine/io/model_files.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/provenance.hpp"
-#include "graph/variables.hpp"
+#include "ir/control_ops.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/fitting_replay.hpp"
 #include "ops/phase.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/provenance.hpp"
+#include "trace/variables.hpp"
 
 namespace engine::nn {
 

@@ -5,11 +5,11 @@
 
 #include "engine/ops/activation.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/tracer.hpp"
+#include "ir/control_ops.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/producers.hpp"
 #include "ops/families.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine {
 namespace detail {

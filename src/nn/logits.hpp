@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/nn/losses.hpp"
-#include "graph/tape.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 

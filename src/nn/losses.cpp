@@ -6,9 +6,9 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/mode.hpp"
 #include "nn/labels.hpp"
 #include "ops/families.hpp"
+#include "trace/mode.hpp"
 
 namespace engine {
 

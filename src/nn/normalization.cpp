@@ -5,13 +5,13 @@
 #include "engine/ops/movement.hpp"
 #include "engine/ops/normalization.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/mode.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/layer_support.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/joint_moments.hpp"
 #include "ops/layout.hpp"
+#include "trace/mode.hpp"
 
 namespace engine::nn {
 

@@ -1,6 +1,6 @@
 #include "nn/producers.hpp"
 
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 
 namespace engine::detail {
 

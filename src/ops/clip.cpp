@@ -6,13 +6,13 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/mode.hpp"
-#include "graph/variables.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/formulas.hpp"
 #include "ops/scalar_math.hpp"
 #include "ops/splitting.hpp"
+#include "trace/mode.hpp"
+#include "trace/variables.hpp"
 
 namespace engine {
 namespace detail {

@@ -13,14 +13,14 @@
 #include "engine/ops/movement.hpp"
 #include "engine/ops/parameter.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/job.hpp"
-#include "graph/mode.hpp"
-#include "graph/region.hpp"
+#include "kernel/ranks.hpp"
 #include "ops/batching.hpp"
 #include "ops/exchanges.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/joint_moments.hpp"
+#include "trace/mode.hpp"
+#include "trace/region.hpp"
 
 namespace engine {
 namespace detail {

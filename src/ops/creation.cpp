@@ -4,10 +4,10 @@
 #include "core/seeded_stream.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/mode.hpp"
-#include "graph/recorder.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "trace/mode.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine {
 namespace detail {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/graph/kernel.hpp"
-#include "graph/transport.hpp"
+#include "kernel/transport.hpp"
 
 namespace engine::detail {
 

@@ -3,7 +3,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
-#include "graph/inference.hpp"
+#include "ir/inference.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"

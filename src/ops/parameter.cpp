@@ -4,10 +4,10 @@
 #include "core/tensor_access.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/tape.hpp"
-#include "graph/tracer.hpp"
-#include "graph/variables.hpp"
 #include "ops/families.hpp"
+#include "trace/tape.hpp"
+#include "trace/tracer.hpp"
+#include "trace/variables.hpp"
 
 namespace engine {
 namespace detail {

@@ -3,8 +3,8 @@
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/normalization.hpp"
-#include "graph/mode.hpp"
 #include "ops/families.hpp"
+#include "trace/mode.hpp"
 
 namespace engine::detail {
 namespace {

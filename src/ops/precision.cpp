@@ -4,8 +4,8 @@
 
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/recorder.hpp"
 #include "ops/families.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine {
 

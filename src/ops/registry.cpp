@@ -2,7 +2,7 @@
 #include <mutex>
 
 #include "core/text.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/families.hpp"
 #include "ops/phase.hpp"
 

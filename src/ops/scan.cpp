@@ -4,9 +4,9 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/recorder.hpp"
 #include "ops/batching.hpp"
 #include "ops/gradients.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

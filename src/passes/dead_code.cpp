@@ -1,4 +1,4 @@
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {

@@ -3,7 +3,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 
 namespace engine {

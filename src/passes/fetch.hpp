@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

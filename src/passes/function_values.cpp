@@ -6,7 +6,7 @@
 
 #include "core/fail.hpp"
 #include "engine/ops/registry.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {

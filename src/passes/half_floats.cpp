@@ -4,7 +4,7 @@
 
 #include "engine/core/error.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/control_ops.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"
 

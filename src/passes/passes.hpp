@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

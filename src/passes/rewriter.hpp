@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "graph/recorder.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

@@ -1,17 +1,17 @@
 #include <unordered_map>
 
-#include "core/file.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/registry.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/eager.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/phase.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 #include "passes/rewriter.hpp"
+#include "platform/file.hpp"
+#include "trace/eager.hpp"
 
 namespace engine::detail {
 namespace {

@@ -4,10 +4,10 @@
 #include <mutex>
 
 #include "core/fail.hpp"
-#include "graph/dependencies.hpp"
-#include "graph/function_access.hpp"
-#include "graph/recorder.hpp"
-#include "graph/selection.hpp"
+#include "kernel/selection.hpp"
+#include "trace/dependencies.hpp"
+#include "trace/function_access.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "core/fail.hpp"
-#include "graph/ir_text.hpp"
+#include "ir/ir_text.hpp"
 #include "runtime/executable.hpp"
 
 namespace engine {

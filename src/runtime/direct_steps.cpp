@@ -1,8 +1,8 @@
 #include "runtime/direct_steps.hpp"
 
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/eager.hpp"
+#include "ir/control_ops.hpp"
+#include "trace/eager.hpp"
 
 namespace engine::detail {
 namespace {

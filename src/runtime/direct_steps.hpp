@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

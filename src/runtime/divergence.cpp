@@ -7,10 +7,10 @@
 
 #include "core/fail.hpp"
 #include "core/random.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/provenance.hpp"
+#include "ir/control_ops.hpp"
 #include "passes/fetch.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/provenance.hpp"
 
 namespace engine {
 namespace detail {

@@ -1,9 +1,9 @@
 #include "runtime/executable.hpp"
 
 #include "core/fail.hpp"
-#include "graph/provenance.hpp"
-#include "graph/selection.hpp"
+#include "kernel/selection.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/provenance.hpp"
 
 namespace engine::detail {
 

@@ -10,8 +10,8 @@
 
 #include "core/seeded_stream.hpp"
 #include "core/streams.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/stash.hpp"
+#include "ir/control_ops.hpp"
+#include "ir/stash.hpp"
 #include "runtime/direct_steps.hpp"
 #include "runtime/planner.hpp"
 #include "runtime/refits.hpp"

@@ -1,8 +1,8 @@
 #include "core/device_driver.hpp"
 #include "core/host.hpp"
 #include "engine/core/error.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/job.hpp"
+#include "ir/control_ops.hpp"
+#include "kernel/ranks.hpp"
 #include "runtime/plan.hpp"
 
 namespace engine::detail {

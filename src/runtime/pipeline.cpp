@@ -2,8 +2,8 @@
 
 #include "autodiff/expand.hpp"
 #include "dist/passes.hpp"
-#include "graph/finite.hpp"
 #include "passes/passes.hpp"
+#include "trace/finite.hpp"
 
 namespace engine::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/runtime/compiled_graph.hpp"
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail {
 

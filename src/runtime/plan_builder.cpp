@@ -3,7 +3,7 @@
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "engine/graph/op.hpp"
-#include "graph/selection.hpp"
+#include "kernel/selection.hpp"
 #include "ops/layout.hpp"
 
 #include "core/device_driver.hpp"

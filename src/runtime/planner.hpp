@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/ir.hpp"
+#include "ir/ir.hpp"
 #include "runtime/plan.hpp"
 
 namespace engine::detail {

@@ -1,7 +1,7 @@
 #include "runtime/refits.hpp"
 
-#include "graph/provenance.hpp"
 #include "runtime/executable.hpp"
+#include "trace/provenance.hpp"
 
 namespace engine::detail {
 namespace {

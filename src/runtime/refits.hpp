@@ -8,7 +8,7 @@
 
 namespace engine::detail {
 
-/// What an imported graph is compiled to for inputs that it was not read for; see graph/provenance.hpp.
+/// What an imported graph is compiled to for inputs that it was not read for; see trace/provenance.hpp.
 class Refits {
  public:
   Refits(Graph graph, CompileOptions options) : graph_(std::move(graph)), options_(std::move(options)) {}

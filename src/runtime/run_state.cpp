@@ -2,10 +2,10 @@
 #include "core/scope_exit.hpp"
 #include "engine/core/host.hpp"
 #include "engine/graph/execution.hpp"
-#include "graph/eager.hpp"
-#include "graph/recorder.hpp"
-#include "graph/tape.hpp"
 #include "runtime/executable.hpp"
+#include "trace/eager.hpp"
+#include "trace/recorder.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 

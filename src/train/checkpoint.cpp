@@ -7,7 +7,7 @@
 #include "engine/io/tensor_files.hpp"
 #include "engine/ops/movement.hpp"
 #include "io/formats.hpp"
-#include "io/json.hpp"
+#include "io/json/json.hpp"
 #include "nn/cell_state.hpp"
 #include "train/checkpoint_file.hpp"
 

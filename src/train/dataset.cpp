@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "core/file.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
 #include "engine/io/tensor_files.hpp"
@@ -10,7 +9,8 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
-#include "io/csv.hpp"
+#include "io/csv/table.hpp"
+#include "platform/file.hpp"
 
 namespace engine::train {
 

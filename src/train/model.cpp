@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/file.hpp"
 #include "core/integers.hpp"
 #include "core/random.hpp"
 #include "dist/agreement.hpp"
@@ -11,6 +10,7 @@
 #include "engine/nn/containers.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/logits.hpp"
+#include "platform/file.hpp"
 #include "train/checkpoint_file.hpp"
 #include "train/model_step.hpp"
 

@@ -6,7 +6,7 @@
 #include "dist/annotations.hpp"
 #include "engine/ops/collectives.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "graph/function_access.hpp"
+#include "trace/function_access.hpp"
 
 namespace engine::detail {
 

@@ -7,9 +7,9 @@
 #include "engine/nn/init.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/variables.hpp"
 #include "nn/cell_state.hpp"
 #include "ops/families.hpp"
+#include "trace/variables.hpp"
 #include "train/when.hpp"
 
 namespace engine::optim {

@@ -1,12 +1,12 @@
 #include "train/team.hpp"
 
 #include "core/fail.hpp"
-#include "core/file.hpp"
 #include "core/tensor_access.hpp"
 #include "dist/agreement.hpp"
 #include "dist/residence.hpp"
-#include "graph/job.hpp"
+#include "kernel/ranks.hpp"
 #include "nn/cell_state.hpp"
+#include "platform/file.hpp"
 
 namespace engine::detail {
 

@@ -6,11 +6,11 @@
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/train/step.hpp"
-#include "graph/stash.hpp"
-#include "graph/tracer.hpp"
+#include "ir/stash.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/logits.hpp"
 #include "nn/producers.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine {
 namespace detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/recorder.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail {
 

@@ -7,9 +7,9 @@
 #include <csignal>
 #include <fstream>
 
-#include "core/file.hpp"
 #include "core/scope_exit.hpp"
 #include "io/external_data.hpp"
+#include "platform/file.hpp"
 #include "support/testing.hpp"
 
 namespace fs = std::filesystem;

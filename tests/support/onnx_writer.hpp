@@ -3,7 +3,7 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "core/file.hpp"
+#include "platform/file.hpp"
 #include "support/testing.hpp"
 
 namespace onnx_writer {

@@ -11,8 +11,8 @@
 #include <fstream>
 
 #include "core/tensor_access.hpp"
-#include "graph/function_access.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/function_access.hpp"
 
 std::string difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   if (actual.type() != expected.type())

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "graph/recorder.hpp"
 #include "io/mindspore/item.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail::mindir {
 

@@ -2,11 +2,11 @@
 
 #include <unordered_map>
 
-#include "graph/tracer.hpp"
 #include "io/mindspore/call_graph.hpp"
 #include "io/mindspore/carrier.hpp"
 #include "io/mindspore/converter.hpp"
 #include "io/mindspore/updates.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine::detail::mindir {
 

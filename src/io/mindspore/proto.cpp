@@ -1,9 +1,9 @@
 #include "io/mindspore/proto.hpp"
 
-#include "core/file.hpp"
-#include "core/protobuf.hpp"
 #include "core/tensor_access.hpp"
 #include "io/external_data.hpp"
+#include "io/protobuf/wire.hpp"
+#include "platform/file.hpp"
 
 namespace engine::detail::mindir {
 namespace {

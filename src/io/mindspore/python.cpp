@@ -8,8 +8,8 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
-#include "graph/control_ops.hpp"
 #include "io/mindspore/importer.hpp"
+#include "ir/control_ops.hpp"
 
 namespace engine::detail::mindir {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "graph/recorder.hpp"
 #include "io/onnx/item.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail::onnx {
 

@@ -1,8 +1,8 @@
 #include "io/onnx/converter.hpp"
 
 #include "core/symbols.hpp"
-#include "graph/control_ops.hpp"
 #include "io/onnx/importer.hpp"
+#include "ir/control_ops.hpp"
 
 namespace engine::detail::onnx {
 

@@ -59,7 +59,7 @@ class Call {
   /// A bool input of one element.
   Condition condition(std::size_t i) const;
   Cases& cases() const;
-  /// Records the guess that a size is 0; see graph/provenance.hpp. False, and no guess, if it depends on
+  /// Records the guess that a size is 0; see trace/provenance.hpp. False, and no guess, if it depends on
   /// data.
   bool assume_zero(const Dim& size) const;
   /// Its symbols that only a run gives a value.

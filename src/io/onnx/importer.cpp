@@ -4,8 +4,8 @@
 #include "engine/graph/control.hpp"
 #include "engine/io/inspect.hpp"
 #include "engine/ops/debug.hpp"
-#include "graph/control_ops.hpp"
 #include "io/trainable.hpp"
+#include "ir/control_ops.hpp"
 
 namespace engine::detail::onnx {
 namespace {

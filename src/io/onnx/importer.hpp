@@ -3,11 +3,11 @@
 #include <deque>
 
 #include "engine/io/model_files.hpp"
-#include "graph/provenance.hpp"
-#include "graph/tracer.hpp"
 #include "io/onnx/converter.hpp"
 #include "io/onnx/model.hpp"
 #include "io/onnx/shape_folder.hpp"
+#include "trace/provenance.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine::detail::onnx {
 

@@ -1,8 +1,8 @@
 #include "io/onnx/item.hpp"
 
 #include "engine/ops/debug.hpp"
-#include "graph/recorder.hpp"
 #include "io/onnx/converter.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail::onnx {
 namespace {

@@ -1,9 +1,9 @@
 #include "engine/ops/normalization.hpp"
 
 #include "engine/ops/convolution.hpp"
-#include "graph/recorder.hpp"
 #include "io/onnx/converter.hpp"
 #include "ops/formulas.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail::onnx {
 namespace {

@@ -1,6 +1,6 @@
 #include "io/onnx/proto.hpp"
 
-#include "core/protobuf.hpp"
+#include "io/protobuf/wire.hpp"
 
 namespace engine::detail::onnx {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <array>
-#include "core/file.hpp"
+#include "platform/file.hpp"
 
 namespace engine::detail::onnx {
 

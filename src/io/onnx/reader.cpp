@@ -2,9 +2,9 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "core/protobuf.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/importer.hpp"
+#include "io/protobuf/wire.hpp"
 
 namespace engine::detail {
 namespace onnx {

@@ -3,10 +3,10 @@
 #include "io/onnx/repeat.hpp"
 
 #include "engine/ops/debug.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/recorder.hpp"
-#include "graph/stash.hpp"
 #include "io/onnx/converter.hpp"
+#include "ir/control_ops.hpp"
+#include "ir/stash.hpp"
+#include "trace/recorder.hpp"
 
 namespace engine::detail::onnx {
 namespace {

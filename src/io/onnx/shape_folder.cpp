@@ -5,8 +5,8 @@
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/error.hpp"
-#include "graph/eager.hpp"
 #include "io/onnx/converter.hpp"
+#include "trace/eager.hpp"
 
 namespace engine::detail::onnx {
 namespace {

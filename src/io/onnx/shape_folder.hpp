@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "graph/tracer.hpp"
+#include "trace/tracer.hpp"
 
 namespace engine::detail::onnx {
 

@@ -2,11 +2,11 @@
 #include <bit>
 #include <charconv>
 
-#include "core/protobuf.hpp"
 #include "core/tensor_access.hpp"
 #include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
+#include "io/protobuf/wire.hpp"
 
 namespace engine::detail {
 namespace onnx {

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/control_ops.hpp"
 #include "io/onnx/converter.hpp"
 #include "io/onnx_export/writer.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/gradients.hpp"
 #include "ops/window.hpp"
 #include "passes/rewriter.hpp"

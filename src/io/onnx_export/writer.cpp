@@ -1,16 +1,16 @@
 #include "io/onnx_export/writer.hpp"
 
 #include "core/fail.hpp"
-#include "core/file.hpp"
 #include "core/symbols.hpp"
 #include "core/tensor_access.hpp"
-#include "graph/control_ops.hpp"
-#include "graph/provenance.hpp"
-#include "graph/stash.hpp"
 #include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
+#include "ir/control_ops.hpp"
+#include "ir/stash.hpp"
+#include "platform/file.hpp"
 #include "runtime/pipeline.hpp"
+#include "trace/provenance.hpp"
 
 namespace engine::detail {
 namespace onnx_export {

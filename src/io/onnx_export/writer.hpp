@@ -4,8 +4,8 @@
 #include <functional>
 #include <set>
 
-#include "graph/ir.hpp"
 #include "io/onnx_export/messages.hpp"
+#include "ir/ir.hpp"
 
 namespace engine::detail::onnx_export {
 

@@ -1,0 +1,176 @@
+// A task takes a block of one head's queries past the keys, chunk by chunk, with a running softmax. Its
+// scores never leave the cache, and each thread packs a head's keys and values once.
+#include <limits>
+
+#include "core/integers.hpp"
+#include "engine/core/parallel.hpp"
+#include "ops/layout.hpp"
+#include "simd/attention/heads.hpp"
+#include "simd/gemm/gemm.hpp"
+#include "simd/kernels.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+enum Role : std::uint8_t { query, key, value, mask };
+
+constexpr Index max_block_rows = 12 * max_tile_rows;
+constexpr Index max_chunk_keys = 512;
+
+/// The two products for a stretch of the keys.
+struct Chunk {
+  Index first;
+  Gemm score;
+  Gemm blend;
+  Index packed_keys;  // offsets in a worker's memory
+  Index packed_values;
+};
+
+class Attention {
+ public:
+  explicit Attention(const KernelRequest& request)
+      : heads_(request, mask),
+        output_(request.inputs.size()),
+        zeros_for_nan_(request.attribute<std::string>("zeros_for") == "nan"),
+        zeros_for_masked_(request.attribute<std::string>("zeros_for") != "none"),
+        packs_(heads_.rows() > 2),
+        threads_(threads_for(heads_.planes() * std::max<Index>(heads_.rows(), 4) * heads_.keys * 4,
+                             request.threads)),
+        block_rows_(
+            round_up(ceil_div(heads_.rows(), ceil_div(heads_.rows(), max_block_rows)), common_tile_rows)),
+        blocks_(ceil_div(heads_.rows(), block_rows_)) {
+    cut_keys();
+  }
+
+  Index scratch_bytes() const { return threads_ * worker_floats_ * Index{sizeof(float)}; }
+
+  void operator()(const KernelArgs& args) const {
+    // The keys and values that each worker holds. Heads may share them.
+    std::array<std::array<const float*, 2>, max_threads> held;
+    std::fill_n(held.begin(), threads_, std::array<const float*, 2>{});
+    parallel_for(threads_, heads_.planes() * blocks_, [&](Index task, int worker) {
+      const Index head = task / blocks_;
+      float* scratch = static_cast<float*>(args.scratch) + worker * worker_floats_;
+      const std::array wanted{heads_.input(args, key, head, 0), heads_.input(args, value, head, 0)};
+      if (packs_ && std::exchange(held[worker], wanted) != wanted) pack(args, head, scratch);
+      const Index first = task % blocks_ * block_rows_;
+      run_block(args, head, first, std::min(block_rows_, heads_.rows() - first), scratch);
+    });
+  }
+
+ private:
+  void cut_keys() {
+    pitch_ = round_up(ceil_div(heads_.keys, ceil_div(heads_.keys, max_chunk_keys)),
+                      heads_.keys > max_chunk_keys ? max_panel_width : line_floats);
+    worker_floats_ = block_rows_ * pitch_;
+    const auto reserve = [&](const Gemm& gemm) {
+      return std::exchange(
+          worker_floats_,
+          worker_floats_ + round_up(packs_ ? gemm.packed_floats() : gemm.scratch_floats(), line_floats));
+    };
+    for (Index first = 0; first < heads_.keys; first += pitch_) {
+      const Index count = std::min(pitch_, heads_.keys - first);
+      const Gemm score({.columns = count,
+                        .segment_depth = heads_.depth,
+                        .a = {.stride = heads_.row_stride(query)},
+                        .b_depth_stride = heads_.column_stride(key),
+                        .b_column_stride = heads_.row_stride(key),
+                        .c_stride = pitch_});
+      const Gemm blend({.columns = heads_.columns(),
+                        .segment_depth = count,
+                        .a = {.stride = pitch_},
+                        .b_depth_stride = heads_.row_stride(value),
+                        .b_column_stride = heads_.column_stride(value),
+                        .c_stride = heads_.row_stride(output_)});
+      chunks_.push_back({first, score, blend, reserve(score), reserve(blend)});
+    }
+  }
+
+  void pack(const KernelArgs& args, Index head, float* scratch) const {
+    for (const Chunk& chunk : chunks_) {
+      for (Index panel = 0; panel < chunk.score.panels(); ++panel)
+        chunk.score.pack_panel(heads_.input(args, key, head, chunk.first), panel,
+                               scratch + chunk.packed_keys);
+      for (Index panel = 0; panel < chunk.blend.panels(); ++panel)
+        chunk.blend.pack_panel(heads_.input(args, value, head, chunk.first), panel,
+                               scratch + chunk.packed_values);
+    }
+  }
+
+  void multiply(const Gemm& gemm, GemmOperands operands, Index rows, Index columns) const {
+    if (packs_) operands.b = std::exchange(operands.scratch, nullptr);
+    for (Index panel = 0; panel * gemm.panel_width() < columns; ++panel)
+      gemm.multiply(operands, 0, rows, panel);
+  }
+
+  void run_block(const KernelArgs& args, Index head, Index first, Index rows, float* scratch) const {
+    const float* queries = heads_.input(args, query, head, first);
+    float* output = args.output<float>() + heads_.offset(output_, head, first);
+    const Index stride = heads_.row_stride(output_);
+    const Index mask_offset = heads_.mask_offset(head);
+    std::array<RunningSoftmax, max_block_rows> running;
+    for (const Chunk& chunk : chunks_) {
+      const Index count = chunk.score.shape().columns;
+      const Index seen = heads_.seen_by(first + rows - 1, chunk.first, count);
+      if (seen == 0) break;
+      const float* keys = heads_.input(args, key, head, chunk.first);
+      if (!packs_ && heads_.column_stride(key) == 1) {
+        for (Index row = 0; row < rows; ++row)
+          kernels_->dot_rows(
+              {keys, heads_.row_stride(key), queries + row * heads_.row_stride(query), heads_.depth}, count,
+              scratch + row * pitch_);
+      } else {
+        multiply(chunk.score, {queries, keys, scratch + chunk.packed_keys, scratch}, rows, seen);
+      }
+      for (Index row = 0; row < rows; ++row) {
+        const float shrinkage = heads_.weigh(args, mask_offset, first + row, chunk.first,
+                                             scratch + row * pitch_, count, running[row]);
+        if (chunk.first > 0 && shrinkage != 1)
+          kernels_->scale_row(output + row * stride, shrinkage, nullptr, output + row * stride,
+                              heads_.columns());
+      }
+      multiply(chunk.blend,
+               {.a = scratch,
+                .b = heads_.input(args, value, head, chunk.first),
+                .scratch = scratch + chunk.packed_values,
+                .c = output,
+                .accumulates = chunk.first > 0},
+               rows, heads_.columns());
+    }
+    for (Index row = 0; row < rows; ++row) normalize(output + row * stride, running[row].total);
+  }
+
+  void normalize(float* row, float total) const {
+    if (zeros_for_nan_ && std::isnan(total)) return void(std::fill_n(row, heads_.columns(), 0.0F));
+    kernels_->scale_row(row, total == 0 && zeros_for_masked_ ? 0 : 1 / total, nullptr, row, heads_.columns());
+  }
+
+  const Microkernels* kernels_ = &microkernels();
+  Heads heads_;
+  std::size_t output_;
+  bool zeros_for_nan_;
+  bool zeros_for_masked_;
+  bool packs_;
+  int threads_;
+  Index block_rows_;
+  Index blocks_;
+
+  Index pitch_ = 0;  // of the scores, which come first in a worker's memory
+  Index worker_floats_ = 0;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace
+
+std::optional<Kernel> prepare_attention(KernelRequest& request) {
+  Operand& queries = request.inputs[query];
+  if (queries.strides.back() != 1) queries.require_contiguous();
+  lay_out_like(request.outputs[0], queries);
+  const Attention attention(request);
+  return Kernel{attention, attention.scratch_bytes()};
+}
+
+}  // namespace engine::simd

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <vector>
+
+#include "simd/conv/planar.hpp"
+#include "simd/isa/microkernels.hpp"
+
+namespace engine::simd {
+
+inline bool suits_winograd(const KernelRequest& request, const PlanarWindow& window) {
+  const auto is_plain = [](const detail::WindowAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return is_plain(window.y) && is_plain(window.x) && request.attribute<Index>("groups") == 1;
+}
+
+/// The output of a 3x3 convolution, cut into squares of m x m pixels.
+class Patches {
+ public:
+  struct Corner {
+    Index image, y, x;
+  };
+  using Pixels = std::array<const float*, 36>;
+
+  Patches(const PlanarWindow& window, Index m, Index filters = 0)
+      : count(window.images * detail::ceil_div(window.y.output, m) * detail::ceil_div(window.x.output, m)),
+        window_(window),
+        m_(m),
+        filters_(filters),
+        zeros_(std::max(window.channels, filters)) {}
+
+  Corner corner(Index patch) const {
+    const Index across = detail::ceil_div(window_.x.output, m_);
+    const Index down = detail::ceil_div(window_.y.output, m_);
+    return {patch / (across * down), patch / across % down * m_, patch % across * m_};
+  }
+
+  Index size() const { return m_; }
+  /// The rows and columns of its outputs that lie inside the image.
+  std::pair<Index, Index> extent(Index patch) const {
+    const Corner first = corner(patch);
+    return {std::min(m_, window_.y.output - first.y), std::min(m_, window_.x.output - first.x)};
+  }
+
+  // The pixels that a patch reads and writes, row by row. Those beyond the image are zeros.
+  Pixels inputs(const float* images, Index patch) const {
+    const auto [image, y, x] = corner(patch);
+    return square(images, {image, window_.y.source(y, 0), window_.x.source(x, 0)}, m_ + 2, window_.y.input,
+                  window_.x.input, window_.channels);
+  }
+  Pixels outputs(const float* images, Index patch) const {
+    return square(images, corner(patch), m_, window_.y.output, window_.x.output, filters_);
+  }
+
+  Index count;
+
+ private:
+  Pixels square(const float* images, const Corner& first, Index size, Index height, Index width,
+                Index channels) const {
+    Pixels pixels;
+    auto* pixel = pixels.begin();
+    for (Index y = first.y; y < first.y + size; ++y) {
+      for (Index x = first.x; x < first.x + size; ++x) {
+        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+        *pixel++ = is_inside ? images + ((first.image * height + y) * width + x) * channels : zeros_.data();
+      }
+    }
+    return pixels;
+  }
+
+  PlanarWindow window_;
+  Index m_;
+  Index filters_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace engine::simd

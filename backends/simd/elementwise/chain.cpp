@@ -1,0 +1,224 @@
+#include "simd/elementwise/chain.hpp"
+
+#include "core/integers.hpp"
+#include "engine/core/parallel.hpp"
+#include "ops/layout.hpp"
+#include "simd/kernels.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+std::optional<Opcode> opcode_for(const Step& step) {
+  if (step.op->name == "cast") return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
+#define ENGINE_NAMED(formula) {#formula, Opcode::formula},
+  static constexpr std::pair<std::string_view, Opcode> table[] = {ENGINE_FORMULAS(ENGINE_NAMED)};
+#undef ENGINE_NAMED
+  const auto* found = std::ranges::find(table, step.op->name, &std::pair<std::string_view, Opcode>::first);
+  return found == std::end(table) ? std::nullopt : std::optional(found->second);
+}
+
+/// The formula that gives the same result with its two inputs exchanged.
+std::optional<Opcode> exchanged(std::optional<Opcode> opcode) {
+  using enum Opcode;
+  switch (opcode.value_or(call)) {
+    case add:
+    case mul:
+    case equal:
+    case not_equal:
+    case logical_and:
+    case logical_or: return opcode;
+    case sub: return subtract_from;
+    case div: return divide_into;
+    case less: return greater;
+    case greater: return less;
+    case less_equal: return greater_equal;
+    case greater_equal: return less_equal;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+/// Values are numbered as in a step's inputs.
+class Chain::Compiler {
+ public:
+  Compiler(const KernelRequest& request, Chain& chain)
+      : request_(request),
+        chain_(chain),
+        inputs_(request.inputs.size()),
+        places_(inputs_ + request.steps.size(), Stream()) {}
+
+  bool compile(std::size_t first_step) {
+    Stream output = stream_of(inputs_, request_.outputs[0]);
+    output.is_large &= first_step == 0;
+    for (std::size_t step = 0; step < first_step; ++step) places_[inputs_ + step] = output;
+    for (const Step& step : std::span(request_.steps).subspan(first_step)) {
+      for (const std::size_t input : step.inputs) {
+        if (input < inputs_) place_input(input);
+      }
+    }
+    for (std::size_t step = first_step; step < request_.steps.size(); ++step) {
+      if (!compile_step(request_.steps[step])) return false;
+      held_ = inputs_ + step;
+      if (!is_consumed_at_once(step)) places_[held_] = keep();
+    }
+    emit({output.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, output});
+    return temporaries_ <= max_chain_temporaries && chain_.program_.size() <= max_chain_instructions;
+  }
+
+ private:
+  Stream stream_of(std::size_t operand, const Operand& given) const {
+    using enum Stream::Kind;
+    const Walk& walk = chain_.walk_;
+    const Index step = walk.columns() == 1 ? 1 : walk.column_stride(operand);
+    return {given.dtype == DType::boolean ? bools
+            : step == 1                   ? consecutive
+            : step == 0                   ? repeated
+                                          : strided,
+            static_cast<std::uint32_t>(operand), walk.row_stride(operand), step,
+            given.count() > second_level_cache_floats() / 16};
+  }
+
+  void place_input(std::size_t input) {
+    chain_.first_operand_ = std::min(chain_.first_operand_, input);
+    Stream& place = places_[input] = stream_of(input, request_.inputs[input]);
+    if (place.kind != Stream::Kind::bools && place.kind != Stream::Kind::strided) return;
+    emit({Opcode::gather, place});
+    held_ = input;
+    place = keep();
+  }
+
+  /// Whether nothing but the next instruction needs this result, and takes it from the accumulator.
+  bool is_consumed_at_once(std::size_t step) const {
+    if (step + 1 == request_.steps.size()) return true;
+    Index uses = 0;
+    for (const Step& any : request_.steps) uses += std::ranges::count(any.inputs, held_);
+    const Step& next = request_.steps[step + 1];
+    const std::optional<Opcode> opcode = opcode_for(next);
+    return uses == 1 && opcode && (next.inputs[0] == held_ || (exchanged(opcode) && next.inputs[1] == held_));
+  }
+
+  bool compile_step(const Step& step) {
+    const std::optional<Opcode> opcode = opcode_for(step);
+    if (!opcode) return compile_call(step);
+    if (const std::optional<Opcode> other = exchanged(opcode);
+        other && step.inputs[0] != held_ && step.inputs[1] == held_) {
+      emit({*other, places_[step.inputs[0]]});
+      return true;
+    }
+    hold(step.inputs[0]);
+    if (step.inputs.size() > 2) emit({Opcode::set_third, places_[step.inputs[2]]});
+    if (opcode != Opcode::load) emit({*opcode, step.inputs.size() > 1 ? places_[step.inputs[1]] : Stream()});
+    return true;
+  }
+
+  bool compile_call(const Step& step) {
+    const auto is_float = [&](std::size_t value) {
+      return (value < inputs_ ? request_.inputs[value].dtype : request_.steps[value - inputs_].dtype) ==
+             DType::float32;
+    };
+    if (step.dtype != DType::float32 || !std::ranges::all_of(step.inputs, is_float) ||
+        step.inputs.size() > 3 || step.op->row_kernel == nullptr)
+      return false;
+    const Stream first{.index = temporaries_};
+    for (const std::size_t input : step.inputs) {
+      hold(input);
+      keep();
+    }
+    ++temporaries_;  // for the result
+    emit({.opcode = Opcode::call,
+          .operand = first,
+          .inputs = static_cast<std::uint8_t>(step.inputs.size()),
+          .loop = step.op->row_kernel(DType::float32, DType::float32)});
+    return true;
+  }
+
+  void hold(std::size_t value) {
+    if (std::exchange(held_, value) != value) emit({Opcode::load, places_[value]});
+  }
+
+  /// Copies the accumulator to a new temporary.
+  Stream keep() {
+    const Stream temporary{.index = temporaries_++};
+    emit({Opcode::store, temporary});
+    return temporary;
+  }
+
+  void emit(const ChainInstruction& instruction) { chain_.program_.push_back(instruction); }
+
+  const KernelRequest& request_;
+  Chain& chain_;
+  std::size_t inputs_;
+  SmallVector<Stream, 8> places_;  // by value
+  std::size_t held_ = SIZE_MAX;    // the value in the accumulator
+  std::uint32_t temporaries_ = 0;
+};
+
+std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t first_step, const Walk& walk) {
+  if (request.inputs.size() >= max_operands) return std::nullopt;
+  Chain chain;
+  chain.walk_ = walk;
+  chain.first_operand_ = request.inputs.size();
+  chain.program_.reserve(2 * request.steps.size() + 1);
+  for (const Operand& input : request.inputs) chain.element_sizes_.push_back(size_of(input.dtype));
+  chain.element_sizes_.push_back(size_of(request.outputs[0].dtype));
+  if (!Compiler(request, chain).compile(first_step)) return std::nullopt;
+  return chain;
+}
+
+void Chain::run(const KernelArgs& args, const Region& region) const {
+  std::array<void*, max_operands> operands;
+  for (std::size_t i = first_operand_; i < element_sizes_.size(); ++i) {
+    const Index offset = walk_.plane_offset(i, region.plane) + region.row * walk_.row_stride(i) +
+                         region.column * walk_.column_stride(i);
+    operands[i] = static_cast<std::byte*>(i + 1 < element_sizes_.size() ? args.inputs[i] : args.outputs[0]) +
+                  offset * element_sizes_[i];
+  }
+  interpreter_(program_, operands.data(), region.rows, region.columns);
+}
+
+std::optional<Kernel> prepare_chain(KernelRequest& request) {
+  const Index count = request.outputs[0].count();
+
+  follow_input_layout(request);
+  // A large operand in another order is better transposed tile by tile than gathered across its rows.
+  const Ints order = memory_order(request.outputs[0].strides);
+  for (Operand& input : request.inputs) {
+    const bool is_whole = input.sizes == request.outputs[0].sizes && is_dense(input.sizes, input.strides);
+    if (is_whole && count > 4096) input.require_order(order);
+  }
+  const Walk walk = elementwise_walk(request);
+  std::optional<Chain> chain = Chain::compile(request, 0, walk);
+  if (!chain) return std::nullopt;
+
+  constexpr Index task_floats = 8192;
+  const Index rows = walk.rows();
+  const Index columns = walk.columns();
+  if (count == rows * columns && count <= task_floats) {
+    return Kernel{[chain = std::move(*chain), whole = Region{0, 0, rows, 0, columns}](
+                      const KernelArgs& args) { chain.run(args, whole); },
+                  0, true};
+  }
+  const Index width = std::min(columns, task_floats);
+  const Index height = std::min(rows, width == columns ? round_up(task_floats / width, 8) : 1);
+  const Index across = ceil_div(columns, width);
+  const Index down = ceil_div(rows, height);
+  const Index tasks = walk.planes() * down * across;
+  const int threads = threads_for(count * std::ssize(request.steps), request.threads);
+  return Kernel{[=, chain = std::move(*chain)](const KernelArgs& args) {
+                  parallel_ranges(threads, tasks, [&](Index begin, Index end) {
+                    for (Index task = begin; task < end; ++task) {
+                      const Index row = task / across % down * height;
+                      const Index column = task % across * width;
+                      chain.run(args, {task / (across * down), row, std::min(height, rows - row), column,
+                                       std::min(width, columns - column)});
+                    }
+                  });
+                },
+                0, true};
+}
+
+}  // namespace engine::simd

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/strides.hpp"
+#include "engine/graph/kernel.hpp"
+#include "simd/isa/microkernels.hpp"
+
+namespace engine::simd {
+
+/// Part of one plane of a walk.
+struct Region {
+  Index plane = 0;
+  Index row = 0;
+  Index rows = 0;
+  Index column = 0;
+  Index columns = 0;
+};
+
+/// Elementwise steps as a short program that keeps its values in registers, so that each input is read from
+/// memory once and only the last result is written.
+class Chain {
+ public:
+  /// Compiles the steps from `first_step` on. The result of the step before them is already in the output.
+  /// The walk covers every input and then the output.
+  static std::optional<Chain> compile(const KernelRequest& request, std::size_t first_step,
+                                      const detail::Walk& walk);
+
+  void run(const KernelArgs& args, const Region& region) const;
+
+ private:
+  class Compiler;
+
+  static constexpr std::size_t max_operands = 64;
+
+  detail::Walk walk_;
+  Ints element_sizes_;
+  std::size_t first_operand_ = 0;  // those before it belong to earlier steps
+  std::vector<ChainInstruction> program_;
+  decltype(Microkernels::chain) interpreter_ = microkernels().chain;
+};
+
+}  // namespace engine::simd

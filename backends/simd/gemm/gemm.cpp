@@ -1,0 +1,230 @@
+#include "simd/gemm/gemm.hpp"
+
+#include "core/integers.hpp"
+#include "simd/gemm/epilogue.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+// 128 KB, so that this slab and the next fit any second-level cache.
+constexpr Index slab_floats = 32768;
+
+/// Lines that follow each other without a gap are one line.
+RowMap joined(RowMap map) {
+  const bool lines_adjoin = map.per_line != INT64_MAX && map.line_stride == map.per_line * map.stride;
+  if (lines_adjoin && map.image_stride == map.lines_per_image * map.line_stride) map.per_line = INT64_MAX;
+  return map;
+}
+
+class RowCursor {
+ public:
+  RowCursor(const RowMap& map, const float* first, Index row) : map_(map), first_(first) {
+    if (row >= map.per_line) line_ = row / map.per_line;
+    start_line(row - line_ * map.per_line);
+  }
+
+  /// Gives the next tile its rows, and repeats it up to `most` times if the line allows.
+  void fill(Tile& tile, Index rows, Index most) {
+    for (Index i = 0; i < rows; ++i, --left_, next_ += map_.stride) {
+      if (left_ == 0) {
+        ++line_;
+        start_line(0);
+      }
+      tile.a[i] = next_;
+    }
+    tile.a_advance = rows * map_.stride;
+    const bool is_within_line = map_.per_line - left_ >= rows;
+    const Index further = !is_within_line || left_ < rows ? 0
+                          : left_ >= (most - 1) * rows    ? most - 1
+                                                          : left_ / rows;
+    tile.repeats = 1 + further;
+    left_ -= further * rows;
+    next_ += further * tile.a_advance;
+  }
+
+ private:
+  void start_line(Index x) {
+    const Index image = line_ < map_.lines_per_image ? 0 : line_ / map_.lines_per_image;
+    next_ = first_ + image * map_.image_stride + (line_ - image * map_.lines_per_image) * map_.line_stride +
+            x * map_.stride;
+    left_ = map_.per_line - x;
+  }
+
+  RowMap map_;
+  const float* first_;
+  const float* next_ = nullptr;
+  Index line_ = 0;
+  Index left_ = 0;  // in the line
+};
+
+}  // namespace
+
+Gemm::Gemm(GemmShape shape)
+    : kernels_(&microkernels()),
+      shape_(std::move(shape)),
+      panel_width_(shape_.panel_width > 0 ? shape_.panel_width : kernels_->panel_width(shape_.columns)),
+      panels_(ceil_div(shape_.columns, panel_width_)),
+      panel_vectors_(panel_width_ / kernels_->lanes),
+      last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
+      packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)),
+      has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
+  shape_.a = joined(shape_.a);
+  const Index slab_depth = slab_floats / round_up(panel_width_, 32);
+  const Index segments = std::ssize(shape_.segments);
+  const Index depth = shape_.segment_depth;
+  // Short segments share a slab; long ones are cut into equal parts.
+  const Index together = std::max<Index>(1, slab_depth / depth);
+  const Index part = ceil_div(depth, ceil_div(depth, slab_depth));
+  for (Index first = 0; first < segments; first += together) {
+    for (Index k = 0; k < depth; k += part) {
+      const Slab slab{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
+                      first * depth + k};
+      for (Index i = 0; i < slab.segments; ++i)
+        offsets_.push_back(shape_.segments[first + i] + k * shape_.a_step);
+      slabs_.push_back(slab);
+      scratch_floats_ =
+          std::max(scratch_floats_, round_up(slab.segments * slab.segment_depth * panel_width_, line_floats));
+    }
+  }
+}
+
+Index Gemm::packed_offset(Index panel, const Slab& slab) const {
+  return panel * panel_width_ * shape_.depth() + slab.start * vectors_of(panel) * kernels_->lanes;
+}
+
+void Gemm::pack_slab(const float* b, Index panel, const Slab& slab, float* into) const {
+  kernels_->pack(b + slab.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
+                 shape_.b_depth_stride, shape_.b_column_stride, slab.segments * slab.segment_depth,
+                 columns_of(panel), vectors_of(panel) * kernels_->lanes, into);
+}
+
+void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
+  for (const Slab& slab : slabs_) pack_slab(b, panel, slab, packed + packed_offset(panel, slab));
+}
+
+/// B usually comes from far away, so the tiles fetch what follows a slab while they use it.
+Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const {
+  const bool is_last_slab = &slab == &slabs_.back();
+  if (is_last_slab && panel + 1 == panels_) return {};
+  const Index depth = slab.segments * slab.segment_depth;
+  const Index width = packed_width(panel);
+  if (operands.scratch == nullptr) return {operands.b + packed_offset(panel, slab) + depth * width};
+  if (shape_.b_column_stride == shape_.depth() && panel + 1 < panels_)
+    return {operands.b + (panel + 1) * panel_width_ * shape_.depth() + slab.start * width};
+  if (shape_.b_column_stride != 1) return {};
+  return {operands.b + panel * panel_width_ +
+              (is_last_slab ? panel_width_ : (slab.start + depth) * shape_.b_depth_stride),
+          shape_.b_depth_stride};
+}
+
+bool Gemm::is_one_strip() const {
+  return slabs_.size() == 1 && shape_.a_step == 1 && shape_.a.per_line >= shape_.rows &&
+         shape_.rows <= kernels_->tile_rows[panel_vectors_ - 1];
+}
+
+void Gemm::multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const {
+  Tile tile;
+  for (Index row = 0; row < shape_.rows; ++row, a += shape_.a.stride) tile.a[row] = a;
+  tile.repeats = 1;
+  tile.a_advance = tile.prefetch_step = 0;
+  tile.segment_offsets = offsets_.data();
+  tile.segments = slabs_[0].segments;
+  tile.depth = shape_.segment_depth;
+  tile.step = 1;
+  tile.c_stride = shape_.c_stride;
+  tile.accumulates = tile.prefetches_output = false;
+  for (Index panel = 0, column = 0; panel < panels_; ++panel, column += panel_width_) {
+    tile.b = tile.prefetch = packed + column * tile.segments * tile.depth;
+    tile.b_stride = packed_width(panel);
+    tile.c = c + column;
+    tile.columns = columns_of(panel);
+    tile.finish = advanced(finish, 0, column);
+    kernels_->dense_tiles[shape_.rows - 1][vectors_of(panel) - 1](tile);
+  }
+}
+
+void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, Index end, Index panel) const {
+  const Index column = panel * panel_width_;
+  const Index width = packed_width(panel);
+  Tile tile;
+  tile.c_stride = shape_.c_stride;
+  tile.columns = columns_of(panel);
+  tile.step = shape_.a_step;
+  tile.prefetches_output = has_large_output_;
+  std::span<const Slab> slabs = slabs_;
+  if (operands.shares > 1) {
+    const auto bound = [&](Index share) { return slabs_.begin() + max_shares() * share / operands.shares; };
+    slabs = {bound(operands.share), bound(operands.share + 1)};
+  }
+  for (const Slab& slab : slabs) {
+    tile.segment_offsets = &offsets_[slab.first_offset];
+    tile.segments = slab.segments;
+    tile.depth = slab.segment_depth;
+    tile.accumulates = operands.accumulates || &slab != slabs.data();
+    tile.b_stride = width;
+    if (operands.scratch == nullptr) {
+      tile.b = operands.b + packed_offset(panel, slab);
+    } else if (end - begin <= 2 * max_tile_rows && shape_.b_column_stride == 1 && tile.columns == width) {
+      // So few rows would not repay the packing.
+      tile.b = operands.b + slab.start * shape_.b_depth_stride + column;
+      tile.b_stride = shape_.b_depth_stride;
+    } else {
+      pack_slab(operands.b, panel, slab, operands.scratch);
+      tile.b = operands.scratch;
+    }
+    tile.c = c;
+    tile.finish = &slab == &slabs.back() ? advanced(operands.finish, begin, column) : Finish();
+    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, slab));
+  }
+}
+
+void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors,
+                     Lookahead next) const {
+  const Index width = vectors * kernels_->lanes;
+  const Index interval = kernels_->steps_per_prefetch;
+  // Rows are dealt out evenly, since a tile of few would wait on memory.
+  const auto count = static_cast<std::uint32_t>(end - begin);
+  const auto most_rows = static_cast<std::uint32_t>(kernels_->tile_rows[vectors - 1]);
+  const std::uint32_t tiles = (count + most_rows - 1) / most_rows;
+  if (tiles == 0) return;
+  const Index taller_tiles = count % tiles;
+  const Index strided_tiles = next.stride == 0 ? 0 : interval * ceil_div(width, line_floats);
+  // All tiles share in fetching a consecutive slab, so that none has to wait.
+  const Index share =
+      std::min<Index>((static_cast<std::uint32_t>(width) + tiles - 1) / tiles, line_floats / interval);
+
+  const Microkernels::Tiles& functions =
+      tile.step == 1 && tile.b_stride == width ? kernels_->dense_tiles : kernels_->tiles;
+  RowCursor cursor(shape_.a, a, begin);
+  for (Index done = 0; done < tiles; done += tile.repeats) {
+    const Index rows = count / tiles + (done < taller_tiles ? 1 : 0);
+    const bool a_is_transposed = shape_.a_step >= line_floats && tile.segments == 1;
+    cursor.fill(
+        tile, rows,
+        a_is_transposed || done < strided_tiles ? 1 : (done < taller_tiles ? taller_tiles : tiles) - done);
+    const auto prefetch = [&](const float* first, Index step) {
+      tile.prefetch = first;
+      tile.prefetch_step = step;
+    };
+    if (a_is_transposed) {
+      // Each step is on another line, in a pattern that no CPU foresees.
+      prefetch(tile.a[0] + *tile.segment_offsets + done % interval * shape_.a_step + line_floats,
+               shape_.a_step);
+    } else if (done < strided_tiles) {
+      prefetch(next.first + done % interval * next.stride + done / interval * line_floats, next.stride);
+    } else if (next.first != nullptr && next.stride == 0) {
+      prefetch(next.first + done * share * tile.segments * tile.depth, share);
+    } else {
+      prefetch(tile.b, 0);
+    }
+    functions[rows - 1][vectors - 1](tile);
+    tile.c += tile.repeats * rows * tile.c_stride;
+    if (tile.finish.residual != nullptr)
+      tile.finish.residual += tile.repeats * rows * tile.finish.residual_stride;
+  }
+}
+
+}  // namespace engine::simd

@@ -1,0 +1,112 @@
+// C = A * B, where A is read in place and B is cut into panels of one tile's width and packed.
+#pragma once
+
+#include <vector>
+
+#include "simd/isa/microkernels.hpp"
+
+namespace engine::simd {
+
+/// Where the rows of A start. A convolution's rows are the pixels of lines of images.
+struct RowMap {
+  Index stride = 0;
+  Index per_line = INT64_MAX;
+  Index line_stride = 0;
+  Index lines_per_image = 1;
+  Index image_stride = 0;
+};
+
+struct GemmShape {
+  Index rows = 0;
+  Index columns = 0;
+  /// Each row of A is `segment_depth` values, `a_step` apart, at each of these offsets.
+  std::vector<Index> segments{0};
+  Index segment_depth = 0;
+  RowMap a{};
+  Index a_step = 1;
+  Index b_depth_stride = 0;
+  Index b_column_stride = 0;
+  Index c_stride = 0;
+  Index panel_width = 0;  // 0 for the best
+
+  Index depth() const { return std::ssize(segments) * segment_depth; }
+};
+
+struct GemmOperands {
+  const float* a = nullptr;
+  const float* b = nullptr;
+  /// Memory for packing B on the way, of `scratch_floats`; null if B is packed already.
+  float* scratch = nullptr;
+  float* c = nullptr;
+  Finish finish{};
+  /// The depth is cut into `shares`, and only this one is summed.
+  Index share = 0;
+  Index shares = 1;
+  bool accumulates = false;  // adds to what C holds
+};
+
+class Gemm {
+ public:
+  explicit Gemm(GemmShape shape);
+
+  const GemmShape& shape() const { return shape_; }
+  Index panel_width() const { return panel_width_; }
+  Index panels() const { return panels_; }
+  /// The columns of a panel, and how many it has when packed.
+  Index columns_of(Index panel) const {
+    return std::min(panel_width_, shape_.columns - panel * panel_width_);
+  }
+  Index packed_width(Index panel) const { return vectors_of(panel) * kernels_->lanes; }
+  Index max_shares() const { return std::ssize(slabs_); }
+  Index packed_floats() const { return packed_floats_; }
+  Index scratch_floats() const { return scratch_floats_; }
+
+  void pack_panel(const float* b, Index panel, float* packed) const;
+  /// Computes the rows [begin, end) of one panel of C.
+  void multiply(const GemmOperands& operands, Index begin, Index end, Index panel) const {
+    multiply_into(operands.c + begin * shape_.c_stride + panel * panel_width_, operands, begin, end, panel);
+  }
+  /// The same into a block of its own, in place of `operands.c`.
+  void multiply_into(float* c, const GemmOperands& operands, Index begin, Index end, Index panel) const;
+  /// Whether C is one row of tiles, each of which takes the whole depth at once.
+  bool is_one_strip() const;
+  /// Computes all of such a C, with none of the planning that a larger one repays.
+  void multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const;
+
+ private:
+  /// A stretch of the depth whose part of a panel stays in the cache while the rows pass over it.
+  struct Slab {
+    std::size_t first_offset;
+    Index segments;
+    Index segment_depth;
+    Index start;
+  };
+
+  /// Where the slab after this one lies, if there is one.
+  struct Lookahead {
+    const float* first = nullptr;
+    Index stride = 0;  // from one step of its depth to the next, or 0 if it has no gaps
+  };
+
+  Lookahead lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const;
+  /// Runs the tiles for these rows over the slab that `tile` describes.
+  void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next) const;
+  Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
+
+  Index packed_offset(Index panel, const Slab& slab) const;
+  void pack_slab(const float* b, Index panel, const Slab& slab, float* into) const;
+
+  const Microkernels* kernels_;
+  GemmShape shape_;
+  Index panel_width_;
+  Index panels_;
+  Index panel_vectors_;
+  Index last_vectors_;
+  Index packed_floats_;
+  Index scratch_floats_ = 0;
+  bool has_large_output_;
+  std::vector<Slab> slabs_;
+  std::vector<Index> offsets_;
+};
+
+}  // namespace engine::simd

@@ -1,0 +1,86 @@
+#include "engine/core/parallel.hpp"
+#include "ops/layout.hpp"
+#include "simd/gemm/contraction.hpp"
+#include "simd/kernels.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+/// One matrix times one vector as dot products, for when both run along the depth. Nothing is packed, and
+/// no lanes are wasted on a single column.
+std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulLayout& layout,
+                                           const Ints& order) {
+  const std::size_t matrix = layout.columns == 1 ? 0 : 1;
+  const Index count = layout.rows * layout.columns;
+  const Index stride = matrix == 0 ? layout.a.row_stride : layout.b.column_stride;
+  const std::optional<Epilogue> epilogue = Epilogue::make(request, order, {}, 1, count);
+  if (!epilogue) return std::nullopt;
+  const int threads = threads_for(count * layout.depth / 4, request.threads);
+  return Kernel{[=, kernels = &microkernels(), depth = layout.depth](const KernelArgs& args) {
+    parallel_ranges(threads, count, [&](Index begin, Index end) {
+      float* sums = args.output<float>() + begin;
+      kernels->dot_rows(
+          {args.input<float>(matrix) + begin * stride, stride, args.input<float>(1 - matrix), depth},
+          end - begin, sums);
+      kernels->finish_rows(sums, 1, end - begin, advanced(epilogue->finish(args, 0), 0, begin));
+      epilogue->run_rest(args, {0, 0, 1, begin, end - begin});
+    });
+  }};
+}
+
+}  // namespace
+
+std::optional<Kernel> prepare_matmul(KernelRequest& request) {
+  Operand& a = request.inputs[0];
+  const Operand& b = request.inputs[1];
+  const bool a_runs_along_depth = a.strides.back() == 1 || a.sizes.back() == 1;
+  const bool a_stays_transposed =
+      !a_runs_along_depth && a.sizes.size() > 1 && a.strides[a.sizes.size() - 2] == 1;
+  if (!a_runs_along_depth && !a_stays_transposed) a.require_contiguous();
+  MatmulLayout layout(request);
+  const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
+
+  const bool b_runs_along_depth = layout.b.row_stride == 1 || layout.depth == 1;
+  if (layout.batches() == 1 && b_runs_along_depth && !a_stays_transposed &&
+      (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
+    if (std::optional<Kernel> kernel = prepare_dot_products(request, layout, order)) return kernel;
+  }
+
+  // With one B for the whole batch, the batch is just more rows.
+  std::optional<Epilogue> epilogue;
+  if (std::ranges::all_of(layout.b.batch_strides, [](Index stride) { return stride == 0; })) {
+    const Index rows = layout.batches() * layout.rows;
+    const bool a_fills_batch = a.count() == rows * layout.depth;
+    const std::optional<Ints> flat =
+        a_fills_batch ? reshaped_strides(a.sizes, a.strides, {rows, layout.depth}) : std::nullopt;
+    if (flat && (epilogue = Epilogue::make(request, order, {}, rows, layout.columns))) {
+      layout.rows = rows;
+      layout.a.row_stride = (*flat)[0];
+      layout.batch_sizes = layout.a.batch_strides = layout.b.batch_strides = {};
+    }
+  }
+  if (!epilogue) epilogue = Epilogue::make(request, order, layout.batch_sizes, layout.rows, layout.columns);
+  if (!epilogue) return std::nullopt;
+
+  const GemmShape shape{.rows = layout.rows,
+                        .columns = layout.columns,
+                        .segment_depth = layout.depth,
+                        .a = {.stride = layout.a.row_stride},
+                        .a_step = layout.a.column_stride,
+                        .b_depth_stride = layout.b.row_stride,
+                        .b_column_stride = layout.b.column_stride,
+                        .c_stride = epilogue->output_stride()};
+  Contraction contraction(request, shape,
+                          {layout.batch_sizes, layout.a.batch_strides, layout.b.batch_strides},
+                          std::move(*epilogue));
+  const Index scratch_bytes = contraction.scratch_bytes();
+  return Kernel{[contraction = std::move(contraction)](const KernelArgs& args) {
+                  contraction.run(args, args.input<float>(0));
+                },
+                scratch_bytes};
+}
+
+}  // namespace engine::simd

@@ -1,0 +1,78 @@
+#include "simd/isa/microkernels.hpp"
+
+// Tiles are arrays of vectors, which the sizeless types of SVE and RVV cannot form; those CPUs get NEON or
+// plain code. SSSE3 would only add build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/isa/microkernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/isa/chain-inl.hpp"
+#include "simd/isa/copy-inl.hpp"
+#include "simd/isa/rows-inl.hpp"
+#include "simd/isa/sequence-inl.hpp"
+#include "simd/isa/tile-inl.hpp"
+#include "simd/isa/window-inl.hpp"
+#include "simd/isa/winograd-inl.hpp"
+
+namespace engine::simd::HWY_NAMESPACE {
+
+const Microkernels* table() {
+  constexpr std::make_integer_sequence<Index, max_tile_rows * tile_vectors> each_tile;
+  static const Microkernels kernels{
+      .target = hwy::TargetName(HWY_TARGET),
+      .lanes = lanes,
+      .tile_vectors = tile_vectors,
+      .tile_rows = {tile_rows(1), tile_rows(2), tile_rows(3), tile_rows(4)},
+      .steps_per_prefetch = steps_per_prefetch,
+      .tiles = all_tiles<false>(each_tile),
+      .dense_tiles = all_tiles<(unrolled_steps > 1)>(each_tile),
+      .pack = pack,
+      .transpose = transpose,
+      .copy_tile = copy_tile,
+      .dot_rows = dot_rows,
+      .finish_rows = finish_rows,
+      .winograd2 = winograd_transforms<2>(),
+      .winograd4 = winograd_transforms<4>(),
+      .winograd4_output_gradient = transform_pixels<4, 6, Winograd<4>::output_gradient>,
+      .winograd4_weight_gradient = transform_rows<6, 3, Winograd<4>::weight_gradient>,
+      .largest_magnitude = largest_magnitude,
+      .chain = run_chain,
+      .weigh_scores = weigh_scores,
+      .score_gradient = score_gradient,
+      .scale_row = scale_row,
+      .lstm_cell = lstm_cell,
+      .gru_cell = gru_cell,
+      .depthwise = slide_window<WindowKind::depthwise>,
+      .grouped = slide_groups,
+      .max_pool = slide_window<WindowKind::max>,
+      .avg_pool = slide_window<WindowKind::average>,
+      .depthwise_weight_gradient = spread_window<WindowKind::depthwise>,
+      .max_pool_gradient = spread_window<WindowKind::max>,
+      .tiled_max_pool_gradient = spread_tiled_max,
+      .avg_pool_gradient = spread_window<WindowKind::average>,
+      .softmax = softmax,
+      .log_softmax = log_softmax,
+      .layer_norm = layer_norm,
+      .sum_of_squares = sum_of_squares,
+      .rms_norm = rms_norm,
+      .layer_norm_gradient = layer_norm_gradient,
+      .centred_sums = centred_sums,
+      .reduce = reduce,
+  };
+  return &kernels;
+}
+
+}  // namespace engine::simd::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace engine::simd {
+
+HWY_EXPORT(table);
+
+const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace engine::simd
+#endif

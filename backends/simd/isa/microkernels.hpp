@@ -1,0 +1,217 @@
+// The innermost loops, on float32. They alone are compiled once per instruction set; the code that blocks,
+// packs and threads around them is compiled once and reads the vector width from this table.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include <limits>
+#include <span>
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+#include "engine/graph/op.hpp"
+#include "ops/window.hpp"
+#include "simd/elementwise/chain_program.hpp"
+
+namespace engine::simd {
+
+using Index = std::int64_t;
+
+inline constexpr Index line_floats = 16;  // of a cache line
+inline constexpr Index max_tile_rows = 6;
+inline constexpr Index common_tile_rows = 12;  // a multiple of each whole tile's
+inline constexpr Index max_tile_vectors = 4;
+inline constexpr Index max_panel_width = 64;
+
+/// What happens to sums before they leave the registers: bias and residual are added, then they are clamped.
+struct Finish {
+  Finish with(const float* new_bias, const float* new_residual) const {
+    return {new_bias, new_residual, residual_stride, clamps, low, high};
+  }
+
+  const float* bias = nullptr;  // per column
+  const float* residual = nullptr;
+  Index residual_stride = 0;
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
+};
+
+/// A few rows of A times one packed panel of B. Each row is read in `segments` runs of `depth` values, which
+/// is how a convolution reads its window in place.
+struct Tile {
+  std::array<const float*, max_tile_rows> a;
+  Index repeats;    // so many tiles lie one below the other
+  Index a_advance;  // from each of them to the next
+  const Index* segment_offsets;
+  Index segments;
+  Index depth;
+  Index step;      // between the values of a run
+  const float* b;  // a row of whole vectors for each step of each run
+  Index b_stride;
+  float* c;
+  Index c_stride;
+  Index columns;
+  bool accumulates;  // adds to what C holds
+  bool prefetches_output;
+  Finish finish;
+  const float* prefetch;  // moves on by `prefetch_step` floats with each step of depth
+  Index prefetch_step;
+};
+
+/// The rows of a matrix, in runs as in a tile, times one vector.
+struct Dots {
+  static constexpr std::array<Index, 1> one_segment{0};
+
+  const float* matrix;
+  Index stride;
+  const float* vector;
+  Index depth;
+  std::span<const Index> segments = one_segment;
+  Index out_stride = 1;
+};
+
+/// A softmax whose row arrives in parts.
+struct RunningSoftmax {
+  float peak = -std::numeric_limits<float>::infinity();
+  float total = 0;  // of the weights so far, relative to the peak's
+};
+
+/// Advances the states by one step, from both projections of the gates.
+using RecurrentCell = void (*)(const float* from_input, const float* from_hidden, Index size, float* h,
+                               float* c);
+
+enum class Combine : std::uint8_t { sum, max, min };
+
+/// One output row of a pooling or of a convolution in small groups, channels last.
+struct WindowRow {
+  const float* image;
+  const detail::WindowAxis* y;
+  const detail::WindowAxis* x;
+  Index row;
+  Index channels;
+  Index image_pitch;  // between its pixels
+  Index pitch;        // between the output's pixels, and between the weights' taps
+  const float* weights;
+  bool counts_padding;
+  float* output;
+  Finish finish;
+  Index group = 1;  // channels
+};
+using WindowFunction = void (*)(const WindowRow&);
+
+/// Adds what one output row contributes to a gradient: that of the image or, for a depthwise convolution,
+/// that of the weights.
+struct WindowGradientRow {
+  const float* image;
+  const detail::WindowAxis* y;
+  const detail::WindowAxis* x;
+  Index row;
+  Index channels;
+  bool counts_padding;
+  const float* dy;
+  float* gradient;
+};
+using WindowGradientFunction = void (*)(const WindowGradientRow&);
+
+/// From a square of rows, or of pixels' channels, to a square of aligned rows.
+using RowTransform = void (*)(const float* in, Index in_stride, Index width, float* out, Index out_stride);
+using PixelTransform = void (*)(const float* const* pixels, Index channels, float* out, Index out_stride,
+                                Index prefetch_distance);
+
+/// The transforms of Winograd's F(m x m, 3 x 3), which works on n x n points with n = m + 2.
+struct WinogradTransforms {
+  RowTransform weights;  // from 3 x 3
+  PixelTransform input;
+  /// From n * n rows to `height` x `width` pixels, of an image whose lines have `line` pixels.
+  void (*output)(const float* in, Index in_stride, Index channels, Index height, Index width, Index line,
+                 const Finish& finish, float* out, Index pixel_stride);
+};
+
+struct Microkernels {
+  /// The fewest panels that hold these columns, made as alike as they can be.
+  Index panel_width(Index columns) const {
+    const Index vectors = detail::ceil_div(columns, lanes);
+    return detail::ceil_div(vectors, detail::ceil_div(vectors, tile_vectors)) * lanes;
+  }
+
+  /// For when the last panel must be as wide as the others.
+  Index even_panel_width(Index columns) const {
+    const Index width = panel_width(columns);
+    const Index narrower = std::max(width - lanes, std::min(width, 2 * lanes));
+    return detail::round_up(columns, narrower) * 21 < detail::round_up(columns, width) * 20 ? narrower
+                                                                                            : width;
+  }
+
+  const char* target;
+  Index lanes;
+  Index tile_vectors;
+  std::array<Index, max_tile_vectors> tile_rows;  // the most, by vectors - 1
+  Index steps_per_prefetch;
+
+  /// Indexed by rows - 1 and vectors - 1.
+  using Tiles = std::array<std::array<void (*)(const Tile&), max_tile_vectors>, max_tile_rows>;
+  Tiles tiles;
+  Tiles dense_tiles;  // for when A's runs and B's rows have no gaps
+  /// Copies [depth][columns] of a strided matrix to rows of `width`, filled up with zeros.
+  void (*pack)(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
+               Index width, float* panel);
+  /// Makes the `rows` of a matrix, each `columns` consecutive values, the columns of another.
+  void (*transpose)(const float* from, Index from_stride, Index rows, Index columns, float* to,
+                    Index to_stride);
+  detail::TileCopier copy_tile;
+  void (*dot_rows)(const Dots& dots, Index rows, float* out);
+  /// In place, on a matrix without gaps.
+  void (*finish_rows)(float* sums, Index rows, Index columns, const Finish& finish);
+
+  WinogradTransforms winograd2;
+  WinogradTransforms winograd4;
+  PixelTransform winograd4_output_gradient;
+  RowTransform winograd4_weight_gradient;
+  /// Of the first `count` values of each row; NaN if there is one.
+  float (*largest_magnitude)(std::span<const float* const> rows, Index count);
+
+  void (*chain)(std::span<const ChainInstruction> program, void* const* operands, Index rows, Index columns);
+
+  /// Turns scores, times a positive scale, into weights. Returns the factor by which the earlier ones shrink.
+  float (*weigh_scores)(float* scores, Index count, float scale, RunningSoftmax& running);
+  /// Normalises the weights, and turns their gradients into those of the unscaled scores.
+  void (*score_gradient)(float* weights, float normalizer, float* slopes, float scale, Index count);
+  /// `addends` may be null.
+  void (*scale_row)(const float* in, float factor, const float* addends, float* out, Index count);
+  RecurrentCell lstm_cell;
+  RecurrentCell gru_cell;
+
+  WindowFunction depthwise;
+  WindowFunction grouped;  // for windows that are 3 wide and take steps of 1 or 2
+  WindowFunction max_pool;
+  WindowFunction avg_pool;
+  WindowGradientFunction depthwise_weight_gradient;
+  WindowGradientFunction max_pool_gradient;
+  WindowGradientFunction tiled_max_pool_gradient;
+  WindowGradientFunction avg_pool_gradient;
+
+  void (*softmax)(const float* in, float* out, Index count);
+  void (*log_softmax)(const float* in, float* out, Index rows, Index count);
+  void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
+                     float epsilon);
+  double (*sum_of_squares)(const float* in, Index count);
+  void (*rms_norm)(const float* in, float* out, Index count, float epsilon);
+  /// Writes dx for one row, and adds to the gradients of gamma and beta.
+  void (*layer_norm_gradient)(const float* x, const float* gamma, const float* dy, Index count, float epsilon,
+                              float* dx, float* d_gamma, float* d_beta);
+  /// Per column, the sum of a and then the sum of a * (x - centre). Without `a`, it is x - centre too.
+  void (*centred_sums)(const float* a, const float* x, const float* centre, Index rows, Index columns,
+                       float* sums);
+  /// Combines the `rows` of a matrix, into one value per column, divided by `divisor`.
+  void (*reduce)(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
+                 float* out);
+};
+
+Index second_level_cache_floats();
+
+/// Those of the best instruction set that this CPU has.
+const Microkernels& microkernels();
+
+}  // namespace engine::simd

@@ -1,0 +1,116 @@
+#include "kernel/selection.hpp"
+
+#include "core/device_driver.hpp"
+#include "core/fail.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/core/parallel.hpp"
+#include "engine/graph/backend.hpp"
+#include "engine/graph/op.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+constinit const BackendLink* first_link = nullptr;
+
+bool is_empty(const Operand& operand) { return std::ranges::count(operand.sizes, 0) > 0; }
+
+/// An input that is copied to the kernel's device gets memory of its own size, which has no room for gaps.
+void close_gaps(KernelRequest& request, std::span<const Device> homes) {
+  for (std::size_t i = 0; i < homes.size(); ++i) {
+    if (homes[i] == request.device) continue;
+    Operand& input = request.inputs[i];
+    const TensorType type{input.dtype, input.sizes};
+    const Extent extent(type, input.strides);
+    if (extent.low < 0 || extent.high > byte_size(type)) input.require_contiguous();
+  }
+}
+
+/// A backend may have asked for layouts before it declined; those wishes are undone.
+std::optional<Kernel> offer(decltype(Backend::prepare) prepare, KernelRequest& request) {
+  SmallVector<Ints, 4> strides;
+  for (const auto* operands : {&request.inputs, &request.outputs}) {
+    for (const Operand& operand : *operands) strides.push_back(operand.strides);
+  }
+  if (std::optional<Kernel> kernel = prepare(request)) return kernel;
+  const Ints* original = strides.begin();
+  for (auto* operands : {&request.inputs, &request.outputs}) {
+    for (Operand& operand : *operands) operand.strides = *original++;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+BackendLink::BackendLink(Backend (*backend_entry)()) noexcept
+    : entry(backend_entry), next(std::exchange(first_link, this)) {}
+
+ExecutionOptions resolve(ExecutionOptions options) {
+  if (options.threads < 0 || options.threads > max_threads) {
+    fail("the thread count must be between 1 and {}, or 0 for all CPUs; got {}", max_threads,
+         options.threads);
+  }
+  if (options.threads == 0) options.threads = available_threads();
+
+  std::vector<std::string_view> names;
+  for (const Backend& backend : linked_backends()) {
+    if (backend.prepare != nullptr) names.push_back(backend.name);
+  }
+  names.push_back(reference_backend);
+  if (!options.backend.empty() && std::ranges::count(names, options.backend) == 0) {
+    fail("the backend '{}' is not linked into this program; it has {}", options.backend, join(names));
+  }
+  return options;
+}
+
+std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only,
+                                            std::span<const Device> homes) {
+  const Op& op = request.op();
+  if (!op.has_effect && std::ranges::all_of(request.outputs, is_empty))
+    return SelectedKernel{{}, reference_backend};
+
+  if (!request.device.is_cpu()) {
+    const Backend& owner =
+        *std::ranges::find(linked_backends(), request.device.driver()->backend, &Backend::name);
+    close_gaps(request, homes);
+    if (std::optional<Kernel> kernel = offer(owner.prepare_on_device, request))
+      return SelectedKernel{std::move(*kernel), owner.name};
+    if (request.steps.size() > 1 || !op.reference) return std::nullopt;  // its parts may stay on the device
+    request.device = {};
+    close_gaps(request, homes);
+  }
+  if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
+    for (const Backend& backend : linked_backends()) {
+      if (backend.prepare == nullptr || (!only.empty() && backend.name != only)) continue;
+      if (std::optional<Kernel> kernel = offer(backend.prepare, request))
+        return SelectedKernel{std::move(*kernel), backend.name};
+      request.was_declined = true;
+    }
+  }
+  if (request.steps.size() > 1 || !op.reference) return std::nullopt;
+  if (!op.reference_takes_strides) {
+    for (Operand& input : request.inputs) input.require_contiguous();
+  }
+  return SelectedKernel{op.reference(request), reference_backend};
+}
+
+}  // namespace detail
+
+const std::vector<Backend>& linked_backends() {
+  // Never destroyed: the host may run operators from its own static destructors.
+  static const auto* const backends = [] {
+    auto* all = new std::vector<Backend>();
+    for (const detail::BackendLink* link = detail::first_link; link != nullptr; link = link->next) {
+      Backend backend = link->entry();
+      // Each of the program's libraries may carry its own link object.
+      if (std::ranges::count(*all, backend.name, &Backend::name) == 0) all->push_back(std::move(backend));
+    }
+    std::ranges::sort(*all, [](const Backend& a, const Backend& b) {
+      return std::tie(b.priority, a.name) < std::tie(a.priority, b.name);
+    });
+    return all;
+  }();
+  return *backends;
+}
+
+}  // namespace engine

@@ -1,0 +1,165 @@
+#include "trace/eager.hpp"
+
+#include "core/fail.hpp"
+#include "core/streams.hpp"
+#include "core/strides.hpp"
+#include "core/tensor_access.hpp"
+#include "engine/core/parallel.hpp"
+#include "ir/control_ops.hpp"
+#include "ir/inference.hpp"
+#include "kernel/selection.hpp"
+#include "trace/finite.hpp"
+#include "trace/recorder.hpp"
+
+namespace engine {
+namespace detail {
+namespace {
+
+thread_local const ExecutionOptions* eager_options = nullptr;
+
+Operand operand_of(const Tensor& tensor) {
+  return {tensor.dtype(), tensor.shape().sizes(), tensor.strides(), {}};
+}
+
+Tensor evaluate_view(const Op& op, const Tensor& input, const Shape& shape, const Attributes& attributes) {
+  const std::optional<ViewLayout> layout = view_layout(op, operand_of(input), shape, attributes);
+  if (!layout) return evaluate_view(op, unobserved_clone(input), shape, attributes);
+  return view_of(input, shape, layout->strides, layout->offset);
+}
+
+/// For inputs of one dtype. Recent answers are remembered by the operator's loop, which outlives its record.
+DType result_dtype(const Op& op, std::span<const Tensor> inputs) {
+  struct Answer {
+    decltype(Op::row_kernel) asked;
+    DType input;
+    DType result;
+  };
+  thread_local std::array<Answer, 31> answers{};
+  Answer& answer = answers[reinterpret_cast<std::uintptr_t>(op.row_kernel) % answers.size()];
+  if (answer.asked != op.row_kernel || answer.input != inputs[0].dtype())
+    answer = {op.row_kernel, inputs[0].dtype(), infer_types(op, types_of(inputs), {})[0].dtype};
+  return answer.result;
+}
+
+/// Preparing a kernel takes longer than an elementwise operator's own loop over a few elements.
+Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
+  constexpr std::size_t max_inputs = 3;
+  constexpr std::int64_t max_count = 64;
+  if (op.row_kernel == nullptr || inputs.size() != op.inputs.least || inputs.size() > max_inputs ||
+      !attributes.empty() || eager_options != nullptr)
+    return {};
+  const TensorType& type = inputs[0].type();
+  const std::int64_t count = inputs[0].count();
+  if (count > max_count || !is_floating(type.dtype) || !inputs[0].device().is_cpu()) return {};
+  std::array<void*, max_inputs + 1> operands{inputs[0].data()};
+  for (std::size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i].type() != type || inputs[i].strides() != inputs[0].strides() ||
+        !inputs[i].device().is_cpu())
+      return {};
+    operands[i] = inputs[i].data();
+  }
+  if (!inputs[0].is_contiguous()) return {};
+  const DType dtype = result_dtype(op, inputs);
+  std::shared_ptr<void> storage = allocate(count * size_of(dtype));
+  auto* data = static_cast<std::byte*>(storage.get());
+  operands[inputs.size()] = data;
+  constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
+  op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
+  return TensorAccess::make({{dtype, type.shape}, inputs[0].strides(), data, std::move(storage)});
+}
+
+Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span<const Tensor> inputs,
+                   const TensorTypes& types, bool may_overwrite_first) {
+  SmallVector<Tensor> converted;
+  SmallVector<void*> pointers;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    converted.push_back(
+        with_strides(on_device(inputs[i], request.device), request.inputs[i].strides, request.threads));
+    pointers.push_back(converted.back().data());
+  }
+  Tensors outputs;
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const Operand& output = request.outputs[i];
+    const bool overwrites = may_overwrite_first && kernel.works_in_place && inputs[0].type() == types[i] &&
+                            inputs[0].device() == request.device &&
+                            same_layout(output.sizes, inputs[0].strides(), output.strides);
+    pointers.push_back(
+        outputs.emplace_back(overwrites ? inputs[0] : empty_strided(types[i], output.strides, request.device))
+            .data());
+  }
+  if (!kernel.run) return outputs;
+  const std::shared_ptr<void> scratch =
+      kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes, request.device) : nullptr;
+  const auto run = [&](Stream* stream) {
+    kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get(), stream});
+  };
+  if (request.device.is_cpu()) {
+    run(nullptr);
+  } else {
+    BorrowedStream(request.device).run([&](Stream& stream) { run(&stream); });
+  }
+  return outputs;
+}
+
+/// The parts of a decomposition may pass through infinity, so only the whole is checked.
+Tensors evaluate_checked(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
+  ExecutionOptions options = *eager_options;
+  options.check_finite = false;
+  const EagerScope unchecked(options);
+  Tensors outputs = evaluate(op, inputs, attributes);
+  with_context([&] { require_finite(inputs, outputs); }, [&] { return describe_call(op, types_of(inputs)); });
+  return outputs;
+}
+
+}  // namespace
+
+Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes,
+                 bool may_overwrite_first) {
+  if (Tensor small = evaluate_directly(op, inputs, attributes); small.defined()) return {std::move(small)};
+  if (eager_options != nullptr && eager_options->check_finite && !op.view && !is_control_name(op.name))
+    return evaluate_checked(op, inputs, attributes);
+  const TensorTypes input_types = types_of(inputs);
+  const TensorTypes types = infer_types(op, input_types, attributes);
+  if (op.view) return {evaluate_view(op, inputs[0], types[0].shape, attributes)};
+
+  KernelRequest request;
+  request.threads = eager_options ? eager_options->threads : available_threads();
+  request.allow_tf32 = eager_options != nullptr && eager_options->allow_tf32;
+  Step& step =
+      request.steps.emplace_back(Step{&op, attributes, {}, types.empty() ? DType{} : types[0].dtype});
+  request.inputs.reserve(inputs.size());
+  SmallVector<Device> homes;
+  for (const Tensor& input : inputs) {
+    step.inputs.push_back(request.inputs.size());
+    request.inputs.push_back(operand_of(input));
+    homes.push_back(input.device());
+    request.device = joint_device(request.device, input.device());
+  }
+  for (const TensorType& type : types) {
+    request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
+  }
+
+  const Device device = request.device;
+  const auto compute = [&] {
+    const auto selected =
+        select_kernel(request, eager_options ? eager_options->backend : std::string_view(), homes);
+    if (selected) return run_kernel(selected->kernel, request, inputs, types, may_overwrite_first);
+    const RecorderScope eager(nullptr);
+    return op.decompose({inputs.begin(), inputs.end()}, attributes);
+  };
+  Tensors outputs = with_context(compute, [&] { return describe_call(op, input_types); });
+  for (Tensor& output : outputs) {
+    if (output.device() != device) output = on_device(output, device);
+    if (!output.is_contiguous()) output = unobserved_clone(output);
+  }
+  return outputs;
+}
+
+}  // namespace detail
+
+EagerScope::EagerScope(const ExecutionOptions& options)
+    : options_(detail::resolve(options)), outer_(std::exchange(detail::eager_options, &options_)) {}
+
+EagerScope::~EagerScope() { detail::eager_options = outer_; }
+
+}  // namespace engine
