@@ -17,6 +17,10 @@ protozero_dep = (cpp.has_header('protozero/pbf_reader.hpp') ? declare_dependency
 # The vector kernels are in the backends. Elsewhere -O3 would only cost build time and size.
 light_optimization = get_option('optimization') == '3' ? ['optimization=2'] : []
 
+# Most of a file's compile time goes into headers and templates that its neighbours need too. So a target's files
+# are compiled as one unit, and no two of them may give one name to different things.
+unity = get_option('unity_targets') ? ['unity=on', 'unity_size=100'] : []
+
 public_includes = include_directories('include')
 private_includes = include_directories('src')
 
@@ -66,10 +70,10 @@ if not meson.is_subproject()
     cpp_args: own_code + ['-DENGINE_VERSION="@0@"'.format(meson.project_version())],
     install: true,
     dependencies: enginectl_deps,
-    override_options: light_optimization)
+    override_options: light_optimization + unity)
   installed += enginectl
   if 'cuda' in backends
-    enginectl_cuda = executable('enginectl-cuda', objects: enginectl.extract_objects(enginectl_sources),
+    enginectl_cuda = executable('enginectl-cuda', objects: enginectl.extract_all_objects(recursive: false),
       dependencies: enginectl_deps + [engine_cuda_dep], install: true, install_tag: 'cuda')
     installed += enginectl_cuda
   endif

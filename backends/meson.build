@@ -10,23 +10,23 @@ backends = {
       'simd/attention/attention.cpp',
       'simd/attention/attention_gradient.cpp',
       'simd/backend.cpp',
-      'simd/elementwise/chain.cpp',
-      'simd/gemm/contraction.cpp',
       'simd/conv/convolution.cpp',
-      'simd/gemm/epilogue.cpp',
       'simd/conv/expanded_depthwise.cpp',
-      'simd/gemm/gemm.cpp',
-      'simd/gemm/matmul.cpp',
-      'simd/isa/microkernels.cpp',
-      'simd/elementwise/movement.cpp',
-      'simd/norm/normalization.cpp',
-      'simd/gemm/recurrence.cpp',
-      'simd/norm/rows.cpp',
       'simd/conv/weight_gradient.cpp',
       'simd/conv/window.cpp',
       'simd/conv/winograd.cpp',
       'simd/conv/winograd_gradient.cpp',
+      'simd/elementwise/chain.cpp',
+      'simd/elementwise/movement.cpp',
+      'simd/gemm/contraction.cpp',
+      'simd/gemm/epilogue.cpp',
+      'simd/gemm/gemm.cpp',
+      'simd/gemm/matmul.cpp',
+      'simd/gemm/recurrence.cpp',
+      'simd/norm/normalization.cpp',
+      'simd/norm/rows.cpp',
     ),
+    'own_units': files('simd/isa/microkernels.cpp'),  # Highway includes it once for each instruction set
   },
   'eigen': {
     'dependencies': [eigen_dep],
@@ -73,16 +73,21 @@ backend_deps = {}
 foreach name, backend : backends
   dependencies = backend['dependencies'] + [fmt_dep]
   tag = 'install_tag' in backend ? {'install_tag': backend['install_tag']} : {}
-  archive = static_library('engine-' + name, backend['sources'],
-    include_directories: [private_includes, include_directories('.')],
-    dependencies: dependencies + [library_deps['static']],
-    override_options: backend.get('options', []),
-    cpp_args: own_code,
+  settings = {
+    'include_directories': [private_includes, include_directories('.')],
+    'dependencies': dependencies + [library_deps['static']],
+    'override_options': backend.get('options', []),
+    'cpp_args': own_code,
+    'pic': true,
+  }
+  unit = static_library(name + '_unit', backend['sources'], build_by_default: false,
+    kwargs: settings + {'override_options': backend.get('options', []) + unity})
+  archive = static_library('engine-' + name, backend.get('own_units', []),
+    objects: unit.extract_all_objects(recursive: false),
     install: installs_libraries,
-    pic: true,
-    kwargs: tag)
+    kwargs: settings + tag)
   shared = shared_library('engine-' + name,
-    objects: archive.extract_all_objects(recursive: false),
+    objects: archive.extract_all_objects(recursive: true),
     dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']],
     kwargs: shared_settings + tag)
   installed += [archive, shared]

@@ -1,4 +1,4 @@
-test_options = ['werror=false'] + (get_option('optimization') == '3' ? ['optimization=1'] : [])
+test_options = ['werror=false'] + (get_option('optimization') == '3' ? ['optimization=0'] : [])
 
 doctest_dep = (cpp.has_header('doctest/doctest.h') ? declare_dependency()
                : dependency('doctest', include_type: 'system'))
@@ -21,6 +21,8 @@ foreach kind : ['static', 'shared']
   endforeach
 endforeach
 
+test_header_deps = [engine_dep.partial_dependency(includes: true), eigen_dep, fmt_dep, json_dep, protozero_dep, doctest_dep,
+                    dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')]
 test_settings = {
   'cpp_args': [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
@@ -30,9 +32,8 @@ test_settings = {
     '-DHAS_MPI=@0@'.format(installed_mpi_deps.length()),
     '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
-  'include_directories': private_includes,
-  'dependencies': installed_cpu_deps + [eigen_dep, fmt_dep, json_dep, protozero_dep, doctest_dep,
-                            dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')],
+  'include_directories': [private_includes, include_directories('.')],
+  'dependencies': installed_cpu_deps + test_header_deps,
   'override_options': test_options,
   'build_by_default': false,
 }
@@ -42,83 +43,56 @@ onednn_test = static_library('onednn_test', 'backends/onednn_test.cpp', kwargs: 
   'dependencies': [engine_dep, doctest_dep] + ('onednn' in backends ? [dependency('openmp')] : [])})
 onednn_test_object = onednn_test.extract_objects('backends/onednn_test.cpp')
 
+# Each folder is compiled as one unit, as in src/.
+folders = {
+  'platform': ['parallel_test', 'process_test'],
+  'core': ['checked_cast_test', 'dim_test', 'host_test', 'tensor_test'],
+  'ir': ['graph_test'],
+  'trace': ['constants_test', 'control_test'],
+  'ops': ['clip_test', 'debug_test', 'number_test', 'values_test'],
+  'passes': ['half_floats_test', 'passes_test', 'patterns_test', 'random_graph_test'],
+  'autodiff': ['control_test', 'grad_test', 'kinks_test', 'operator_table_test'],
+  'dist': ['jobs_test'],
+  'runtime': ['debugging_test', 'loop_cost_test', 'runtime_test'],
+  'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'saving_test',
+    'tensor_files_test'],
+  'io/mindspore': ['ckpt_test', 'mindir_test'],
+  'io/onnx': ['control_test', 'import_test', 'operators_test', 'shapes_test', 'structure_test', 'training_test',
+    'weights_test'],
+  'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test'],
+  'train': ['checkpoint_test', 'dataset_test', 'logits_test', 'model_test', 'optimizer_test', 'safe_step_test',
+    'step_test'],
+  'c': ['api_test'],
+  'interop': ['interop_test'],
+  'backends': ['linking_test', 'operator_table_test'],
+  'cuda': ['programs_test'],
+  'tools': ['data_test', 'enginectl_test', 'overwrites_test', 'train_results_test', 'train_test'],
+  'survival': ['exhaustion_test', 'limits_test'],
+}
+test_objects = [onednn_test_object]
+foreach folder, names : folders
+  sources = []
+  foreach name : names
+    sources += folder / name + '.cpp'
+  endforeach
+  test_objects += static_library(folder.underscorify() + '_unit', sources,
+    kwargs: test_settings + {'dependencies': test_header_deps, 'override_options': test_options + unity},
+  ).extract_all_objects(recursive: false)
+endforeach
+
 tests = executable('engine_tests',
-  'autodiff/control_test.cpp',
-  'autodiff/grad_test.cpp',
-  'autodiff/kinks_test.cpp',
-  'autodiff/operator_table_test.cpp',
-  'backends/linking_test.cpp',
-  'backends/operator_table_test.cpp',
-  'c/api_test.cpp',
-  'core/checked_cast_test.cpp',
-  'core/dim_test.cpp',
-  'core/host_test.cpp',
-  'core/tensor_test.cpp',
-  'cuda/programs_test.cpp',
-  'dist/jobs_test.cpp',
   'examples_test.cpp',
   'fuzz/exercise.cpp',
   'fuzz/regression_test.cpp',
-  'interop/interop_test.cpp',
-  'io/csv/csv_test.cpp',
-  'io/json/graph_files_test.cpp',
-  'io/mindspore/ckpt_test.cpp',
-  'io/mindspore/mindir_test.cpp',
-  'io/obfuscation_test.cpp',
-  'io/onnx/control_test.cpp',
-  'io/onnx/import_test.cpp',
-  'io/onnx/operators_test.cpp',
-  'io/onnx/shapes_test.cpp',
-  'io/onnx/structure_test.cpp',
-  'io/onnx/training_test.cpp',
-  'io/onnx/weights_test.cpp',
-  'io/onnx_export/export_test.cpp',
-  'io/saving_test.cpp',
-  'io/tensor_files_test.cpp',
-  'ir/graph_test.cpp',
-  'nn/cell_test.cpp',
-  'nn/hooks_test.cpp',
-  'nn/layers_test.cpp',
-  'nn/losses_test.cpp',
-  'nn/members_test.cpp',
-  'ops/clip_test.cpp',
-  'ops/debug_test.cpp',
-  'ops/number_test.cpp',
   'ops/operator_table.cpp',
-  'ops/values_test.cpp',
-  'passes/half_floats_test.cpp',
-  'passes/passes_test.cpp',
-  'passes/patterns_test.cpp',
-  'passes/random_graph_test.cpp',
-  'platform/parallel_test.cpp',
-  'platform/process_test.cpp',
   'promises/api_test.cpp',
   'promises/stored_data_test.cpp',
-  'runtime/debugging_test.cpp',
-  'runtime/loop_cost_test.cpp',
-  'runtime/runtime_test.cpp',
   'support/allocations.cpp',
   'support/gradients.cpp',
   'support/main.cpp',
   'support/onnx_export.cpp',
   'support/testing.cpp',
-  'survival/exhaustion_test.cpp',
-  'survival/limits_test.cpp',
-  'tools/data_test.cpp',
-  'tools/enginectl_test.cpp',
-  'tools/overwrites_test.cpp',
-  'tools/train_results_test.cpp',
-  'tools/train_test.cpp',
-  'trace/constants_test.cpp',
-  'trace/control_test.cpp',
-  'train/checkpoint_test.cpp',
-  'train/dataset_test.cpp',
-  'train/logits_test.cpp',
-  'train/model_test.cpp',
-  'train/optimizer_test.cpp',
-  'train/safe_step_test.cpp',
-  'train/step_test.cpp',
-  objects: onednn_test_object,
+  objects: test_objects,
   kwargs: test_settings)
 
 support_objects = tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',

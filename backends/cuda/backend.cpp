@@ -3,43 +3,47 @@
 #include "cuda/kernels.hpp"
 
 namespace engine::cuda {
+
+using namespace detail;
+
 namespace {
 
 struct Family {
   Prepared (*prepare)(KernelRequest&);
-  std::vector<std::string_view> ops;
+  std::vector<op::Id> ops;
   bool takes_empty = false;
   bool takes_groups = false;
 };
 
 const std::vector<Family>& families() {
   static const auto* const all = new std::vector<Family>{
-      {prepare_assembly, {"copy", "concat", "pad", "interleave"}, true},
-      {prepare_unslice, {"unslice"}},
-      {prepare_bit_cast, {"bit_cast"}},
-      {prepare_arange, {"arange"}},
-      {prepare_random, {"random_uniform", "random_normal"}},
-      {prepare_ensure, {"ensure"}},
+      {prepare_assembly, {op::copy, op::concat, op::pad, op::interleave}, true},
+      {prepare_unslice, {op::unslice}},
+      {prepare_bit_cast, {op::bit_cast}},
+      {prepare_arange, {op::arange}},
+      {prepare_random, {op::random_uniform, op::random_normal}},
+      {prepare_ensure, {op::ensure}},
       {prepare_reduction,
-       {"sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "sum_of_squares"},
+       {op::sum, op::prod, op::mean, op::amax, op::amin, op::argmax, op::argmin, op::sum_of_squares},
        true},
-      {prepare_moments, {"channel_moments", "image_moments"}},
-      {prepare_channel_sums, {"channel_sums"}},
-      {prepare_softmax, {"softmax", "log_softmax"}},
-      {prepare_rms_norm, {"rms_norm"}},
-      {prepare_layer_norm, {"layer_norm"}},
-      {prepare_layer_norm_gradient, {"layer_norm_gradient"}},
-      {prepare_gather, {"gather", "gather_elements", "gather_nd"}},
-      {prepare_scatter_add, {"scatter_add", "scatter_add_elements", "scatter_add_nd"}},
-      {prepare_scatter, {"scatter"}},
+      {prepare_moments, {op::channel_moments, op::image_moments}},
+      {prepare_channel_sums, {op::channel_sums}},
+      {prepare_softmax, {op::softmax, op::log_softmax}},
+      {prepare_rms_norm, {op::rms_norm}},
+      {prepare_layer_norm, {op::layer_norm}},
+      {prepare_layer_norm_gradient, {op::layer_norm_gradient}},
+      {prepare_gather, {op::gather, op::gather_elements, op::gather_nd}},
+      {prepare_scatter_add, {op::scatter_add, op::scatter_add_elements, op::scatter_add_nd}},
+      {prepare_scatter, {op::scatter}},
       {prepare_pooling,
-       {"max_pool", "max_pool_gradient", "max_pool_select", "avg_pool", "avg_pool_gradient"}},
-      {prepare_matmul, {"matmul"}, false, true},
-      {prepare_convolution, {"conv", "conv_transpose", "conv_weight_gradient"}},
-      {prepare_batch_norm, {"batch_norm"}},
-      {prepare_collective, {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"}},
-      {prepare_begin_sum, {"begin_sum"}, true},
-      {prepare_finish_sums, {"finish_sums"}, true},
+       {op::max_pool, op::max_pool_gradient, op::max_pool_select, op::avg_pool, op::avg_pool_gradient}},
+      {prepare_matmul, {op::matmul}, false, true},
+      {prepare_convolution, {op::conv, op::conv_transpose, op::conv_weight_gradient}},
+      {prepare_batch_norm, {op::batch_norm}},
+      {prepare_collective,
+       {op::all_reduce, op::all_gather, op::reduce_scatter, op::all_to_all, op::broadcast}},
+      {prepare_begin_sum, {op::begin_sum}, true},
+      {prepare_finish_sums, {op::finish_sums}, true},
   };
   return *all;
 }
@@ -50,7 +54,7 @@ Prepared prepare(KernelRequest& request) {
   const bool has_empty =
       std::ranges::any_of(request.inputs, is_empty) || std::ranges::any_of(request.outputs, is_empty);
   for (const Family& family : families()) {
-    if (std::ranges::count(family.ops, request.op().name) == 0) continue;
+    if (std::ranges::count(family.ops, request.op().id) == 0) continue;
     if ((has_empty && !family.takes_empty) || (request.steps.size() > 1 && !family.takes_groups)) break;
     return family.prepare(request);
   }

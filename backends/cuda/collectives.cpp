@@ -112,13 +112,13 @@ class Collective {
 }  // namespace
 
 Prepared prepare_collective(KernelRequest& request) {
-  const std::map<std::string_view, Kind> kinds{{"all_reduce", Kind::all_reduce},
-                                               {"all_gather", Kind::all_gather},
-                                               {"reduce_scatter", Kind::reduce_scatter},
-                                               {"all_to_all", Kind::all_to_all},
-                                               {"broadcast", Kind::broadcast}};
+  const std::map<op::Id, Kind> kinds{{op::all_reduce, Kind::all_reduce},
+                                     {op::all_gather, Kind::all_gather},
+                                     {op::reduce_scatter, Kind::reduce_scatter},
+                                     {op::all_to_all, Kind::all_to_all},
+                                     {op::broadcast, Kind::broadcast}};
   request.inputs[0].require_contiguous();
-  const Collective collective(exchange_for(kinds.at(request.op().name), request), request.inputs[0],
+  const Collective collective(exchange_for(kinds.at(request.op().id), request), request.inputs[0],
                               request.outputs[0]);
   return Kernel{[collective](const KernelArgs& args) {
     collective.run(GpuStream::of(args), args.inputs[0], args.outputs[0], false);

@@ -125,8 +125,7 @@ std::shared_ptr<cudnnConvolutionStruct> describe_window(const DnnWindow& window,
   check(cudnnSetConvolutionNdDescriptor(descriptor.get(), static_cast<int>(window.pads.size()),
                                         window.pads.data(), window.strides.data(), window.dilations.data(),
                                         CUDNN_CROSS_CORRELATION, dnn_type(promote(dtype, DType::float32))));
-  check(cudnnSetConvolutionGroupCount(descriptor.get(),
-                                      static_cast<int>(request.attribute<std::int64_t>("groups"))));
+  check(cudnnSetConvolutionGroupCount(descriptor.get(), static_cast<int>(request.attribute(attr::groups))));
   // Its default would take TF32 for float32.
   check(cudnnSetConvolutionMathType(descriptor.get(), size_of(dtype) == 2 ? CUDNN_TENSOR_OP_MATH
                                                       : dtype == DType::float32 && !request.allow_tf32
@@ -138,14 +137,14 @@ std::shared_ptr<cudnnConvolutionStruct> describe_window(const DnnWindow& window,
 }  // namespace
 
 Prepared prepare_convolution(KernelRequest& request) {
-  const std::string& op = request.op().name;
+  const op::Id id = request.op().id;
   const Pointer first = Pointer::input(0);
   const Pointer second = Pointer::input(1);
   const Pointer output = Pointer::output();
   const DType dtype = request.outputs[0].dtype;
-  Convolution convolution = op == "conv"             ? Convolution{y_role, dtype, {first, second, output}}
-                            : op == "conv_transpose" ? Convolution{x_role, dtype, {output, second, first}}
-                                                     : Convolution{w_role, dtype, {first, output, second}};
+  Convolution convolution = id == op::conv             ? Convolution{y_role, dtype, {first, second, output}}
+                            : id == op::conv_transpose ? Convolution{x_role, dtype, {output, second, first}}
+                                                       : Convolution{w_role, dtype, {first, output, second}};
   const std::size_t rank = request.inputs[0].sizes.size();
   if (rank > 5) return std::nullopt;
 

@@ -45,15 +45,16 @@ bool is_ordinary(const Operand& x) {
 }  // namespace
 
 Prepared prepare_library_pooling(KernelRequest& request) {
-  const std::string& op = request.op().name;
+  const op::Id id = request.op().id;
   const Operand& x = request.inputs[0];
   const Operand& y = request.outputs[0];
   const Window window(request);
   // cuDNN's maximum has other rules for NaN and infinity.
-  if (op != "avg_pool" || !is_ordinary(x) || !is_ordinary(y) || !is_dnn_pooling(window)) return std::nullopt;
+  if (id != op::avg_pool || !is_ordinary(x) || !is_ordinary(y) || !is_dnn_pooling(window))
+    return std::nullopt;
   const bool is_channels_last = x.sizes[1] > 1 && x.strides[1] == 1;
   const DnnWindow dnn = dnn_window(window);
-  const cudnnPoolingMode_t mode = request.attribute<bool>("count_padding")
+  const cudnnPoolingMode_t mode = request.attribute(attr::count_padding)
                                       ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                       : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
   const auto pooling = owned(cudnnDestroyPoolingDescriptor, cudnnCreatePoolingDescriptor);
@@ -78,7 +79,7 @@ Prepared prepare_library_pooling(KernelRequest& request) {
 Prepared prepare_batch_norm(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const DType real = promote(x.dtype, DType::float32);
-  const double epsilon = request.attribute<double>("epsilon");
+  const double epsilon = request.attribute(attr::epsilon);
   if (!is_ordinary(x) || !(epsilon >= CUDNN_BN_MIN_EPSILON) ||
       std::ranges::count(std::span(request.inputs).subspan(1), real, &Operand::dtype) < 4)
     return std::nullopt;

@@ -70,17 +70,18 @@ struct Indexing {
 };
 
 Indexing indexing_for(KernelRequest& request, const Operand& table, const Operand& part) {
-  const std::string& op = request.op().name;
-  if (op.ends_with("_nd")) {
+  const op::Id id = request.op().id;
+  if (id == op::gather_nd || id == op::scatter_add_nd) {
     return {Indexing::Form::tuples,
-            static_cast<std::size_t>(request.attribute<std::int64_t>("batch_axes")),
+            static_cast<std::size_t>(request.attribute(attr::batch_axes)),
             table,
             request.inputs[1],
             part,
             true};
   }
-  return {op.ends_with("_elements") ? Indexing::Form::elements : Indexing::Form::slices,
-          Shape(table.sizes).axis(request.attribute<std::int64_t>("axis")),
+  return {id == op::gather_elements || id == op::scatter_add_elements ? Indexing::Form::elements
+                                                                      : Indexing::Form::slices,
+          Shape(table.sizes).axis(request.attribute(attr::axis)),
           table,
           request.inputs[1],
           part,
@@ -117,7 +118,7 @@ Prepared prepare_scatter(KernelRequest& request) {
   return kernel_of(
       {copy_job(gpu, table.sizes, size_of(table.dtype), Pointer::input(0), request.inputs[0].strides,
                 Pointer::output(), table.strides),
-       indexing.scatter_job(gpu, table.dtype, request.attribute<std::string>("combine"), Pointer::input(2))},
+       indexing.scatter_job(gpu, table.dtype, request.attribute(attr::combine), Pointer::input(2))},
       0, Launch::guarded);
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "cuda/job.hpp"
-#include "engine/graph/op.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::cuda {
 

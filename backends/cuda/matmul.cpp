@@ -24,7 +24,7 @@ std::optional<Epilogue> epilogue_of(const KernelRequest& request) {
   Epilogue epilogue;
   for (std::size_t i = 1; i < request.steps.size(); ++i) {
     const Step& step = request.steps[i];
-    if (step.op->name != "add") return std::nullopt;
+    if (step.op->id != op::add) return std::nullopt;
     const auto [term, sum] = std::minmax(step.inputs[0], step.inputs[1]);
     if (sum != request.inputs.size() + i - 1 || term >= request.inputs.size()) return std::nullopt;
     const Operand& added = request.inputs[term];

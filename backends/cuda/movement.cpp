@@ -52,7 +52,7 @@ Prepared prepare_unslice(KernelRequest& request) {
   const Operand& input = request.inputs[0];
   const Operand& output = request.outputs[0];
   const std::int64_t size = size_of(output.dtype);
-  const ViewLayout part = find_op("slice").view(output, input.sizes, request.steps[0].attributes).value();
+  const ViewLayout part = builtin(op::slice).view(output, input.sizes, request.steps[0].attributes).value();
   Gpu& gpu = Gpu::of(request);
   return kernel_of({zero_job(gpu, Pointer::output(), output.count(), size),
                     copy_job(gpu, input.sizes, size, Pointer::input(0), input.strides,
@@ -70,11 +70,11 @@ Prepared prepare_arange(KernelRequest& request) { return kernel_of({creation_job
 
 /// It draws the numbers that the CPU would, from the same stream.
 Prepared prepare_random(KernelRequest& request) {
-  const Job job = creation_job(request, request.op().name == "random_normal"
+  const Job job = creation_job(request, request.op().id == op::random_normal
                                             ? "normal_number(setting, offsets[0])"
                                             : "uniform_number<Result>(setting, offsets[0])");
   return Kernel{[job, count = request.outputs[0].count(),
-                 seed = request.attribute<std::int64_t>("seed")](const KernelArgs& args) {
+                 seed = request.attribute(attr::seed)](const KernelArgs& args) {
     const std::uint64_t state = SeededStream::reserve(seed, count);
     GpuStream::of(args).launch(job, state, args);
   }};
@@ -83,7 +83,7 @@ Prepared prepare_random(KernelRequest& request) {
 Prepared prepare_ensure(KernelRequest& request) {
   Operand& conditions = request.inputs[0];
   conditions.require_contiguous();
-  const auto message = std::make_shared<const std::string>(request.attribute<std::string>("message"));
+  const auto message = std::make_shared<const std::string>(request.attribute(attr::message));
   const Job job(Gpu::of(request), "Ensure",
                 Fields(conditions.count(), Pointer::input(0), std::bit_cast<std::int64_t>(message.get())),
                 blocks_for(conditions.count()));

@@ -46,7 +46,7 @@ struct Pooling {
 }  // namespace
 
 Prepared prepare_pooling(KernelRequest& request) {
-  const std::string& op = request.op().name;
+  const op::Id id = request.op().id;
   const Operand& x = request.inputs[0];
   const Operand& y = request.outputs[0];
   if (x.sizes.size() > 2 + window_axes) return std::nullopt;
@@ -56,17 +56,18 @@ Prepared prepare_pooling(KernelRequest& request) {
   request.outputs[0].require_order(order);
   if (Prepared kernel = prepare_library_pooling(request)) return kernel;
 
-  const Pooling pooling{Gpu::of(request), Window(request), op == "avg_pool_gradient" ? y : x,
-                        op.ends_with("gradient") ? request.inputs.back() : y};
+  const Pooling pooling{
+      Gpu::of(request), Window(request), id == op::avg_pool_gradient ? y : x,
+      id == op::max_pool_gradient || id == op::avg_pool_gradient ? request.inputs.back() : y};
   const Pointer first = Pointer::input(0);
   const Pointer last = Pointer::input(request.inputs.size() - 1);
-  if (op.starts_with("avg")) {
-    const std::string body = fmt::format("{}<{}, {}>", op == "avg_pool" ? "Average" : "Spread", x.dtype,
-                                         request.attribute<bool>("count_padding"));
+  if (id == op::avg_pool || id == op::avg_pool_gradient) {
+    const std::string body = fmt::format("{}<{}, {}>", id == op::avg_pool ? "Average" : "Spread", x.dtype,
+                                         request.attribute(attr::count_padding));
     return kernel_of({pooling.job(y, body, Fields(first, Pointer::output()))});
   }
-  if (op != "max_pool_gradient") {
-    return kernel_of({pooling.job(y, fmt::format("AtWinner<{}, {}>", x.dtype, op == "max_pool"),
+  if (id != op::max_pool_gradient) {
+    return kernel_of({pooling.job(y, fmt::format("AtWinner<{}, {}>", x.dtype, id == op::max_pool),
                                   Fields(first, last, Pointer::output()))});
   }
   return kernel_of(

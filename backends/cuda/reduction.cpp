@@ -64,22 +64,22 @@ std::int64_t Reduction::add_jobs(Gpu& gpu, Jobs& jobs, int stage, Pointer scratc
 }
 
 Prepared prepare_reduction(KernelRequest& request) {
-  const std::map<std::string_view, std::string_view> reducers{
-      {"sum", "Sum<{}>"},
-      {"prod", "Product<{}>"},
-      {"mean", "Mean<{}>"},
-      {"sum_of_squares", "SumOfSquares<{}>"},
-      {"amax", "Extreme<{}, true>"},
-      {"amin", "Extreme<{}, false>"},
-      {"argmax", "PositionOfExtreme<{}, true>"},
-      {"argmin", "PositionOfExtreme<{}, false>"},
+  const std::map<op::Id, std::string_view> reducers{
+      {op::sum, "Sum<{}>"},
+      {op::prod, "Product<{}>"},
+      {op::mean, "Mean<{}>"},
+      {op::sum_of_squares, "SumOfSquares<{}>"},
+      {op::amax, "Extreme<{}, true>"},
+      {op::amin, "Extreme<{}, false>"},
+      {op::argmax, "PositionOfExtreme<{}, true>"},
+      {op::argmin, "PositionOfExtreme<{}, false>"},
   };
   const Operand& x = request.inputs[0];
   const Attributes& attributes = request.steps[0].attributes;
-  const Ints named = attributes.find("axes")   ? attributes.get<Ints>("axes")
-                     : attributes.find("axis") ? Ints{attributes.get<std::int64_t>("axis")}
-                                               : Ints();
-  return kernel_for(request, {fmt::format(fmt::runtime(reducers.at(request.op().name)), x.dtype),
+  const Ints named = attributes.has(attr::axes)   ? attributes.get(attr::axes)
+                     : attributes.has(attr::axis) ? Ints{attributes.get(attr::axis)}
+                                                  : Ints();
+  return kernel_for(request, {fmt::format(fmt::runtime(reducers.at(request.op().id)), x.dtype),
                               x.sizes,
                               sorted_axes(x.sizes, named),
                               {input_of(request, 0)},
@@ -89,7 +89,7 @@ Prepared prepare_reduction(KernelRequest& request) {
 Prepared prepare_moments(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   Ints axes = all_but_channels(x);
-  if (request.op().name == "image_moments") axes.erase(0);
+  if (request.op().id == op::image_moments) axes.erase(0);
   return kernel_for(request, {fmt::format("Moments<{}>", x.dtype),
                               x.sizes,
                               axes,

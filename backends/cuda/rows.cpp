@@ -20,14 +20,14 @@ Job rows_job(const KernelRequest& request, std::int64_t length, const std::strin
 std::int64_t normalized_length(KernelRequest& request) {
   for (Operand& input : request.inputs) input.require_contiguous();
   const Ints& sizes = request.inputs[0].sizes;
-  return product({sizes.begin() + Shape(sizes).axis(request.attribute<std::int64_t>("axis")), sizes.end()});
+  return product({sizes.begin() + Shape(sizes).axis(request.attribute(attr::axis)), sizes.end()});
 }
 
 }  // namespace
 
 Prepared prepare_softmax(KernelRequest& request) {
   const std::string body =
-      fmt::format("Softmax<{}, {}>", request.inputs[0].dtype, request.op().name == "log_softmax");
+      fmt::format("Softmax<{}, {}>", request.inputs[0].dtype, request.op().id == op::log_softmax);
   return kernel_of(
       {rows_job(request, require_axis_last(request), body, Fields(Pointer::input(0), Pointer::output()))});
 }
@@ -37,7 +37,7 @@ Prepared prepare_rms_norm(KernelRequest& request) {
   x.require_contiguous();
   return kernel_of(
       {rows_job(request, x.sizes.back(), fmt::format("RmsNorm<{}>", x.dtype),
-                Fields(Pointer::input(0), Pointer::output(), request.attribute<double>("epsilon")))});
+                Fields(Pointer::input(0), Pointer::output(), request.attribute(attr::epsilon)))});
 }
 
 Prepared prepare_layer_norm(KernelRequest& request) {
@@ -48,7 +48,7 @@ Prepared prepare_layer_norm(KernelRequest& request) {
       {rows_job(request, length,
                 fmt::format("LayerNorm<{}, {}, {}>", inputs[0].dtype, inputs[1].dtype, inputs[2].dtype),
                 Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(),
-                       request.attribute<double>("epsilon")))});
+                       request.attribute(attr::epsilon)))});
 }
 
 Prepared prepare_layer_norm_gradient(KernelRequest& request) {
@@ -65,7 +65,7 @@ Prepared prepare_layer_norm_gradient(KernelRequest& request) {
   Jobs jobs{rows_job(request, length,
                      fmt::format("LayerNormGradient<{}, {}, {}, {}>", real, x, request.inputs[1].dtype, dy),
                      Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(0),
-                            means, scales, request.attribute<double>("epsilon")))};
+                            means, scales, request.attribute(attr::epsilon)))};
   const Reduction sums{fmt::format("CentredSums<{0}, {0}, {1}, {2}, true>", real, x, dy),
                        {rows, length},
                        {0},

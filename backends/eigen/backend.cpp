@@ -3,6 +3,9 @@
 #include "eigen/kernels.hpp"
 
 namespace engine::eigen {
+
+using namespace detail;
+
 namespace {
 
 std::optional<Kernel> prepare(KernelRequest& request) {
@@ -10,8 +13,8 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   const auto has_that_dtype = [&](const Operand& input) { return input.dtype == dtype; };
   if (request.steps.size() > 1 || !is_floating(dtype) || !std::ranges::all_of(request.inputs, has_that_dtype))
     return std::nullopt;
-  if (request.op().name == "matmul") return prepare_matmul(request);
-  if (request.op().name == "conv") return prepare_conv(request);
+  if (request.op().id == op::matmul) return prepare_matmul(request);
+  if (request.op().id == op::conv) return prepare_conv(request);
   return request.op().kind == OpKind::elementwise ? prepare_elementwise(request) : std::nullopt;
 }
 

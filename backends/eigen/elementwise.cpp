@@ -19,24 +19,24 @@ using Formula = void (*)(Chunk<Real>& a, const Chunk<Real>& b);
 
 /// Only formulas for which Eigen treats NaN, infinity and tiny values as the reference does.
 template <class Real>
-Formula<Real> find_formula(std::string_view op) {
+Formula<Real> find_formula(op::Id id) {
   using A = Chunk<Real>&;
   using B = const Chunk<Real>&;
-  if (op == "add") return [](A a, B b) { a += b; };
-  if (op == "sub") return [](A a, B b) { a -= b; };
-  if (op == "mul") return [](A a, B b) { a *= b; };
-  if (op == "div") return [](A a, B b) { a /= b; };
-  if (op == "relu") return [](A a, B) { a = (a < 0).select(0, a); };
-  if (op == "exp") return [](A a, B) { a = a.exp(); };
-  if (op == "sigmoid") return [](A a, B) { a = (1 + (-a).exp()).inverse(); };
-  if (op == "silu") return [](A a, B) { a /= 1 + (-a).exp(); };
+  if (id == op::add) return [](A a, B b) { a += b; };
+  if (id == op::sub) return [](A a, B b) { a -= b; };
+  if (id == op::mul) return [](A a, B b) { a *= b; };
+  if (id == op::div) return [](A a, B b) { a /= b; };
+  if (id == op::relu) return [](A a, B) { a = (a < 0).select(0, a); };
+  if (id == op::exp) return [](A a, B) { a = a.exp(); };
+  if (id == op::sigmoid) return [](A a, B) { a = (1 + (-a).exp()).inverse(); };
+  if (id == op::silu) return [](A a, B) { a /= 1 + (-a).exp(); };
   return nullptr;
 }
 
 template <class T>
 std::optional<Kernel> elementwise_kernel(KernelRequest& request) {
   using Real = Computed<T>;
-  const Formula<Real> formula = find_formula<Real>(request.op().name);
+  const Formula<Real> formula = find_formula<Real>(request.op().id);
   if (formula == nullptr) return std::nullopt;
   follow_input_layout(request);
   const std::size_t inputs = request.inputs.size();

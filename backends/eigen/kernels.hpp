@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <optional>
 
-#include "engine/graph/op.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::eigen {
 

@@ -95,7 +95,7 @@ template <class T>
 Kernel conv_kernel(const KernelRequest& request) {
   using Real = Computed<T>;
   const Window window(request);
-  const auto groups = request.attribute<Index>("groups");
+  const auto groups = request.attribute(attr::groups);
   const Index channels = request.inputs[1].sizes[1];
   const Products size{request.inputs[0].sizes[0] * groups, request.inputs[1].sizes[0] / groups,
                       channels * window.taps, window.positions};

@@ -8,6 +8,9 @@
 #include "onednn/threads.hpp"
 
 namespace engine::onednn {
+
+using namespace detail;
+
 namespace {
 
 /// Without the instructions, oneDNN emulates them more slowly than it computes float32.
@@ -21,29 +24,29 @@ bool has_bfloat16() {
 bool is_gain_beside_others(const KernelRequest& request) {
   constexpr std::int64_t least_elements = 1024;
   const Operand& x = request.inputs[0];
-  const bool has_window = request.steps[0].attributes.find("strides") != nullptr;
+  const bool has_window = request.steps[0].attributes.has(attr::strides);
   return std::max(x.count(), request.outputs[0].count()) >= least_elements &&
          (x.dtype == DType::bfloat16 || (has_window && x.sizes.size() == 5));
 }
 
 std::optional<Kernel> prepare_primitives(KernelRequest& request) {
-  static constexpr std::pair<std::string_view, void (*)(Recipe&)> table[] = {
-      {"matmul", add_matmul},
-      {"conv", add_conv},
-      {"conv_transpose", add_conv_transpose},
-      {"conv_weight_gradient", add_conv_weight_gradient},
-      {"max_pool", add_pool},
-      {"avg_pool", add_pool},
-      {"max_pool_gradient", add_pool_gradient},
-      {"avg_pool_gradient", add_pool_gradient},
+  static constexpr std::pair<op::Id, void (*)(Recipe&)> table[] = {
+      {op::matmul, add_matmul},
+      {op::conv, add_conv},
+      {op::conv_transpose, add_conv_transpose},
+      {op::conv_weight_gradient, add_conv_weight_gradient},
+      {op::max_pool, add_pool},
+      {op::avg_pool, add_pool},
+      {op::max_pool_gradient, add_pool_gradient},
+      {op::avg_pool_gradient, add_pool_gradient},
 
-      {"layer_norm", add_layer_norm},
-      {"layer_norm_gradient", add_layer_norm_gradient},
-      {"batch_norm", add_batch_norm},
-      {"channel_moments", add_channel_moments},
-      {"channel_sums", add_channel_sums},
+      {op::layer_norm, add_layer_norm},
+      {op::layer_norm_gradient, add_layer_norm_gradient},
+      {op::batch_norm, add_batch_norm},
+      {op::channel_moments, add_channel_moments},
+      {op::channel_sums, add_channel_sums},
   };
-  const auto* entry = std::ranges::find(table, request.op().name, [](const auto& row) { return row.first; });
+  const auto* entry = std::ranges::find(table, request.op().id, [](const auto& row) { return row.first; });
   if (entry == std::end(table) || (request.was_declined && !is_gain_beside_others(request)))
     return std::nullopt;
   const DType dtype = request.inputs[0].dtype;

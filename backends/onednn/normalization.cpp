@@ -16,7 +16,7 @@ constexpr auto inference = dnnl::prop_kind::forward_inference;
 
 Flags affine() { return Flags::use_scale | Flags::use_shift; }
 float epsilon_of(const KernelRequest& request) {
-  return static_cast<float>(request.attribute<double>("epsilon"));
+  return static_cast<float>(request.attribute(attr::epsilon));
 }
 Layout floats(std::int64_t count) { return layout_of(DType::float32, {count}, {1}); }
 
@@ -34,8 +34,7 @@ struct Rows {
   explicit Rows(KernelRequest& request) {
     Operand& x = request.inputs[0];
     x.require_contiguous();
-    length = product(
-        {x.sizes.begin() + Shape(x.sizes).axis(request.attribute<std::int64_t>("axis")), x.sizes.end()});
+    length = product({x.sizes.begin() + Shape(x.sizes).axis(request.attribute(attr::axis)), x.sizes.end()});
     layout = layout_of(x.dtype, {x.count() / length, length}, {length, 1});
   }
 

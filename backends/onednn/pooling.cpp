@@ -6,6 +6,9 @@
 #include "trace/eager.hpp"
 
 namespace engine::onednn {
+
+using namespace detail;
+
 namespace {
 
 struct Pool {
@@ -13,8 +16,8 @@ struct Pool {
     if (request.steps.size() > 1) throw Declined();
     std::ranges::for_each(request.inputs, require_channels_last);
     require_channels_last(request.outputs[0]);
-    if (request.op().name.starts_with("max")) return;
-    const bool counts_padding = request.attribute<bool>("count_padding");
+    if (request.op().id == op::max_pool || request.op().id == op::max_pool_gradient) return;
+    const bool counts_padding = request.attribute(attr::count_padding);
     if (counts_padding && window.overhangs) throw Declined();  // oneDNN would count the overhang too
     kind = counts_padding ? dnnl::algorithm::pooling_avg_include_padding
                           : dnnl::algorithm::pooling_avg_exclude_padding;

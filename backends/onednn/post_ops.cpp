@@ -40,10 +40,10 @@ std::function<void(const KernelArgs&)> clamping(const KernelRequest& request, fl
 /// oneDNN's own relu and clip turn NaN into a bound.
 bool add_clamp(Recipe& recipe, const Step& step) {
   const KernelRequest& request = recipe.request();
-  const std::string& op = step.op->name;
-  if (op != "relu" && op != "relu6" && op != "clamp") return false;
-  const float low = op == "clamp" ? number_at(request, step.inputs[1]) : 0;
-  const float high = op == "clamp" ? number_at(request, step.inputs[2]) : op == "relu6" ? 6 : INFINITY;
+  const op::Id id = step.op->id;
+  if (id != op::relu && id != op::relu6 && id != op::clamp) return false;
+  const float low = id == op::clamp ? number_at(request, step.inputs[1]) : 0;
+  const float high = id == op::clamp ? number_at(request, step.inputs[2]) : id == op::relu6 ? 6 : INFINITY;
   recipe.finish_with(
       (step.dtype == DType::float32 ? clamping<std::uint32_t> : clamping<std::uint16_t>)(request, low, high));
   return true;
@@ -53,23 +53,23 @@ bool add_clamp(Recipe& recipe, const Step& step) {
 
 PostOps::PostOps(Recipe& recipe, std::size_t bias_axis) {
   using enum dnnl::algorithm;
-  static const std::map<std::string_view, dnnl::algorithm> activations{{"gelu", eltwise_gelu_erf},
-                                                                       {"gelu_tanh", eltwise_gelu_tanh},
-                                                                       {"leaky_relu", eltwise_relu},
-                                                                       {"silu", eltwise_swish}};
+  static const std::map<op::Id, dnnl::algorithm> activations{{op::gelu, eltwise_gelu_erf},
+                                                             {op::gelu_tanh, eltwise_gelu_tanh},
+                                                             {op::leaky_relu, eltwise_relu},
+                                                             {op::silu, eltwise_swish}};
   KernelRequest& request = recipe.request();
   const Operand& output = request.outputs[0];
   dnnl::post_ops steps;
   for (std::size_t i = 1; i < request.steps.size(); ++i) {
     const Step& step = request.steps[i];
-    const std::string& op = step.op->name;
+    const op::Id id = step.op->id;
     const std::size_t sums = request.inputs.size() + i - 1;
     if (step.dtype != output.dtype || std::ranges::count(step.inputs, sums) != 1) throw Declined();
-    if (op != "add" && op != "mul") {
+    if (id != op::add && id != op::mul) {
       if (i + 1 == request.steps.size() && add_clamp(recipe, step)) break;
-      const float alpha = op == "leaky_relu" ? number_at(request, step.inputs[1]) : 1;
-      if (!activations.contains(op) || alpha == 0) throw Declined();
-      append_activation(steps, activations.at(op), alpha);
+      const float alpha = id == op::leaky_relu ? number_at(request, step.inputs[1]) : 1;
+      if (!activations.contains(id) || alpha == 0) throw Declined();
+      append_activation(steps, activations.at(id), alpha);
       continue;
     }
 
@@ -79,7 +79,7 @@ PostOps::PostOps(Recipe& recipe, std::size_t bias_axis) {
     Ints sizes = operand.sizes;
     while (sizes.size() < output.sizes.size()) sizes.insert(0, 1);
     operand.require_contiguous();
-    if (i == 1 && op == "add" && operand.count() == sizes[bias_axis] &&
+    if (i == 1 && id == op::add && operand.count() == sizes[bias_axis] &&
         operand.count() == output.sizes[bias_axis]) {
       bias = other;
       continue;
@@ -94,7 +94,7 @@ PostOps::PostOps(Recipe& recipe, std::size_t bias_axis) {
         operand.dtype, sizes, operand.sizes == output.sizes ? output.strides : contiguous_strides(sizes));
     arguments.emplace_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps.len()) | DNNL_ARG_SRC_1,
                            Buffer{layout, Buffer::Kind::input, other});
-    steps.append_binary(op == "add" ? binary_add : binary_mul, layout);
+    steps.append_binary(id == op::add ? binary_add : binary_mul, layout);
   }
   attributes.set_post_ops(steps);
 }

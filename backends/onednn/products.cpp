@@ -30,7 +30,7 @@ Buffer matrices(Recipe& recipe, std::size_t input) {
 struct Filters {
   Filters(const KernelRequest& request, Operand& weight) : sizes(weight.sizes) {
     weight.require_contiguous();
-    if (const auto groups = request.attribute<std::int64_t>("groups"); groups > 1) {
+    if (const auto groups = request.attribute(attr::groups); groups > 1) {
       sizes[0] /= groups;
       sizes.insert(0, groups);
     }

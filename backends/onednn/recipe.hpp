@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/graph/kernel.hpp"
+#include "ir/operators.hpp"
 #include "onednn/versions.hpp"
 
 namespace engine::onednn {

@@ -7,13 +7,16 @@
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
+
+using namespace detail;
+
 namespace {
 
 std::optional<Kernel> prepare(KernelRequest& request) {
-  const std::string& op = request.op().name;
+  const op::Id id = request.op().id;
   if (request.steps[0].dtype == DType::float32) {
-    if (op == "gather") return prepare_gather(request);
-    if (op == "lstm" || op == "gru") return prepare_recurrence(request);
+    if (id == op::gather) return prepare_gather(request);
+    if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
   }
   const auto is_supported = [](DType dtype) { return dtype == DType::float32 || dtype == DType::boolean; };
   if (!std::ranges::all_of(request.inputs, is_supported, &Operand::dtype) ||
@@ -23,37 +26,37 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
   if (request.outputs.empty() || request.outputs[0].dtype != DType::float32) return std::nullopt;
 
-  static constexpr std::pair<std::string_view, std::optional<Kernel> (*)(KernelRequest&)> table[] = {
-      {"matmul", prepare_matmul},
-      {"conv", prepare_conv},
-      {"max_pool", prepare_pool},
-      {"avg_pool", prepare_pool},
-      {"softmax", prepare_softmax},
-      {"log_softmax", prepare_softmax},
-      {"sum", prepare_reduction},
-      {"mean", prepare_reduction},
-      {"amax", prepare_reduction},
-      {"amin", prepare_reduction},
-      {"layer_norm", prepare_layer_norm},
-      {"sum_of_squares", prepare_sum_of_squares},
-      {"expanded_depthwise", prepare_expanded_depthwise},
-      {"rms_norm", prepare_rms_norm},
-      {"attention", prepare_attention},
-      {"copy", prepare_assembly},
-      {"concat", prepare_assembly},
-      {"pad", prepare_assembly},
-      {"interleave", prepare_assembly},
-      {"attention_gradient", prepare_attention_gradient},
-      {"conv_weight_gradient", prepare_conv_weight_gradient},
-      {"max_pool_gradient", prepare_pool_gradient},
-      {"avg_pool_gradient", prepare_pool_gradient},
-      {"layer_norm_gradient", prepare_layer_norm_gradient},
-      {"channel_moments", prepare_channel_moments},
-      {"image_moments", prepare_channel_moments},
-      {"channel_sums", prepare_channel_sums},
+  static constexpr std::pair<op::Id, std::optional<Kernel> (*)(KernelRequest&)> table[] = {
+      {op::matmul, prepare_matmul},
+      {op::conv, prepare_conv},
+      {op::max_pool, prepare_pool},
+      {op::avg_pool, prepare_pool},
+      {op::softmax, prepare_softmax},
+      {op::log_softmax, prepare_softmax},
+      {op::sum, prepare_reduction},
+      {op::mean, prepare_reduction},
+      {op::amax, prepare_reduction},
+      {op::amin, prepare_reduction},
+      {op::layer_norm, prepare_layer_norm},
+      {op::sum_of_squares, prepare_sum_of_squares},
+      {op::expanded_depthwise, prepare_expanded_depthwise},
+      {op::rms_norm, prepare_rms_norm},
+      {op::attention, prepare_attention},
+      {op::copy, prepare_assembly},
+      {op::concat, prepare_assembly},
+      {op::pad, prepare_assembly},
+      {op::interleave, prepare_assembly},
+      {op::attention_gradient, prepare_attention_gradient},
+      {op::conv_weight_gradient, prepare_conv_weight_gradient},
+      {op::max_pool_gradient, prepare_pool_gradient},
+      {op::avg_pool_gradient, prepare_pool_gradient},
+      {op::layer_norm_gradient, prepare_layer_norm_gradient},
+      {op::channel_moments, prepare_channel_moments},
+      {op::image_moments, prepare_channel_moments},
+      {op::channel_sums, prepare_channel_sums},
   };
-  for (const auto& [name, prepare_op] : table) {
-    if (name == op) return prepare_op(request);
+  for (const auto& [taken, prepare_op] : table) {
+    if (taken == id) return prepare_op(request);
   }
   return std::nullopt;
 }

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/graph/kernel.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::simd {
 

@@ -12,21 +12,20 @@ class Flow {
   Flow(const Ir& ir, ValueIds roots) : ir_(ir), pending_(std::move(roots)) {}
 
   void add(const Node& node) {
-    const ControlOps& ops = control_ops();
-    if (node.is(ops.branch)) {
+    if (node.is(op::branch)) {
       for (const Block& arm : node.blocks) add_block(arm, node.outputs);
-    } else if (node.is(ops.while_loop)) {
+    } else if (node.is(op::while_loop)) {
       connect(node.inputs, node.blocks[1].parameters);
       connect(node.blocks[1].parameters, node.outputs);
       add_block(node.blocks[1], node.blocks[1].parameters);
-    } else if (node.is(ops.enter)) {
+    } else if (node.is(op::enter)) {
       connect(node.inputs, std::span(node.outputs).subspan(1));
       for (const ValueId input : node.inputs) feeds_.emplace(input, node.outputs[0]);
-      if (node.attributes.get<bool>("always"))
+      if (node.attributes.get(attr::always))
         pending_.insert(pending_.end(), node.outputs.begin(), node.outputs.end());
-    } else if (node.is(ops.leave)) {
+    } else if (node.is(op::leave)) {
       connect(std::span(node.inputs).subspan(1), node.outputs);
-      if (node.attributes.get<bool>("recompute")) return;
+      if (node.attributes.get(attr::recompute)) return;
       for (const ValueId output : node.outputs) feeds_.emplace(node.inputs[0], output);
     } else {
       for (const ValueId input : node.inputs) {

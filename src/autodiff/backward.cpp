@@ -38,7 +38,7 @@ Backward::Backward(const Ir& ir, Nodes nodes, const ValueIds& roots, bool report
     : ir_(ir), nodes_(std::move(nodes)), active_(find_active(ir, nodes_, roots)) {
   if (!reports_use) return;
   const auto note_read = [&](const Node& node) {
-    if (node.is(control_ops().read)) weights_.insert({node.inputs[0], node.outputs[0]});
+    if (node.is(op::read)) weights_.insert({node.inputs[0], node.outputs[0]});
   };
   for (const Node* node : nodes_) {
     note_read(*node);
@@ -88,9 +88,9 @@ Tensors Backward::take_all(std::span<const ValueId> values) {
 void Backward::run(const Nodes& nodes) {
   for (std::size_t i = nodes.size(); i-- > 0;) {
     Node& node = *nodes[i];
-    if (node.is(control_ops().leave) && node.attributes.get<bool>("recompute")) {
+    if (node.is(op::leave) && node.attributes.get(attr::recompute)) {
       std::size_t first = i;
-      while (!nodes[first]->is(control_ops().enter) || nodes[first]->outputs[0] != node.inputs[0]) --first;
+      while (!nodes[first]->is(op::enter) || nodes[first]->outputs[0] != node.inputs[0]) --first;
       recomputing_.insert(node.inputs[0]);
       recompute(std::span(nodes).subspan(first, i - first), node.inputs);
     }
@@ -106,26 +106,25 @@ void Backward::run(const Nodes& nodes) {
 }
 
 void Backward::through(Node& node) {
-  const ControlOps& ops = control_ops();
-  if (node.is(ops.enter)) return through_enter(node);
+  if (node.is(op::enter)) return through_enter(node);
   if (std::ranges::none_of(node.outputs, [&](ValueId output) { return sums_.contains(output); })) return;
-  if (node.is(ops.leave)) return through_leave(node);
-  if (node.is(ops.branch)) return through_branch(node);
-  if (node.is(ops.while_loop)) return through_loop(node);
-  if (node.is(ops.read)) return sum_for(node.inputs[0]).add(sums_.extract(node.outputs[0]).mapped().total());
+  if (node.is(op::leave)) return through_leave(node);
+  if (node.is(op::branch)) return through_branch(node);
+  if (node.is(op::while_loop)) return through_loop(node);
+  if (node.is(op::read)) return sum_for(node.inputs[0]).add(sums_.extract(node.outputs[0]).mapped().total());
   through_operator(node);
 }
 
 void Backward::through_operator(const Node& node) {
   for (const ValueId input : node.inputs) require_rank(ir_.type(input));
   const Tensors output_gradients = take_all(node.outputs);
-  if (node.is("slice")) {
+  if (node.is(op::slice)) {
     if (const std::optional<SlicedRange> range =
             sliced_range(ir_.type(node.inputs[0]).shape, node.attributes))
       return sum_for(node.inputs[0]).add_slice(*range, output_gradients[0]);
   }
-  if (node.is("gather") && is_active(node.inputs[0]) && is_floating(output_gradients[0].dtype())) {
-    const std::size_t axis = ir_.type(node.inputs[0]).shape.axis(node.attributes.get<std::int64_t>("axis"));
+  if (node.is(op::gather) && is_active(node.inputs[0]) && is_floating(output_gradients[0].dtype())) {
+    const std::size_t axis = ir_.type(node.inputs[0]).shape.axis(node.attributes.get(attr::axis));
     return sum_for(node.inputs[0]).add_gathered(axis, primal(node.inputs[1]), output_gradients[0]);
   }
   const Op& op = *node.op;
@@ -146,7 +145,7 @@ void Backward::through_operator(const Node& node) {
 }
 
 void Backward::through_leave(const Node& node) {
-  if (!node.attributes.get<bool>("recompute")) {
+  if (!node.attributes.get(attr::recompute)) {
     Tensors gradients;
     for (const ValueId output : node.outputs) gradients.push_back(gradient_or_zeros(output));
     customs_[node.inputs[0]] = {&node, std::move(gradients)};

@@ -29,7 +29,7 @@ ValueId extend(Block& block, std::size_t position, const std::function<Tensor()>
 }
 
 Tensor placeholder(const TensorType& type) {
-  return apply_one(control_ops().uninitialized, {}, placeholder_attributes(type));
+  return apply_one(builtin(op::uninitialized), {}, placeholder_attributes(type));
 }
 
 /// The values of `forward` that must be saved for `reverse`. Views, and casts of what comes from outside, are
@@ -50,7 +50,7 @@ ValueIds values_to_save(const Block& forward, Block& reverse) {
   std::vector<Node> remade;
   Replacements copies;
   for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
-    const bool is_cheap = node->op->view || (node->is("cast") && !defined.contains(node->inputs[0]));
+    const bool is_cheap = node->op->view || (node->is(op::cast) && !defined.contains(node->inputs[0]));
     if (!is_cheap || needed.erase(node->outputs[0]) == 0) continue;
     need(node->inputs[0]);
     remade.emplace_back(*node).outputs = {copies[node->outputs[0]] =
@@ -166,11 +166,11 @@ void save_for_steps(Node& forward, Node& reverse) {
   for (const ValueId value : values_to_save(forward.blocks[1], reverse.blocks[1])) {
     const Tensor saved = recorder().tensor(value);
     const ValueId stack = add_state(forward, empty_stack(), [&](const Tensor& below) {
-      return apply_one(control_ops().push, {below, saved});
+      return apply_one(builtin(op::push), {below, saved});
     });
     const auto pop = [&](const Tensor& top) {
-      const Tensors parts =
-          engine::apply(control_ops().pop, {&top, 1}, {{"dtype", saved.dtype()}, {"shape", saved.shape()}});
+      const Tensors parts = engine::apply(builtin(op::pop), {&top, 1},
+                                          {attr::dtype(saved.dtype()), attr::shape(saved.shape())});
       popped[value] = recorder().value_of(parts[1]);
       return parts[0];
     };
@@ -191,12 +191,12 @@ void save_sizes_for_steps(Node& forward, Node& reverse) {
       sizes_to_save(forward.blocks[1], reverse.blocks[1], late_sizes(recorder().ir(), forward));
   if (saved.empty()) return;
   const ValueId stack = add_state(forward, empty_stack(), [&](const Tensor& below) {
-    return apply_one(control_ops().push, {below, sizes_as_tensor(saved)});
+    return apply_one(builtin(op::push), {below, sizes_as_tensor(saved)});
   });
   Bindings renamed;
   const auto pop = [&](const Tensor& top) {
-    const Tensors parts = engine::apply(control_ops().pop, {&top, 1},
-                                        {{"dtype", DType::int64}, {"shape", Shape{saved.size()}}});
+    const Tensors parts = engine::apply(builtin(op::pop), {&top, 1},
+                                        {attr::dtype(DType::int64), attr::shape(Shape{saved.size()})});
     renamed = measure_again(saved, parts[1]);
     return parts[0];
   };
@@ -280,7 +280,7 @@ void Backward::through_loop(Node& node) {
   for (const LateSize& late : late_sizes(ir_, node))
     state[late.output].shape[late.axis] = recorder().fresh_symbol();
   std::vector<std::size_t> carried;
-  Node reverse{&control_ops().while_loop, {}, {}, {}, {Block()}};
+  Node reverse{&builtin(op::while_loop), {}, {}, {}, {Block()}};
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (!is_active(node.outputs[i])) continue;
     carried.push_back(i);

@@ -17,7 +17,7 @@ class Batcher final : public Replay {
  public:
   Batcher(const Ir& graph, const Block& block, Dim size) : Replay(graph), size_(std::move(size)) {
     for_each_node(block, [&](const Node& node) {
-      if (node.is(control_ops().leave) && !node.blocks.empty()) custom_tokens_.insert(node.inputs[0]);
+      if (node.is(op::leave) && !node.blocks.empty()) custom_tokens_.insert(node.inputs[0]);
     });
   }
 
@@ -29,10 +29,10 @@ class Batcher final : public Replay {
   }
 
   void run(const Node& node) override {
-    if (node.is(control_ops().enter) || node.is(control_ops().leave)) return run_marker(node);
+    if (node.is(op::enter) || node.is(op::leave)) return run_marker(node);
     if (!differs_by_example(node)) return Replay::run(node);
-    if (node.is("ensure")) return Replay::run(node);  // one check covers the batch
-    if (node.is(control_ops().assign))
+    if (node.is(op::ensure)) return Replay::run(node);  // one check covers the batch
+    if (node.is(op::assign))
       fail<RuntimeError>("vmap: each example would assign another value to one parameter");
     Tensors results = run_whole(node);
     if (results.empty()) results = run_each(node);
@@ -54,7 +54,7 @@ class Batcher final : public Replay {
     bool differs = false;
     const auto note_source = [&](const Node& inner) {
       const bool draws_numbers = inner.op->has_effect && inner.op->batch;
-      differs = differs || draws_numbers || (inner.is(control_ops().leave) && !inner.blocks.empty());
+      differs = differs || draws_numbers || (inner.is(op::leave) && !inner.blocks.empty());
     };
     note_source(node);
     for (const Block& block : node.blocks) for_each_node(block, note_source);
@@ -64,7 +64,7 @@ class Batcher final : public Replay {
 
   /// A custom gradient is taken per example, so all that passes its markers becomes batched.
   void run_marker(const Node& node) {
-    const bool enters = node.is(control_ops().enter);
+    const bool enters = node.is(op::enter);
     const ValueIds from(node.inputs.begin() + (enters ? 0 : 1), node.inputs.end());
     const ValueIds to(node.outputs.begin() + (enters ? 1 : 0), node.outputs.end());
     const bool is_custom = custom_tokens_.contains(enters ? node.outputs[0] : node.inputs[0]);
@@ -81,7 +81,7 @@ class Batcher final : public Replay {
 
   /// Nothing if there is no rule for this call.
   Tensors run_whole(const Node& node) {
-    if (node.is(control_ops().branch) && !batched_.contains(node.inputs[0]) && !node.outputs.empty())
+    if (node.is(op::branch) && !batched_.contains(node.inputs[0]) && !node.outputs.empty())
       return branch(tensor(node.inputs[0]), node.blocks.size(),
                     [&](std::size_t arm) { return run_block(node.blocks[arm], {}); });
     const Op& op = *node.op;

@@ -13,18 +13,18 @@ namespace {
 /// Moves reads out of a branch or loop that does not assign to their variable. They cost nothing outside, and
 /// inside each would be saved for the gradient.
 bool hoist_reads(Rewriter& rewriter, Node& node) {
-  if (!node.is(control_ops().branch) && !node.is(control_ops().while_loop)) return false;
+  if (!node.is(op::branch) && !node.is(op::while_loop)) return false;
   std::set<ValueId> assigned;
   for (const Block& block : node.blocks) {
     for_each_node(block, [&](const Node& inner) {
-      if (inner.is(control_ops().assign)) assigned.insert(inner.inputs[0]);
+      if (inner.is(op::assign)) assigned.insert(inner.inputs[0]);
     });
   }
   std::map<ValueId, ValueId> reads;  // by variable
   for (Block& block : node.blocks) {
     std::unordered_map<ValueId, ValueId> hoisted;
     std::erase_if(block.nodes, [&](const Node& inner) {
-      if (!inner.is(control_ops().read) || assigned.contains(inner.inputs[0])) return false;
+      if (!inner.is(op::read) || assigned.contains(inner.inputs[0])) return false;
       if (!reads.contains(inner.inputs[0]))
         reads[inner.inputs[0]] = rewriter.value_of(rewriter.tensor(inner.inputs[0]));
       hoisted[inner.outputs[0]] = reads[inner.inputs[0]];
@@ -36,15 +36,15 @@ bool hoist_reads(Rewriter& rewriter, Node& node) {
 }
 
 bool expand_gradient(Rewriter& rewriter, Node& node) {
-  if (!node.is(control_ops().gradient)) return false;
+  if (!node.is(op::gradient)) return false;
   const Node* enter = rewriter.producer(node.inputs[0]);
-  if (enter == nullptr || !enter->is(control_ops().enter)) {
+  if (enter == nullptr || !enter->is(op::enter)) {
     fail<UnsupportedError>(
         "the function that vjp or linearize returned is called outside the branch, loop or vmap that made "
         "it");
   }
-  const auto outputs = node.attributes.get<std::int64_t>("outputs");
-  const bool reports_use = node.attributes.get<bool>("reports_use");
+  const auto outputs = node.attributes.get(attr::outputs);
+  const bool reports_use = node.attributes.get(attr::reports_use);
   ValueIds roots(enter->outputs.begin() + 1, enter->outputs.end());
   const std::size_t inputs = roots.size();
   roots.insert(roots.end(), node.inputs.begin() + 1 + 2 * outputs, node.inputs.end());
@@ -70,15 +70,13 @@ bool expand_gradient(Rewriter& rewriter, Node& node) {
 }
 
 bool expand_vmap(Rewriter& rewriter, Node& node) {
-  return node.is(control_ops().vmap) &&
-         rewriter.replace_reshaped(node,
-                                   run_batched(rewriter.ir(), node.blocks[0], rewriter.tensors(node.inputs)));
+  return node.is(op::vmap) && rewriter.replace_reshaped(node, run_batched(rewriter.ir(), node.blocks[0],
+                                                                          rewriter.tensors(node.inputs)));
 }
 
 bool drop_marker(Rewriter& rewriter, Node& node) {
-  if (node.is(control_ops().leave))
-    return rewriter.replace(node, {node.inputs.begin() + 1, node.inputs.end()});
-  if (!node.is(control_ops().enter)) return false;
+  if (node.is(op::leave)) return rewriter.replace(node, {node.inputs.begin() + 1, node.inputs.end()});
+  if (!node.is(op::enter)) return false;
   ValueIds values = node.inputs;
   values.insert(values.begin(), rewriter.value_of(Tensor::scalar(0.0F)));
   return rewriter.replace(node, values);
@@ -88,9 +86,7 @@ bool drop_marker(Rewriter& rewriter, Node& node) {
 
 bool has_transforms(const Ir& ir) {
   bool found = false;
-  for_each_node(ir.main, [&](const Node& node) {
-    found = found || node.is(control_ops().enter) || node.is(control_ops().vmap);
-  });
+  for_each_node(ir.main, [&](const Node& node) { found = found || node.is(op::enter) || node.is(op::vmap); });
   return found;
 }
 

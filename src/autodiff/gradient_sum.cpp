@@ -3,7 +3,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ir/control_ops.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "ops/families.hpp"
 #include "trace/recorder.hpp"
 
@@ -25,7 +25,7 @@ void GradientSum::add(const Contribution& term) {
   const Tensor b = term.or_zeros();
   const bool may_lack = sum_->is_present.defined() && term.is_present.defined();
   const Tensor is_present = may_lack ? logical_or(sum_->is_present, term.is_present) : Tensor();
-  sum_ = {type_.dtype == stack_dtype ? apply_one(control_ops().merge, {a, b}) : a + b, is_present};
+  sum_ = {type_.dtype == stack_dtype ? apply_one(builtin(op::merge), {a, b}) : a + b, is_present};
 }
 
 void GradientSum::add_slice(const SlicedRange& range, const Tensor& term) {
@@ -83,8 +83,8 @@ Contribution GradientSum::total() {
   join_slices();
   for (const auto& [axis, gathered] : std::exchange(gathered_, {})) {
     const auto [indices, term] = joined(axis, gathered);
-    add({apply_one(builtin<"scatter_add">(), {term, indices},
-                   {{"axis", static_cast<std::int64_t>(axis)}, {"shape", type_.shape}})});
+    add({apply_one(builtin(op::scatter_add), {term, indices},
+                   {attr::axis(static_cast<std::int64_t>(axis)), attr::shape(type_.shape)})});
   }
   return sum_ ? *sum_ : Contribution{broadcast_zeros(type_)};
 }

@@ -110,10 +110,10 @@ Tensors Pullback::from_node(const Seeds& seeds, bool reports_use) const {
   Recorder* recorder = Recorder::current();
   if (recorder == nullptr)
     fail<RuntimeError>("a traced function value is used outside the trace that made it");
-  Node node{&control_ops().gradient,
+  Node node{&builtin(op::gradient),
             {recorder->value_of(token_)},
             {},
-            {{"outputs", std::ssize(seeds)}, {"reports_use", reports_use}}};
+            {attr::outputs(std::ssize(seeds)), attr::reports_use(reports_use)}};
   for (const auto& [output, seed] : seeds) node.inputs.push_back(output);
   for (const auto& [output, seed] : seeds) node.inputs.push_back(recorder->value_of(seed));
   node.inputs.insert(node.inputs.end(), roots_.begin() + static_cast<std::ptrdiff_t>(input_roots_),

@@ -7,7 +7,7 @@
 using namespace engine;
 using detail::fail;
 
-namespace {
+namespace engine::detail::c_api {
 
 static_assert(ENGINE_BOOL == static_cast<int>(DType::boolean) &&
               ENGINE_UINT8 == static_cast<int>(DType::uint8) &&
@@ -129,7 +129,9 @@ Held<optim::Optimizer> make_optimizer(std::string_view name, const Parameters& w
   fail(R"(the optimizer must be "sgd", "momentum", "adam" or "adamw", got "{}")", name);
 }
 
-}  // namespace
+}  // namespace engine::detail::c_api
+
+using namespace engine::detail::c_api;
 
 struct engine_model {
   Graph graph;

@@ -13,7 +13,6 @@
 
 namespace engine {
 namespace detail {
-namespace {
 
 // Both bound the work that a hostile file can cause, far above what real shape arithmetic needs.
 constexpr std::size_t max_atom_text = 1 << 14;
@@ -39,8 +38,6 @@ struct FactorOrder {
 };
 
 using Polynomial = std::map<Factors, std::int64_t, FactorOrder>;  // no factors: the constant term
-
-}  // namespace
 
 struct DimTerms {
   Polynomial terms;

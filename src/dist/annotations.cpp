@@ -31,11 +31,11 @@ Ints batch_slices(const Tensor& x) {
 Value annotate_each(const Value& value, const std::function<Attributes(const Tensor&)>& attributes) {
   if (!is_annotating()) return value;
   return map_tensors(value, [&](const Tensor& x) {
-    return x.defined() && x.shape().has_rank() ? apply_one(builtin<"shard">(), {x}, attributes(x)) : x;
+    return x.defined() && x.shape().has_rank() ? apply_one(builtin(op::shard), {x}, attributes(x)) : x;
   });
 }
 
-Op rows_op(std::string name, Dim (*rows)(const Dim&), Tensor (*by_parts)(const Tensor&),
+Op rows_op(op::Id id, std::string name, Dim (*rows)(const Dim&), Tensor (*by_parts)(const Tensor&),
            const Op& (*adjoint)()) {
   return {.name = std::move(name),
           .has_effect = true,
@@ -49,13 +49,14 @@ Op rows_op(std::string name, Dim (*rows)(const Dim&), Tensor (*by_parts)(const T
               },
           .decompose = [by_parts](const Tensors& inputs,
                                   const Attributes&) { return Tensors{by_parts(inputs[0])}; },
-          .gradient = [adjoint](G g) { return engine::apply(adjoint(), g.output_gradients); }};
+          .gradient = [adjoint](G g) { return engine::apply(adjoint(), g.output_gradients); },
+          .id = id};
 }
 
 /// Not a slice, which the partitioner could cut: its result differs from rank to rank.
 const Op& own_rows_op() {
   static const Op op = rows_op(
-      "own_rows", [](const Dim& rows) { return rows / dist::size(); },
+      op::own_rows, "own_rows", [](const Dim& rows) { return rows / dist::size(); },
       [](const Tensor& x) { return split(x, 0, Shape(dist::size(), x.dim(0) / dist::size()))[dist::rank()]; },
       from_ranks_op);
   return op;
@@ -74,7 +75,8 @@ void check_slices(const Ints& slices, const TensorType& type) {
     fail("the slices {} must have a number for each axis of {}", slices, type);
   if (std::ranges::any_of(slices, [](std::int64_t count) { return count < 1; }))
     fail("a number of slices must be positive, got {}", slices);
-  infer_types(builtin<"shard">(), {&type, 1}, complete_attributes(builtin<"shard">(), {{"slices", slices}}));
+  infer_types(builtin(op::shard), {&type, 1},
+              complete_attributes(builtin(op::shard), {attr::slices(slices)}));
   if (!find_cut(Shape(slices).count().value(), all_dimensions()))
     fail("{} slices of {} cannot be shared between {} ranks", slices, type, dist::size());
 }
@@ -91,26 +93,27 @@ Values with_strategy(const Values& inputs, const dist::Strategy& strategy, bool 
       slices.push_back(count);
   }
   if (!is_annotating() || tensors.empty()) return inputs;
-  tensors = engine::apply(builtin<"shard">(), tensors, {{"slices", slices}, {"is_one_grid", is_one_grid}});
+  tensors =
+      engine::apply(builtin(op::shard), tensors, {attr::slices(slices), attr::is_one_grid(is_one_grid)});
   auto next = tensors.begin();
   return map_tensors(inputs, [&](const Tensor& x) { return x.defined() ? *next++ : x; }).items();
 }
 
 Value with_batch_split(const Value& value, bool is_hint) {
   return annotate_each(value, [&](const Tensor& x) {
-    return Attributes{{"slices", batch_slices(x)}, {"is_hint", is_hint}};
+    return Attributes{attr::slices(batch_slices(x)), attr::is_hint(is_hint)};
   });
 }
 
 Value on_rank(const Value& value, int rank) {
   return annotate_each(value, [&](const Tensor& x) {
-    return Attributes{{"slices", Ints(x.rank(), 1)}, {"owner", rank}};
+    return Attributes{attr::slices(Ints(x.rank(), 1)), attr::owner(rank)};
   });
 }
 
 const Op& from_ranks_op() {
   static const Op op = rows_op(
-      "from_ranks", [](const Dim& rows) { return rows * dist::size(); },
+      op::from_ranks, "from_ranks", [](const Dim& rows) { return rows * dist::size(); },
       [](const Tensor& x) { return dist::all_gather(x); }, own_rows_op);
   return op;
 }

@@ -47,7 +47,8 @@ const Op& finish_sums_op() {
       .has_effect = true,
       .dtypes = [](const OpCall&) { return DTypes(); },
       .shapes = [](const OpCall&) { return Shapes(); },
-      .reference = [](KernelRequest&) { return Kernel{[](const KernelArgs&) { transport()->finish(); }}; }};
+      .reference = [](KernelRequest&) { return Kernel{[](const KernelArgs&) { transport()->finish(); }}; },
+      .id = op::finish_sums};
   return op;
 }
 
@@ -86,7 +87,7 @@ const Op& begin_sum_op() {
   };
   static const Op op{.name = "begin_sum",
                      .inputs = {2, Arity::any},
-                     .attributes = {required<std::string>("label")},
+                     .attributes = {required(attr::label)},
                      .has_effect = true,
                      .dtypes = [](const OpCall& call) { return DTypes{call.dtype()}; },
                      .shapes = [count](const OpCall& call) { return Shapes{Shape{count(call)}}; },
@@ -96,7 +97,8 @@ const Op& begin_sum_op() {
                          [count](const OpCall& call) {
                            return 2.0 * (dist::size() - 1) / dist::size() *
                                   estimated(count(call) * size_of(call.dtype()));
-                         }};
+                         },
+                     .id = op::begin_sum};
   return op;
 }
 
@@ -111,7 +113,7 @@ WeightGradients summed_over_ranks(const Parameters& weights, WeightGradients own
     const std::string others = bucket.size() > 1 ? fmt::format(" and {} more", bucket.size() - 1) : "";
     sums.push_back(engine::apply(
         begin_sum_op(), inputs,
-        {{"label", fmt::format("the gradient of '{}'{}", weights[bucket[0]].name(), others)}})[0]);
+        {attr::label(fmt::format("the gradient of '{}'{}", weights[bucket[0]].name(), others))})[0]);
   }
   engine::apply(finish_sums_op(), sums);
 
@@ -135,8 +137,8 @@ void overlap_gradient_sums(Ir& ir) {
   // Each rank begins them in the same order, and after the sums of an earlier step have finished.
   auto earliest = nodes.begin();
   for (auto node = nodes.begin(); node != nodes.end(); ++node) {
-    if (node->is(finish_sums_op())) earliest = node + 1;
-    if (!node->is(begin_sum_op())) continue;
+    if (node->is(op::finish_sums)) earliest = node + 1;
+    if (!node->is(op::begin_sum)) continue;
     const std::set<ValueId> needed(node->inputs.begin(), node->inputs.end());
     auto place = node;
     while (place != earliest &&

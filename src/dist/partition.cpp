@@ -56,7 +56,7 @@ class Partitioner final : public Recorder {
     adopt_constants();
     for_each_node(graph.main, [&](const Node& node) {
       for (const ValueId input : node.inputs) users_.emplace(input, &node);
-      draws_random_numbers_ = draws_random_numbers_ || node.op->name.starts_with("random_");
+      draws_random_numbers_ = draws_random_numbers_ || node.is_any({op::random_uniform, op::random_normal});
     });
   }
 
@@ -135,7 +135,7 @@ class Partitioner final : public Recorder {
   Tensor piece(ValueId value, const Layout& wanted) {
     const TensorType type = type_of(value);
     if (placeholders_.contains(value))
-      return apply_one(control_ops().uninitialized, {}, placeholder_attributes(wanted.piece_of(type)));
+      return apply_one(builtin(op::uninitialized), {}, placeholder_attributes(wanted.piece_of(type)));
     std::vector<Form>& forms = forms_of(value);
     const Form nearest = *std::ranges::min_element(forms, {}, [&](const Form& form) {
       return form.layout == wanted ? -1 : redistribution_cost(type, form.layout, wanted);
@@ -167,20 +167,19 @@ class Partitioner final : public Recorder {
   }
 
   void run(const Node& node) {
-    const ControlOps& ops = control_ops();
-    if (node.is(layout_op())) {
+    if (node.is(op::layout)) {
       sources_[node.outputs[0]] = source_of(node.inputs[0]);
-    } else if (node.is(ops.uninitialized)) {
+    } else if (node.is(op::uninitialized)) {
       placeholders_.insert(node.outputs[0]);
-    } else if (node.is(from_ranks_op())) {
+    } else if (node.is(op::from_ranks)) {
       Layout layout = whole_layouts(node.outputs)[0];
       layout.cuts[0] = all_dimensions();
       define(node.outputs[0], layout, whole(node.inputs[0]));
-    } else if (node.is(ops.read) || node.is(ops.assign)) {
+    } else if (node.is(op::read) || node.is(op::assign)) {
       run_access(node);
-    } else if (node.is("tensordump")) {
+    } else if (node.is(op::tensordump)) {
       run_dump(node);
-    } else if (!node.blocks.empty() || node.is(ops.measure)) {
+    } else if (!node.blocks.empty() || node.is(op::measure)) {
       run_control(node);
     } else {
       run_operator(node);
@@ -192,7 +191,7 @@ class Partitioner final : public Recorder {
     Tensor target = tensor(node.inputs[0]);
     if (is_variable(target)) agree_on(target);
     if (!layout.is_whole()) target = piece_of(target, layout);
-    if (node.is(control_ops().assign)) {
+    if (node.is(op::assign)) {
       const Tensor value = piece(node.inputs[1], layout);
       if (layout.is_here()) record(*node.op, Tensors{target, value}, {});
       return;
@@ -205,7 +204,7 @@ class Partitioner final : public Recorder {
   Layout layout_at_next_use(ValueId value) const {
     for (auto [use, end] = users_.equal_range(value); use != end; ++use) {
       const Node& user = *use->second;
-      if (user.is(layout_op())) return layout_at_next_use(user.outputs[0]);
+      if (user.is(op::layout)) return layout_at_next_use(user.outputs[0]);
       if (user.op->has_effect || !user.blocks.empty()) continue;
       return layouts_.division(user).layout(std::ranges::find(user.inputs, value) - user.inputs.begin());
     }
@@ -214,14 +213,14 @@ class Partitioner final : public Recorder {
 
   void run_dump(const Node& node) {
     const ValueId value = node.inputs[0];
-    std::string name = node.attributes.get<std::string>("file_name");
-    const bool is_input = node.attributes.get<std::string>("mode") == "in";
+    std::string name = node.attributes.get(attr::file_name);
+    const bool is_input = node.attributes.get(attr::mode) == "in";
     if (is_input) name.insert(name.size() - (name.ends_with(".npy") ? 4 : 0), "_in");
     const Layout layout = is_input ? layout_at_next_use(value) : forms_of(value)[0].layout;
     const Tensor dumped = piece(value, layout);
     Attributes attributes = node.attributes;
-    attributes.set("file_name", name);
-    attributes.set("mode", std::string("out"));
+    attributes.set(attr::file_name, name);
+    attributes.set(attr::mode, std::string("out"));
     if (layout.is_here()) engine::apply(*node.op, {&dumped, 1}, attributes);
   }
 
@@ -237,9 +236,9 @@ class Partitioner final : public Recorder {
       return run(block, state, results);
     };
     Tensors results;
-    if (node.is(control_ops().measure)) {
+    if (node.is(op::measure)) {
       results = detail::measure(whole(node.inputs[0]));
-    } else if (node.is(control_ops().branch)) {
+    } else if (node.is(op::branch)) {
       results = branch(whole(node.inputs[0]), node.blocks.size(),
                        [&](std::size_t arm) { return run(node.blocks[arm], {}, layouts); });
     } else {
@@ -281,8 +280,9 @@ class Partitioner final : public Recorder {
     Attributes attributes = node.attributes.substitute(sizes_);
     if (std::ranges::count(division.cuts, 0) == std::ssize(division.cuts))
       return engine::apply(*node.op, inputs, attributes);
-    if (attributes.find("shape") != nullptr)
-      attributes.set("shape", division.layout(node.inputs.size()).piece_of(type_of(node.outputs[0])).shape);
+    if (attributes.has(attr::shape))
+      attributes.set(attr::shape,
+                     division.layout(node.inputs.size()).piece_of(type_of(node.outputs[0])).shape);
     if (!division.splitting.compute) return engine::apply(*node.op, inputs, attributes);
     PieceCall call{*node.op, std::move(inputs), attributes, {}, {}};
     for (const Cut cut : division.cuts) {
@@ -328,7 +328,7 @@ class Partitioner final : public Recorder {
 void partition(Ir& ir) {
   Strings calls;
   for_each_node(ir.main, [&](const Node& node) {
-    if (node.is(begin_sum_op()))
+    if (node.is(op::begin_sum))
       fail(
           "the network has strategies or placed cells, which need the mode semi_auto_parallel or "
           "auto_parallel, not data_parallel");

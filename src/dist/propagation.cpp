@@ -80,15 +80,13 @@ void Propagation::add_variables() {
 }
 
 void Propagation::add(const Block& block) {
-  const ControlOps& ops = control_ops();
   for (const Node& node : block.nodes) {
-    if (node.is(ops.read)) {
+    if (node.is(op::read)) {
       slot_of_[node.outputs[0]] = slot_of_[node.inputs[0]];
-    } else if (node.is(ops.assign)) {
+    } else if (node.is(op::assign)) {
       link(node.inputs[1], node.inputs[0], false);
-    } else if (node.is(layout_op())) {
-      slot(node.outputs[0]) = {
-          {node.attributes.get<Ints>("cuts"), node.attributes.get<std::int64_t>("owner")}, false};
+    } else if (node.is(op::layout)) {
+      slot(node.outputs[0]) = {{node.attributes.get(attr::cuts), node.attributes.get(attr::owner)}, false};
       slot(node.inputs[0]).destination = slot(node.outputs[0]).layout.owner;
       link(node.inputs[0], node.outputs[0], false);
     } else if (node.blocks.empty()) {
@@ -110,7 +108,7 @@ void Propagation::add_control(const Node& node) {
       if (!block.parameters.empty()) slot_of_[block.parameters[i]] = slot_of_[node.outputs[i]];
     }
   }
-  const bool is_loop = node.is(control_ops().while_loop);
+  const bool is_loop = node.is(op::while_loop);
   if (is_loop) link_to_outputs(node.inputs);
   for (const Block& block : node.blocks) {
     add(block);
@@ -125,8 +123,8 @@ void Propagation::add_operator(const Node& node) {
   call.values.insert(call.values.end(), node.outputs.begin(), node.outputs.end());
   const bool has_ranks =
       std::ranges::all_of(call.values, [&](ValueId value) { return ir_.type(value).shape.has_rank(); });
-  call.may_get_owner = has_ranks && !node.op->has_effect && !node.is(control_ops().measure) &&
-                       find_stack_op(node.op->name) == nullptr;
+  call.may_get_owner =
+      has_ranks && !node.op->has_effect && !node.is(op::measure) && !op::uses_stack(node.op->id);
   if (has_ranks && !node.op->view && !outputs.empty())
     call.flops = estimated(count_flops(*node.op, {inputs, node.attributes}, outputs));
   call_of_[&node] = calls_.size();

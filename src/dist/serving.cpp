@@ -14,7 +14,7 @@ namespace engine::detail {
 namespace {
 
 bool accesses_served(const Ir& ir, const Node& node) {
-  if (!node.is(control_ops().read) && !node.is(control_ops().assign)) return false;
+  if (!node.is(op::read) && !node.is(op::assign)) return false;
   const Tensor& variable = ir.values[node.inputs[0]].constant;
   return variable.defined() && is_served(variable);
 }
@@ -22,7 +22,7 @@ bool accesses_served(const Ir& ir, const Node& node) {
 /// The served variables that a graph reads for more than their updates.
 std::set<ValueId> needed_by_workers(Ir ir) {
   rewrite(ir, {[](Rewriter& rewriter, Node& node) {
-            return node.is(control_ops().assign) && accesses_served(rewriter.ir(), node);
+            return node.is(op::assign) && accesses_served(rewriter.ir(), node);
           }});
   std::set<ValueId> needed;
   for_each_node(ir.main, [&](const Node& node) {
@@ -42,8 +42,8 @@ void read_outside_blocks(Ir& ir, const std::set<ValueId>& variables) {
     const auto visit = [&](const Node& node) {
       if (!accesses_served(ir, node) || !variables.contains(node.inputs[0])) return;
       const ValueId variable = node.inputs[0];
-      const bool is_read = node.is(control_ops().read);
-      if (is_read ? assigned.contains(variable) : outer.is(control_ops().while_loop))
+      const bool is_read = node.is(op::read);
+      if (is_read ? assigned.contains(variable) : outer.is(op::while_loop))
         fail<UnsupportedError>(
             "'{}' is on a parameter server, so a branch or loop cannot read what it has assigned to it",
             ir.values[variable].name);
@@ -77,7 +77,7 @@ void serve_variables(Ir& ir) {
             const Tensor variable = rewriter.tensor(node.inputs[0]);
             const Layout layout = *layout_of(variable);
             const Tensor piece = piece_of(variable, layout);
-            if (node.is(control_ops().assign)) {
+            if (node.is(op::assign)) {
               if (layout.is_here())
                 rewriter.record(*node.op, Tensors{piece, rewriter.tensor(node.inputs[1])}, {});
               return true;

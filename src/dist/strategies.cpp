@@ -71,9 +71,9 @@ Cut batch_cut(const Dim& size, Cut available) {
 
 std::vector<Layout> layouts_for(const Ir& ir, std::span<const Node> nodes) {
   const Node& node = nodes[0];
-  const Ints& slices = node.attributes.get<Ints>("slices");
-  const bool is_one_grid = node.attributes.get<bool>("is_one_grid");
-  const std::int64_t owner = dist::size() == 1 ? -1 : node.attributes.get<std::int64_t>("owner");
+  const Ints& slices = node.attributes.get(attr::slices);
+  const bool is_one_grid = node.attributes.get(attr::is_one_grid);
+  const std::int64_t owner = dist::size() == 1 ? -1 : node.attributes.get(attr::owner);
   if (owner >= dist::size()) fail("there is no rank {} in a job of {}", owner, dist::size());
   const Ints first = matched_axes(ir, nodes);
 
@@ -117,15 +117,16 @@ bool has_placed_variable(const Ir& ir) {
 const Op& layout_op() {
   static const Op op = [] {
     Op record = identity_record("layout", {});
-    record.attributes = {required<Ints>("cuts"), required<std::int64_t>("owner")};
+    record.id = op::layout;
+    record.attributes = {required(attr::cuts), required(attr::owner)};
     record.gradient = [](const GradientCall& call) {
       return engine::apply(layout_op(), call.output_gradients, call.attributes);
     };
     record.batch = [](const BatchCall& call) {
-      Ints cuts = call.attributes.get<Ints>("cuts");
+      Ints cuts = call.attributes.get(attr::cuts);
       cuts.insert(0, 0);
       return engine::apply(call.op, call.inputs,
-                           {{"cuts", cuts}, {"owner", call.attributes.get<std::int64_t>("owner")}});
+                           {attr::cuts(cuts), attr::owner(call.attributes.get(attr::owner))});
     };
     return record;
   }();
@@ -135,7 +136,7 @@ const Op& layout_op() {
 bool is_sharded(const Ir& ir) {
   bool found = false;
   for_each_node(ir.main,
-                [&](const Node& node) { found = found || node.is("shard") || node.is(from_ranks_op()); });
+                [&](const Node& node) { found = found || node.is(op::shard) || node.is(op::from_ranks); });
   return found || has_placed_variable(ir);
 }
 
@@ -144,23 +145,22 @@ void resolve_strategies(Ir& ir) {
   bool has_wishes = has_placed_variable(ir);
   const auto resolve_block = [&](const Block& block) {
     for (std::size_t i = 0; i < block.nodes.size(); ++i) {
-      if (!block.nodes[i].is("shard")) continue;
+      if (!block.nodes[i].is(op::shard)) continue;
       layouts[block.nodes[i].outputs[0]] = layouts_for(ir, std::span(block.nodes).subspan(i));
-      has_wishes = has_wishes || !block.nodes[i].attributes.get<bool>("is_hint");
+      has_wishes = has_wishes || !block.nodes[i].attributes.get(attr::is_hint);
     }
   };
   resolve_block(ir.main);
   for_each_node(ir.main, [&](const Node& node) { std::ranges::for_each(node.blocks, resolve_block); });
 
   rewrite(ir, {[&](Rewriter& rewriter, Node& node) {
-            if (!node.is("shard")) return false;
-            if (has_wishes && node.attributes.get<bool>("is_hint"))
-              return rewriter.replace(node, node.inputs);
+            if (!node.is(op::shard)) return false;
+            if (has_wishes && node.attributes.get(attr::is_hint)) return rewriter.replace(node, node.inputs);
             ValueIds marked;
             for (const Layout& layout : layouts.at(node.outputs[0])) {
               const Tensor x = rewriter.tensor(node.inputs[marked.size()]);
               marked.push_back(rewriter.value_of(
-                  apply_one(layout_op(), {x}, {{"cuts", layout.cuts}, {"owner", layout.owner}})));
+                  apply_one(layout_op(), {x}, {attr::cuts(layout.cuts), attr::owner(layout.owner)})));
             }
             return rewriter.replace(node, marked);
           }});

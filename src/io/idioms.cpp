@@ -15,10 +15,6 @@
 namespace engine::detail::idioms {
 namespace {
 
-using OpNames = std::initializer_list<std::string_view>;
-
-bool is_any(const Node& node, OpNames ops) { return std::ranges::count(ops, node.op->name) > 0; }
-
 /// One search through the nodes of the open block. It sees only a few, so importing stays linear.
 class Lookback {
  public:
@@ -39,18 +35,19 @@ class Lookback {
     return found != nodes.end() && found->outputs == ValueIds{value} ? &*found : nullptr;
   }
 
-  const Node* producer(ValueId value, OpNames ops) {
+  const Node* producer(ValueId value, std::initializer_list<op::Id> ops) {
     const Node* node = producer(value);
-    return node != nullptr && is_any(*node, ops) ? node : nullptr;
+    return node != nullptr && node->is_any(ops) ? node : nullptr;
   }
 
   /// NaN unless the value is one known number.
   double number(ValueId value) {
     const Tensor& constant = tracer_.ir().values[value].constant;
     if (constant.defined()) return constant.count() == 1 ? constant.item<double>() : NAN;
-    const Node* node = is_floating(dtype(value)) ? producer(value, {"cast", "reshape", "div"}) : nullptr;
+    const Node* node =
+        is_floating(dtype(value)) ? producer(value, {op::cast, op::reshape, op::div}) : nullptr;
     if (node == nullptr) return NAN;
-    return node->is("div") ? number(node->inputs[0]) / number(node->inputs[1]) : number(node->inputs[0]);
+    return node->is(op::div) ? number(node->inputs[0]) / number(node->inputs[1]) : number(node->inputs[0]);
   }
 
  private:
@@ -71,21 +68,21 @@ struct SignChoice {
 };
 
 std::optional<SignChoice> sign_choice(Lookback& back, const ValueIds& where) {
-  const Node* test = back.producer(where[0], {"greater", "greater_equal", "less", "less_equal"});
+  const Node* test = back.producer(where[0], {op::greater, op::greater_equal, op::less, op::less_equal});
   if (test == nullptr) return std::nullopt;
   const bool is_mirrored = back.number(test->inputs[0]) == 0;
   if (!is_mirrored && back.number(test->inputs[1]) != 0) return std::nullopt;
-  const bool asks_positive = test->op->name.starts_with("greater") != is_mirrored;
+  const bool asks_positive = test->op->name.starts_with(op::greater) != is_mirrored;
   return SignChoice{test->inputs[is_mirrored ? 1 : 0], where[asks_positive ? 1 : 2],
-                    where[asks_positive ? 2 : 1], test->op->name.ends_with("equal") == asks_positive};
+                    where[asks_positive ? 2 : 1], test->op->name.ends_with(op::equal) == asks_positive};
 }
 
 /// Whether the value is `angle + turn`, as far as a half float can hold that.
 bool is_turned(Lookback& back, ValueId value, ValueId angle, double turn) {
-  const Node* sum = back.producer(value, {"add", "sub"});
+  const Node* sum = back.producer(value, {op::add, op::sub});
   if (sum == nullptr) return false;
-  const std::size_t side = sum->is("add") && sum->inputs[1] == angle ? 1 : 0;
-  const double added = back.number(sum->inputs[1 - side]) * (sum->is("add") ? 1 : -1);
+  const std::size_t side = sum->is(op::add) && sum->inputs[1] == angle ? 1 : 0;
+  const double added = back.number(sum->inputs[1 - side]) * (sum->is(op::add) ? 1 : -1);
   return sum->inputs[side] == angle && std::abs(added - turn) < 1e-3;
 }
 
@@ -95,9 +92,9 @@ std::optional<ValueIds> atan2_operands(Lookback& back, const ValueIds& where) {
   const std::optional<SignChoice> by_x = sign_choice(back, where);
   if (!by_x || !by_x->zero_is_positive) return std::nullopt;
   const ValueId angle = by_x->if_positive;
-  const Node* atan = back.producer(angle, {"atan"});
-  const Node* slope = atan != nullptr ? back.producer(atan->inputs[0], {"div"}) : nullptr;
-  const Node* left_half = back.producer(by_x->if_negative, {"where"});
+  const Node* atan = back.producer(angle, {op::atan});
+  const Node* slope = atan != nullptr ? back.producer(atan->inputs[0], {op::div}) : nullptr;
+  const Node* left_half = back.producer(by_x->if_negative, {op::where});
   if (slope == nullptr || left_half == nullptr) return std::nullopt;
   const std::optional<SignChoice> by_y = sign_choice(back, left_half->inputs);
   if (!by_y || slope->inputs != ValueIds{by_y->tested, by_x->tested} ||
@@ -112,12 +109,12 @@ std::optional<ValueIds> atan2_operands(Lookback& back, const ValueIds& where) {
 bool has_step_after(Lookback& back, ValueId value, ValueId x) {
   const Node* node = value > x ? back.producer(value) : nullptr;
   return node != nullptr &&
-         (is_any(*node, {"round", "floor", "ceil", "sign", "argmax", "argmin"}) ||
+         (node->is_any({op::round, op::floor, op::ceil, op::sign, op::argmax, op::argmin}) ||
           std::ranges::any_of(node->inputs, [&](ValueId input) { return has_step_after(back, input, x); }));
 }
 
 bool is_step_from(Lookback& back, ValueId value, ValueId x) {
-  const Node* difference = back.producer(value, {"sub"});
+  const Node* difference = back.producer(value, {op::sub});
   return difference != nullptr && difference->inputs[1] == x &&
          has_step_after(back, difference->inputs[0], x);
 }
@@ -129,19 +126,20 @@ bool sums_powers(Lookback& back, ValueId value) {
   const Node* node = back.producer(value);
   if (node == nullptr) return false;
   const auto is_sum = [&](ValueId input) { return sums_powers(back, input); };
-  if (node->is("pow")) return back.number(node->inputs[1]) > 1;
-  if (node->is("mul")) return node->inputs[0] == node->inputs[1] || std::ranges::any_of(node->inputs, is_sum);
-  if (node->is("add")) return std::ranges::all_of(node->inputs, is_sum);
-  return (node->op->view || is_any(*node, {"sum", "mean", "avg_pool", "div", "cast"})) &&
+  if (node->is(op::pow)) return back.number(node->inputs[1]) > 1;
+  if (node->is(op::mul))
+    return node->inputs[0] == node->inputs[1] || std::ranges::any_of(node->inputs, is_sum);
+  if (node->is(op::add)) return std::ranges::all_of(node->inputs, is_sum);
+  return (node->op->view || node->is_any({op::sum, op::mean, op::avg_pool, op::div, op::cast})) &&
          is_sum(node->inputs[0]);
 }
 
 // ---- Attention
 
 bool is_product_of_scaled(Lookback& back, ValueId value) {
-  const Node* product = back.producer(value, {"matmul"});
+  const Node* product = back.producer(value, {op::matmul});
   return product != nullptr && std::ranges::all_of(product->inputs, [&](ValueId operand) {
-           const Node* scaled = back.producer(operand, {"mul"});
+           const Node* scaled = back.producer(operand, {op::mul});
            return scaled != nullptr && back.tensor(scaled->inputs[1]).shape().has_rank() &&
                   back.tensor(scaled->inputs[1]).shape().count() == 1;
          });
@@ -149,16 +147,16 @@ bool is_product_of_scaled(Lookback& back, ValueId value) {
 
 /// The softmax, if the inputs of a `where` spell safe_softmax as its decomposition does.
 const Node* guarded_softmax(Lookback& back, const ValueIds& where) {
-  const Node* softmax = back.producer(where[2], {"softmax", "safe_softmax"});
-  const Node* test = back.producer(where[0], {"equal"});
+  const Node* softmax = back.producer(where[2], {op::softmax, op::safe_softmax});
+  const Node* test = back.producer(where[0], {op::equal});
   if (softmax == nullptr || test == nullptr || back.number(where[1]) != 0) return nullptr;
-  const Node* peak = back.producer(test->inputs[0], {"amax"});
+  const Node* peak = back.producer(test->inputs[0], {op::amax});
   if (peak == nullptr || peak->inputs != softmax->inputs || back.number(test->inputs[1]) != -HUGE_VAL)
     return nullptr;
   const Shape shape = back.tensor(peak->inputs[0]).shape();
-  const Ints& axes = peak->attributes.get<Ints>("axes");
-  return shape.has_rank() && peak->attributes.get<bool>("keep_dims") && axes.size() == 1 &&
-                 shape.axis(axes[0]) == shape.axis(softmax->attributes.get<std::int64_t>("axis"))
+  const Ints& axes = peak->attributes.get(attr::axes);
+  return shape.has_rank() && peak->attributes.get(attr::keep_dims) && axes.size() == 1 &&
+                 shape.axis(axes[0]) == shape.axis(softmax->attributes.get(attr::axis))
              ? softmax
              : nullptr;
 }
@@ -173,24 +171,24 @@ bool holds_all_of(DType wide, DType narrow) {
 Tensor levels_of(Lookback& back, ValueId integers, DType dtype) {
   const Node* found = back.producer(integers);
   if (found == nullptr) return {};
-  if (found->is("cast")) {
+  if (found->is(op::cast)) {
     const ValueId source = found->inputs[0];
     if (holds_all_of(back.dtype(integers), back.dtype(source))) return levels_of(back, source, dtype);
-    const Node* mark = back.producer(source, {"barrier"});
+    const Node* mark = back.producer(source, {op::barrier});
     return mark != nullptr ? engine::cast(back.tensor(mark->inputs[0]), dtype) : Tensor();
   }
-  if (!found->op->view &&
-      !is_any(*found, {"clamp", "concat", "gather", "max_pool", "maximum", "minimum", "pad", "relu"}))
+  if (!found->op->view && !found->is_any({op::clamp, op::concat, op::gather, op::max_pool, op::maximum,
+                                          op::minimum, op::pad, op::relu}))
     return {};
   const Node node = *found;
-  const std::size_t moved = node.is("gather") ? 1 : node.inputs.size();
+  const std::size_t moved = node.is(op::gather) ? 1 : node.inputs.size();
   Tensors inputs;
   for (std::size_t i = 0; i < moved; ++i) inputs.push_back(levels_of(back, node.inputs[i], dtype));
   if (std::ranges::none_of(inputs, &Tensor::defined)) return {};
   for (std::size_t i = 0; i < moved; ++i) {
     if (!inputs[i].defined()) inputs[i] = engine::cast(back.tensor(node.inputs[i]), dtype);
   }
-  if (node.is("gather")) inputs.push_back(back.tensor(node.inputs[1]));
+  if (node.is(op::gather)) inputs.push_back(back.tensor(node.inputs[1]));
   return engine::apply(*node.op, inputs, node.attributes)[0];
 }
 
@@ -202,9 +200,9 @@ Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_fa
   const ValueIds inputs{back.id(condition), back.id(if_true), back.id(if_false)};
   Tensor meant = spelled;
   if (const std::optional<ValueIds> operands = atan2_operands(back, inputs)) {
-    meant = apply_one(builtin<"atan2">(), {back.tensor(operands->front()), back.tensor(operands->back())});
+    meant = apply_one(builtin(op::atan2), {back.tensor(operands->front()), back.tensor(operands->back())});
   } else if (const Node* softmax = guarded_softmax(back, inputs)) {
-    meant = apply_one(builtin<"safe_softmax">(), {back.tensor(softmax->inputs[0])}, softmax->attributes);
+    meant = apply_one(builtin(op::safe_softmax), {back.tensor(softmax->inputs[0])}, softmax->attributes);
   }
   return meant.shape() == spelled.shape() ? meant : reshape(meant, spelled.shape());
 }
@@ -231,9 +229,9 @@ Tensor pow(const Tensor& base, const Tensor& exponent) {
 
 Tensor softmax(const Tensor& x, std::int64_t axis) {
   Lookback back;
-  const Node* masked = back.producer(back.id(x), {"add"});
+  const Node* masked = back.producer(back.id(x), {op::add});
   return masked != nullptr && is_product_of_scaled(back, masked->inputs[0])
-             ? apply_one(builtin<"safe_softmax">(), {x}, {{"axis", axis}})
+             ? apply_one(builtin(op::safe_softmax), {x}, {attr::axis(axis)})
              : engine::softmax(x, axis);
 }
 

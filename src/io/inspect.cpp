@@ -14,7 +14,7 @@ Dim flops(const Ir& ir, const Block& block);
 Dim flops(const Ir& ir, const Node& node) {
   Dim total = 0;
   for (const Block& block : node.blocks)
-    total = node.is(control_ops().branch) ? max(total, flops(ir, block)) : total + flops(ir, block);
+    total = node.is(op::branch) ? max(total, flops(ir, block)) : total + flops(ir, block);
   return node.blocks.empty()
              ? count_flops(*node.op, {ir.types(node.inputs), node.attributes}, ir.types(node.outputs))
              : total;
@@ -85,9 +85,9 @@ class DotWriter {
     connect(node.inputs, box);
     for (std::size_t i = 0; i < node.blocks.size(); ++i) {
       const Block& block = node.blocks[i];
-      const std::string title = node.is(control_ops().branch) ? fmt::format("arm {}", i)
-                                : i == 0                      ? "condition"
-                                                              : "body";
+      const std::string title = node.is(op::branch) ? fmt::format("arm {}", i)
+                                : i == 0            ? "condition"
+                                                    : "body";
       boxes_ += fmt::format("subgraph cluster_{}_{} {{\nlabel=\"{}\"; style=rounded; pencolor=gray40;\n", box,
                             i, title);
       if (!block.parameters.empty()) connect(node.inputs, define(block.parameters, "state", "ellipse"));

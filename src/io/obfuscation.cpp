@@ -96,7 +96,7 @@ bool can_disguise(const ValueInfo& value) {
 }
 
 bool can_have_decoy(const Ir& ir, const Node& node) {
-  return !is_control_name(node.op->name) && !node.op->has_effect && !node.outputs.empty() &&
+  return !op::is_control(node.op->id) && !node.op->has_effect && !node.outputs.empty() &&
          is_floating(ir.type(node.outputs[0]).dtype) && late_sizes(ir, node).empty();
 }
 

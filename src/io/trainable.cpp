@@ -8,10 +8,6 @@
 namespace engine::detail {
 namespace {
 
-bool is_any_of(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, node.op->name) > 0;
-}
-
 /// Whether it has both zeros and elements that are `marked`, and nothing else.
 bool is_mask(const Tensor& weight, bool (*marked)(float)) {
   const RecorderScope eager(nullptr);
@@ -87,13 +83,13 @@ class Uses {
     unsigned roles = 0;
   };
 
-  static bool moves(const Node& node) { return node.op->view || node.is("cast"); }
-  static bool is_product(const Node& node) { return is_any_of(node, {"matmul", "conv", "conv_transpose"}); }
+  static bool moves(const Node& node) { return node.op->view || node.is(op::cast); }
+  static bool is_product(const Node& node) { return node.is_any({op::matmul, op::conv, op::conv_transpose}); }
   static bool is_layer(const Node& node) {
-    return is_product(node) ||
-           is_any_of(node, {"layer_norm", "batch_norm", "running_batch_norm", "lstm", "gru", "leaky_relu"});
+    return is_product(node) || node.is_any({op::layer_norm, op::batch_norm, op::running_batch_norm, op::lstm,
+                                            op::gru, op::leaky_relu});
   }
-  static bool is_arithmetic(const Node& node) { return is_any_of(node, {"add", "sub", "mul", "div"}); }
+  static bool is_arithmetic(const Node& node) { return node.is_any({op::add, op::sub, op::mul, op::div}); }
 
   ValueIds data_inputs(const Node& node) const {
     ValueIds data;
@@ -107,10 +103,10 @@ class Uses {
     Facts result{.is_data = !data.empty() || !node.blocks.empty() || node.op->has_effect || !node.op->dtypes};
     if (data.size() == 1 && moves(node)) result = facts_[data[0]];
     if (data.size() == 1 && is_arithmetic(node)) result.is_input = facts_[data[0]].is_input;
-    if (is_arithmetic(node) || node.is("where"))
+    if (is_arithmetic(node) || node.is(op::where))
       result.is_scores = std::ranges::any_of(data, [this](ValueId input) { return facts_[input].is_scores; });
     if (is_product(node)) (data.size() > 1 ? result.is_scores : result.is_layer_output) = true;
-    if (node.is("mul")) result.is_gated = data.size() > 1;
+    if (node.is(op::mul)) result.is_gated = data.size() > 1;
     for (const ValueId output : node.outputs) facts_[output] = result;
   }
 
@@ -123,45 +119,46 @@ class Uses {
       if (!input.is_data)
         input.roles |= data.empty() ? role_among_constants(node, result) : role(node, i, data[0], result);
       input.feeds_layer |=
-          is_layer(node) || node.is("attention") || (result.feeds_layer && node.blocks.empty());
+          is_layer(node) || node.is(op::attention) || (result.feeds_layer && node.blocks.empty());
       input.feeds_softmax |=
-          is_any_of(node, {"softmax", "safe_softmax"}) ||
-          (result.feeds_softmax && (moves(node) || is_arithmetic(node) || node.is("where")));
-      input.is_query_or_key |= (node.is("attention") && i < 2) || (passes && result.is_query_or_key) ||
+          node.is_any({op::softmax, op::safe_softmax}) ||
+          (result.feeds_softmax && (moves(node) || is_arithmetic(node) || node.is(op::where)));
+      input.is_query_or_key |= (node.is(op::attention) && i < 2) || (passes && result.is_query_or_key) ||
                                (is_product(node) && data.size() > 1 && result.feeds_softmax);
-      input.feeds_formula |= is_any_of(node, {"erf", "sqrt", "log"}) || (node.is("mul") && data.size() > 1) ||
-                             (node.is("div") && i == 1) || is_inside_formula(node, passes, result);
+      input.feeds_formula |= node.is_any({op::erf, op::sqrt, op::log}) ||
+                             (node.is(op::mul) && data.size() > 1) || (node.is(op::div) && i == 1) ||
+                             is_inside_formula(node, passes, result);
     }
   }
 
   static bool is_inside_formula(const Node& node, bool passes, const Facts& result) {
-    return result.feeds_formula && (passes || is_any_of(node, {"tanh", "sigmoid", "clamp", "add"}));
+    return result.feeds_formula && (passes || node.is_any({op::tanh, op::sigmoid, op::clamp, op::add}));
   }
 
   /// What is computed from weights alone, such as a transpose, passes its role on to them.
   static unsigned role_among_constants(const Node& node, const Facts& result) {
-    if (is_any_of(node, {"sin", "cos", "sqrt"})) return fixed;  // frequencies, and variances
-    const bool may_mask = is_any_of(node, {"mul", "where"}) && (result.roles & in_layer) != 0;
+    if (node.is_any({op::sin, op::cos, op::sqrt})) return fixed;  // frequencies, and variances
+    const bool may_mask = node.is_any({op::mul, op::where}) && (result.roles & in_layer) != 0;
     return may_mask ? adjusts : result.roles;
   }
 
   /// That of the node's input `i`, which meets the activation `x`.
   unsigned role(const Node& node, std::size_t i, ValueId x, const Facts& result) const {
     const Shape& shape = ir_.type(node.inputs[i]).shape;
-    if (is_layer(node) || (node.is("gather") && i == 0) ||
-        (node.is("add") && facts_[x].is_layer_output && !shape.empty()))
+    if (is_layer(node) || (node.is(op::gather) && i == 0) ||
+        (node.is(op::add) && facts_[x].is_layer_output && !shape.empty()))
       return in_layer;
     const auto long_axes = std::ranges::count_if(shape, [](const Dim& size) { return size != 1; });
     if (long_axes == 0) return is_gain(node, node.inputs[i], facts_[x], result) ? adjusts : fixed;
     const bool scales_input =
         is_arithmetic(node) && long_axes == 1 && facts_[x].is_input && result.feeds_layer;
-    return scales_input || is_any_of(node, {"sub", "div", "clamp"}) ? fixed : adjusts;
+    return scales_input || node.is_any({op::sub, op::div, op::clamp}) ? fixed : adjusts;
   }
 
   /// Whether a single number may be a learned gain, offset or temperature.
   bool is_gain(const Node& node, ValueId number, const Facts& x, const Facts& result) const {
     const bool scales_attention = result.is_query_or_key || (x.is_scores && result.feeds_softmax);
-    const bool normalizes_input = x.is_input && is_any_of(node, {"sub", "div"});
+    const bool normalizes_input = x.is_input && node.is_any({op::sub, op::div});
     if (scales_attention || normalizes_input) return false;
     if (!has_numbers_) return true;
     const Tensor& constant = ir_.values[number].constant;

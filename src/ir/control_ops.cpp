@@ -1,8 +1,9 @@
 #include "ir/control_ops.hpp"
 
+#include <numeric>
+
 #include "core/fail.hpp"
-#include "ir/stash.hpp"
-#include "trace/variables.hpp"
+#include "ir/stacks.hpp"
 
 namespace engine::detail {
 namespace {
@@ -10,18 +11,34 @@ namespace {
 Op uninitialized_op() {
   return {.name = "uninitialized",
           .inputs = 0,
-          .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+          .attributes = {required(attr::dtype), required(attr::shape)},
           .is_pinned = true,
-          .dtypes = [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
-          .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
+          .dtypes = [](const OpCall& call) { return DTypes{call.attribute(attr::dtype)}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.attribute(attr::shape)}; },
           .reference = [](KernelRequest&) { return Kernel{}; }};
+}
+
+Op assign_op() {
+  return {.name = "assign",
+          .inputs = 2,
+          .has_effect = true,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall&) { return DTypes(); },
+          .shapes =
+              [](const OpCall& call) {
+                const bool known = call.shape(0).is_static() && call.shape(1).is_static();
+                if (call.dtype(0) != call.dtype(1) || (known && call.shape(0) != call.shape(1))) {
+                  fail("the value must have the target's type");
+                }
+                return Shapes();
+              }};
 }
 
 /// The values whose types the outputs of a branch or loop were joined from.
 std::vector<const ValueIds*> sources(const Node& node) {
   std::vector<const ValueIds*> all;
-  if (node.is(control_ops().while_loop)) all.push_back(&node.inputs);
-  if (node.is(control_ops().branch)) {
+  if (node.is(op::while_loop)) all.push_back(&node.inputs);
+  if (node.is(op::branch)) {
     for (const Block& block : node.blocks) all.push_back(&block.results);
   }
   return all;
@@ -29,40 +46,45 @@ std::vector<const ValueIds*> sources(const Node& node) {
 
 }  // namespace
 
-const ControlOps& control_ops() {
-  static const auto* const ops =
-      new ControlOps{{"switch_layer"}, {"switch"},     {"partial"},
-                     {"call"},         {"while_loop"}, {.name = "measure", .is_pinned = true},
-                     {"branch"},       {"fused"},      uninitialized_op(),
-                     read_op(),        assign_op(),    barrier_op(),
-                     {"enter"},        {"leave"},      {"gradient"},
-                     {"vmap"},         push_op(),      pop_op(),
-                     merge_op(),       push_rows_op(), pop_rows_op()};
-  return *ops;
+Op identity_record(std::string name, std::string summary) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .kind = OpKind::view,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall& call) { return DTypes{call.dtype()}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.shape()}; },
+          .view = [](const Operand& input, const Ints&,
+                     const Attributes&) { return std::optional(ViewLayout{input.strides}); },
+          .gradient = [](const GradientCall& call) { return Tensors{call.dy()}; },
+          .batch = [](const BatchCall& call) { return engine::apply(call.op, call.inputs); },
+          .split =
+              [](const SplitCall& call) {
+                Ints labels(call.shape().size());
+                std::iota(labels.begin(), labels.end(), 0);
+                return Splitting{{labels, labels}};
+              }};
 }
 
-const Op* find_stack_op(std::string_view name) {
-  const ControlOps& ops = control_ops();
-  for (const Op* op : {&ops.push, &ops.pop, &ops.merge, &ops.push_rows, &ops.pop_rows}) {
-    if (op->name == name) return op;
-  }
-  return nullptr;
-}
-
-bool is_control_name(std::string_view name) {
-  const ControlOps& ops = control_ops();
-  const auto all = {&ops.switch_layer, &ops.switch_,  &ops.partial, &ops.call,
-                    &ops.while_loop,   &ops.branch,   &ops.fused,   &ops.uninitialized,
-                    &ops.read,         &ops.assign,   &ops.barrier, &ops.enter,
-                    &ops.leave,        &ops.gradient, &ops.vmap,    &ops.measure};
-  return name == "size_of" || name == "copy" || find_stack_op(name) != nullptr ||
-         std::ranges::count(all, name, &Op::name) > 0;
+std::vector<Op> control_ops() {
+  std::vector<Op> ops = stack_ops();
+  for (const op::Id id : {op::switch_layer, op::switch_, op::partial, op::call, op::while_loop, op::branch,
+                          op::fused, op::enter, op::leave, op::gradient, op::vmap})
+    ops.push_back({std::string(op::name(id))});
+  Op barrier = identity_record("barrier", {});
+  barrier.is_pinned = true;
+  Op read = barrier;
+  read.name = "read";
+  read.kind = OpKind::general;
+  read.view = nullptr;  // the planner knows it
+  ops.insert(ops.end(),
+             {{.name = "measure", .is_pinned = true}, uninitialized_op(), read, assign_op(), barrier});
+  return ops;
 }
 
 std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {
   const std::vector<const ValueIds*> joined = sources(node);
   std::vector<LateSize> sizes;
-  for (std::size_t output = 0; node.is(control_ops().measure) && output < node.outputs.size(); ++output)
+  for (std::size_t output = 0; node.is(op::measure) && output < node.outputs.size(); ++output)
     sizes.push_back({std::string(ir.type(node.outputs[output]).shape[0].symbol()), output, 0});
   for (std::size_t output = 0; !joined.empty() && output < node.outputs.size(); ++output) {
     const Shape& shape = ir.type(node.outputs[output]).shape;
@@ -78,7 +100,7 @@ std::vector<LateSize> late_sizes(const Ir& ir, const Node& node) {
 }
 
 bool has_dynamic_shapes(const Ir& ir, const Node& node) {
-  if (node.is(control_ops().measure)) return true;
+  if (node.is(op::measure)) return true;
   for (const ValueIds* values : sources(node)) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorType& type = ir.type(node.outputs[i]);
@@ -104,7 +126,7 @@ Attributes placeholder_attributes(const TensorType& type) {
   // A size that the other arm discovers has no value here.
   Shape shape = type.shape.has_rank() ? declarable(type).shape : Shape{0};
   std::ranges::replace(shape, Dim(-1), Dim(0));
-  return {{"dtype", type.dtype}, {"shape", shape}};
+  return {attr::dtype(type.dtype), attr::shape(shape)};
 }
 
 std::size_t chosen_block(std::int64_t index, std::size_t count) {

@@ -1,55 +1,47 @@
-// The operators that the graph itself gives meaning to. They are not in the registry and cannot be applied
-// by name.
+// The operators that the graph itself gives meaning to.
+//
+// As the tracer records them:
+//   switch_layer   (index, functions...) -> function
+//   switch         (condition, if_true, if_false) -> function
+//   partial        (function, bound...) -> function; `closures` is what each possible input becomes
+//   call           (function, arguments...); `bodies` has the traced body of each possible callee
+//   while_loop     (state...); the blocks are the condition and the body, both taking the state
+//   measure        (int64 sizes) -> per size, an empty tensor whose first axis has it
+//
+// As the passes leave them:
+//   branch         (index) runs blocks[index]; an int32 may count from the end, and a bool is 0 or 1
+//   fused          one block without parameters, offered to the backends as one kernel
+//   uninitialized  () -> a tensor that nothing reads
+//
+// State; see trace/variables.hpp:
+//   read           (variable) -> the value that it has now
+//   assign         (target, value) writes into a variable, or into an input of the graph as its last use
+//   barrier        (x) -> x, through which no pass looks
+//
+// Transforms, which are expanded right after function values are removed; see trace/gradient_region.hpp:
+//   enter          (inputs...) -> (token, inputs...)
+//   leave          (token, outputs...) -> outputs; a block gives the inputs' gradients
+//   gradient       (token, outputs..., their gradients..., variables...) -> the gradients of the region's
+//                  inputs and of the variables and then, with `reports_use`, whether each variable was used
+//   vmap           (batched inputs...) maps its block over their first axis
+//
+// What a loop saves for its gradient, takes row by row, or collects; see ir/stacks.hpp:
+//   push           (stack, value) -> stack
+//   pop            (stack) -> (stack, value)
+//   merge          (stack, stack) -> the stack of their sums
+//   push_rows      (x) -> the stack of its rows, with the first on top
+//   pop_rows       (stack) -> x
 #pragma once
 
 #include "ir/ir.hpp"
 
 namespace engine::detail {
 
-struct ControlOps {
-  // As the builder records them.
-  Op switch_layer;  // (index, functions...) -> function
-  Op switch_;       // (condition, if_true, if_false) -> function
-  Op partial;       // (function, bound...) -> function; `closures` is what each possible input becomes
-  Op call;          // (function, arguments...); `bodies` has the traced body of each possible callee
-  Op while_loop;    // (state...); the blocks are the condition and the body, both taking the state
+/// Their records, for the registry.
+std::vector<Op> control_ops();
 
-  /// (int64 sizes) -> per size, an empty tensor whose first axis has it
-  Op measure;
-
-  // As the passes leave them.
-  Op branch;         // (index) runs blocks[index]; an int32 may count from the end, and a bool is 0 or 1
-  Op fused;          // one block without parameters, offered to the backends as one kernel
-  Op uninitialized;  // () -> a tensor that nothing reads
-
-  // State; see variables.hpp.
-  Op read;  // (variable) -> the value that it has now
-  /// (target, value) writes into a variable, or into an input of the graph as the last use of that input.
-  Op assign;
-  Op barrier;  // (x) -> x, through which no pass looks
-
-  // Transforms, which are expanded right after function values are removed; see region.hpp.
-  Op enter;  // (inputs...) -> (token, inputs...)
-  Op leave;  // (token, outputs...) -> outputs; a block gives the inputs' gradients
-  /// (token, outputs..., their gradients..., variables...) -> the gradients of the region's inputs and of the
-  /// variables and then, with `reports_use`, whether each variable was used
-  Op gradient;
-  Op vmap;  // (batched inputs...) maps its block over their first axis
-
-  // What a loop saves for its gradient, takes row by row, or collects; see stash.hpp.
-  Op push;       // (stack, value) -> stack
-  Op pop;        // (stack) -> (stack, value)
-  Op merge;      // (stack, stack) -> the stack of their sums
-  Op push_rows;  // (x) -> the stack of its rows, with the first on top
-  Op pop_rows;   // (stack) -> x
-};
-
-const ControlOps& control_ops();
-
-/// The one of the last five that has this name, or null.
-const Op* find_stack_op(std::string_view name);
-/// Whether one of these, or a graph file, has claimed the name.
-bool is_control_name(std::string_view name);
+/// The record of an operator whose result is its input's memory.
+Op identity_record(std::string name, std::string summary);
 
 /// A size that becomes known when a branch, a loop or a `measure` has run: `symbol` is that axis of that
 /// output. In a loop it is also that axis of each step's state.
@@ -68,7 +60,6 @@ bool has_dynamic_shapes(const Ir& ir, const Node& node);
 TensorType declarable(TensorType type);
 
 /// What an arm yields for a result that only another arm has, and that nothing reads after this one.
-
 Attributes placeholder_attributes(const TensorType& type);
 
 /// The block that a branch's index selects. Throws IndexError if there is none.

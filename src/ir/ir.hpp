@@ -13,6 +13,7 @@
 #include "engine/graph/graph.hpp"
 #include "engine/graph/op.hpp"
 #include "ir/inference.hpp"
+#include "ir/operators.hpp"
 #include "ir/origin.hpp"
 
 namespace engine::detail {
@@ -66,8 +67,8 @@ struct Node {
   std::vector<Block> blocks{};
   Origin origin{};
 
-  bool is(const Op& other) const { return op == &other; }
-  bool is(std::string_view name) const { return op->name == name; }
+  bool is(op::Id id) const { return op->id == id; }
+  bool is_any(std::initializer_list<op::Id> ids) const { return std::ranges::count(ids, op->id) > 0; }
 };
 
 /// A function traced for the argument types of one call. Its parameters are the bound arguments, then the

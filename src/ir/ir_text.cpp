@@ -64,11 +64,11 @@ class TextWriter {
     text_.append(indent, ' ');
     if (!node.outputs.empty()) text_.append(declarations(node.outputs)).append(" = ");
     text_ += node.op->name;
-    if (!node.is(control_ops().fused)) text_ += fmt::format("({})", uses(node.inputs));
-    if (node.is(control_ops().call)) {
-      text_ += fmt::format(" runs {}", join(node.attributes.get<Ints>("bodies"),
+    if (!node.is(op::fused)) text_ += fmt::format("({})", uses(node.inputs));
+    if (node.is(op::call)) {
+      text_ += fmt::format(" runs {}", join(node.attributes.get(attr::bodies),
                                             [&](std::int64_t body) { return body_name(body); }));
-    } else if (!node.attributes.empty() && !node.is(control_ops().partial)) {
+    } else if (!node.attributes.empty() && !node.is(op::partial)) {
       text_ += fmt::format(" {{{}}}", to_string(node.attributes));
     }
     for (const Block& block : node.blocks) write_block(block, indent);

@@ -84,39 +84,38 @@ class Verifier {
   void verify_node(const Node& node) {
     use(node.inputs);
     for (const Block& block : node.blocks) verify_block(block);
-    const ControlOps& ops = control_ops();
-    if (node.is(ops.call)) verify_callees(node);
+    if (node.is(op::call)) verify_callees(node);
     define(node.outputs);
 
-    if (node.is(ops.switch_layer) || node.is(ops.switch_)) {
+    if (node.is(op::switch_layer) || node.is(op::switch_)) {
       require(node.inputs.size() > 1 && node.outputs.size() == 1, "expected a selector and functions");
-      (node.is(ops.switch_) ? check_condition_type : check_index_type)(ir_.type(node.inputs[0]));
+      (node.is(op::switch_) ? check_condition_type : check_index_type)(ir_.type(node.inputs[0]));
       for (std::size_t i = 1; i < node.inputs.size(); ++i) require_flow({node.inputs[i]}, node.outputs);
-    } else if (node.is(ops.partial)) {
+    } else if (node.is(op::partial)) {
       require(!node.inputs.empty() && type(node.inputs[0]).is_function(), "only a function can be bound");
-    } else if (node.is(ops.call)) {
-      for (const std::int64_t body : node.attributes.get<Ints>("bodies"))
+    } else if (node.is(op::call)) {
+      for (const std::int64_t body : node.attributes.get(attr::bodies))
         require_flow(ir_.bodies[body].block.results, node.outputs);
-    } else if (node.is(ops.while_loop)) {
+    } else if (node.is(op::while_loop)) {
       verify_loop(node);
-    } else if (node.is(ops.branch) || node.is(ops.fused)) {
-      require(!node.blocks.empty() && node.inputs.size() == (node.is(ops.branch) ? 1 : 0),
+    } else if (node.is(op::branch) || node.is(op::fused)) {
+      require(!node.blocks.empty() && node.inputs.size() == (node.is(op::branch) ? 1 : 0),
               "wrong inputs or blocks");
       for (const Block& block : node.blocks) {
         require(block.parameters.empty(), "this block takes no parameters");
         require_flow(block.results, node.outputs);
       }
-    } else if (node.is(ops.measure)) {
+    } else if (node.is(op::measure)) {
       require(node.inputs.size() == 1 && ir_.type(node.inputs[0]).shape.count() == node.outputs.size(),
               "expected a result per size");
-    } else if (node.is(ops.enter)) {
+    } else if (node.is(op::enter)) {
       require(!node.outputs.empty(), "expected a token");
       require_flow(node.inputs, {node.outputs.begin() + 1, node.outputs.end()});
-    } else if (node.is(ops.leave)) {
+    } else if (node.is(op::leave)) {
       require(!node.inputs.empty(), "expected a token");
       require_flow({node.inputs.begin() + 1, node.inputs.end()}, node.outputs);
-    } else if (node.is(ops.gradient) || node.is(ops.vmap)) {
-      require(!node.inputs.empty() && node.blocks.size() == (node.is(ops.vmap) ? 1 : 0),
+    } else if (node.is(op::gradient) || node.is(op::vmap)) {
+      require(!node.inputs.empty() && node.blocks.size() == (node.is(op::vmap) ? 1 : 0),
               "wrong inputs or blocks");
     } else {
       verify_operator(node);
@@ -124,7 +123,7 @@ class Verifier {
   }
 
   void verify_callees(const Node& node) {
-    const Ints& bodies = node.attributes.get<Ints>("bodies");
+    const Ints& bodies = node.attributes.get(attr::bodies);
     require(!node.inputs.empty() && !bodies.empty() && bodies.size() == type(node.inputs[0]).closures.size(),
             "a call needs one body per possible callee");
     ++call_depth_;

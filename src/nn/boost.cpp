@@ -23,7 +23,7 @@ class ResidualBlocks {
         producers_[output] = &node;
         is_weight_[output] = node.blocks.empty() && activations(node).empty();
       }
-      if (node.is("add") && activations(node).size() == 2) note_sum(node);
+      if (node.is(op::add) && activations(node).size() == 2) note_sum(node);
     });
   }
 
@@ -32,7 +32,7 @@ class ResidualBlocks {
 
  private:
   ValueIds activations(const Node& node) const {
-    ValueIds values = node.is("batch_norm") ? ValueIds{node.inputs[0]} : node.inputs;
+    ValueIds values = node.is(op::batch_norm) ? ValueIds{node.inputs[0]} : node.inputs;
     std::erase_if(values, [&](ValueId value) { return is_weight_[value]; });
     return values;
   }
@@ -54,7 +54,7 @@ class ResidualBlocks {
       bool is_followed = false;
       for (auto value = chain.begin(); *value != *fork; ++value) {
         const Node& node = *producers_[*value];
-        if (node.is("batch_norm") && std::exchange(is_followed, true)) note_gamma(node.inputs[1]);
+        if (node.is(op::batch_norm) && std::exchange(is_followed, true)) note_gamma(node.inputs[1]);
       }
     }
   }

@@ -320,7 +320,7 @@ Cell& Cell::recompute() {
       fail<RuntimeError>("recompute: this cell, a child or a parent is recomputed already");
   });
   state_->recomputes = true;
-  return add_flags_recursive({{"recompute", true}});
+  return add_flags_recursive({attr::recompute(true)});
 }
 
 Cell& Cell::set_boost(const std::string& type) {

@@ -10,7 +10,7 @@ namespace engine::detail {
 
 void FittingReplay::run(const Node& node) {
   if (Recorder::current() == nullptr) return Replay::run(node);
-  if (!node.is(control_ops().branch) || ir().type(node.inputs[0]).dtype != DType::boolean) {
+  if (!node.is(op::branch) || ir().type(node.inputs[0]).dtype != DType::boolean) {
     Replay::run(node);
     return evaluate_if_of_sizes(node);
   }
@@ -28,7 +28,7 @@ void FittingReplay::evaluate_if_of_sizes(const Node& node) {
   of_sizes_.erase(node.outputs[0]);  // a loop's body is recorded again when its sizes widen
   const auto is_of_sizes = [this](ValueId value) { return of_sizes_.contains(value); };
   const Shape shape = tensor(node.outputs[0]).shape();
-  if (!(node.is("sizes_as_tensor") || std::ranges::any_of(node.inputs, is_of_sizes)) || !node.op->dtypes ||
+  if (!(node.is(op::sizes_as_tensor) || std::ranges::any_of(node.inputs, is_of_sizes)) || !node.op->dtypes ||
       node.op->has_effect || node.op->is_pinned || !shape.is_static() ||
       std::cmp_greater(shape.count().value(), max_rank))
     return;

@@ -30,7 +30,7 @@ class PhasedReplay final : public FittingReplay {
   void run(const Node& node) override {
     if (!follows_phase(*node.op)) return FittingReplay::run(node);
     Attributes attributes = node.attributes;
-    attributes.set("training", training_);
+    attributes.set(attr::training, training_);
     const Tensors inputs = tensors(node.inputs);
     const Tensors results = node.op->decompose(inputs, attributes);
     bind(node.outputs, results);
@@ -51,7 +51,7 @@ class PhasedReplay final : public FittingReplay {
 
 void set_predicting(Block& block) {
   for (Node& node : block.nodes) {
-    if (follows_phase(*node.op)) node.attributes.set("training", false);
+    if (follows_phase(*node.op)) node.attributes.set(attr::training, false);
     for (Block& nested : node.blocks) set_predicting(nested);
   }
 }
@@ -126,7 +126,7 @@ Graph GraphCell::graph() const {
 GraphCell& GraphCell::set_phase_of_graph() {
   bool trains = false;
   for_each_node(lowered_->main, [&](const Node& node) {
-    trains = trains || (follows_phase(*node.op) && node.attributes.get<bool>("training"));
+    trains = trains || (follows_phase(*node.op) && node.attributes.get(attr::training));
   });
   set_train(trains);
   return *this;

@@ -15,20 +15,19 @@ namespace engine {
 namespace detail {
 namespace {
 
-bool is_activation(const Node& node) { return node.is("sigmoid") || node.is("softmax"); }
+bool is_activation(const Node& node) { return node.is(op::sigmoid) || node.is(op::softmax); }
 
 /// Whether the result has only elements of the first input.
-bool moves_elements(const Node& node) { return node.op->view || node.is("gather") || node.is("cast"); }
+bool moves_elements(const Node& node) { return node.op->view || node.is(op::gather) || node.is(op::cast); }
 
 /// The values whose elements this one has, or none if the node computes others.
 ValueIds sources_of(ValueId value, const Node& node, const Producers& producers) {
   if (moves_elements(node)) return {node.inputs[0]};
-  if (node.is("concat")) return node.inputs;
-  const ControlOps& ops = control_ops();
+  if (node.is(op::concat)) return node.inputs;
   const auto output = std::ranges::find(node.outputs, value) - node.outputs.begin();
-  if (node.is(ops.leave)) return {node.inputs[output + 1]};
+  if (node.is(op::leave)) return {node.inputs[output + 1]};
   ValueIds results;
-  if (node.is(ops.branch) || node.is(ops.call) || node.is(ops.vmap)) {
+  if (node.is(op::branch) || node.is(op::call) || node.is(op::vmap)) {
     for (const Block* block : producers.blocks_of(node)) results.push_back(block->results[output]);
   }
   return results;
@@ -90,7 +89,7 @@ void Prediction::look_behind(ValueId output, const Ir& ir, const Nodes& nodes) {
   if (!has_probabilities_) return;
   const Node* node = producers.of(output);
   for (; moves_elements(*node); node = producers.of(node->inputs[0])) {
-    if (!node->is("cast")) tail_.push_back(*node);
+    if (!node->is(op::cast)) tail_.push_back(*node);
   }
   if (!is_activation(*node)) return tail_.clear();
   tail_.push_back(*node);
@@ -112,8 +111,8 @@ Tensor Prediction::logits(nn::LogitKind kind) const {
 
   // From the activation's input, since a saturated probability has lost its gradient.
   Tensor x = widened(tensor(tail_[0].inputs[0]));
-  if (tail_[0].is("softmax")) {
-    const auto axis = tail_[0].attributes.get<std::int64_t>("axis");
+  if (tail_[0].is(op::softmax)) {
+    const auto axis = tail_[0].attributes.get(attr::axis);
     if (!is_binary && tail_.size() == 1 && x.shape().has_rank() && x.shape().axis(axis) != x.shape().axis(-1))
       fail("the network's softmax has its classes on axis {} of {}, but the loss needs them on the last",
            axis, x.type());

@@ -12,8 +12,8 @@ const Node* Producers::of(ValueId value) const {
 std::vector<const Block*> Producers::blocks_of(const Node& node) const {
   std::vector<const Block*> blocks;
   for (const Block& block : node.blocks) blocks.push_back(&block);
-  if (node.is(control_ops().call)) {
-    for (const std::int64_t body : node.attributes.get<Ints>("bodies"))
+  if (node.is(op::call)) {
+    for (const std::int64_t body : node.attributes.get(attr::bodies))
       blocks.push_back(&ir_.bodies[body].block);
   }
   return blocks;

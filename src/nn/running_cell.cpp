@@ -9,15 +9,13 @@ namespace {
 
 thread_local const RunningCell* innermost = nullptr;
 
-const CellState& state_of(const nn::Cell& cell) { return CellAccess::state(cell); }
-
 }  // namespace
 
 RunningCell::RunningCell(const nn::Cell& cell)
     : cell_(cell), caller_(innermost), stray_(caller_ != nullptr ? caller_->stray_ : nullptr) {
   // A member is made after its owner. An older cell is another network, such as a teacher.
-  if (caller_ != nullptr && !state_of(cell).is_child &&
-      state_of(cell).number > state_of(caller_->cell_).number) {
+  if (caller_ != nullptr && !CellAccess::state(cell).is_child &&
+      CellAccess::state(cell).number > CellAccess::state(caller_->cell_).number) {
     stray_ = this;
     Parameters weights = cell.trainable_params();
     for (const RunningCell* outer = caller_; outer != nullptr && !weights.empty(); outer = outer->caller_)
@@ -31,12 +29,12 @@ RunningCell::~RunningCell() { innermost = caller_; }
 
 void RunningCell::require_phase(const nn::Cell& cell) {
   if (innermost == nullptr || &innermost->cell_ != &cell || innermost->stray_ == nullptr) return;
-  if (state_of(innermost->stray_->caller_->cell_).training && !state_of(cell).training)
+  if (CellAccess::state(innermost->stray_->caller_->cell_).training && !CellAccess::state(cell).training)
     innermost->stray_->reject("set_train does not reach it");
 }
 
 nn::Cell& RunningCell::callee(nn::Cell& cell) {
-  const std::vector<Held<nn::Cell>>& all = state_of(cell).replacements;
+  const std::vector<Held<nn::Cell>>& all = CellAccess::state(cell).replacements;
   if (all.empty()) return cell;
   for (const RunningCell* running = innermost; running != nullptr; running = running->caller_) {
     const auto wrapper = std::ranges::find_if(

@@ -28,7 +28,7 @@ Tensor silu_gradient(G g) {
   return g.dy() * (gate * (1 + g.x() * (1 - gate)));
 }
 
-Tensor gelu_gradient(G g) { return g.dy() * apply_one(builtin<"gelu_slope">(), {widened(g.x())}); }
+Tensor gelu_gradient(G g) { return g.dy() * apply_one(builtin(op::gelu_slope), {widened(g.x())}); }
 
 constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 
@@ -111,19 +111,19 @@ Ops activation_ops() {
 
 using namespace detail;
 
-Tensor relu(const Located<Tensor>& x) { return apply_one(builtin<"relu">(), {x}); }
-Tensor relu6(const Located<Tensor>& x) { return apply_one(builtin<"relu6">(), {x}); }
+Tensor relu(const Located<Tensor>& x) { return apply_one(builtin(op::relu), {x}); }
+Tensor relu6(const Located<Tensor>& x) { return apply_one(builtin(op::relu6), {x}); }
 Tensor leaky_relu(const Located<Tensor>& x, const TensorLike& slope) {
-  return apply_with_parameter(builtin<"leaky_relu">(), x, slope);
+  return apply_with_parameter(builtin(op::leaky_relu), x, slope);
 }
 Tensor elu(const Located<Tensor>& x, const TensorLike& alpha) {
-  return apply_with_parameter(builtin<"elu">(), x, alpha);
+  return apply_with_parameter(builtin(op::elu), x, alpha);
 }
-Tensor sigmoid(const Located<Tensor>& x) { return apply_one(builtin<"sigmoid">(), {as_floating(x)}); }
-Tensor tanh(const Located<Tensor>& x) { return apply_one(builtin<"tanh">(), {as_floating(x)}); }
-Tensor silu(const Located<Tensor>& x) { return apply_one(builtin<"silu">(), {as_floating(x)}); }
-Tensor softplus(const Located<Tensor>& x) { return apply_one(builtin<"softplus">(), {as_floating(x)}); }
-Tensor gelu(const Located<Tensor>& x) { return apply_one(builtin<"gelu">(), {as_floating(x)}); }
-Tensor gelu_tanh(const Located<Tensor>& x) { return apply_one(builtin<"gelu_tanh">(), {as_floating(x)}); }
+Tensor sigmoid(const Located<Tensor>& x) { return apply_one(builtin(op::sigmoid), {as_floating(x)}); }
+Tensor tanh(const Located<Tensor>& x) { return apply_one(builtin(op::tanh), {as_floating(x)}); }
+Tensor silu(const Located<Tensor>& x) { return apply_one(builtin(op::silu), {as_floating(x)}); }
+Tensor softplus(const Located<Tensor>& x) { return apply_one(builtin(op::softplus), {as_floating(x)}); }
+Tensor gelu(const Located<Tensor>& x) { return apply_one(builtin(op::gelu), {as_floating(x)}); }
+Tensor gelu_tanh(const Located<Tensor>& x) { return apply_one(builtin(op::gelu_tanh), {as_floating(x)}); }
 
 }  // namespace engine

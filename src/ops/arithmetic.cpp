@@ -179,58 +179,56 @@ Ops arithmetic_ops() {
 
 }  // namespace detail
 
-using detail::apply_promoted;
-using detail::as_floating;
-using detail::builtin;
+using namespace detail;
 
 Tensor add(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"add">(), a, b);
+  return apply_promoted(builtin(op::add), a, b);
 }
 Tensor sub(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"sub">(), a, b);
+  return apply_promoted(builtin(op::sub), a, b);
 }
 Tensor mul(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"mul">(), a, b);
+  return apply_promoted(builtin(op::mul), a, b);
 }
 Tensor trunc_div(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"trunc_div">(), a, b);
+  return apply_promoted(builtin(op::trunc_div), a, b);
 }
 Tensor floor_div(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"floor_div">(), a, b);
+  return apply_promoted(builtin(op::floor_div), a, b);
 }
 Tensor fmod(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"fmod">(), a, b);
+  return apply_promoted(builtin(op::fmod), a, b);
 }
 Tensor mod(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"mod">(), a, b);
+  return apply_promoted(builtin(op::mod), a, b);
 }
 Tensor pow(const Located<TensorLike>& base, const TensorLike& exponent) {
-  return apply_promoted(builtin<"pow">(), base, exponent);
+  return apply_promoted(builtin(op::pow), base, exponent);
 }
 Tensor maximum(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"maximum">(), a, b);
+  return apply_promoted(builtin(op::maximum), a, b);
 }
 Tensor minimum(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"minimum">(), a, b);
+  return apply_promoted(builtin(op::minimum), a, b);
 }
 
 Tensor div(const Located<TensorLike>& a, const TensorLike& b) {
-  const DType promoted = detail::promoted_dtype(a, b);
-  return apply_promoted(builtin<"div">(), a, b, is_floating(promoted) ? promoted : DType::float32);
+  const DType promoted = promoted_dtype(a, b);
+  return apply_promoted(builtin(op::div), a, b, is_floating(promoted) ? promoted : DType::float32);
 }
 
-Tensor neg(const Located<Tensor>& x) { return apply_one(builtin<"neg">(), {x}); }
-Tensor abs(const Located<Tensor>& x) { return apply_one(builtin<"abs">(), {x}); }
-Tensor sign(const Located<Tensor>& x) { return apply_one(builtin<"sign">(), {x}); }
+Tensor neg(const Located<Tensor>& x) { return apply_one(builtin(op::neg), {x}); }
+Tensor abs(const Located<Tensor>& x) { return apply_one(builtin(op::abs), {x}); }
+Tensor sign(const Located<Tensor>& x) { return apply_one(builtin(op::sign), {x}); }
 Tensor square(const Located<Tensor>& x) { return x * x; }
-Tensor floor(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"floor">(), x); }
-Tensor ceil(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"ceil">(), x); }
-Tensor round(const Located<Tensor>& x) { return detail::apply_rounding(builtin<"round">(), x); }
-Tensor sqrt(const Located<Tensor>& x) { return apply_one(builtin<"sqrt">(), {as_floating(x)}); }
-Tensor exp(const Located<Tensor>& x) { return apply_one(builtin<"exp">(), {as_floating(x)}); }
-Tensor log(const Located<Tensor>& x) { return apply_one(builtin<"log">(), {as_floating(x)}); }
-Tensor sin(const Located<Tensor>& x) { return apply_one(builtin<"sin">(), {as_floating(x)}); }
-Tensor cos(const Located<Tensor>& x) { return apply_one(builtin<"cos">(), {as_floating(x)}); }
-Tensor erf(const Located<Tensor>& x) { return apply_one(builtin<"erf">(), {as_floating(x)}); }
+Tensor floor(const Located<Tensor>& x) { return apply_rounding(builtin(op::floor), x); }
+Tensor ceil(const Located<Tensor>& x) { return apply_rounding(builtin(op::ceil), x); }
+Tensor round(const Located<Tensor>& x) { return apply_rounding(builtin(op::round), x); }
+Tensor sqrt(const Located<Tensor>& x) { return apply_one(builtin(op::sqrt), {as_floating(x)}); }
+Tensor exp(const Located<Tensor>& x) { return apply_one(builtin(op::exp), {as_floating(x)}); }
+Tensor log(const Located<Tensor>& x) { return apply_one(builtin(op::log), {as_floating(x)}); }
+Tensor sin(const Located<Tensor>& x) { return apply_one(builtin(op::sin), {as_floating(x)}); }
+Tensor cos(const Located<Tensor>& x) { return apply_one(builtin(op::cos), {as_floating(x)}); }
+Tensor erf(const Located<Tensor>& x) { return apply_one(builtin(op::erf), {as_floating(x)}); }
 
 }  // namespace engine

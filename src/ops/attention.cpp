@@ -25,7 +25,7 @@ DTypes attention_dtype(const OpCall& call) {
 const Dim& length_of(const Shape& shape) { return shape[shape.size() - 2]; }
 
 Shapes attention_shape(const OpCall& call) {
-  const auto& zeros_for = call.attribute<std::string>("zeros_for");
+  const auto& zeros_for = call.attribute(attr::zeros_for);
   if (zeros_for != "masked" && zeros_for != "nan" && zeros_for != "none")
     fail("zeros_for must be masked, nan or none, got '{}'", zeros_for);
   Shape shape;
@@ -43,8 +43,8 @@ Shapes attention_shape(const OpCall& call) {
 }
 
 AttentionOptions options_of(std::span<const Tensor> inputs, const Attributes& attributes) {
-  return {inputs.size() == 4 ? inputs[3] : Tensor(), attributes.get<double>("scale"),
-          attributes.get<bool>("causal")};
+  return {inputs.size() == 4 ? inputs[3] : Tensor(), attributes.get(attr::scale),
+          attributes.get(attr::causal)};
 }
 
 Tensor score_scale(const Tensor& query, double given) {
@@ -59,7 +59,7 @@ Tensor score_scale(const Tensor& query, double given) {
 Tensor weights_of(std::span<const Tensor> inputs, const Attributes& attributes) {
   const AttentionOptions options = options_of(inputs, attributes);
   const Tensor scores = masked_scores(attention_scores(inputs[0], inputs[1], options.scale), options);
-  const auto& zeros_for = attributes.get<std::string>("zeros_for");
+  const auto& zeros_for = attributes.get(attr::zeros_for);
   if (zeros_for == "masked") return softmax_or_zeros(scores);
   const Tensor weights = softmax(scores);
   return zeros_for == "nan" ? where(is_nan(weights), 0, weights) : weights;
@@ -77,7 +77,7 @@ Tensors gradients_by_parts(std::span<const Tensor> inputs, const Tensor& dy, con
   const Tensor weights = weights_of(inputs, attributes);
   const Tensor d_weights = matmul(widened(dy), inputs[2], {.transpose_b = true});
   const Tensor d_scores = weights * (d_weights - sum(weights * d_weights, {-1}, true));
-  const Tensor scale = score_scale(inputs[0], attributes.get<double>("scale"));
+  const Tensor scale = score_scale(inputs[0], attributes.get(attr::scale));
   return {matmul(d_scores, inputs[1]) * scale, matmul(d_scores, inputs[0], {.transpose_a = true}) * scale,
           matmul(weights, widened(dy), {.transpose_a = true}), d_scores};
 }
@@ -116,7 +116,7 @@ Tensors attention_gradient(G g) {
   if (g.inputs.size() > 3 && g.wanted[3]) return gradients_by_parts(g.inputs, g.dy(), g.attributes);
   Tensors inputs(g.inputs.begin(), g.inputs.end());
   inputs.insert(inputs.begin() + 3, g.dy());
-  return engine::apply(builtin<"attention_gradient">(), inputs, g.attributes);
+  return engine::apply(builtin(op::attention_gradient), inputs, g.attributes);
 }
 
 }  // namespace
@@ -134,15 +134,15 @@ Tensor masked_scores(Tensor scores, const AttentionOptions& options) {
                lowest_value<double>);
 }
 
-Tensor softmax_or_zeros(const Tensor& scores) { return apply_one(builtin<"safe_softmax">(), {scores}); }
+Tensor softmax_or_zeros(const Tensor& scores) { return apply_one(builtin(op::safe_softmax), {scores}); }
 
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
   return softmax_or_zeros(masked_scores(attention_scores(query, key, options.scale), options));
 }
 
 Ops attention_ops() {
-  const std::vector<AttributeSpec> attributes{
-      {"scale", 0.0}, {"causal", false}, {"zeros_for", std::string("masked")}};
+  const std::vector<AttributeSpec> attributes{defaulted(attr::scale, 0.0), defaulted(attr::causal, false),
+                                              defaulted(attr::zeros_for, "masked")};
   return {{.name = "attention",
            .summary = "scaled dot-product attention of query, key, value and an optional mask",
            .inputs = {3, 4},
@@ -178,12 +178,14 @@ Ops attention_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
   Tensors inputs{query, key, value};
   if (options.mask.defined()) inputs.push_back(options.mask);
-  return engine::apply(detail::builtin<"attention">(), inputs,
-                       {{"scale", options.scale}, {"causal", options.causal}})[0];
+  return engine::apply(builtin(op::attention), inputs,
+                       {attr::scale(options.scale), attr::causal(options.causal)})[0];
 }
 
 }  // namespace engine

@@ -60,18 +60,18 @@ Tensors batch_broadcasting_to_first(const BatchCall& call) {
 
 Tensors batch_along_axis(const BatchCall& call) {
   Attributes attributes = call.attributes;
-  attributes.set("axis", static_cast<std::int64_t>(
-                             example_shape(call, 0).axis(attributes.get<std::int64_t>("axis")) + 1));
+  attributes.set(attr::axis,
+                 static_cast<std::int64_t>(example_shape(call, 0).axis(attributes.get(attr::axis)) + 1));
   return engine::apply(call.op, call.inputs, attributes);
 }
 
 Tensors batch_reduction(const BatchCall& call) {
-  if (call.attributes.find("axes") == nullptr) return batch_along_axis(call);
-  Ints axes = sorted_axes(example_shape(call, 0), call.attributes.get<Ints>("axes"));
+  if (!call.attributes.has(attr::axes)) return batch_along_axis(call);
+  Ints axes = sorted_axes(example_shape(call, 0), call.attributes.get(attr::axes));
   if (axes.empty()) return {};  // a scalar; no axes would mean all
   for (std::int64_t& axis : axes) ++axis;
   Attributes attributes = call.attributes;
-  attributes.set("axes", axes);
+  attributes.set(attr::axes, axes);
   return engine::apply(call.op, call.inputs, attributes);
 }
 

@@ -1,7 +1,7 @@
 // The batch rules that several operators share, and their parts.
 #pragma once
 
-#include "engine/graph/op.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::detail {
 

@@ -21,7 +21,7 @@ T shifted_right(T x, T amount) {
 }
 
 DTypes reinterpreted_dtype(const OpCall& call) {
-  const auto dtype = call.attribute<DType>("dtype");
+  const auto dtype = call.attribute(attr::dtype);
   if (dtype == DType::boolean || size_of(dtype) != size_of(call.dtype()))
     fail<TypeError>("the result must be a numeric dtype of the same width, not {}", dtype);
   return {dtype};
@@ -47,7 +47,7 @@ Ops bit_ops() {
                                   [](auto a, auto b) { return shifted_right(a, b); }),
       {.name = "bit_cast",
        .summary = "the same bits as another dtype",
-       .attributes = {required<DType>("dtype")},
+       .attributes = {required(attr::dtype)},
        .precision = Precision::unchanged,
        .dtypes = reinterpreted_dtype,
        .shapes = same_shape,
@@ -59,26 +59,25 @@ Ops bit_ops() {
 
 }  // namespace detail
 
-using detail::apply_promoted;
-using detail::builtin;
+using namespace detail;
 
 Tensor bit_cast(const Located<Tensor>& x, DType dtype) {
-  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin<"bit_cast">(), {x}, {{"dtype", dtype}});
+  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin(op::bit_cast), {x}, {attr::dtype(dtype)});
 }
 Tensor bitwise_and(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"bitwise_and">(), a, b);
+  return apply_promoted(builtin(op::bitwise_and), a, b);
 }
 Tensor bitwise_or(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"bitwise_or">(), a, b);
+  return apply_promoted(builtin(op::bitwise_or), a, b);
 }
 Tensor bitwise_xor(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"bitwise_xor">(), a, b);
+  return apply_promoted(builtin(op::bitwise_xor), a, b);
 }
 Tensor shift_left(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"shift_left">(), a, b);
+  return apply_promoted(builtin(op::shift_left), a, b);
 }
 Tensor shift_right(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"shift_right">(), a, b);
+  return apply_promoted(builtin(op::shift_right), a, b);
 }
 
 }  // namespace engine

@@ -67,7 +67,7 @@ Tensor joint_norm(const Tensors& xs, double p, DType dtype) {
     const Tensor wide = cast(x, dtype);
     total = std::isinf(p)
                 ? maximum(total, amax(abs(wide)))
-                : total + (p == 2 ? apply_one(builtin<"sum_of_squares">(), {wide}) : sum(pow(abs(wide), p)));
+                : total + (p == 2 ? apply_one(builtin(op::sum_of_squares), {wide}) : sum(pow(abs(wide), p)));
   }
   return std::isinf(p) ? total : norm_from_powers(total, p);
 }
@@ -79,8 +79,8 @@ Tensors scaled(const Tensors& xs, const Tensor& factor) {
 }
 
 Tensor within_bounds(G g) {
-  return g.attribute<bool>("flat_at_bounds") ? logical_and(g.x() > g.x(1), g.x() < g.x(2))
-                                             : logical_and(g.x() >= g.x(1), g.x() <= g.x(2));
+  return g.attribute(attr::flat_at_bounds) ? logical_and(g.x() > g.x(1), g.x() < g.x(2))
+                                           : logical_and(g.x() >= g.x(1), g.x() <= g.x(2));
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ Ops clip_ops() {
       per_input({[](G g) { return where(within_bounds(g), g.dy(), 0); },
                  [](G g) { return where(logical_and(g.x() < g.x(1), g.x(1) < g.x(2)), g.dy(), 0); },
                  [](G g) { return where(logical_or(g.x() > g.x(2), g.x(2) < g.x(1)), g.dy(), 0); }}));
-  op.attributes = {{"flat_at_bounds", false}};
+  op.attributes = {defaulted(attr::flat_at_bounds, false)};
   op.batch = batch_broadcasting_to_first;
   op.shapes = [](const OpCall& call) {
     for (const TensorType& bound : call.inputs.subspan(1))
@@ -117,14 +117,14 @@ Ops clip_ops() {
 using namespace detail;
 
 Tensor clamp(const Located<Tensor>& x, const Bound& min, const Bound& max) {
-  return engine::apply(builtin<"clamp">(), clamp_inputs(x, min, max))[0];
+  return engine::apply(builtin(op::clamp), clamp_inputs(x, min, max))[0];
 }
 
 Tensor clip(const Located<Tensor>& x, const Bound& min, const Bound& max) { return clamp(x, min, max); }
 
 Tensor clamp_(const Located<Tensor>& x, const Bound& min, const Bound& max) {
   const ExactScope exact;
-  apply_in_place(builtin<"clamp">(), clamp_inputs(x, min, max));
+  apply_in_place(builtin(op::clamp), clamp_inputs(x, min, max));
   return x;
 }
 

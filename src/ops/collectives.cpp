@@ -38,13 +38,13 @@ void require_other_rank(std::int64_t rank) {
 }
 
 dist::Group group_of(const Attributes& attributes) {
-  return dist::Group(attributes.get<Ints>("ranks")).labelled(attributes.get<std::string>("label"));
+  return dist::Group(attributes.get(attr::ranks)).labelled(attributes.get(attr::label));
 }
 
 Tensor exchange(const Op& op, const Tensor& x, const dist::Group& group, Attributes attributes = {}) {
   group.position();
-  attributes.set("ranks", group.ranks());
-  attributes.set("label", group.label());
+  attributes.set(attr::ranks, group.ranks());
+  attributes.set(attr::label, group.label());
   return apply_one(op, {x}, std::move(attributes));
 }
 
@@ -77,7 +77,7 @@ Tensor joined(const Tensor& blocks, std::int64_t axis) {
   return reshape(move_axis(blocks, 0, static_cast<std::int64_t>(at)), shape);
 }
 
-Dim ranks_in(const OpCall& call) { return call.attribute<Ints>("ranks").size(); }
+Dim ranks_in(const OpCall& call) { return call.attribute(attr::ranks).size(); }
 
 Shapes with_block_per_rank(const OpCall& call) {
   if (call.shape().empty() || differ(call.shape()[0], ranks_in(call)))
@@ -102,7 +102,7 @@ Op collective_op(Kind kind, std::string name, std::string summary, DTypes (*dtyp
                  Shapes (*shapes)(const OpCall&), Tensor (*gradient)(G), double (*sent)(double n)) {
   return {.name = std::move(name),
           .summary = std::move(summary),
-          .attributes = {required<Ints>("ranks"), {"label", std::string()}},
+          .attributes = {required(attr::ranks), defaulted(attr::label, std::string())},
           .has_effect = true,
           .precision = Precision::unchanged,
           .dtypes = dtypes,
@@ -116,10 +116,10 @@ Op collective_op(Kind kind, std::string name, std::string summary, DTypes (*dtyp
           .gradient = per_input({gradient})};
 }
 
-int peer_of(G g) { return static_cast<int>(g.attribute<std::int64_t>("peer")); }
+int peer_of(G g) { return static_cast<int>(g.attribute(attr::peer)); }
 
 Tensor broadcast_gradient(G g) {
-  const Tensor total = summed(builtin<"all_reduce">(), g.dy(), group_of(g.attributes));
+  const Tensor total = summed(builtin(op::all_reduce), g.dy(), group_of(g.attributes));
   // The same operators on all ranks, so that all take part in the gradient of this gradient.
   return where(Tensor::scalar(dist::rank() == peer_of(g)), total, 0);
 }
@@ -134,9 +134,9 @@ Exchange exchange_for(Kind kind, const KernelRequest& request) {
                     .dtype = block.dtype,
                     .count = block.count(),
                     .description = to_string(TensorType{block.dtype, block.sizes})};
-  if (attributes.find("peer") != nullptr) {
-    require_in_job(attributes.get<std::int64_t>("peer"));
-    exchange.peer = static_cast<int>(attributes.get<std::int64_t>("peer"));
+  if (attributes.has(attr::peer)) {
+    require_in_job(attributes.get(attr::peer));
+    exchange.peer = static_cast<int>(attributes.get(attr::peer));
   }
   if (kind == Kind::send || kind == Kind::receive) {
     require_other_rank(exchange.peer);
@@ -164,7 +164,7 @@ Exchange bucket_exchange(const KernelRequest& request) {
           bucket.dtype,
           bucket.count(),
           fmt::format("all_reduce({}) for {}", TensorType{bucket.dtype, bucket.sizes},
-                      request.attribute<std::string>("label"))};
+                      request.attribute(attr::label))};
 }
 
 Ops collective_ops() {
@@ -172,16 +172,16 @@ Ops collective_ops() {
   const auto all_but_own = [](double n) { return (n - 1) / n; };
   Op broadcast = collective_op(Kind::broadcast, "broadcast", "the x of the rank `peer`", any, same_shape,
                                broadcast_gradient, all_but_own);
-  broadcast.attributes.push_back(required<std::int64_t>("peer"));
+  broadcast.attributes.push_back(required(attr::peer));
   return {
       collective_op(
           Kind::all_reduce, "all_reduce", "the sum of the ranks' x", summed_dtype, same_shape,
-          [](G g) { return summed(builtin<"all_reduce">(), g.dy(), group_of(g.attributes)); },
+          [](G g) { return summed(builtin(op::all_reduce), g.dy(), group_of(g.attributes)); },
           [](double n) { return 2 * (n - 1) / n; }),
       collective_op(
           Kind::all_gather, "all_gather", "the ranks' x, stacked", any,
           [](const OpCall& call) { return Shapes{with_front(ranks_in(call), call.shape())}; },
-          [](G g) { return summed(builtin<"reduce_scatter">(), g.dy(), group_of(g.attributes)); },
+          [](G g) { return summed(builtin(op::reduce_scatter), g.dy(), group_of(g.attributes)); },
           [](double n) { return n - 1; }),
       collective_op(
           Kind::reduce_scatter, "reduce_scatter", "this rank's row of the sum of the ranks' x", summed_dtype,
@@ -190,14 +190,14 @@ Ops collective_ops() {
             shapes[0].erase(0);
             return shapes;
           },
-          [](G g) { return exchange(builtin<"all_gather">(), g.dy(), group_of(g.attributes)); }, all_but_own),
+          [](G g) { return exchange(builtin(op::all_gather), g.dy(), group_of(g.attributes)); }, all_but_own),
       collective_op(
           Kind::all_to_all, "all_to_all", "this rank's row of each rank's x", any, with_block_per_rank,
-          [](G g) { return exchange(builtin<"all_to_all">(), g.dy(), group_of(g.attributes)); }, all_but_own),
+          [](G g) { return exchange(builtin(op::all_to_all), g.dy(), group_of(g.attributes)); }, all_but_own),
       broadcast,
       {.name = "send",
        .summary = "sends x to the rank `peer`, and gives 0",
-       .attributes = {required<std::int64_t>("peer")},
+       .attributes = {required(attr::peer)},
        .has_effect = true,
        .precision = Precision::unchanged,
        .dtypes = [](const OpCall&) { return DTypes{DType::float32}; },
@@ -207,11 +207,11 @@ Ops collective_ops() {
        .gradient = per_input({[](G g) { return dist::receive(g.x().shape(), g.x().dtype(), peer_of(g)); }})},
       {.name = "receive",
        .summary = "what the rank `peer` sends; the input only ties it to a gradient",
-       .attributes = {required<std::int64_t>("peer"), required<Shape>("shape"), required<DType>("dtype")},
+       .attributes = {required(attr::peer), required(attr::shape), required(attr::dtype)},
        .has_effect = true,
        .precision = Precision::unchanged,
-       .dtypes = [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
-       .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
+       .dtypes = [](const OpCall& call) { return DTypes{call.attribute(attr::dtype)}; },
+       .shapes = [](const OpCall& call) { return Shapes{call.attribute(attr::shape)}; },
        .reference = [](KernelRequest& request) { return exchange_kernel(Kind::receive, request); },
        .gradient = per_input({[](G g) { return dist::send(g.dy(), peer_of(g)); }})},
   };
@@ -265,7 +265,7 @@ Tensor all_reduce(const Located<Tensor>& x, Reduce reduce, const Group& group) {
   if (reduce == Reduce::mean)
     return cast(all_reduce(widened(as_floating(x)), Reduce::sum, group) / group.size(),
                 as_floating(x).dtype());
-  if (reduce == Reduce::sum && group.size() > 1) return summed(builtin<"all_reduce">(), x, group);
+  if (reduce == Reduce::sum && group.size() > 1) return summed(builtin(op::all_reduce), x, group);
   const auto along = reduce == Reduce::sum   ? sum
                      : reduce == Reduce::max ? amax
                      : reduce == Reduce::min ? amin
@@ -277,14 +277,14 @@ Tensor all_gather(const Located<Tensor>& x, std::int64_t axis, const Group& grou
   group.position();
   if (x.rank() == 0) fail("all_gather: a scalar has no axis to join along; unsqueeze it");
   x.shape().axis(axis);
-  return group.size() == 1 ? Tensor(x) : joined(exchange(builtin<"all_gather">(), x, group), axis);
+  return group.size() == 1 ? Tensor(x) : joined(exchange(builtin(op::all_gather), x, group), axis);
 }
 
 Tensor reduce_scatter(const Located<Tensor>& x, std::int64_t axis, const Group& group) {
   const ExactScope exact;
   group.position();
   const Tensor blocks = as_blocks("reduce_scatter", x, axis, group.size());
-  return group.size() == 1 ? sum(blocks, {0}) : summed(builtin<"reduce_scatter">(), blocks, group);
+  return group.size() == 1 ? sum(blocks, {0}) : summed(builtin(op::reduce_scatter), blocks, group);
 }
 
 Tensor all_to_all(const Located<Tensor>& x, std::int64_t split_axis, std::int64_t concat_axis,
@@ -293,7 +293,7 @@ Tensor all_to_all(const Located<Tensor>& x, std::int64_t split_axis, std::int64_
   const Tensor blocks = as_blocks("all_to_all", x, split_axis, group.size());
   x.shape().axis(concat_axis);
   return group.size() == 1 ? Tensor(x)
-                           : joined(exchange(builtin<"all_to_all">(), blocks, group), concat_axis);
+                           : joined(exchange(builtin(op::all_to_all), blocks, group), concat_axis);
 }
 
 Tensor broadcast(const Located<Tensor>& x, int root, const Group& group) {
@@ -302,7 +302,7 @@ Tensor broadcast(const Located<Tensor>& x, int root, const Group& group) {
     fail("broadcast: the root, rank {}, is not in the group {}", root, group.ranks());
   return group.size() == 1
              ? Tensor(x)
-             : exchange(builtin<"broadcast">(), always_differentiated(x), group, {{"peer", root}});
+             : exchange(builtin(op::broadcast), always_differentiated(x), group, {attr::peer(root)});
 }
 
 void barrier(const Group& group) {
@@ -311,13 +311,13 @@ void barrier(const Group& group) {
 
 Tensor send(const Located<Tensor>& x, int destination) {
   require_other_rank(destination);
-  return apply_one(builtin<"send">(), {always_differentiated(x)}, {{"peer", destination}});
+  return apply_one(builtin(op::send), {always_differentiated(x)}, {attr::peer(destination)});
 }
 
 Tensor receive(const Shape& shape, DType dtype, int source) {
   require_other_rank(source);
-  return apply_one(builtin<"receive">(), {always_differentiated(Tensor::scalar(0.0F))},
-                   {{"peer", source}, {"shape", shape}, {"dtype", dtype}});
+  return apply_one(builtin(op::receive), {always_differentiated(Tensor::scalar(0.0F))},
+                   {attr::peer(source), attr::shape(shape), attr::dtype(dtype)});
 }
 
 }  // namespace dist

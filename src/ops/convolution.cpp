@@ -16,7 +16,7 @@ namespace {
 Shapes conv_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const Shape& weight = call.shape(1);
-  const auto groups = call.attribute<std::int64_t>("groups");
+  const auto groups = call.attribute(attr::groups);
   if (input.size() < 3 || weight.size() != input.size()) {
     fail(
         "expected an input [batch, channels, spatial...] and a weight [out, channels / groups, kernel...] of "
@@ -61,7 +61,7 @@ struct DirectConvolution {
 Kernel conv_kernel(KernelRequest& request) {
   const Ints& weight = request.inputs[1].sizes;
   const DirectConvolution direct{Window(request), request.inputs[0].sizes[0], weight[0],
-                                 request.attribute<std::int64_t>("groups"), weight[1]};
+                                 request.attribute(attr::groups), weight[1]};
   return {[direct, dtype = request.outputs[0].dtype](const KernelArgs& args) {
     dispatch_floating(dtype, [&]<class T>() { direct.run<T>(args); });
   }};
@@ -69,7 +69,7 @@ Kernel conv_kernel(KernelRequest& request) {
 
 Shapes expanded_depthwise_shape(const OpCall& call) {
   const Shape& x = call.shape();
-  const auto groups = call.attribute<std::int64_t>("groups");
+  const auto groups = call.attribute(attr::groups);
   if (x.size() != 4 ||
       call.shape(2) != Shape{groups, call.shape(2).size() == 4 ? call.shape(2)[1] : x[1], 1, 1} ||
       differ(call.shape(2)[1], x[1]) || call.shape(3) != Shape{groups, 1, 1} || call.shape(1).size() != 4 ||
@@ -82,10 +82,10 @@ Shapes expanded_depthwise_shape(const OpCall& call) {
 }
 
 Tensors expanded_depthwise_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const Tensor limited = clamp(conv(inputs[0], inputs[2]) + inputs[3], attributes.get<double>("min"),
-                               attributes.get<double>("max"));
-  const Op& op = builtin<"conv">();
-  return {apply_one(op, {attributes.get<bool>("silu") ? silu(limited) : limited, inputs[1]},
+  const Tensor limited =
+      clamp(conv(inputs[0], inputs[2]) + inputs[3], attributes.get(attr::min), attributes.get(attr::max));
+  const Op& op = builtin(op::conv);
+  return {apply_one(op, {attributes.get(attr::silu) ? silu(limited) : limited, inputs[1]},
                     attributes_for(op, attributes))};
 }
 
@@ -95,7 +95,7 @@ Ops convolution_ops() {
   return {{.name = "conv",
            .summary = "convolution of x with a weight",
            .inputs = 2,
-           .attributes = window_attributes({{"groups", 1}}),
+           .attributes = window_attributes({defaulted(attr::groups, 1)}),
            .kind = OpKind::contraction,
            .precision = Precision::low,
            .dtypes = same_dtype<Accepts::floats>,
@@ -114,8 +114,8 @@ Ops convolution_ops() {
            .summary = "convolves x with the third input, adds the fourth, clamps, perhaps takes silu, and "
                       "convolves depthwise with the second",
            .inputs = 4,
-           .attributes = window_attributes(
-               {required<std::int64_t>("groups"), {"min", -HUGE_VAL}, {"max", HUGE_VAL}, {"silu", false}}),
+           .attributes = window_attributes({required(attr::groups), defaulted(attr::min, -HUGE_VAL),
+                                            defaulted(attr::max, HUGE_VAL), defaulted(attr::silu, false)}),
            .kind = OpKind::contraction,
            .precision = Precision::low,
            .dtypes = same_dtype<Accepts::floats>,
@@ -130,19 +130,21 @@ Ops convolution_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 namespace {
 
 Attributes conv_attributes(const ConvOptions& options) {
   Attributes attributes =
-      detail::window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
-  attributes.set("groups", options.groups);
+      window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
+  attributes.set(attr::groups, options.groups);
   return attributes;
 }
 
 Tensor with_bias(const Tensor& y, const Tensor& bias, const Dim& channels, std::size_t rank) {
   if (!bias.defined()) return y;
   if (bias.rank() != 1 || differ(bias.dim(0), channels))
-    detail::fail("conv: the bias must have shape [{}], got {}", channels, bias.type());
+    fail("conv: the bias must have shape [{}], got {}", channels, bias.type());
   Shape per_channel(rank - 1, 1);
   per_channel[0] = channels;
   return y + reshape(bias, per_channel);
@@ -151,20 +153,18 @@ Tensor with_bias(const Tensor& y, const Tensor& bias, const Dim& channels, std::
 }  // namespace
 
 Tensor conv(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options) {
-  const Tensor y = apply_one(detail::builtin<"conv">(), {x, weight}, conv_attributes(options));
+  const Tensor y = apply_one(builtin(op::conv), {x, weight}, conv_attributes(options));
   return with_bias(y, options.bias, weight.dim(0), weight.rank());
 }
 
 Tensor conv_transpose(const Located<Tensor>& x, const Tensor& weight, const ConvOptions& options,
                       const Ints& output_padding) {
   if (x.rank() < 3 || weight.rank() != x.rank())
-    detail::fail(
-        "conv_transpose: expected [batch, channels, spatial...] and a weight of that rank, got {} and {}",
-        x.type(), weight.type());
+    fail("conv_transpose: expected [batch, channels, spatial...] and a weight of that rank, got {} and {}",
+         x.type(), weight.type());
   const Attributes attributes = conv_attributes(options);
-  const Shape shape =
-      detail::window_input(x.shape(), detail::spatial(weight.shape()), attributes, output_padding);
-  const Tensor y = detail::conv_input_gradient(x, weight, shape, attributes);
+  const Shape shape = window_input(x.shape(), spatial(weight.shape()), attributes, output_padding);
+  const Tensor y = conv_input_gradient(x, weight, shape, attributes);
   return with_bias(y, options.bias, y.dim(1), y.rank());
 }
 

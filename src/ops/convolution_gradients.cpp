@@ -15,20 +15,20 @@ namespace engine::detail {
 namespace {
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const Attributes& attributes) {
-  return apply_one(builtin<"conv">(), {x, weight}, attributes_for(builtin<"conv">(), attributes));
+  return apply_one(builtin(op::conv), {x, weight}, attributes_for(builtin(op::conv), attributes));
 }
 
 /// Throws unless the convolution of these shapes gives `output`.
 void require_convolution(const OpCall& call, const Shape& input, const Shape& weight, const Shape& output) {
   const std::array types{TensorType{call.dtype(), input}, TensorType{call.dtype(), weight}};
   std::ranges::for_each(types, validate);
-  require_window_output(output, builtin<"conv">().shapes({types, call.attributes})[0]);
+  require_window_output(output, builtin(op::conv).shapes({types, call.attributes})[0]);
 }
 
 std::int64_t checked_groups(const OpCall& call) {
   if (call.shape(0).size() < 3 || call.shape(1).size() != call.shape(0).size())
     fail("expected two inputs of one rank, with spatial axes");
-  const auto groups = call.attribute<std::int64_t>("groups");
+  const auto groups = call.attribute(attr::groups);
   if (groups < 1) fail("there must be at least one group, got {}", groups);
   return groups;
 }
@@ -45,8 +45,7 @@ Tensor swap_within_groups(const Tensor& x, std::int64_t groups) {
 
 Shapes transposed_shape(const OpCall& call) {
   const std::int64_t groups = checked_groups(call);
-  const Shape input =
-      with_spatial(call.shape()[0], call.shape(1)[1] * groups, call.attribute<Shape>("sizes"));
+  const Shape input = with_spatial(call.shape()[0], call.shape(1)[1] * groups, call.attribute(attr::sizes));
   require_convolution(call, input, call.shape(1), call.shape());
   return {input};
 }
@@ -96,9 +95,9 @@ Tensor phase_gradient(Tensor dy, Tensor weight, const Window& window, const Ints
 }
 
 Tensors transposed_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const auto groups = attributes.get<std::int64_t>("groups");
+  const auto groups = attributes.get(attr::groups);
   const Tensor weight = swap_within_groups(inputs[1], groups);
-  const Window window(with_spatial(1, 1, attributes.get<Shape>("sizes")).sizes(),
+  const Window window(with_spatial(1, 1, attributes.get(attr::sizes)).sizes(),
                       spatial(weight.shape()).sizes(), attributes);
   Ints steps;
   for (const WindowAxis& axis : window.axes) steps.push_back(std::min(axis.stride, axis.input));
@@ -106,23 +105,22 @@ Tensors transposed_by_parts(const Tensors& inputs, const Attributes& attributes)
   Tensors phases;
   for (std::int64_t phase = 0; phase < product(steps); ++phase)
     phases.push_back(phase_gradient(inputs[0], weight, window, digits(phase, steps), groups));
-  return phases.size() == 1 ? phases : engine::apply(builtin<"interleave">(), phases, {{"steps", steps}});
+  return phases.size() == 1 ? phases : engine::apply(builtin(op::interleave), phases, {attr::steps(steps)});
 }
 
 // ---- The weight's gradient
 
 Shapes weight_shape(const OpCall& call) {
   const std::int64_t groups = checked_groups(call);
-  const Shape weight =
-      with_spatial(call.shape(1)[1], call.shape()[1] / groups, call.attribute<Ints>("kernel"));
+  const Shape weight = with_spatial(call.shape(1)[1], call.shape()[1] / groups, call.attribute(attr::kernel));
   require_convolution(call, call.shape(), weight, call.shape(1));
   return {weight};
 }
 
 /// Channels and images trade places, as do strides and dilations, and dy is the kernel.
 Tensors weight_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const auto groups = attributes.get<std::int64_t>("groups");
-  const Ints& kernel = attributes.get<Ints>("kernel");
+  const auto groups = attributes.get(attr::groups);
+  const Ints& kernel = attributes.get(attr::kernel);
   const Window window(inputs[0].shape().sizes(), kernel, attributes);
   const Dim filters = inputs[1].dim(1);
   if (inputs[1].count() == 0)
@@ -148,16 +146,15 @@ Ops convolution_gradient_ops() {
       {.name = "conv_transpose",
        .summary = "from dy and the weight, the gradient of a convolution's input",
        .inputs = 2,
-       .attributes = window_attributes({required<Shape>("sizes"), {"groups", 1}}),
+       .attributes = window_attributes({required(attr::sizes), defaulted(attr::groups, 1)}),
        .precision = Precision::low,
        .dtypes = same_dtype<Accepts::floats>,
        .shapes = transposed_shape,
        .decompose = transposed_by_parts,
        .flops_per_element =
            [](const OpCall& call) {
-             return 2 * spatial(call.shape()).count() * call.shape(1)[0] /
-                    call.attribute<std::int64_t>("groups") * spatial(call.shape(1)).count() /
-                    max(call.attribute<Shape>("sizes").count(), 1);
+             return 2 * spatial(call.shape()).count() * call.shape(1)[0] / call.attribute(attr::groups) *
+                    spatial(call.shape(1)).count() / max(call.attribute(attr::sizes).count(), 1);
            },
        .gradient =
            per_input({[](G g) { return convolve(g.dy(), g.x(1), g.attributes); },
@@ -167,7 +164,7 @@ Ops convolution_gradient_ops() {
       {.name = "conv_weight_gradient",
        .summary = "from x and dy, the gradient of a convolution's weight",
        .inputs = 2,
-       .attributes = window_attributes({required<Ints>("kernel"), {"groups", 1}}),
+       .attributes = window_attributes({required(attr::kernel), defaulted(attr::groups, 1)}),
        .precision = Precision::low,
        .dtypes = same_dtype<Accepts::floats>,
        .shapes = weight_shape,
@@ -183,14 +180,14 @@ Ops convolution_gradient_ops() {
 
 Tensor conv_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& input,
                            const Attributes& attributes) {
-  const Op& op = builtin<"conv_transpose">();
-  return apply_one(op, {dy, weight}, attributes_for(op, attributes, {{"sizes", spatial(input)}}));
+  const Op& op = builtin(op::conv_transpose);
+  return apply_one(op, {dy, weight}, attributes_for(op, attributes, {attr::sizes(spatial(input))}));
 }
 
 Tensor conv_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& weight,
                             const Attributes& attributes) {
-  const Op& op = builtin<"conv_weight_gradient">();
-  return apply_one(op, {x, dy}, attributes_for(op, attributes, {{"kernel", spatial(weight).sizes()}}));
+  const Op& op = builtin(op::conv_weight_gradient);
+  return apply_one(op, {x, dy}, attributes_for(op, attributes, {attr::kernel(spatial(weight).sizes())}));
 }
 
 }  // namespace engine::detail

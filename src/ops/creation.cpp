@@ -15,27 +15,28 @@ namespace {
 
 Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill) {
   const auto dtypes = [](const OpCall& call) {
-    const TensorType wanted{call.attribute<DType>("dtype"), {}};
+    const TensorType wanted{call.attribute(attr::dtype), {}};
     return DTypes{common_dtype({&wanted, 1}, Accepts::floats)};
   };
   const auto reference = [fill](KernelRequest& request) {
     return Kernel{[fill, dtype = request.outputs[0].dtype, count = request.outputs[0].count(),
-                   seed = request.attribute<std::int64_t>("seed")](const KernelArgs& args) {
+                   seed = request.attribute(attr::seed)](const KernelArgs& args) {
       fill(args.outputs[0], dtype, count, SeededStream::reserve(seed, count), 0, 1);
     }};
   };
   return {.name = std::move(name),
           .summary = std::move(summary),
           .inputs = 0,
-          .attributes = {required<Shape>("shape"), {"dtype", DType::float32}, {"seed", -1}},
+          .attributes = {required(attr::shape), defaulted(attr::dtype, DType::float32),
+                         defaulted(attr::seed, -1)},
           .has_effect = true,
           .dtypes = dtypes,
-          .shapes = [](const OpCall& call) { return Shapes{call.attribute<Shape>("shape")}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.attribute(attr::shape)}; },
           .reference = reference,
           .batch =
               [](const BatchCall& call) {
                 Attributes attributes = call.attributes;
-                attributes.set("shape", with_front(call.size, attributes.get<Shape>("shape")));
+                attributes.set(attr::shape, with_front(call.size, attributes.get(attr::shape)));
                 return engine::apply(call.op, {}, attributes);
               }};
 }
@@ -49,7 +50,7 @@ Kernel arange_kernel(KernelRequest& request) {
 }
 
 Kernel sizes_kernel(KernelRequest& request) {
-  return {[sizes = request.attribute<Shape>("sizes").sizes()](const KernelArgs& args) {
+  return {[sizes = request.attribute(attr::sizes).sizes()](const KernelArgs& args) {
     std::ranges::copy(sizes, args.output<std::int64_t>());
   }};
 }
@@ -61,16 +62,16 @@ Ops creation_ops() {
       {.name = "arange",
        .summary = "0, 1, ..., count - 1",
        .inputs = 0,
-       .attributes = {required<Dim>("count"), {"dtype", DType::int64}},
-       .dtypes = [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
-       .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute<Dim>("count")}}; },
+       .attributes = {required(attr::count), defaulted(attr::dtype, DType::int64)},
+       .dtypes = [](const OpCall& call) { return DTypes{call.attribute(attr::dtype)}; },
+       .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute(attr::count)}}; },
        .reference = arange_kernel},
       {.name = "sizes_as_tensor",
        .summary = "sizes, which may be symbolic, as an int64 vector",
        .inputs = 0,
-       .attributes = {required<Shape>("sizes")},
+       .attributes = {required(attr::sizes)},
        .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
-       .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute<Shape>("sizes").rank()}}; },
+       .shapes = [](const OpCall& call) { return Shapes{Shape{call.attribute(attr::sizes).rank()}}; },
        .reference = sizes_kernel},
       random_op("random_uniform", "values uniform in [0, 1), new in each run", fill_uniform),
       random_op("random_normal", "standard normal values, new in each run", fill_normal),
@@ -79,46 +80,46 @@ Ops creation_ops() {
 
 }  // namespace detail
 
-using detail::builtin;
+using namespace detail;
 
 Tensor full(const Shape& shape, const TensorLike& value, DType dtype) {
   // A cast always copies, which gives the broadcast value memory of its own.
-  return apply_one(builtin<"cast">(), {broadcast_to(value.as(dtype), shape)}, {{"dtype", dtype}});
+  return apply_one(builtin(op::cast), {broadcast_to(value.as(dtype), shape)}, {attr::dtype(dtype)});
 }
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 
 Tensor arange(const Dim& count, DType dtype) {
-  return apply_one(builtin<"arange">(), {}, {{"count", count}, {"dtype", dtype}});
+  return apply_one(builtin(op::arange), {}, {attr::count(count), attr::dtype(dtype)});
 }
 
 Tensor sizes_as_tensor(const Shape& sizes) {
-  return apply_one(builtin<"sizes_as_tensor">(), {}, {{"sizes", sizes}});
+  return apply_one(builtin(op::sizes_as_tensor), {}, {attr::sizes(sizes)});
 }
 
 Shape tensor_as_sizes(const Tensor& sizes) {
-  if (!is_integer(sizes.dtype())) detail::fail<TypeError>("sizes must be integers, got {}", sizes.type());
+  if (!is_integer(sizes.dtype())) fail<TypeError>("sizes must be integers, got {}", sizes.type());
   Shape shape;
-  for (const Tensor& marker : detail::measure(cast(sizes, DType::int64))) shape.push_back(marker.dim(0));
+  for (const Tensor& marker : measure(cast(sizes, DType::int64))) shape.push_back(marker.dim(0));
   return shape;
 }
 
 Tensor random_uniform(const Shape& shape, DType dtype) {
-  return apply_one(builtin<"random_uniform">(), {}, {{"shape", shape}, {"dtype", dtype}});
+  return apply_one(builtin(op::random_uniform), {}, {attr::shape(shape), attr::dtype(dtype)});
 }
 
 Tensor random_normal(const Shape& shape, DType dtype) {
-  return apply_one(builtin<"random_normal">(), {}, {{"shape", shape}, {"dtype", dtype}});
+  return apply_one(builtin(op::random_normal), {}, {attr::shape(shape), attr::dtype(dtype)});
 }
 
 Tensor dropout(const Located<Tensor>& x, double p) {
-  if (!(p >= 0 && p < 1)) detail::fail("dropout: p must be in [0, 1), got {}", p);
+  if (!(p >= 0 && p < 1)) fail("dropout: p must be in [0, 1), got {}", p);
   if (p == 0) return x;
-  const detail::ExactScope exact;
+  const ExactScope exact;
   return where(random_uniform(x.shape()) < p, 0, x * (1 / (1 - p)));
 }
 
-void seed_random(std::uint64_t seed) { detail::seed_random_state(seed); }
+void seed_random(std::uint64_t seed) { seed_random_state(seed); }
 
 }  // namespace engine

@@ -6,6 +6,7 @@
 #include "engine/ops/define.hpp"
 #include "engine/ops/registry.hpp"
 #include "engine/ops/tensor_like.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::detail {
 
@@ -40,19 +41,6 @@ Ops state_ops();
 Ops strategy_ops();
 Ops transcendental_ops();
 Ops view_ops();
-
-template <std::size_t N>
-struct OpName {
-  constexpr OpName(const char (&name)[N]) { std::copy_n(name, N, text); }
-  char text[N]{};
-};
-
-/// A built-in operator, looked up once.
-template <OpName Name>
-const Op& builtin() {
-  static const Op& op = find_op(Name.text);
-  return op;
-}
 
 /// The dtype in which two operands meet.
 DType promoted_dtype(const TensorLike& a, const TensorLike& b);

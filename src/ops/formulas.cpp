@@ -21,7 +21,7 @@ Tensor celu(const Tensor& x, double alpha) { return where(x > 0, x, expm1(clamp(
 Tensor hard_sigmoid(const Tensor& x, double slope, double offset) {
   const Tensor line = x * slope + offset;
   const auto bound = [&](int value) { return TensorLike(value).as(line.dtype()); };
-  return apply_one(builtin<"clamp">(), {line, bound(0), bound(1)}, {{"flat_at_bounds", true}});
+  return apply_one(builtin(op::clamp), {line, bound(0), bound(1)}, {attr::flat_at_bounds(true)});
 }
 
 }  // namespace engine::detail

@@ -20,7 +20,7 @@ Kernel fft_kernel(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const std::int64_t length = x.sizes[x.sizes.size() - 2];
   const auto run = [length, count = x.count(), dtype = x.dtype,
-                    sign = request.attribute<bool>("inverse") ? -1 : 1](const KernelArgs& args) {
+                    sign = request.attribute(attr::inverse) ? -1 : 1](const KernelArgs& args) {
     // It keeps the factors of each length that this thread has seen.
     thread_local Eigen::FFT<double> transform;
     auto* in = static_cast<std::complex<double>*>(args.scratch);
@@ -46,19 +46,21 @@ Kernel fft_kernel(KernelRequest& request) {
 Ops fourier_ops() {
   return {{.name = "fft",
            .summary = "the unscaled Fourier transform of [..., length, 2], or its inverse",
-           .attributes = {{"inverse", false}},
+           .attributes = {defaulted(attr::inverse, false)},
            .precision = Precision::high,
            .dtypes = same_dtype<Accepts::floats>,
            .shapes = fft_shape,
            .reference = fft_kernel,
-           .gradient = per_input({[](G g) { return fft(g.dy(), !g.attribute<bool>("inverse")); }}),
+           .gradient = per_input({[](G g) { return fft(g.dy(), !g.attribute(attr::inverse)); }}),
            .batch = batch_broadcasting}};
 }
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor fft(const Located<Tensor>& x, bool inverse) {
-  return apply_one(detail::builtin<"fft">(), {detail::as_floating(x)}, {{"inverse", inverse}});
+  return apply_one(builtin(op::fft), {as_floating(x)}, {attr::inverse(inverse)});
 }
 
 }  // namespace engine

@@ -25,7 +25,7 @@ DTypes indexed_dtype(const OpCall& call) {
   return {call.dtype(0)};
 }
 
-bool scatters(const KernelRequest& request) { return request.steps[0].attributes.find("shape") != nullptr; }
+bool scatters(const KernelRequest& request) { return request.steps[0].attributes.has(attr::shape); }
 
 /// The tensor that the indices point into.
 const Operand& indexed(const KernelRequest& request) {
@@ -74,12 +74,12 @@ class Gatherer {
 };
 
 std::size_t gathered_axis(const KernelRequest& request) {
-  return Shape(indexed(request).sizes).axis(request.attribute<std::int64_t>("axis"));
+  return Shape(indexed(request).sizes).axis(request.attribute(attr::axis));
 }
 
 Shapes gather_shape(const OpCall& call) {
   Shape shape = call.shape();
-  std::size_t axis = shape.axis(call.attribute<std::int64_t>("axis"));
+  std::size_t axis = shape.axis(call.attribute(attr::axis));
   shape.erase(axis);
   for (const Dim& dim : call.shape(1)) shape.insert(axis++, dim);
   return {shape};
@@ -125,7 +125,7 @@ Kernel gather_kernel(KernelRequest& request) {
 }
 
 Shapes gather_elements_shape(const OpCall& call) {
-  const std::size_t axis = call.shape().axis(call.attribute<std::int64_t>("axis"));
+  const std::size_t axis = call.shape().axis(call.attribute(attr::axis));
   if (call.shape(1).size() != call.shape().size()) fail("the indices must have the input's rank");
   for (std::size_t i = 0; i < call.shape().size(); ++i) {
     if (i != axis && (call.shape(1)[i] - call.shape()[i] - 1).is_nonnegative())
@@ -151,7 +151,7 @@ Kernel gather_elements_kernel(KernelRequest& request) {
 Shapes gather_nd_shape(const OpCall& call) {
   const Shape& input = call.shape();
   Shape shape = call.shape(1);
-  const auto batch_axes = call.attribute<std::int64_t>("batch_axes");
+  const auto batch_axes = call.attribute(attr::batch_axes);
   if (batch_axes < 0 || batch_axes >= std::ssize(shape))
     fail("batch_axes must be below the rank of the indices, got {}", batch_axes);
   const std::int64_t coordinates = shape.back().value();
@@ -167,7 +167,7 @@ Shapes gather_nd_shape(const OpCall& call) {
 
 Kernel gather_nd_kernel(KernelRequest& request) {
   const Operand& input = indexed(request);
-  const auto batch_axes = static_cast<std::size_t>(request.attribute<std::int64_t>("batch_axes"));
+  const auto batch_axes = static_cast<std::size_t>(request.attribute(attr::batch_axes));
   const std::int64_t coordinates = request.inputs[1].sizes.back();
   const std::int64_t count = request.inputs[1].count() / coordinates;
   const std::int64_t per_batch = count / product({input.sizes.begin(), batch_axes});
@@ -186,7 +186,7 @@ Kernel gather_nd_kernel(KernelRequest& request) {
 /// A gather, or its adjoint, on a piece of the table. An index of another rank's row gives and gets zeros.
 Tensors look_up_in_piece(const PieceCall& piece, std::size_t axis, bool is_adjoint) {
   if (piece.count[axis] == 1) return engine::apply(piece.op, piece.inputs, piece.attributes);
-  const Shape& table = is_adjoint ? piece.attributes.get<Shape>("shape") : piece.inputs[0].shape();
+  const Shape& table = is_adjoint ? piece.attributes.get(attr::shape) : piece.inputs[0].shape();
   const Tensor rows = reshape(sizes_as_tensor({table[axis]}), {});
   const Tensor all_rows = rows * piece.count[axis];
   const Tensor given = cast(piece.inputs[1], DType::int64);
@@ -205,7 +205,7 @@ Tensors look_up_in_piece(const PieceCall& piece, std::size_t axis, bool is_adjoi
 
 Splitting split_lookup(const SplitCall& call, bool is_adjoint) {
   const Shape& table = is_adjoint ? call.outputs[0].shape : call.shape();
-  const std::size_t axis = table.axis(call.attribute<std::int64_t>("axis"));
+  const std::size_t axis = table.axis(call.attribute(attr::axis));
   Splitting splitting{{leading_labels(table.size()), {}, leading_labels(table.size())}};
   splitting.labels[2].erase(axis);
   for (std::size_t i = 0; i < call.shape(1).size(); ++i) {
@@ -218,34 +218,33 @@ Splitting split_lookup(const SplitCall& call, bool is_adjoint) {
 }
 
 /// A gather, and the scatter that is its gradient.
-Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::string& attribute,
+Ops adjoint_pair(op::Id reader, op::Id adder, const std::string& what, AttributeKey<std::int64_t> key,
                  Shapes (*shapes)(const OpCall&), Kernel (*kernel)(KernelRequest&)) {
-  const Op gather{.name = "gather" + suffix,
+  const Op gather{.name = std::string(op::name(reader)),
                   .summary = what,
                   .inputs = 2,
-                  .attributes = {{attribute, 0}},
+                  .attributes = {defaulted(key, 0)},
                   .precision = Precision::unchanged,
                   .dtypes = indexed_dtype,
                   .shapes = shapes,
                   .reference = kernel,
                   .is_lookup = true,
                   .gradient = [=](G g) {
-                    return engine::apply(
-                        find_op("scatter_add" + suffix), Tensors{g.dy(), g.x(1)},
-                        {{attribute, g.attribute<std::int64_t>(attribute)}, {"shape", g.x().shape()}});
+                    return engine::apply(builtin(adder), Tensors{g.dy(), g.x(1)},
+                                         {key(g.attribute(key)), attr::shape(g.x().shape())});
                   }};
 
   Op scatter = gather;
-  scatter.name = "scatter_add" + suffix;
+  scatter.name = op::name(adder);
   scatter.summary = fmt::format("zeros, with x added where {} would read it", gather.name);
-  scatter.attributes.push_back(required<Shape>("shape"));
+  scatter.attributes.push_back(required(attr::shape));
   scatter.is_lookup = false;
   scatter.dtypes = [](const OpCall& call) {
     common_dtype(call.inputs.first(1), Accepts::numbers);
     return indexed_dtype(call);
   };
   scatter.shapes = [shapes](const OpCall& call) {
-    const std::array gathered{TensorType{call.dtype(), call.attribute<Shape>("shape")}, call.inputs[1]};
+    const std::array gathered{TensorType{call.dtype(), call.attribute(attr::shape)}, call.inputs[1]};
     validate(gathered[0]);
     const Shape expected = shapes({gathered, call.attributes})[0];
     if (!std::ranges::equal(expected, call.shape(), std::not_fn(differ)))
@@ -260,9 +259,8 @@ Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::
           add(args);
         }};
   };
-  scatter.gradient = [=, name = gather.name](G g) {
-    return engine::apply(find_op(name), Tensors{g.dy(), g.x(1)},
-                         {{attribute, g.attribute<std::int64_t>(attribute)}});
+  scatter.gradient = [=](G g) {
+    return engine::apply(builtin(reader), Tensors{g.dy(), g.x(1)}, {key(g.attribute(key))});
   };
   return {gather, scatter};
 }
@@ -270,19 +268,20 @@ Ops adjoint_pair(const std::string& suffix, const std::string& what, const std::
 Tensors batch_gather(const BatchCall& call) {
   if (!call.batched[1]) return batch_along_axis(call);
   if (call.batched[0]) return {};
-  const auto axis =
-      static_cast<std::int64_t>(example_shape(call, 0).axis(call.attributes.get<std::int64_t>("axis")));
+  const auto axis = static_cast<std::int64_t>(example_shape(call, 0).axis(call.attributes.get(attr::axis)));
   return {move_axis(gather(call.inputs[0], call.inputs[1], axis), axis, 0)};
 }
 
 }  // namespace
 
 Ops indexing_ops() {
-  Ops slices = adjoint_pair("", "slices of x at indices along an axis", "axis", gather_shape, gather_kernel);
-  Ops elements = adjoint_pair("_elements", "one element of x per index along an axis", "axis",
-                              gather_elements_shape, gather_elements_kernel);
-  const Ops tuples = adjoint_pair("_nd", "slices of x at tuples of coordinates", "batch_axes",
-                                  gather_nd_shape, gather_nd_kernel);
+  Ops slices = adjoint_pair(op::gather, op::scatter_add, "slices of x at indices along an axis", attr::axis,
+                            gather_shape, gather_kernel);
+  Ops elements =
+      adjoint_pair(op::gather_elements, op::scatter_add_elements, "one element of x per index along an axis",
+                   attr::axis, gather_elements_shape, gather_elements_kernel);
+  const Ops tuples = adjoint_pair(op::gather_nd, op::scatter_add_nd, "slices of x at tuples of coordinates",
+                                  attr::batch_axes, gather_nd_shape, gather_nd_kernel);
   slices[0].reference_takes_strides = true;
   slices[0].batch = batch_gather;
   slices[0].split = [](const SplitCall& call) { return split_lookup(call, false); };
@@ -294,16 +293,18 @@ Ops indexing_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor gather(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis) {
-  return apply_one(detail::builtin<"gather">(), {x, indices}, {{"axis", axis}});
+  return apply_one(builtin(op::gather), {x, indices}, {attr::axis(axis)});
 }
 
 Tensor gather_elements(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis) {
-  return apply_one(detail::builtin<"gather_elements">(), {x, indices}, {{"axis", axis}});
+  return apply_one(builtin(op::gather_elements), {x, indices}, {attr::axis(axis)});
 }
 
 Tensor gather_nd(const Located<Tensor>& x, const Tensor& indices, std::int64_t batch_axes) {
-  return apply_one(detail::builtin<"gather_nd">(), {x, indices}, {{"batch_axes", batch_axes}});
+  return apply_one(builtin(op::gather_nd), {x, indices}, {attr::batch_axes(batch_axes)});
 }
 
 }  // namespace engine

@@ -60,7 +60,7 @@ Ints sorted_axes(const Shape& shape, const Ints& axes) {
 
 std::int64_t require_axis_last(KernelRequest& request) {
   Operand& input = request.inputs[0];
-  const Ints axis = sorted_axes(input.sizes, {request.attribute<std::int64_t>("axis")});
+  const Ints axis = sorted_axes(input.sizes, {request.attribute(attr::axis)});
   input.require_order(order_with_last(input.sizes.size(), axis));
   request.outputs[0].strides = input.strides;
   return input.sizes[axis[0]];

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/strides.hpp"
-#include "engine/graph/kernel.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::detail {
 
@@ -24,8 +24,6 @@ Ints sorted_axes(const Shape& shape, const Ints& axes);
 /// Asks for the first input and the output with the attribute "axis" fastest, and returns that axis's size.
 std::int64_t require_axis_last(KernelRequest& request);
 
-/// What a plan asks for to move a tensor to the attribute "strides". It is in no graph.
-const Op& copy_op();
 /// A copy of an input into a part of the output. Strides and the offset count elements.
 struct AssemblyPart {
   std::size_t input;

@@ -42,13 +42,13 @@ void cast_row(void* const* operands, const std::int64_t* strides, std::int64_t c
 Op cast_op() {
   Op op = elementwise_record(
       "cast", "a copy with another dtype", 1,
-      [](const OpCall& call) { return DTypes{call.attribute<DType>("dtype")}; },
+      [](const OpCall& call) { return DTypes{call.attribute(attr::dtype)}; },
       [](DType from, DType to) {
         return dispatch(from, [&]<class From>() {
           return dispatch(to, []<class To>() -> RowKernel { return cast_row<From, To>; });
         });
       });
-  op.attributes = {required<DType>("dtype")};
+  op.attributes = {required(attr::dtype)};
   op.precision = Precision::unchanged;
   op.gradient = per_input({[](G g) { return g.dy(); }});
   return op;
@@ -85,46 +85,46 @@ Ops logic_ops() {
 using namespace detail;
 
 Tensor equal(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"equal">(), a, b);
+  return apply_promoted(builtin(op::equal), a, b);
 }
 Tensor not_equal(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"not_equal">(), a, b);
+  return apply_promoted(builtin(op::not_equal), a, b);
 }
 Tensor less(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"less">(), a, b);
+  return apply_promoted(builtin(op::less), a, b);
 }
 Tensor less_equal(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"less_equal">(), a, b);
+  return apply_promoted(builtin(op::less_equal), a, b);
 }
 Tensor greater(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"greater">(), a, b);
+  return apply_promoted(builtin(op::greater), a, b);
 }
 Tensor greater_equal(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_promoted(builtin<"greater_equal">(), a, b);
+  return apply_promoted(builtin(op::greater_equal), a, b);
 }
-Tensor is_nan(const Located<Tensor>& x) { return apply_one(builtin<"is_nan">(), {as_floating(x)}); }
-Tensor is_finite(const Located<Tensor>& x) { return apply_one(builtin<"is_finite">(), {as_floating(x)}); }
+Tensor is_nan(const Located<Tensor>& x) { return apply_one(builtin(op::is_nan), {as_floating(x)}); }
+Tensor is_finite(const Located<Tensor>& x) { return apply_one(builtin(op::is_finite), {as_floating(x)}); }
 
 Tensor logical_and(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_logical(builtin<"logical_and">(), a, b);
+  return apply_logical(builtin(op::logical_and), a, b);
 }
 Tensor logical_or(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_logical(builtin<"logical_or">(), a, b);
+  return apply_logical(builtin(op::logical_or), a, b);
 }
 Tensor logical_xor(const Located<TensorLike>& a, const TensorLike& b) {
-  return apply_logical(builtin<"not_equal">(), a, b);
+  return apply_logical(builtin(op::not_equal), a, b);
 }
 Tensor logical_not(const Located<Tensor>& x) {
-  return apply_one(builtin<"logical_not">(), {cast(x, DType::boolean)});
+  return apply_one(builtin(op::logical_not), {cast(x, DType::boolean)});
 }
 
 Tensor where(const Located<Tensor>& condition, const TensorLike& if_true, const TensorLike& if_false) {
   const DType dtype = promoted_dtype(if_true, if_false);
-  return apply_one(builtin<"where">(), {condition, if_true.as(dtype), if_false.as(dtype)});
+  return apply_one(builtin(op::where), {condition, if_true.as(dtype), if_false.as(dtype)});
 }
 
 Tensor cast(const Located<Tensor>& x, DType dtype) {
-  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin<"cast">(), {x}, {{"dtype", dtype}});
+  return x.dtype() == dtype ? Tensor(x) : apply_one(builtin(op::cast), {x}, {attr::dtype(dtype)});
 }
 
 }  // namespace engine

@@ -128,12 +128,14 @@ Ops matmul_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor matmul(const Located<Tensor>& a, const Tensor& b, const MatmulOptions& options) {
   const auto oriented = [](const Tensor& x, bool transposed) {
     return transposed && x.rank() > 1 ? swap_axes(x, -1, -2) : x;
   };
   const Tensor left = oriented(a, options.transpose_a);
-  return detail::apply_promoted(detail::builtin<"matmul">(), left, oriented(b, options.transpose_b));
+  return apply_promoted(builtin(op::matmul), left, oriented(b, options.transpose_b));
 }
 
 Tensor linear(const Located<Tensor>& x, const Tensor& weight, const Tensor& bias) {

@@ -15,7 +15,7 @@ using Parts = std::vector<AssemblyPart>;
 
 Shapes concat_shape(const OpCall& call) {
   Shape shape = call.shape();
-  const std::size_t axis = shape.axis(call.attribute<std::int64_t>("axis"));
+  const std::size_t axis = shape.axis(call.attribute(attr::axis));
   for (const TensorType& part : call.inputs.subspan(1)) {
     if (part.shape.size() != shape.size()) fail("the parts must have one rank");
     for (std::size_t i = 0; i < shape.size(); ++i) {
@@ -30,7 +30,7 @@ Shapes concat_shape(const OpCall& call) {
 Parts concat_parts(KernelRequest& request) {
   follow_input_layout(request);
   const Operand& output = request.outputs[0];
-  const std::size_t axis = Shape(output.sizes).axis(request.attribute<std::int64_t>("axis"));
+  const std::size_t axis = Shape(output.sizes).axis(request.attribute(attr::axis));
   Parts parts;
   std::int64_t position = 0;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
@@ -42,14 +42,14 @@ Parts concat_parts(KernelRequest& request) {
 }
 
 Tensors concat_gradient(G g) {
-  const auto axis = g.attribute<std::int64_t>("axis");
+  const auto axis = g.attribute(attr::axis);
   Shape sizes;
   for (const Tensor& part : g.inputs) sizes.push_back(part.dim(axis));
   return split(g.dy(), axis, sizes);
 }
 
 Shapes interleave_shape(const OpCall& call) {
-  const Ints& steps = call.attribute<Ints>("steps");
+  const Ints& steps = call.attribute(attr::steps);
   Shape shape = call.shape();
   if (steps.size() + 2 != shape.size() ||
       std::ranges::any_of(steps, [](std::int64_t step) { return step < 1; }) ||
@@ -74,7 +74,7 @@ Shapes interleave_shape(const OpCall& call) {
 
 Parts interleave_parts(KernelRequest& request) {
   follow_input_layout(request);
-  const Ints& steps = request.attribute<Ints>("steps");
+  const Ints& steps = request.attribute(attr::steps);
   Parts parts;
   for (std::size_t phase = 0; phase < request.inputs.size(); ++phase) {
     const Ints starts = digits(static_cast<std::int64_t>(phase), steps);
@@ -90,7 +90,7 @@ Parts interleave_parts(KernelRequest& request) {
 }
 
 Tensors interleave_gradient(G g) {
-  const Ints& steps = g.attribute<Ints>("steps");
+  const Ints& steps = g.attribute(attr::steps);
   Tensors parts(g.inputs.size(), g.dy());
   for (std::int64_t phase = 0; phase < std::ssize(parts); ++phase) {
     const Ints starts = digits(phase, steps);
@@ -101,7 +101,7 @@ Tensors interleave_gradient(G g) {
 }
 
 Tensor padded_gradient(G g) {
-  const auto& before = g.attribute<Shape>("before");
+  const auto& before = g.attribute(attr::before);
   Tensor inside = g.dy();
   for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
     if (inside.dim(axis) != g.x().dim(axis))
@@ -111,26 +111,26 @@ Tensor padded_gradient(G g) {
 }
 
 Tensor padding_gradient(G g) {
-  const Tensor is_padding = pad(broadcast_to(Tensor::scalar(false), g.x().shape()),
-                                g.attribute<Shape>("before"), g.attribute<Shape>("after"), true);
+  const Tensor is_padding = pad(broadcast_to(Tensor::scalar(false), g.x().shape()), g.attribute(attr::before),
+                                g.attribute(attr::after), true);
   return reshape(sum(where(is_padding, g.dy(), 0)), g.x(1).shape());
 }
 
 Tensors batch_pad(const BatchCall& call) {
   if (call.batched[1]) return {};
-  return {pad(call.inputs[0], with_front(0, call.attributes.get<Shape>("before")),
-              with_front(0, call.attributes.get<Shape>("after")), call.inputs[1])};
+  return {pad(call.inputs[0], with_front(0, call.attributes.get(attr::before)),
+              with_front(0, call.attributes.get(attr::after)), call.inputs[1])};
 }
 
 Shapes pad_shape(const OpCall& call) {
   Shape shape = call.shape();
   if (differ(call.shape(1).count(), 1)) fail("the value must have one element");
-  for (const char* side : {"before", "after"}) {
-    const auto& amounts = call.attribute<Shape>(side);
-    if (amounts.size() != shape.size()) fail("'{}' needs one amount per axis, got {}", side, amounts);
+  for (const AttributeKey<Shape> side : {attr::before, attr::after}) {
+    const auto& amounts = call.attribute(side);
+    if (amounts.size() != shape.size()) fail("'{}' needs one amount per axis, got {}", side.name, amounts);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (amounts[axis].is_static() && amounts[axis].value() < 0)
-        fail("'{}' cannot be negative, got {}; slice to crop", side, amounts);
+        fail("'{}' cannot be negative, got {}; slice to crop", side.name, amounts);
       shape[axis] = shape[axis] + amounts[axis];
     }
   }
@@ -141,7 +141,7 @@ Parts pad_parts(KernelRequest& request) {
   follow_input_layout(request);
   const Operand& input = request.inputs[0];
   const Operand& output = request.outputs[0];
-  const Ints before = request.attribute<Shape>("before").sizes();
+  const Ints before = request.attribute(attr::before).sizes();
   const Ints repeated(before.size(), 0);
   // Axis by axis, both borders are filled and the box shrinks, until the input fits it.
   Parts parts;
@@ -162,7 +162,7 @@ Parts pad_parts(KernelRequest& request) {
 
 Parts copy_parts(KernelRequest& request) {
   Operand& output = request.outputs[0];
-  output.strides = request.attribute<Ints>("strides");
+  output.strides = request.attribute(attr::strides);
   return {{0, output.sizes, request.inputs[0].strides, output.strides, 0}};
 }
 
@@ -171,11 +171,11 @@ Kernel plain_assembly(KernelRequest& request) { return assembly_kernel(request, 
 }  // namespace
 
 std::vector<AssemblyPart> assembly_parts(KernelRequest& request) {
-  const std::string& op = request.op().name;
-  Parts parts = (op == "concat" ? concat_parts
-                 : op == "pad"  ? pad_parts
-                 : op == "copy" ? copy_parts
-                                : interleave_parts)(request);
+  const op::Id id = request.op().id;
+  Parts parts = (id == op::concat ? concat_parts
+                 : id == op::pad  ? pad_parts
+                 : id == op::copy ? copy_parts
+                                  : interleave_parts)(request);
   std::erase_if(parts, [](const AssemblyPart& part) { return product(part.sizes) == 0; });
   return parts;
 }
@@ -197,18 +197,13 @@ Kernel assembly_kernel(KernelRequest& request, TileCopier copier) {
   }};
 }
 
-const Op& copy_op() {
-  static const auto* const op =
-      new Op{.name = "copy", .reference = plain_assembly, .reference_takes_strides = true};
-  return *op;
-}
-
 Ops movement_ops() {
   return {
+      {.name = "copy", .reference = plain_assembly, .reference_takes_strides = true},
       {.name = "concat",
        .summary = "joins tensors along an axis",
        .inputs = {1, Arity::any},
-       .attributes = {{"axis", 0}},
+       .attributes = {defaulted(attr::axis, 0)},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = concat_shape,
        .reference = plain_assembly,
@@ -219,7 +214,7 @@ Ops movement_ops() {
       {.name = "interleave",
        .summary = "joins the parts of [batch, channels, spatial...] that slices with these steps give",
        .inputs = {1, Arity::any},
-       .attributes = {required<Ints>("steps")},
+       .attributes = {required(attr::steps)},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = interleave_shape,
        .reference = plain_assembly,
@@ -229,7 +224,7 @@ Ops movement_ops() {
       {.name = "pad",
        .summary = "surrounds x with copies of a value",
        .inputs = 2,
-       .attributes = {required<Shape>("before"), required<Shape>("after")},
+       .attributes = {required(attr::before), required(attr::after)},
        .dtypes = same_dtype<Accepts::any>,
        .shapes = pad_shape,
        .reference = plain_assembly,
@@ -241,24 +236,25 @@ Ops movement_ops() {
 
 }  // namespace detail
 
-Tensor concat(const Tensors& parts, std::int64_t axis, const detail::CallSite& /*site*/) {
-  if (parts.empty()) detail::fail("concat: there is nothing to join");
+using namespace detail;
+
+Tensor concat(const Tensors& parts, std::int64_t axis, const CallSite& /*site*/) {
+  if (parts.empty()) fail("concat: there is nothing to join");
   DType dtype = parts[0].dtype();
   for (const Tensor& part : parts) dtype = promote(dtype, part.dtype());
   Tensors promoted;
   for (const Tensor& part : parts) promoted.push_back(cast(part, dtype));
-  return engine::apply(detail::builtin<"concat">(), promoted, {{"axis", axis}})[0];
+  return engine::apply(builtin(op::concat), promoted, {attr::axis(axis)})[0];
 }
 
-Tensor stack(const Tensors& parts, std::int64_t axis, const detail::CallSite& /*site*/) {
+Tensor stack(const Tensors& parts, std::int64_t axis, const CallSite& /*site*/) {
   Tensors expanded;
   for (const Tensor& part : parts) expanded.push_back(unsqueeze(part, {axis}));
   return concat(expanded, axis);
 }
 
 Tensor pad(const Located<Tensor>& x, const Shape& before, const Shape& after, const TensorLike& value) {
-  return apply_one(detail::builtin<"pad">(), {x, value.as(x.dtype())},
-                   {{"before", before}, {"after", after}});
+  return apply_one(builtin(op::pad), {x, value.as(x.dtype())}, {attr::before(before), attr::after(after)});
 }
 
 }  // namespace engine

@@ -44,18 +44,18 @@ Ints all_but_channels(const Tensor& x) {
 
 Tensors batch_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
   const Tensor& x = inputs[0];
-  const Tensor scale = inputs[1] / sqrt(widened(inputs[4]) + attributes.get<double>("epsilon"));
+  const Tensor scale = inputs[1] / sqrt(widened(inputs[4]) + attributes.get(attr::epsilon));
   const Tensor scaled = (widened(x) - per_channel(inputs[3], x)) * per_channel(scale, x);
   return {cast(scaled + per_channel(inputs[2], x), x.dtype())};
 }
 
 Tensors batch_norm_gradient(G g) {
-  const Tensor variance = widened(g.x(4)) + g.attribute<double>("epsilon");
+  const Tensor variance = widened(g.x(4)) + g.attribute(attr::epsilon);
   const Tensor deviation = sqrt(variance);
   const Tensor scale = g.x(1) / deviation;
   const Tensor dx = g.wanted[0] ? g.dy() * per_channel(scale, g.x()) : Tensor();
   if (std::none_of(g.wanted.begin() + 1, g.wanted.end(), std::identity())) return {dx};
-  const Tensors sums = engine::apply(builtin<"channel_sums">(), Tensors{g.dy(), g.x(), g.x(3)});
+  const Tensors sums = engine::apply(builtin(op::channel_sums), Tensors{g.dy(), g.x(), g.x(3)});
   return {dx, sums[1] / deviation, sums[0], -sums[0] * scale, sums[1] * scale / variance * -0.5};
 }
 
@@ -93,7 +93,7 @@ Tensors image_moments_by_parts(const Tensors& inputs, const Attributes& /*attrib
 
 Tensors rms_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
   const Tensor x = widened(inputs[0]);
-  return {cast(x / sqrt(mean(square(x), {-1}, true) + attributes.get<double>("epsilon")), inputs[0].dtype())};
+  return {cast(x / sqrt(mean(square(x), {-1}, true) + attributes.get(attr::epsilon)), inputs[0].dtype())};
 }
 
 /// It adds the negated mean: x - mean would be shared with the forward pass, and so be stored.
@@ -125,7 +125,7 @@ Tensors channel_sums_by_parts(const Tensors& inputs, const Attributes& /*attribu
 
 Shapes layer_norm_shape(const OpCall& call) {
   const Shape& shape = call.shape();
-  const Shape normalized(shape.begin() + shape.axis(call.attribute<std::int64_t>("axis")), shape.end());
+  const Shape normalized(shape.begin() + shape.axis(call.attribute(attr::axis)), shape.end());
   require_broadcasts_to(call.shape(1), normalized, "gamma");
   require_broadcasts_to(call.shape(2), normalized, "beta");
   return same_shape(call);
@@ -135,10 +135,10 @@ Shapes layer_norm_shape(const OpCall& call) {
 struct Standardized {
   Standardized(const Tensor& given, const Attributes& attributes) {
     const Tensor x = widened(given);
-    for (std::size_t axis = x.shape().axis(attributes.get<std::int64_t>("axis")); axis < x.rank(); ++axis)
+    for (std::size_t axis = x.shape().axis(attributes.get(attr::axis)); axis < x.rank(); ++axis)
       axes.push_back(static_cast<std::int64_t>(axis));
     const Tensor centred = x - average(x);
-    deviation = sqrt(average(square(centred)) + attributes.get<double>("epsilon"));
+    deviation = sqrt(average(square(centred)) + attributes.get(attr::epsilon));
     value = centred / deviation;
   }
 
@@ -155,7 +155,7 @@ Tensors layer_norm_by_parts(const Tensors& inputs, const Attributes& attributes)
 
 Shapes layer_norm_gradient_shape(const OpCall& call) {
   const Shape& shape = call.shape();
-  const Shape normalized(shape.begin() + shape.axis(call.attribute<std::int64_t>("axis")), shape.end());
+  const Shape normalized(shape.begin() + shape.axis(call.attribute(attr::axis)), shape.end());
   require_broadcasts_to(call.shape(1), normalized, "gamma");
   require_same_shape(shape, call.shape(2));
   return {shape, normalized, normalized};
@@ -178,7 +178,7 @@ Ops normalization_ops() {
       {.name = "batch_norm",
        .summary = "normalises channels of x with gamma, beta, mean and variance",
        .inputs = 5,
-       .attributes = {{"epsilon", 1e-5}},
+       .attributes = {defaulted(attr::epsilon, 1e-5)},
        .precision = Precision::high,
        .dtypes = normalized_dtype,
        .shapes = batch_norm_shape,
@@ -206,7 +206,7 @@ Ops normalization_ops() {
        .split = split_images},
       {.name = "rms_norm",
        .summary = "x divided by the root of its mean square along the last axis",
-       .attributes = {{"epsilon", 1e-5}},
+       .attributes = {defaulted(attr::epsilon, 1e-5)},
        .precision = Precision::high,
        .dtypes = normalized_dtype,
        .shapes =
@@ -227,14 +227,14 @@ Ops normalization_ops() {
       {.name = "layer_norm",
        .summary = "normalises the last axes of x, then applies gamma and beta",
        .inputs = 3,
-       .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+       .attributes = {defaulted(attr::axis, -1), defaulted(attr::epsilon, 1e-5)},
        .precision = Precision::high,
        .dtypes = normalized_dtype,
        .shapes = layer_norm_shape,
        .decompose = layer_norm_by_parts,
        .gradient =
            [](G g) {
-             return engine::apply(builtin<"layer_norm_gradient">(), Tensors{g.x(), g.x(1), g.dy()},
+             return engine::apply(builtin(op::layer_norm_gradient), Tensors{g.x(), g.x(1), g.dy()},
                                   g.attributes);
            },
        .batch =
@@ -248,7 +248,7 @@ Ops normalization_ops() {
       {.name = "layer_norm_gradient",
        .summary = "from x, gamma and dy, the gradients of x, gamma and beta",
        .inputs = 3,
-       .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+       .attributes = {defaulted(attr::axis, -1), defaulted(attr::epsilon, 1e-5)},
        .precision = Precision::unchanged,
        .dtypes = widened_dtypes<3>,
        .shapes = layer_norm_gradient_shape,
@@ -262,18 +262,20 @@ Ops normalization_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
-  return apply_one(detail::builtin<"batch_norm">(), {x, gamma, beta, mean, variance}, {{"epsilon", epsilon}});
+  return apply_one(builtin(op::batch_norm), {x, gamma, beta, mean, variance}, {attr::epsilon(epsilon)});
 }
 
 Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis,
                   double epsilon) {
-  return apply_one(detail::builtin<"layer_norm">(), {x, gamma, beta}, {{"axis", axis}, {"epsilon", epsilon}});
+  return apply_one(builtin(op::layer_norm), {x, gamma, beta}, {attr::axis(axis), attr::epsilon(epsilon)});
 }
 
 Moments channel_moments(const Located<Tensor>& x) {
-  const Tensors both = engine::apply(detail::builtin<"channel_moments">(), std::array<Tensor, 1>{x});
+  const Tensors both = engine::apply(builtin(op::channel_moments), std::array<Tensor, 1>{x});
   return {both[0], both[1]};
 }
 

@@ -19,7 +19,7 @@ namespace detail {
 namespace {
 
 Shapes shape_with_axis(const OpCall& call) {
-  call.shape().axis(call.attribute<std::int64_t>("axis"));
+  call.shape().axis(call.attribute(attr::axis));
   return same_shape(call);
 }
 
@@ -38,7 +38,7 @@ Kernel cumsum_kernel(KernelRequest& request) {
 }
 
 Tensor cumsum_gradient(G g) {
-  const auto axis = g.attribute<std::int64_t>("axis");
+  const auto axis = g.attribute(attr::axis);
   return flip(cumsum(flip(g.dy(), axis), axis), axis);
 }
 
@@ -46,7 +46,7 @@ Tensor cumsum_gradient(G g) {
 Op by_doubling(std::string name, std::string summary, DTypes (*dtypes)(const OpCall&),
                Tensor (*combine)(const Tensor&, const Tensor&)) {
   const auto decompose = [combine](const Tensors& inputs, const Attributes& attributes) {
-    const auto axis = attributes.get<std::int64_t>("axis");
+    const auto axis = attributes.get(attr::axis);
     Tensor x = is_floating(inputs[0].dtype()) ? widened(inputs[0]) : inputs[0];
     for (std::int64_t gap = 1; gap < x.dim(axis).value(); gap *= 2)
       x = concat({slice(x, axis, 0, gap), combine(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
@@ -54,7 +54,7 @@ Op by_doubling(std::string name, std::string summary, DTypes (*dtypes)(const OpC
   };
   return {.name = std::move(name),
           .summary = std::move(summary),
-          .attributes = {{"axis", 0}},
+          .attributes = {defaulted(attr::axis, 0)},
           .dtypes = dtypes,
           .shapes = shape_with_axis,
           .decompose = decompose,
@@ -63,8 +63,8 @@ Op by_doubling(std::string name, std::string summary, DTypes (*dtypes)(const OpC
 
 Shapes top_shape(const OpCall& call) {
   Shape shape = call.shape();
-  Dim& size = shape[shape.axis(call.attribute<std::int64_t>("axis"))];
-  const Dim& k = call.attribute<Dim>("k");
+  Dim& size = shape[shape.axis(call.attribute(attr::axis))];
+  const Dim& k = call.attribute(attr::k);
   if ((k - size - 1).is_nonnegative()) fail("k is {}, but the axis has {} elements", k, size);
   size = k;
   return {shape};
@@ -86,11 +86,11 @@ void rank_row(const T* row, std::span<std::int64_t> order, std::int64_t k, bool 
 Kernel top_kernel(KernelRequest& request) {
   const std::int64_t length = require_axis_last(request);
   Operand& output = request.outputs[0];
-  output.require_order(order_with_last(output.sizes.size(),
-                                       sorted_axes(output.sizes, {request.attribute<std::int64_t>("axis")})));
+  output.require_order(
+      order_with_last(output.sizes.size(), sorted_axes(output.sizes, {request.attribute(attr::axis)})));
   const auto run = [length, rows = request.inputs[0].count() / length, dtype = request.inputs[0].dtype,
-                    k = request.attribute<Dim>("k").value(),
-                    largest = request.attribute<bool>("largest")](const KernelArgs& args) {
+                    k = request.attribute(attr::k).value(),
+                    largest = request.attribute(attr::largest)](const KernelArgs& args) {
     const std::span order(static_cast<std::int64_t*>(args.scratch), length);
     for (std::int64_t row = 0; row < rows; ++row) {
       dispatch(dtype, [&]<class T>() { rank_row(args.input<T>(0) + row * length, order, k, largest); });
@@ -101,7 +101,7 @@ Kernel top_kernel(KernelRequest& request) {
 }
 
 Tensor top_indices(const Tensor& x, const Dim& k, std::int64_t axis, bool largest) {
-  return apply_one(builtin<"top_indices">(), {x}, {{"k", k}, {"axis", axis}, {"largest", largest}});
+  return apply_one(builtin(op::top_indices), {x}, {attr::k(k), attr::axis(axis), attr::largest(largest)});
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ Ops ordering_ops() {
   return {
       {.name = "cumsum",
        .summary = "running sums along an axis",
-       .attributes = {{"axis", 0}},
+       .attributes = {defaulted(attr::axis, 0)},
        .dtypes = same_dtype<Accepts::numbers>,
        .shapes = shape_with_axis,
        .reference = cumsum_kernel,
@@ -130,7 +130,7 @@ Ops ordering_ops() {
                   log_add_exp),
       {.name = "top_indices",
        .summary = "positions of the k largest or smallest elements along an axis, in order",
-       .attributes = {required<Dim>("k"), {"axis", -1}, {"largest", true}},
+       .attributes = {required(attr::k), defaulted(attr::axis, -1), defaulted(attr::largest, true)},
        .precision = Precision::unchanged,
        .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
        .shapes = top_shape,
@@ -146,13 +146,13 @@ Ops ordering_ops() {
 using namespace detail;
 
 Tensor cumsum(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"cumsum">(), {as_accumulated(x)}, {{"axis", axis}});
+  return apply_one(builtin(op::cumsum), {as_accumulated(x)}, {attr::axis(axis)});
 }
 Tensor cumprod(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"cumprod">(), {as_accumulated(x)}, {{"axis", axis}});
+  return apply_one(builtin(op::cumprod), {as_accumulated(x)}, {attr::axis(axis)});
 }
 Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"logcumsumexp">(), {as_floating(x)}, {{"axis", axis}});
+  return apply_one(builtin(op::logcumsumexp), {as_floating(x)}, {attr::axis(axis)});
 }
 
 Tensor argsort(const Located<Tensor>& x, std::int64_t axis, bool descending) {

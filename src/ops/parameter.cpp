@@ -4,6 +4,7 @@
 #include "core/tensor_access.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "engine/ops/movement.hpp"
+#include "ir/control_ops.hpp"
 #include "ops/families.hpp"
 #include "trace/tape.hpp"
 #include "trace/tracer.hpp"
@@ -131,7 +132,7 @@ void assign(const Parameter& parameter, const TensorLike& value) {
   overwrite(parameter, fitted);
 }
 
-Tensor stop_gradient(const Located<Tensor>& x) { return apply_one(builtin<"stop_gradient">(), {x}); }
+Tensor stop_gradient(const Located<Tensor>& x) { return apply_one(builtin(op::stop_gradient), {x}); }
 
 void stop_gradient_(const Tensor& x) {
   if (TensorAccess::impl(x).is_view)

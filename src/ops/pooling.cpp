@@ -12,7 +12,7 @@ namespace {
 Shapes pool_shape(const OpCall& call) {
   const Shape& input = call.shape();
   return {
-      window_output(input, input.size() > 1 ? input[1] : 0, call.attribute<Ints>("kernel"), call.attributes)};
+      window_output(input, input.size() > 1 ? input[1] : 0, call.attribute(attr::kernel), call.attributes)};
 }
 
 /// `pool(window, plane, position)` computes one element.
@@ -42,7 +42,7 @@ Kernel max_pool_kernel(KernelRequest& request) {
 }
 
 Kernel avg_pool_kernel(KernelRequest& request) {
-  const bool count_padding = request.attribute<bool>("count_padding");
+  const bool count_padding = request.attribute(attr::count_padding);
   return dispatch_floating(request.inputs[0].dtype, [&]<class T>() {
     return pool_kernel<T>(
         request, [count_padding](const Window& window, const T* plane, std::int64_t position) {
@@ -105,7 +105,7 @@ Kernel max_pool_select_kernel(KernelRequest& request) {
 }
 
 Kernel avg_pool_gradient_kernel(KernelRequest& request) {
-  return spreading_kernel(request, [count_padding = request.attribute<bool>("count_padding")]<class T>(
+  return spreading_kernel(request, [count_padding = request.attribute(attr::count_padding)]<class T>(
                                        const KernelArgs& args, T* out, const Window& window,
                                        std::int64_t plane, std::int64_t at) {
     const std::int64_t position = at % window.positions;
@@ -131,42 +131,42 @@ Shapes max_pool_select_shape(const OpCall& call) {
 Shapes avg_pool_gradient_shape(const OpCall& call) {
   if (call.shape().size() < 3) fail("the input must be [batch, channels, spatial...]");
   const TensorType pooled{call.dtype(),
-                          with_spatial(call.shape()[0], call.shape()[1], call.attribute<Shape>("sizes"))};
+                          with_spatial(call.shape()[0], call.shape()[1], call.attribute(attr::sizes))};
   validate(pooled);
   require_window_output(call.shape(), pool_shape({{&pooled, 1}, call.attributes})[0]);
   return {pooled.shape};
 }
 
-Tensor to_winners(G g) { return apply_one(builtin<"max_pool_gradient">(), {g.x(), g.dy()}, g.attributes); }
-Tensor from_winners(G g) { return apply_one(builtin<"max_pool_select">(), {g.x(), g.dy()}, g.attributes); }
+Tensor to_winners(G g) { return apply_one(builtin(op::max_pool_gradient), {g.x(), g.dy()}, g.attributes); }
+Tensor from_winners(G g) { return apply_one(builtin(op::max_pool_select), {g.x(), g.dy()}, g.attributes); }
 
 Tensor spread_evenly(G g) {
-  const Op& op = builtin<"avg_pool_gradient">();
-  return apply_one(op, {g.dy()}, attributes_for(op, g.attributes, {{"sizes", spatial(g.x().shape())}}));
+  const Op& op = builtin(op::avg_pool_gradient);
+  return apply_one(op, {g.dy()}, attributes_for(op, g.attributes, {attr::sizes(spatial(g.x().shape()))}));
 }
 
 Tensor average_again(G g) {
-  const Op& op = builtin<"avg_pool">();
+  const Op& op = builtin(op::avg_pool);
   return apply_one(op, {g.dy()}, attributes_for(op, g.attributes));
 }
 
 Attributes pool_attributes(const Ints& kernel, const PoolOptions& options) {
   Attributes attributes = window_attributes(options.strides.empty() ? kernel : options.strides, options.pads,
                                             options.dilations, options.pad_mode);
-  attributes.set("kernel", kernel);
-  attributes.set("ceil_mode", options.ceil_mode);
+  attributes.set(attr::kernel, kernel);
+  attributes.set(attr::ceil_mode, options.ceil_mode);
   return attributes;
 }
 
 }  // namespace
 
 Ops pooling_ops() {
-  const auto max_attributes =
-      window_attributes({required<Ints>("kernel"), {"ceil_mode", false}, {"may_overhang", false}});
+  const auto max_attributes = window_attributes(
+      {required(attr::kernel), defaulted(attr::ceil_mode, false), defaulted(attr::may_overhang, false)});
   auto avg_attributes = max_attributes;
-  avg_attributes.insert(avg_attributes.begin() + 2, {"count_padding", false});
+  avg_attributes.insert(avg_attributes.begin() + 2, defaulted(attr::count_padding, false));
   auto avg_gradient_attributes = avg_attributes;
-  avg_gradient_attributes.push_back(required<Shape>("sizes"));
+  avg_gradient_attributes.push_back(required(attr::sizes));
   return {
       {.name = "max_pool",
        .summary = "the largest element of each window",
@@ -221,15 +221,17 @@ Ops pooling_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor max_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options) {
-  return apply_one(detail::builtin<"max_pool">(), {x}, detail::pool_attributes(kernel, options));
+  return apply_one(builtin(op::max_pool), {x}, pool_attributes(kernel, options));
 }
 
 Tensor avg_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options,
                 bool count_padding) {
-  Attributes attributes = detail::pool_attributes(kernel, options);
-  attributes.set("count_padding", count_padding);
-  return apply_one(detail::builtin<"avg_pool">(), {x}, std::move(attributes));
+  Attributes attributes = pool_attributes(kernel, options);
+  attributes.set(attr::count_padding, count_padding);
+  return apply_one(builtin(op::avg_pool), {x}, std::move(attributes));
 }
 
 }  // namespace engine

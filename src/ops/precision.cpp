@@ -24,7 +24,7 @@ class PrecisionScope::Policy final : public PrecisionPolicy {
     const bool is_lowered = lowers(op.precision) && !op.has_effect;
     // A weight is cast at its first use, so that what is cut or gathered from it has the scope's dtype.
     const bool moves_weight =
-        op.precision == Precision::unchanged && level_ != Amp::O1 && !op.has_effect && op.name != "cast";
+        op.precision == Precision::unchanged && level_ != Amp::O1 && !op.has_effect && op.id != op::cast;
     // A number that the dtype cannot hold stays as it is, and only the result is rounded.
     const auto is_out_of_range = [&](const Tensor& input) {
       return is_number(input) && !is_in_range(input.item<double>(), dtype_);

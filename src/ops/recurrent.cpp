@@ -177,7 +177,7 @@ Tensors step_by_step(const Recurrence& kind, const Tensors& inputs, bool reverse
 }
 
 Tensors through_time(const Recurrence& kind, G g) {
-  const bool reverse = g.attribute<bool>("reverse");
+  const bool reverse = g.attribute(attr::reverse);
   const Dim steps = g.y().dim(0);
   const Tensor is_running = running_steps(kind, g.inputs);
   // A step's h is the output of the step before it. A reversed sequence starts at its own end.
@@ -210,13 +210,13 @@ Op recurrent_op(std::string name, std::string summary, const Recurrence& kind) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .inputs = {kind.lengths(), kind.lengths() + 1},
-          .attributes = {{"reverse", false}},
+          .attributes = {defaulted(attr::reverse, false)},
           .precision = Precision::low,
           .dtypes = dtypes,
           .shapes = [kind](const OpCall& call) { return recurrent_shapes(kind, call); },
           .decompose =
               [kind](const Tensors& inputs, const Attributes& attributes) {
-                return step_by_step(kind, inputs, attributes.get<bool>("reverse"));
+                return step_by_step(kind, inputs, attributes.get(attr::reverse));
               },
           .flops_per_element = [](const OpCall& call) { return 2 * call.shape(weight)[0]; },
           .gradient = [kind](G g) { return through_time(kind, g); }};
@@ -230,7 +230,7 @@ RecurrentResult run(const Op& op, const Tensor& x, const Tensors& states, const 
                                                : broadcast_zeros({hidden.dtype(), {hidden.dim(0)}})};
   inputs.insert(inputs.end(), states.begin(), states.end());
   if (options.lengths.defined()) inputs.push_back(options.lengths);
-  Tensors results = engine::apply(op, inputs, {{"reverse", options.reverse}});
+  Tensors results = engine::apply(op, inputs, {attr::reverse(options.reverse)});
   results.resize(3);
   return {results[0], results[1], results[2]};
 }
@@ -247,14 +247,16 @@ Ops recurrent_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 RecurrentResult lstm(const Located<Tensor>& x, const Tensor& h, const Tensor& c,
                      const RecurrentWeights& weights, const RecurrentOptions& options) {
-  return detail::run(detail::builtin<"lstm">(), x, {h, c}, weights, options);
+  return run(builtin(op::lstm), x, {h, c}, weights, options);
 }
 
 RecurrentResult gru(const Located<Tensor>& x, const Tensor& h, const RecurrentWeights& weights,
                     const RecurrentOptions& options) {
-  return detail::run(detail::builtin<"gru">(), x, {h}, weights, options);
+  return run(builtin(op::gru), x, {h}, weights, options);
 }
 
 }  // namespace engine

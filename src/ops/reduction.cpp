@@ -14,7 +14,7 @@ namespace detail {
 namespace {
 
 Ints named_axes(const Attributes& attributes) {
-  return attributes.find("axes") ? attributes.get<Ints>("axes") : Ints{attributes.get<std::int64_t>("axis")};
+  return attributes.has(attr::axes) ? attributes.get(attr::axes) : Ints{attributes.get(attr::axis)};
 }
 
 Shapes reduced_shape(const OpCall& call) {
@@ -22,7 +22,7 @@ Shapes reduced_shape(const OpCall& call) {
   const Ints axes = sorted_axes(shape, named_axes(call.attributes));
   for (std::size_t i = axes.size(); i-- > 0;) {
     shape[axes[i]] = 1;
-    if (!call.attribute<bool>("keep_dims")) shape.erase(axes[i]);
+    if (!call.attribute(attr::keep_dims)) shape.erase(axes[i]);
   }
   return {shape};
 }
@@ -55,12 +55,12 @@ using Combine = Splitting::Combine;
 /// Without a way to combine the ranks' results, the reduced axes stay whole.
 Splitting split_reduction(const SplitCall& call, std::optional<Combine> combine) {
   Splitting splitting{{2, leading_labels(call.shape().size())}, combine.value_or(Combine::sum)};
-  const Ints axes = sorted_axes(
-      call.shape(), combine ? call.attribute<Ints>("axes") : Ints{call.attribute<std::int64_t>("axis")});
+  const Ints axes =
+      sorted_axes(call.shape(), combine ? call.attribute(attr::axes) : Ints{call.attribute(attr::axis)});
   for (std::size_t i = axes.size(); i-- > 0;) {
     if (!combine) splitting.labels[0][axes[i]] = Splitting::whole;
     splitting.labels[1][axes[i]] = Splitting::whole;
-    if (!call.attribute<bool>("keep_dims")) splitting.labels[1].erase(axes[i]);
+    if (!call.attribute(attr::keep_dims)) splitting.labels[1].erase(axes[i]);
   }
   return splitting;
 }
@@ -70,7 +70,7 @@ Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G), st
                 Reduce /*reduce*/) {
   return {.name = std::move(name),
           .summary = std::move(summary),
-          .attributes = {{"axes", Ints()}, {"keep_dims", false}},
+          .attributes = {defaulted(attr::axes, Ints()), defaulted(attr::keep_dims, false)},
           .kind = OpKind::reduction,
           .dtypes = same_dtype<Accepted>,
           .shapes = reduced_shape,
@@ -103,10 +103,10 @@ template <class Before>
 Op position_op(std::string name, std::string summary) {
   Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), nullptr, std::nullopt,
                                      FirstExtreme<Before>());
-  op.attributes = {{"axis", -1}, {"keep_dims", false}};
+  op.attributes = {defaulted(attr::axis, -1), defaulted(attr::keep_dims, false)};
   op.dtypes = [](const OpCall&) { return DTypes{DType::int64}; };
   op.shapes = [](const OpCall& call) {
-    if (call.shape()[call.shape().axis(call.attribute<std::int64_t>("axis"))] == 0) fail("the axis is empty");
+    if (call.shape()[call.shape().axis(call.attribute(attr::axis))] == 0) fail("the axis is empty");
     return reduced_shape(call);
   };
   return op;
@@ -114,17 +114,17 @@ Op position_op(std::string name, std::string summary) {
 
 /// A result or its gradient, with the reduced axes at size 1.
 Tensor unreduced(const Tensor& result, G g) {
-  return g.attribute<bool>("keep_dims")
+  return g.attribute(attr::keep_dims)
              ? result
-             : unsqueeze(result, sorted_axes(g.x().shape(), g.attribute<Ints>("axes")));
+             : unsqueeze(result, sorted_axes(g.x().shape(), g.attribute(attr::axes)));
 }
 
-Tensor sum_again(const Tensor& x, G g) { return sum(x, g.attribute<Ints>("axes"), true); }
+Tensor sum_again(const Tensor& x, G g) { return sum(x, g.attribute(attr::axes), true); }
 
 Tensor sum_gradient(G g) { return broadcast_to(unreduced(g.dy(), g), g.x().shape()); }
 
 Tensor mean_gradient(G g) {
-  const Tensor share = widened(g.dy()) / count_along(g.x(), g.attribute<Ints>("axes"));
+  const Tensor share = widened(g.dy()) / count_along(g.x(), g.attribute(attr::axes));
   return broadcast_to(unreduced(cast(share, g.x().dtype()), g), g.x().shape());
 }
 
@@ -144,7 +144,7 @@ Tensor prod_gradient(G g) {
   const Tensor other_zeros = sum_again(is_zero, g) - is_zero;
   const Tensor zero_factor =
       where(other_zeros == 0, 1, where(other_zeros == 1, sum_again(zero, g) - zero, 0));
-  return unreduced(g.dy(), g) * (prod(nonzero, g.attribute<Ints>("axes"), true) / nonzero) * zero_factor;
+  return unreduced(g.dy(), g) * (prod(nonzero, g.attribute(attr::axes), true) / nonzero) * zero_factor;
 }
 
 /// The axes of x that broadcasting added to `shape` or stretched, or nothing if that depends on the symbols.
@@ -163,23 +163,23 @@ std::optional<Ints> broadcast_axes(const Shape& stretched, const Shape& shape) {
 Op sum_to_op() {
   return {.name = "sum_to",
           .summary = "undoes a broadcast from a shape by summing",
-          .attributes = {required<Shape>("shape")},
+          .attributes = {required(attr::shape)},
           .dtypes = same_dtype<Accepts::numbers>,
           .shapes =
               [](const OpCall& call) {
-                require_broadcasts_to(call.attribute<Shape>("shape"), call.shape(), "the result");
-                return Shapes{call.attribute<Shape>("shape")};
+                require_broadcasts_to(call.attribute(attr::shape), call.shape(), "the result");
+                return Shapes{call.attribute(attr::shape)};
               },
           .decompose =
               [](const Tensors& inputs, const Attributes& attributes) {
-                return Tensors{sum_to(inputs[0], attributes.get<Shape>("shape"))};
+                return Tensors{sum_to(inputs[0], attributes.get(attr::shape))};
               },
           .gradient = per_input({[](G g) { return broadcast_to(g.dy(), g.x().shape()); }}),
           .split = split_elementwise};
 }
 
 Tensor reduce(const Op& op, const Tensor& x, const Ints& axes, bool keep_dims) {
-  return apply_one(op, {x}, {{"axes", axes}, {"keep_dims", keep_dims}});
+  return apply_one(op, {x}, {attr::axes(axes), attr::keep_dims(keep_dims)});
 }
 
 }  // namespace
@@ -216,8 +216,8 @@ Ops reduction_ops() {
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   const std::optional<Ints> axes = broadcast_axes(x.shape(), shape);
-  if (!axes) return apply_one(builtin<"sum_to">(), {x}, {{"shape", shape}});
-  return reshape(axes->empty() ? x : reduce(builtin<"sum">(), x, *axes, false), shape);
+  if (!axes) return apply_one(builtin(op::sum_to), {x}, {attr::shape(shape)});
+  return reshape(axes->empty() ? x : reduce(builtin(op::sum), x, *axes, false), shape);
 }
 
 Tensor count_along(const Tensor& x, const Ints& axes) {
@@ -233,19 +233,19 @@ Tensor count_along(const Tensor& x, const Ints& axes) {
 using namespace detail;
 
 Tensor sum(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"sum">(), as_accumulated(x), axes, keep_dims);
+  return reduce(builtin(op::sum), as_accumulated(x), axes, keep_dims);
 }
 Tensor prod(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"prod">(), as_accumulated(x), axes, keep_dims);
+  return reduce(builtin(op::prod), as_accumulated(x), axes, keep_dims);
 }
 Tensor mean(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"mean">(), as_floating(x), axes, keep_dims);
+  return reduce(builtin(op::mean), as_floating(x), axes, keep_dims);
 }
 Tensor amax(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"amax">(), x, axes, keep_dims);
+  return reduce(builtin(op::amax), x, axes, keep_dims);
 }
 Tensor amin(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
-  return reduce(builtin<"amin">(), x, axes, keep_dims);
+  return reduce(builtin(op::amin), x, axes, keep_dims);
 }
 Tensor any(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
   return amax(cast(x, DType::boolean), axes, keep_dims);
@@ -255,11 +255,11 @@ Tensor all(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
 }
 
 Tensor argmax(const Located<Tensor>& x, std::int64_t axis, bool keep_dims) {
-  return apply_one(builtin<"argmax">(), {x}, {{"axis", axis}, {"keep_dims", keep_dims}});
+  return apply_one(builtin(op::argmax), {x}, {attr::axis(axis), attr::keep_dims(keep_dims)});
 }
 
 Tensor argmin(const Located<Tensor>& x, std::int64_t axis, bool keep_dims) {
-  return apply_one(builtin<"argmin">(), {x}, {{"axis", axis}, {"keep_dims", keep_dims}});
+  return apply_one(builtin(op::argmin), {x}, {attr::axis(axis), attr::keep_dims(keep_dims)});
 }
 
 }  // namespace engine

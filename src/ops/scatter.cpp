@@ -19,12 +19,12 @@ namespace {
 constexpr std::array<std::string_view, 5> combine_names{"replace", "add", "mul", "maximum", "minimum"};
 
 Tensor scatter_rows(const Tensor& x, const Tensor& rows, const Tensor& updates, Scatter combine) {
-  return apply_one(builtin<"scatter">(), {x, rows, updates},
-                   {{"combine", std::string(combine_names.at(static_cast<std::size_t>(combine)))}});
+  return apply_one(builtin(op::scatter), {x, rows, updates},
+                   {attr::combine(std::string(combine_names.at(static_cast<std::size_t>(combine))))});
 }
 
 Scatter combine_of(const Attributes& attributes) {
-  const auto* found = std::ranges::find(combine_names, attributes.get<std::string>("combine"));
+  const auto* found = std::ranges::find(combine_names, attributes.get(attr::combine));
   if (found == combine_names.end()) fail("combine must be one of {}", join(combine_names));
   return static_cast<Scatter>(found - combine_names.begin());
 }
@@ -49,7 +49,7 @@ Kernel scatter_kernel(KernelRequest& request) {
   const RowKernel combine =
       combine_of(request.steps[0].attributes) == Scatter::replace
           ? nullptr
-          : find_op(request.attribute<std::string>("combine")).row_kernel(x.dtype, x.dtype);
+          : builtin(op::named(request.attribute(attr::combine))).row_kernel(x.dtype, x.dtype);
   const auto run = [combine, rows = x.sizes[0], columns = x.sizes[1],
                     row_bytes = x.sizes[1] * size_of(x.dtype),
                     count = request.inputs[1].count()](const KernelArgs& args) {
@@ -99,7 +99,7 @@ Tensors multiply_gradient(G g) {
 }
 
 /// Ties share the gradient.
-Tensors extreme_gradient(G g) {
+Tensors winners_gradient(G g) {
   const Tensor& rows = g.x(1);
   const Tensor stays = cast(g.x() == g.y(), g.x().dtype());
   const Tensor wins = cast(g.x(2) == gather(g.y(), rows), g.x().dtype());
@@ -112,7 +112,7 @@ Tensors scatter_gradient(G g) {
     case Scatter::replace: return replace_gradient(g);
     case Scatter::add: return {g.dy(), {}, gather(g.dy(), g.x(1))};
     case Scatter::multiply: return multiply_gradient(g);
-    default: return extreme_gradient(g);
+    default: return winners_gradient(g);
   }
 }
 
@@ -150,7 +150,7 @@ Ops scatter_ops() {
   return {{.name = "scatter",
            .summary = "a matrix with the numbered rows replaced by others, or combined with them",
            .inputs = 3,
-           .attributes = {{"combine", std::string("replace")}},
+           .attributes = {defaulted(attr::combine, "replace")},
            .dtypes = scatter_dtype,
            .shapes = scatter_shape,
            .reference = scatter_kernel,

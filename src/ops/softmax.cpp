@@ -32,7 +32,7 @@ void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
   }
 }
 
-Tensor sum_along_axis(const Tensor& x, G g) { return sum(x, {g.attribute<std::int64_t>("axis")}, true); }
+Tensor sum_along_axis(const Tensor& x, G g) { return sum(x, {g.attribute(attr::axis)}, true); }
 
 /// A row that is all masked is NaN. Where later operators have discarded that, it does not come back.
 Tensor softmax_gradient(G g) {
@@ -44,7 +44,7 @@ Tensor log_softmax_gradient(G g) { return g.dy() - exp(g.y()) * sum_along_axis(g
 
 Op softmax_op(std::string name, std::string summary, bool logarithm) {
   const auto shapes = [](const OpCall& call) {
-    call.shape().axis(call.attribute<std::int64_t>("axis"));
+    call.shape().axis(call.attribute(attr::axis));
     return same_shape(call);
   };
   const auto reference = [logarithm](KernelRequest& request) {
@@ -60,7 +60,7 @@ Op softmax_op(std::string name, std::string summary, bool logarithm) {
   };
   return {.name = std::move(name),
           .summary = std::move(summary),
-          .attributes = {{"axis", -1}},
+          .attributes = {defaulted(attr::axis, -1)},
           .dtypes = same_dtype<Accepts::floats>,
           .shapes = shapes,
           .reference = reference,
@@ -73,7 +73,7 @@ Op safe_softmax_op() {
   Op op = softmax_op("safe_softmax", "softmax, or zeros where all the elements are minus infinity", false);
   op.reference = nullptr;
   op.decompose = [](const Tensors& inputs, const Attributes& attributes) {
-    const auto axis = attributes.get<std::int64_t>("axis");
+    const auto axis = attributes.get(attr::axis);
     return Tensors{where(amax(inputs[0], {axis}, true) == lowest_value<double>, 0, softmax(inputs[0], axis))};
   };
   return op;
@@ -91,11 +91,11 @@ Ops softmax_ops() {
 using namespace detail;
 
 Tensor softmax(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"softmax">(), {as_floating(x)}, {{"axis", axis}});
+  return apply_one(builtin(op::softmax), {as_floating(x)}, {attr::axis(axis)});
 }
 
 Tensor log_softmax(const Located<Tensor>& x, std::int64_t axis) {
-  return apply_one(builtin<"log_softmax">(), {as_floating(x)}, {{"axis", axis}});
+  return apply_one(builtin(op::log_softmax), {as_floating(x)}, {attr::axis(axis)});
 }
 
 }  // namespace engine

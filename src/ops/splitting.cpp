@@ -49,7 +49,7 @@ Splitting split_broadcasting(const SplitCall& call, std::size_t matrix_axes) {
 
 Splitting split_beside_axis(const SplitCall& call) {
   Ints labels = leading_labels(call.shape().size());
-  labels[call.shape().axis(call.attribute<std::int64_t>("axis"))] = whole;
+  labels[call.shape().axis(call.attribute(attr::axis))] = whole;
   for (const auto& types : {call.inputs, call.outputs}) {
     for (const TensorType& type : types) {
       for (std::size_t axis = 0; axis < labels.size(); ++axis) {
@@ -72,7 +72,7 @@ Splitting split_with_channels(const SplitCall& call) {
 
 Splitting split_rows(const SplitCall& call, const Ints& shared) {
   const std::size_t rows =
-      call.shape().axis(call.attributes.find("axis") != nullptr ? call.attribute<std::int64_t>("axis") : -1);
+      call.shape().axis(call.attributes.has(attr::axis) ? call.attribute(attr::axis) : -1);
   return labelled(call, [&](const Shape& shape, std::size_t position) {
     return leading_labels(shape.size(),
                           std::ranges::count(shared, static_cast<std::int64_t>(position)) > 0 ? 0 : rows);
@@ -86,7 +86,7 @@ Splitting split_convolution(const SplitCall& call, std::size_t x, std::size_t we
     splitting.labels[position][0] = first;
     splitting.labels[position][1] = second;
   };
-  const auto groups = call.attribute<std::int64_t>("groups");
+  const auto groups = call.attribute(attr::groups);
   const bool is_depthwise = (x < 2 ? call.inputs[x] : call.outputs[0]).shape[1] == groups;
   const std::int64_t per_group = is_depthwise ? filters : whole;
   label(x, batch, groups == 1 ? inputs : per_group);
@@ -95,7 +95,7 @@ Splitting split_convolution(const SplitCall& call, std::size_t x, std::size_t we
   if (groups == 1 || !is_depthwise) return splitting;
   splitting.compute = [groups](const PieceCall& piece) {
     Attributes attributes = piece.attributes;
-    attributes.set("groups", groups / piece.count[filters]);
+    attributes.set(attr::groups, groups / piece.count[filters]);
     return engine::apply(piece.op, piece.inputs, attributes);
   };
   return splitting;

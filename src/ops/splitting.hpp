@@ -1,7 +1,7 @@
 // The split rules that several operators share.
 #pragma once
 
-#include "engine/graph/op.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::detail {
 

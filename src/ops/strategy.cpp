@@ -7,7 +7,7 @@ namespace engine::detail {
 namespace {
 
 Shapes checked_shapes(const OpCall& call) {
-  const Ints& slices = call.attribute<Ints>("slices");
+  const Ints& slices = call.attribute(attr::slices);
   Shapes shapes;
   std::size_t axes = 0;
   for (const TensorType& input : call.inputs) {
@@ -34,7 +34,8 @@ Ops strategy_ops() {
            .summary = "the inputs, cut into so many slices along each of their axes (-1: over all ranks), or "
                       "on one rank",
            .inputs = {1, Arity::any},
-           .attributes = {required<Ints>("slices"), {"owner", -1}, {"is_one_grid", true}, {"is_hint", false}},
+           .attributes = {required(attr::slices), defaulted(attr::owner, -1),
+                          defaulted(attr::is_one_grid, true), defaulted(attr::is_hint, false)},
            .precision = Precision::unchanged,
            .dtypes =
                [](const OpCall& call) {

@@ -62,19 +62,18 @@ Ops transcendental_ops() {
 
 }  // namespace detail
 
-using detail::as_floating;
-using detail::builtin;
+using namespace detail;
 
-Tensor tan(const Located<Tensor>& x) { return apply_one(builtin<"tan">(), {as_floating(x)}); }
-Tensor asin(const Located<Tensor>& x) { return apply_one(builtin<"asin">(), {as_floating(x)}); }
-Tensor acos(const Located<Tensor>& x) { return apply_one(builtin<"acos">(), {as_floating(x)}); }
-Tensor atan(const Located<Tensor>& x) { return apply_one(builtin<"atan">(), {as_floating(x)}); }
-Tensor sinh(const Located<Tensor>& x) { return apply_one(builtin<"sinh">(), {as_floating(x)}); }
-Tensor cosh(const Located<Tensor>& x) { return apply_one(builtin<"cosh">(), {as_floating(x)}); }
-Tensor asinh(const Located<Tensor>& x) { return apply_one(builtin<"asinh">(), {as_floating(x)}); }
-Tensor acosh(const Located<Tensor>& x) { return apply_one(builtin<"acosh">(), {as_floating(x)}); }
-Tensor atanh(const Located<Tensor>& x) { return apply_one(builtin<"atanh">(), {as_floating(x)}); }
-Tensor expm1(const Located<Tensor>& x) { return apply_one(builtin<"expm1">(), {as_floating(x)}); }
-Tensor log1p(const Located<Tensor>& x) { return apply_one(builtin<"log1p">(), {as_floating(x)}); }
+Tensor tan(const Located<Tensor>& x) { return apply_one(builtin(op::tan), {as_floating(x)}); }
+Tensor asin(const Located<Tensor>& x) { return apply_one(builtin(op::asin), {as_floating(x)}); }
+Tensor acos(const Located<Tensor>& x) { return apply_one(builtin(op::acos), {as_floating(x)}); }
+Tensor atan(const Located<Tensor>& x) { return apply_one(builtin(op::atan), {as_floating(x)}); }
+Tensor sinh(const Located<Tensor>& x) { return apply_one(builtin(op::sinh), {as_floating(x)}); }
+Tensor cosh(const Located<Tensor>& x) { return apply_one(builtin(op::cosh), {as_floating(x)}); }
+Tensor asinh(const Located<Tensor>& x) { return apply_one(builtin(op::asinh), {as_floating(x)}); }
+Tensor acosh(const Located<Tensor>& x) { return apply_one(builtin(op::acosh), {as_floating(x)}); }
+Tensor atanh(const Located<Tensor>& x) { return apply_one(builtin(op::atanh), {as_floating(x)}); }
+Tensor expm1(const Located<Tensor>& x) { return apply_one(builtin(op::expm1), {as_floating(x)}); }
+Tensor log1p(const Located<Tensor>& x) { return apply_one(builtin(op::log1p), {as_floating(x)}); }
 
 }  // namespace engine

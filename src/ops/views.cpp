@@ -32,7 +32,7 @@ Op view_op(std::string name, std::string summary, std::vector<AttributeSpec> att
 }
 
 Shapes reshape_shape(const OpCall& call) {
-  const auto& wanted = call.attribute<Shape>("shape");
+  const auto& wanted = call.attribute(attr::shape);
   const Dim count = call.shape().count();
   Shape shape = wanted;
   if (auto* inferred = std::ranges::find(shape, Dim(-1)); inferred != shape.end()) {
@@ -75,7 +75,7 @@ Splitting split_reshape(const SplitCall& call) {
 /// `items` in the attribute "order".
 template <class List>
 List permuted(const List& items, const Shape& shape, const Attributes& attributes) {
-  const Ints& order = attributes.get<Ints>("order");
+  const Ints& order = attributes.get(attr::order);
   if (sorted_axes(shape, order).size() != shape.rank()) fail("the order {} must name each axis once", order);
   List result;
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -128,11 +128,11 @@ Dim slice_position(const Dim& bound, const Dim& size, bool backward) {
 
 struct Slice {
   Slice(const Shape& shape, const Attributes& attributes)
-      : axis(shape.axis(attributes.get<std::int64_t>("axis"))),
-        step(std::clamp(attributes.get<std::int64_t>("step"), -beyond_any_axis, beyond_any_axis)) {
+      : axis(shape.axis(attributes.get(attr::axis))),
+        step(std::clamp(attributes.get(attr::step), -beyond_any_axis, beyond_any_axis)) {
     if (step == 0) fail("the step cannot be 0");
-    start = slice_position(attributes.get<Dim>("start"), shape[axis], step < 0);
-    const Dim stop = slice_position(attributes.get<Dim>("stop"), shape[axis], step < 0);
+    start = slice_position(attributes.get(attr::start), shape[axis], step < 0);
+    const Dim stop = slice_position(attributes.get(attr::stop), shape[axis], step < 0);
     const Dim distance = max(step < 0 ? start - stop : stop - start, 0);
     length = (distance + (std::abs(step) - 1)) / std::abs(step);
   }
@@ -158,20 +158,20 @@ Layout slice_view(const Operand& input, const Ints& sizes, const Attributes& att
 }
 
 std::vector<AttributeSpec> slice_attributes() {
-  return {
-      {"axis", 0}, {"start", Dim(0)}, {"stop", Dim(std::numeric_limits<std::int64_t>::max())}, {"step", 1}};
+  return {defaulted(attr::axis, 0), defaulted(attr::start, 0), defaulted(attr::stop, INT64_MAX),
+          defaulted(attr::step, 1)};
 }
 
 Tensor slice_gradient(G g) {
   Attributes attributes = g.attributes;
-  attributes.set("size", g.x().dim(g.attribute<std::int64_t>("axis")));
-  return apply_one(builtin<"unslice">(), {g.dy()}, attributes);
+  attributes.set(attr::size, g.x().dim(g.attribute(attr::axis)));
+  return apply_one(builtin(op::unslice), {g.dy()}, attributes);
 }
 
 Shapes unslice_shape(const OpCall& call) {
   Shape shape = call.shape();
-  const std::size_t axis = shape.axis(call.attribute<std::int64_t>("axis"));
-  shape[axis] = call.attribute<Dim>("size");
+  const std::size_t axis = shape.axis(call.attribute(attr::axis));
+  shape[axis] = call.attribute(attr::size);
   validate({call.dtype(), shape});
   if (differ(Slice(shape, call.attributes).length, call.shape()[axis]))
     fail("the input does not have the slice's size");
@@ -194,10 +194,10 @@ Kernel unslice_kernel(KernelRequest& request) {
 
 Op unslice_op() {
   std::vector<AttributeSpec> attributes = slice_attributes();
-  attributes.push_back(required<Dim>("size"));
+  attributes.push_back(required(attr::size));
   const auto gradient = [](G g) {
-    return slice(g.dy(), g.attribute<std::int64_t>("axis"), g.attribute<Dim>("start"),
-                 g.attribute<Dim>("stop"), g.attribute<std::int64_t>("step"));
+    return slice(g.dy(), g.attribute(attr::axis), g.attribute(attr::start), g.attribute(attr::stop),
+                 g.attribute(attr::step));
   };
   return {.name = "unslice",
           .summary = "zeros, with x in the place of a slice",
@@ -213,13 +213,13 @@ Op unslice_op() {
 }
 
 Tensors batch_broadcast(const BatchCall& call) {
-  const auto& shape = call.attributes.get<Shape>("shape");
+  const auto& shape = call.attributes.get(attr::shape);
   return {broadcast_to(aligned(call, 0, shape.rank()), with_front(call.size, shape))};
 }
 
 Shapes broadcast_shape(const OpCall& call) {
-  require_broadcasts_to(call.shape(), call.attribute<Shape>("shape"), "the input");
-  return {call.attribute<Shape>("shape")};
+  require_broadcasts_to(call.shape(), call.attribute(attr::shape), "the input");
+  return {call.attribute(attr::shape)};
 }
 
 Layout broadcast_view(const Operand& input, const Ints& sizes, const Attributes& /*attributes*/) {
@@ -241,16 +241,16 @@ std::optional<SlicedRange> sliced_range(const Shape& shape, const Attributes& at
 Ops view_ops() {
   return {
       view_op(
-          "reshape", "the same elements in another shape", {required<Shape>("shape")}, reshape_shape,
+          "reshape", "the same elements in another shape", {required(attr::shape)}, reshape_shape,
           reshape_view, [](G g) { return reshape(g.dy(), g.x().shape()); }, batch_reshape, split_reshape),
-      view_op("transpose", "reorders the axes", {{"order", Ints()}}, transpose_shape, transpose_view,
+      view_op("transpose", "reorders the axes", {defaulted(attr::order, {})}, transpose_shape, transpose_view,
               transpose_gradient, batch_transpose, split_transpose),
       view_op("slice", "x[start:stop:step] on one axis", slice_attributes(), slice_shape, slice_view,
               slice_gradient, batch_along_axis, split_beside_axis),
       unslice_op(),
       view_op(
-          "broadcast_to", "repeats axes of size 1", {required<Shape>("shape")}, broadcast_shape,
-          broadcast_view, [](G g) { return g.dy(); }, batch_broadcast, split_elementwise),
+          "broadcast_to", "repeats axes of size 1", {required(attr::shape)}, broadcast_shape, broadcast_view,
+          [](G g) { return g.dy(); }, batch_broadcast, split_elementwise),
   };
 }
 
@@ -259,7 +259,7 @@ Ops view_ops() {
 using namespace detail;
 
 Tensor reshape(const Located<Tensor>& x, const Shape& shape) {
-  return apply_one(builtin<"reshape">(), {x}, {{"shape", shape}});
+  return apply_one(builtin(op::reshape), {x}, {attr::shape(shape)});
 }
 
 Tensor flatten(const Located<Tensor>& x, std::int64_t first) {
@@ -294,7 +294,7 @@ Tensor unsqueeze(const Located<Tensor>& x, const Ints& axes) {
 }
 
 Tensor transpose(const Located<Tensor>& x, const Ints& order) {
-  return apply_one(builtin<"transpose">(), {x}, {{"order", order}});
+  return apply_one(builtin(op::transpose), {x}, {attr::order(order)});
 }
 
 Tensor swap_axes(const Located<Tensor>& x, std::int64_t a, std::int64_t b) {
@@ -306,11 +306,9 @@ Tensor swap_axes(const Located<Tensor>& x, std::int64_t a, std::int64_t b) {
 Tensor slice(const Located<Tensor>& x, std::int64_t axis, const std::optional<Dim>& start,
              const std::optional<Dim>& stop, std::int64_t step) {
   using Limits = std::numeric_limits<std::int64_t>;
-  return apply_one(builtin<"slice">(), {x},
-                   {{"axis", axis},
-                    {"start", start.value_or(step < 0 ? Limits::max() : 0)},
-                    {"stop", stop.value_or(step < 0 ? Limits::min() : Limits::max())},
-                    {"step", step}});
+  return apply_one(builtin(op::slice), {x},
+                   {attr::axis(axis), attr::start(start.value_or(step < 0 ? Limits::max() : 0)),
+                    attr::stop(stop.value_or(step < 0 ? Limits::min() : Limits::max())), attr::step(step)});
 }
 
 Tensor select(const Located<Tensor>& x, std::int64_t axis, const Dim& index) {
@@ -337,7 +335,7 @@ Tensors split(const Located<Tensor>& x, std::int64_t axis, const Shape& sizes) {
 }
 
 Tensor broadcast_to(const Located<Tensor>& x, const Shape& shape) {
-  return apply_one(builtin<"broadcast_to">(), {x}, {{"shape", shape}});
+  return apply_one(builtin(op::broadcast_to), {x}, {attr::shape(shape)});
 }
 
 }  // namespace engine

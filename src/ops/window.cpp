@@ -12,33 +12,35 @@ constexpr std::array<std::string_view, 4> pad_mode_names{"pad", "same", "same_lo
 constexpr std::int64_t max_window_parameter = std::int64_t{1} << 30;
 
 /// Entry `i` of a list that has one entry for all axes, one per axis or, for pads, two per axis.
-std::int64_t parameter(const Attributes& attributes, std::string_view name, std::size_t axes, std::size_t i) {
-  const Ints& list = attributes.get<Ints>(name);
-  const bool is_pads = name == "pads";
+std::int64_t parameter(const Attributes& attributes, AttributeKey<Ints> key, std::size_t axes,
+                       std::size_t i) {
+  const Ints& list = attributes.get(key);
+  const bool is_pads = key.name == attr::pads.name;
   if (list.size() != 1 && list.size() != axes && !(is_pads && list.size() == 2 * axes)) {
-    fail("{} {} do not fit {} spatial axes", name, list, axes);
+    fail("{} {} do not fit {} spatial axes", key.name, list, axes);
   }
   const std::int64_t value = list[i % list.size()];
-  if (value < (is_pads ? 0 : 1) || value > max_window_parameter) fail("{} {} are out of range", name, list);
+  if (value < (is_pads ? 0 : 1) || value > max_window_parameter)
+    fail("{} {} are out of range", key.name, list);
   return value;
 }
 
 Ints kernel_of(const KernelRequest& request) {
-  const Attribute* kernel = request.steps[0].attributes.find("kernel");
-  return kernel != nullptr ? std::get<Ints>(*kernel) : spatial(request.inputs[1].sizes).sizes();
+  return request.steps[0].attributes.has(attr::kernel) ? request.attribute(attr::kernel)
+                                                       : spatial(request.inputs[1].sizes).sizes();
 }
 
 }  // namespace
 
 SymbolicAxis::SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes& attributes,
                            std::size_t axes, std::size_t axis)
-    : stride(parameter(attributes, "strides", axes, axis)),
-      dilation(parameter(attributes, "dilations", axes, axis)),
-      before(parameter(attributes, "pads", axes, axis)),
-      after(parameter(attributes, "pads", axes, axes + axis)) {
+    : stride(parameter(attributes, attr::strides, axes, axis)),
+      dilation(parameter(attributes, attr::dilations, axes, axis)),
+      before(parameter(attributes, attr::pads, axes, axis)),
+      after(parameter(attributes, attr::pads, axes, axes + axis)) {
   if ((-kernel).is_nonnegative()) fail("the kernel must have at least one tap per axis");
   const Dim extent = (kernel - 1) * dilation + 1;
-  const auto& mode = attributes.get<std::string>("pad_mode");
+  const auto& mode = attributes.get(attr::pad_mode);
   if (std::ranges::count(pad_mode_names, mode) == 0)
     fail("pad_mode must be one of {}, got '{}'", join(pad_mode_names), mode);
   if (mode != "pad" && (before != 0 || after != 0)) fail("pads must be 0 when pad_mode is '{}'", mode);
@@ -49,14 +51,12 @@ SymbolicAxis::SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes
     after = total - before;
     return;
   }
-  const auto is_set = [&](std::string_view name) {
-    return attributes.find(name) != nullptr && attributes.get<bool>(name);
-  };
-  const bool rounds_up = is_set("ceil_mode");
+  const auto is_set = [&](AttributeKey<bool> key) { return attributes.has(key) && attributes.get(key); };
+  const bool rounds_up = is_set(attr::ceil_mode);
   const Dim travel = input + before + after - extent + (rounds_up ? stride - 1 : 0);
   // The only window may then reach beyond the end by less than a stride, as a last one does with ceil_mode.
-  const bool may_overhang =
-      is_set("may_overhang") && !rounds_up && stride > 1 && !(before + after + 1 - extent).is_nonnegative();
+  const bool may_overhang = is_set(attr::may_overhang) && !rounds_up && stride > 1 &&
+                            !(before + after + 1 - extent).is_nonnegative();
   if (((may_overhang ? -stride : -1) - travel).is_nonnegative())
     fail("a window of {} does not fit the padded size {}", extent, input + before + after);
   output = travel / stride + 1;
@@ -66,17 +66,14 @@ SymbolicAxis::SymbolicAxis(const Dim& input, const Dim& kernel, const Attributes
 }
 
 std::vector<AttributeSpec> window_attributes(std::vector<AttributeSpec> own) {
-  own.insert(
-      own.end(),
-      {{"strides", Ints{1}}, {"pads", Ints{0}}, {"dilations", Ints{1}}, {"pad_mode", std::string("pad")}});
+  own.insert(own.end(), {defaulted(attr::strides, {1}), defaulted(attr::pads, {0}),
+                         defaulted(attr::dilations, {1}), defaulted(attr::pad_mode, "pad")});
   return own;
 }
 
 Attributes window_attributes(const Ints& strides, const Ints& pads, const Ints& dilations, PadMode pad_mode) {
-  return {{"strides", strides},
-          {"pads", pads},
-          {"dilations", dilations},
-          {"pad_mode", std::string(pad_mode_names.at(static_cast<std::size_t>(pad_mode)))}};
+  return {attr::strides(strides), attr::pads(pads), attr::dilations(dilations),
+          attr::pad_mode(std::string(pad_mode_names.at(static_cast<std::size_t>(pad_mode))))};
 }
 
 Shape window_output(const Shape& input, const Dim& channels, const Shape& kernel,
@@ -99,15 +96,15 @@ Shape window_input(const Shape& output, const Shape& kernel, const Attributes& a
   const std::size_t axes = kernel.size();
   if (extra.size() != 1 && extra.size() != axes)
     fail("the output padding {} does not fit {} spatial axes", extra, axes);
-  const bool is_same = attributes.get<std::string>("pad_mode").starts_with("same");
+  const bool is_same = attributes.get(attr::pad_mode).starts_with("same");
   for (std::size_t axis = 0; axis < axes; ++axis) {
-    const std::int64_t stride = parameter(attributes, "strides", axes, axis);
+    const std::int64_t stride = parameter(attributes, attr::strides, axes, axis);
     const std::int64_t more = extra[axis % extra.size()];
     if (more < 0 || more >= (is_same ? 1 : stride))
       fail("the output padding {} must be below the strides, and 0 with 'same' padding", extra);
-    const Dim extent = (kernel[axis] - 1) * parameter(attributes, "dilations", axes, axis) + 1;
+    const Dim extent = (kernel[axis] - 1) * parameter(attributes, attr::dilations, axes, axis) + 1;
     const std::int64_t pads =
-        parameter(attributes, "pads", axes, axis) + parameter(attributes, "pads", axes, axes + axis);
+        parameter(attributes, attr::pads, axes, axis) + parameter(attributes, attr::pads, axes, axes + axis);
     Dim& size = input[axis + 2];
     size = is_same ? size * stride : (size - 1) * stride + extent - pads + more;
   }
@@ -133,9 +130,9 @@ void require_window_output(const Shape& given, const Shape& expected) {
 }
 
 Window::Window(const KernelRequest& request)
-    : Window(request.steps[0].attributes.find("sizes") != nullptr ? request.outputs[0].sizes
-                                                                  : request.inputs[0].sizes,
-             kernel_of(request), request.steps[0].attributes) {}
+    : Window(
+          request.steps[0].attributes.has(attr::sizes) ? request.outputs[0].sizes : request.inputs[0].sizes,
+          kernel_of(request), request.steps[0].attributes) {}
 
 Window::Window(const Ints& input, const Ints& kernel, const Attributes& attributes) {
   for (std::size_t i = 0; i + 2 < input.size(); ++i) {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/integers.hpp"
-#include "engine/graph/op.hpp"
 #include "engine/ops/convolution.hpp"
+#include "ir/operators.hpp"
 
 namespace engine::detail {
 

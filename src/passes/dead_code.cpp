@@ -24,7 +24,7 @@ class Liveness {
         node->op = nullptr;
         continue;
       }
-      if (node->is(control_ops().branch)) drop_dead_outputs(*node);
+      if (node->is(op::branch)) drop_dead_outputs(*node);
       for (Block& nested : node->blocks) sweep(nested);
       for (const ValueId input : node->inputs) live_[input] = true;
     }
@@ -33,7 +33,7 @@ class Liveness {
 
   /// Besides effects: a switch_layer checks its index, and later nodes may use the sizes that a node finds.
   bool must_run(const Node& node) const {
-    const bool checks_index = node.is(control_ops().branch) && ir_.type(node.inputs[0]).dtype == DType::int32;
+    const bool checks_index = node.is(op::branch) && ir_.type(node.inputs[0]).dtype == DType::int32;
     return checks_index || has_effect(node) || has_dynamic_shapes(ir_, node);
   }
 

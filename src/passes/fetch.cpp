@@ -23,7 +23,7 @@ class Carrier {
   ValueId through(Block& block, ValueId latest) {
     for (Node& node : block.nodes) {
       if (is_inside(node))
-        latest = node.is(control_ops().branch) ? through_branch(node, latest) : through_loop(node, latest);
+        latest = node.is(op::branch) ? through_branch(node, latest) : through_loop(node, latest);
       latest = wanted_output(node).value_or(latest);
     }
     return latest;
@@ -41,8 +41,8 @@ class Carrier {
   }
 
   bool is_inside(const Node& node) const {
-    if (node.is(control_ops().while_loop)) return is_in(node.blocks[1]);
-    return node.is(control_ops().branch) &&
+    if (node.is(op::while_loop)) return is_in(node.blocks[1]);
+    return node.is(op::branch) &&
            std::ranges::any_of(node.blocks, [&](const Block& arm) { return is_in(arm); });
   }
 
@@ -72,7 +72,7 @@ std::optional<ValueId> find_in_main(Ir& ir, const std::string& name) {
   const Tensor constant = ir.values[found->second].constant;
   if (!constant.defined() || !is_variable(constant)) return found->second;
   const ValueId value = ir.add_value({{constant.type()}});
-  ir.main.nodes.push_back({&control_ops().read, {found->second}, {value}});
+  ir.main.nodes.push_back({&builtin(op::read), {found->second}, {value}});
   return value;
 }
 

@@ -202,11 +202,10 @@ class Lowering {
   // ---- Nodes
 
   void lower_node(const Node& node) {
-    const ControlOps& ops = control_ops();
     const OriginScope origin(node.origin);
-    if (node.is(ops.switch_layer) || node.is(ops.switch_)) return lower_switch(node);
-    if (node.is(ops.partial)) return lower_partial(node);
-    if (node.is(ops.call)) return lower_call(node);
+    if (node.is(op::switch_layer) || node.is(op::switch_)) return lower_switch(node);
+    if (node.is(op::partial)) return lower_partial(node);
+    if (node.is(op::call)) return lower_call(node);
     Node copy{node.op, lookup_tensors(node.inputs), {}, node.attributes, {}, node.origin};
     for (const Block& block : node.blocks) copy.blocks.push_back(lower_block(block));
     copy.outputs = define(node.outputs);
@@ -216,10 +215,10 @@ class Lowering {
   void lower_switch(const Node& node) {
     ValueId selector = lookup(node.inputs[0]).tensor;
     LoweredValues functions = lookup_all(std::span(node.inputs).subspan(1));
-    if (node.is(control_ops().switch_)) {
+    if (node.is(op::switch_)) {
       std::swap(functions[0], functions[1]);  // false selects block 0
       if (new_.type(selector).dtype != DType::boolean)
-        selector = emit(find_op("cast"), {selector}, {{"dtype", DType::boolean}});
+        selector = emit(builtin(op::cast), {selector}, {attr::dtype(DType::boolean)});
     }
     if (std::ranges::any_of(functions, [](const Lowered& f) { return f.function->selector.has_value(); })) {
       values_[node.outputs[0]] =
@@ -297,7 +296,7 @@ class Lowering {
   LoweredValues emit_branch(ValueId selector, std::size_t count, const std::vector<ValueInfo>& declared,
                             const std::function<LoweredValues(std::size_t)>& run_arm) {
     if (!scopes_[scope_of_[selector]].is_open) fail_escaped();
-    Node branch{.op = &control_ops().branch, .inputs = {selector}, .origin = current_origin()};
+    Node branch{.op = &builtin(op::branch), .inputs = {selector}, .origin = current_origin()};
     std::vector<Choice> choices(declared.size());
     for (std::size_t i = 0; i < declared.size(); ++i) {
       const ValueInfo tag_info{{{DType::int32, {}}}};
@@ -328,7 +327,7 @@ class Lowering {
           current_ = arms[arm];
           const ValueId result =
               arm == owner ? inner
-                           : emit(control_ops().uninitialized, {}, placeholder_attributes(new_.type(inner)));
+                           : emit(builtin(op::uninitialized), {}, placeholder_attributes(new_.type(inner)));
           open_block().results.push_back(result);
         }
       }

@@ -15,7 +15,7 @@ bool is_chain_link(const Ir& ir, const Node& node) {
 }
 
 std::span<const Node> members(const Node& node) {
-  return node.is(control_ops().fused) ? std::span<const Node>(node.blocks[0].nodes) : std::span(&node, 1);
+  return node.is(op::fused) ? std::span<const Node>(node.blocks[0].nodes) : std::span(&node, 1);
 }
 
 bool is_contraction(const Node& node) { return node.op->kind == OpKind::contraction; }
@@ -29,7 +29,7 @@ class Group {
     while (const std::optional<ValueId> value = next_candidate()) {
       Node producer = rewriter_.take_producer(*value);
       std::vector<Node> taken =
-          producer.is(control_ops().fused) ? std::move(producer.blocks[0].nodes) : std::vector{producer};
+          producer.is(op::fused) ? std::move(producer.blocks[0].nodes) : std::vector{producer};
       // A group's node has its own output, which stands for its last member's.
       for (Node& node : nodes_) std::ranges::replace(node.inputs, *value, taken.back().outputs[0]);
       nodes_.insert(nodes_.begin(), taken.begin(), taken.end());
@@ -78,7 +78,7 @@ bool absorb_producers(Rewriter& rewriter, Node& node) {
   std::vector<Node> nodes = Group(rewriter, node).grow();
   if (nodes.size() == 1) return false;
   const ValueIds results = nodes.back().outputs = {ir.add_value({ir.values[node.outputs[0]].type})};
-  node = {&control_ops().fused, {}, node.outputs, {}, {{{}, std::move(nodes), results}}};
+  node = {&builtin(op::fused), {}, node.outputs, {}, {{{}, std::move(nodes), results}}};
   return false;
 }
 

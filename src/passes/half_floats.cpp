@@ -22,7 +22,7 @@ bool can_widen(const Node& node) {
 
 /// The others only move values, mostly of a large tensor that is not worth converting.
 bool computes(const Node& node) {
-  return !node.op->view && node.op->precision != Precision::unchanged && !node.is("scatter");
+  return !node.op->view && node.op->precision != Precision::unchanged && !node.is(op::scatter);
 }
 
 /// The half values that an operator goes on to compute with, perhaps after they are moved or cast.
@@ -33,7 +33,7 @@ std::unordered_set<ValueId> inner_values(const Ir& ir) {
   const auto is_inner = [&](ValueId value) { return inner.contains(value); };
   for (auto at = nodes.rbegin(); at != nodes.rend(); ++at) {
     const Node& node = **at;
-    if (!node.is("cast") &&
+    if (!node.is(op::cast) &&
         !(can_widen(node) && (computes(node) || std::ranges::any_of(node.outputs, is_inner))))
       continue;
     for (const ValueId input : node.inputs) {
@@ -46,7 +46,7 @@ std::unordered_set<ValueId> inner_values(const Ir& ir) {
 bool is_weight(const Rewriter& rewriter, ValueId value) {
   const Node* producer = rewriter.producer(value);
   while (producer != nullptr && producer->op->view) producer = rewriter.producer(value = producer->inputs[0]);
-  return producer != nullptr ? producer->is(control_ops().read) : rewriter.constant(value) != nullptr;
+  return producer != nullptr ? producer->is(op::read) : rewriter.constant(value) != nullptr;
 }
 
 class Widening {
@@ -56,7 +56,7 @@ class Widening {
 
   bool operator()(Rewriter& rewriter, Node& node) {
     const Ir& ir = rewriter.ir();
-    if (node.is("cast") && wide_.contains(node.inputs[0]))
+    if (node.is(op::cast) && wide_.contains(node.inputs[0]))
       return rewriter.replace(node,
                               cast(rewriter.tensor(wide_[node.inputs[0]]), ir.type(node.outputs[0]).dtype));
     if (!widens(rewriter, node)) return false;

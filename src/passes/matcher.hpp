@@ -23,14 +23,14 @@ class Matcher {
 
   const TensorType& type(ValueId value) const { return rewriter_.ir().type(value); }
 
-  bool applies_to(const Node& node, std::string_view op) const {
-    return node.is(op) && type(node.outputs[0]).shape.has_rank() &&
+  bool applies_to(const Node& node, op::Id id) const {
+    return node.is(id) && type(node.outputs[0]).shape.has_rank() &&
            is_floating(type(node.outputs[0]).dtype) && size_of(type(node.outputs[0]).dtype) >= 4;
   }
 
   /// The producer, if it is this operator in this block and its result has no more than these uses.
-  const Node* inner(ValueId value, std::string_view op, std::size_t uses = 1) const {
-    return rewriter_.is_in_open_block(value) && rewriter_.uses(value) <= uses ? rewriter_.producer(value, op)
+  const Node* inner(ValueId value, op::Id id, std::size_t uses = 1) const {
+    return rewriter_.is_in_open_block(value) && rewriter_.uses(value) <= uses ? rewriter_.producer(value, id)
                                                                               : nullptr;
   }
 
@@ -42,7 +42,7 @@ class Matcher {
 
   /// The two sides of a sum of a value and a number.
   std::optional<std::pair<ValueId, double>> offset(ValueId value) const {
-    const Node* sum = inner(value, "add");
+    const Node* sum = inner(value, op::add);
     for (std::size_t side = 0; sum != nullptr && side < 2; ++side) {
       if (const std::optional<double> addend = number(sum->inputs[side]))
         return std::pair(sum->inputs[1 - side], *addend);
@@ -53,12 +53,12 @@ class Matcher {
   /// A value without the few numbers that multiply or divide it. `scale` gains them.
   ValueId unscaled(ValueId value, double& scale) const {
     for (std::size_t count = 0; count < max_factors; ++count) {
-      const Node* node = inner(value, "mul") != nullptr ? inner(value, "mul") : inner(value, "div");
+      const Node* node = inner(value, op::mul) != nullptr ? inner(value, op::mul) : inner(value, op::div);
       if (node == nullptr) break;
-      const std::size_t side = node->is("mul") && number(node->inputs[0]) ? 0 : 1;
+      const std::size_t side = node->is(op::mul) && number(node->inputs[0]) ? 0 : 1;
       const std::optional<double> factor = number(node->inputs[side]);
       if (!factor || type(node->inputs[1 - side]) != type(value)) break;
-      scale *= node->is("mul") ? *factor : 1 / *factor;
+      scale *= node->is(op::mul) ? *factor : 1 / *factor;
       value = node->inputs[1 - side];
     }
     return value;
@@ -72,7 +72,7 @@ class Matcher {
       open.pop_back();
       if (const std::optional<double> factor = number(value)) {
         all.scale *= *factor;
-      } else if (const Node* node = inner(value, "mul"); node != nullptr && ++opened < max_factors) {
+      } else if (const Node* node = inner(value, op::mul); node != nullptr && ++opened < max_factors) {
         open.insert(open.end(), node->inputs.begin(), node->inputs.end());
       } else {
         all.factors.push_back(value);

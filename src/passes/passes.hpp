@@ -23,6 +23,9 @@ void simplify(Ir& ir, bool recognizes_patterns);
 /// Keeps float32 between operators on half floats. A graph's results, and what a `cast` rounds, stay half.
 void widen_inner_values(Ir& ir, bool is_for_device);
 
+/// Puts a `check_finite` behind each operator that computes floats.
+void add_finite_checks(Ir& ir);
+
 /// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
 void fuse(Ir& ir);
 

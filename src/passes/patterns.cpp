@@ -18,7 +18,7 @@ namespace {
 // ---- Activations
 
 /// f's argument, if the value is 1 + f(...).
-std::optional<Product> inside_one_plus(const Matcher& match, ValueId value, std::string_view f) {
+std::optional<Product> inside_one_plus(const Matcher& match, ValueId value, op::Id f) {
   const auto sum = match.offset(value);
   const Node* call = sum && sum->second == 1 ? match.inner(sum->first, f) : nullptr;
   return call != nullptr ? std::optional(match.product(call->inputs)) : std::nullopt;
@@ -28,7 +28,7 @@ std::optional<Product> inside_one_plus(const Matcher& match, ValueId value, std:
 bool is_gelu_cubic(const Matcher& match, const Product& argument, ValueId x) {
   using namespace std::numbers;
   const Node* sum = argument.has_scale(sqrt2 * inv_sqrtpi) && argument.factors.size() == 1
-                        ? match.inner(argument.factors[0], "add")
+                        ? match.inner(argument.factors[0], op::add)
                         : nullptr;
   if (sum == nullptr || std::ranges::count(sum->inputs, x) != 1) return false;
   return match.product({sum->inputs[sum->inputs[0] == x ? 1 : 0]}).is(0.044715, {x, x, x});
@@ -39,10 +39,10 @@ bool is_gelu_cubic(const Matcher& match, const Product& argument, ValueId x) {
 /// The keys from their transpose. Exporters fold the batch into one axis around it, which would cost a copy.
 Tensor keys_of(Rewriter& rewriter, ValueId transposed) {
   const Matcher match(rewriter);
-  const Node* unfolds = match.inner(transposed, "reshape");
-  const Node* swaps = unfolds != nullptr ? match.inner(unfolds->inputs[0], "transpose") : nullptr;
-  const Node* folds = swaps != nullptr && swaps->attributes.get<Ints>("order") == Ints{0, 2, 1}
-                          ? rewriter.producer(swaps->inputs[0], "reshape")
+  const Node* unfolds = match.inner(transposed, op::reshape);
+  const Node* swaps = unfolds != nullptr ? match.inner(unfolds->inputs[0], op::transpose) : nullptr;
+  const Node* folds = swaps != nullptr && swaps->attributes.get(attr::order) == Ints{0, 2, 1}
+                          ? rewriter.producer(swaps->inputs[0], op::reshape)
                           : nullptr;
   Tensor keys = swap_axes(rewriter.tensor(transposed), -1, -2);
   const bool is_folded = folds != nullptr && match.type(folds->inputs[0]) == keys.type() &&
@@ -53,21 +53,23 @@ Tensor keys_of(Rewriter& rewriter, ValueId transposed) {
 
 /// What the softmax is taken of, and the queries that get zeros instead of NaN.
 std::optional<std::pair<ValueId, std::string>> scores_of(const Matcher& match, ValueId weights) {
-  const Node* guard = match.inner(weights, "where");
+  const Node* guard = match.inner(weights, op::where);
   if (guard != nullptr) {
-    const Node* test = match.inner(guard->inputs[0], "is_nan");
+    const Node* test = match.inner(guard->inputs[0], op::is_nan);
     if (test == nullptr || test->inputs[0] != guard->inputs[2] || match.number(guard->inputs[1]) != 0)
       return std::nullopt;
   }
   const auto softmax_at = [&](ValueId value, std::size_t uses) {
-    const Node* plain = match.inner(value, "softmax", uses);
-    return plain != nullptr ? plain : match.inner(value, "safe_softmax", uses);
+    const Node* plain = match.inner(value, op::softmax, uses);
+    return plain != nullptr ? plain : match.inner(value, op::safe_softmax, uses);
   };
   const Node* softmax = guard != nullptr ? softmax_at(guard->inputs[2], 2) : softmax_at(weights, 1);
   if (softmax == nullptr || match.type(softmax->inputs[0]) != match.type(weights)) return std::nullopt;
   const Shape& shape = match.type(weights).shape;
-  if (shape.axis(softmax->attributes.get<std::int64_t>("axis")) + 1 != shape.size()) return std::nullopt;
-  return std::pair(softmax->inputs[0], guard != nullptr ? "nan" : softmax->is("softmax") ? "none" : "masked");
+  if (shape.axis(softmax->attributes.get(attr::axis)) + 1 != shape.size()) return std::nullopt;
+  return std::pair(softmax->inputs[0], guard != nullptr           ? "nan"
+                                       : softmax->is(op::softmax) ? "none"
+                                                                  : "masked");
 }
 
 struct MaskedScores {
@@ -77,9 +79,9 @@ struct MaskedScores {
 
 /// Each way to read the value as scores and a mask.
 std::vector<MaskedScores> readings_of(const Matcher& match, ValueId value) {
-  if (const Node* sum = match.inner(value, "add"))
+  if (const Node* sum = match.inner(value, op::add))
     return {{sum->inputs[0], sum->inputs[1]}, {sum->inputs[1], sum->inputs[0]}};
-  const Node* choice = match.inner(value, "where");
+  const Node* choice = match.inner(value, op::where);
   if (choice != nullptr && match.number(choice->inputs[2]) == -INFINITY)
     return {{choice->inputs[1], choice->inputs[0]}};
   return {{value}};
@@ -89,9 +91,9 @@ std::vector<MaskedScores> readings_of(const Matcher& match, ValueId value) {
 
 /// The input, if the value is its mean along the last axis, kept.
 std::optional<ValueId> averaged(const Matcher& match, ValueId value, std::size_t uses = 1) {
-  const Node* node = match.inner(value, "mean", uses);
-  if (node == nullptr || !node->attributes.get<bool>("keep_dims")) return std::nullopt;
-  const Ints& axes = node->attributes.get<Ints>("axes");
+  const Node* node = match.inner(value, op::mean, uses);
+  if (node == nullptr || !node->attributes.get(attr::keep_dims)) return std::nullopt;
+  const Ints& axes = node->attributes.get(attr::axes);
   const Shape& shape = match.type(node->inputs[0]).shape;
   return axes.size() == 1 && shape.axis(axes[0]) + 1 == shape.size() ? std::optional(node->inputs[0])
                                                                      : std::nullopt;
@@ -99,10 +101,10 @@ std::optional<ValueId> averaged(const Matcher& match, ValueId value, std::size_t
 
 /// Epsilon, if the value is sqrt(mean(x * x) + epsilon).
 std::optional<double> root_mean_square(const Matcher& match, ValueId value, ValueId x) {
-  const Node* root = match.inner(value, "sqrt");
+  const Node* root = match.inner(value, op::sqrt);
   const auto sum = root != nullptr ? match.offset(root->inputs[0]) : std::nullopt;
   const std::optional<ValueId> squares = sum ? averaged(match, sum->first) : std::nullopt;
-  const Node* product = squares ? match.inner(*squares, "mul") : nullptr;
+  const Node* product = squares ? match.inner(*squares, op::mul) : nullptr;
   return product != nullptr && product->inputs == ValueIds{x, x} ? std::optional(sum->second) : std::nullopt;
 }
 
@@ -118,7 +120,7 @@ bool is_plain_layer_norm(const Rewriter& rewriter, const Node& norm) {
 }
 
 Tensor group_normalized(const Tensor& x, const Dim& groups, double epsilon) {
-  const Tensors channels = engine::apply(builtin<"image_moments">(), {&x, 1});
+  const Tensors channels = engine::apply(builtin(op::image_moments), {&x, 1});
   const Shape grouped{x.dim(0), groups, x.dim(1) / groups};
   const Tensor means = reshape(channels[0], grouped);
   const Tensor centre = mean(means, {2}, true);
@@ -134,42 +136,41 @@ Tensor group_normalized(const Tensor& x, const Dim& groups, double epsilon) {
 // ---- Convolutions
 
 bool is_pointwise(const Matcher& match, const Node& conv) {
-  const Ints& strides = conv.attributes.get<Ints>("strides");
-  const Ints& pads = conv.attributes.get<Ints>("pads");
-  return spatial(match.type(conv.inputs[1]).shape) == Shape{1, 1} &&
-         conv.attributes.get<std::int64_t>("groups") == 1 &&
+  const Ints& strides = conv.attributes.get(attr::strides);
+  const Ints& pads = conv.attributes.get(attr::pads);
+  return spatial(match.type(conv.inputs[1]).shape) == Shape{1, 1} && conv.attributes.get(attr::groups) == 1 &&
          std::ranges::count(strides, 1) == std::ssize(strides) &&
          std::ranges::count(pads, 0) == std::ssize(pads);
 }
 
 /// As attributes of expanded_depthwise.
 std::optional<Attributes> activation_of(const Matcher& match, const Node& node) {
-  if (node.is("silu")) return Attributes{{"silu", true}};
-  if (node.is("relu") || node.is("relu6"))
-    return Attributes{{"min", 0.0}, {"max", node.is("relu") ? HUGE_VAL : 6.0}};
-  const std::optional<double> low = node.is("clamp") ? match.number(node.inputs[1]) : std::nullopt;
-  const std::optional<double> high = node.is("clamp") ? match.number(node.inputs[2]) : std::nullopt;
+  if (node.is(op::silu)) return Attributes{attr::silu(true)};
+  if (node.is(op::relu) || node.is(op::relu6))
+    return Attributes{attr::min(0.0), attr::max(node.is(op::relu) ? HUGE_VAL : 6.0)};
+  const std::optional<double> low = node.is(op::clamp) ? match.number(node.inputs[1]) : std::nullopt;
+  const std::optional<double> high = node.is(op::clamp) ? match.number(node.inputs[2]) : std::nullopt;
   if (!low || !high) return std::nullopt;
-  return Attributes{{"min", *low}, {"max", *high}};
+  return Attributes{attr::min(*low), attr::max(*high)};
 }
 
 }  // namespace
 
 bool recognize_activation(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  if (!match.applies_to(node, "mul")) return false;
+  if (!match.applies_to(node, op::mul)) return false;
   const Product product = match.product(node.inputs);
   for (std::size_t side = 0; product.factors.size() == 2 && side < 2; ++side) {
     const ValueId x = product.factors[side];
     const ValueId gate = product.factors[1 - side];
-    const Node* logistic = match.inner(gate, "sigmoid");
+    const Node* logistic = match.inner(gate, op::sigmoid);
     if (product.scale == 1 && logistic != nullptr && logistic->inputs[0] == x)
       return rewriter.replace(node, silu(rewriter.tensor(x)));
     if (product.scale != 0.5) continue;
-    if (const auto argument = inside_one_plus(match, gate, "erf");
+    if (const auto argument = inside_one_plus(match, gate, op::erf);
         argument && argument->is(1 / std::numbers::sqrt2, {x}))
       return rewriter.replace(node, gelu(rewriter.tensor(x)));
-    if (const auto argument = inside_one_plus(match, gate, "tanh");
+    if (const auto argument = inside_one_plus(match, gate, op::tanh);
         argument && is_gelu_cubic(match, *argument, x))
       return rewriter.replace(node, gelu_tanh(rewriter.tensor(x)));
   }
@@ -178,11 +179,11 @@ bool recognize_activation(Rewriter& rewriter, Node& node) {
 
 bool recognize_attention(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  const auto found = match.applies_to(node, "matmul") ? scores_of(match, node.inputs[0]) : std::nullopt;
+  const auto found = match.applies_to(node, op::matmul) ? scores_of(match, node.inputs[0]) : std::nullopt;
   if (!found) return false;
   for (const MaskedScores& reading : readings_of(match, found->first)) {
     double scale = 1;
-    const Node* product = match.inner(match.unscaled(reading.scores, scale), "matmul");
+    const Node* product = match.inner(match.unscaled(reading.scores, scale), op::matmul);
     if (product == nullptr || match.type(reading.scores) != match.type(found->first)) continue;
     const ValueId queries = match.unscaled(product->inputs[0], scale);
     const ValueId keys = match.unscaled(product->inputs[1], scale);
@@ -192,31 +193,31 @@ bool recognize_attention(Rewriter& rewriter, Node& node) {
       continue;
     Tensors inputs{rewriter.tensor(queries), keys_of(rewriter, keys), rewriter.tensor(node.inputs[1])};
     if (reading.mask) inputs.push_back(rewriter.tensor(*reading.mask));
-    return rewriter.replace(node, engine::apply(builtin<"attention">(), inputs,
-                                                {{"scale", scale}, {"zeros_for", found->second}})[0]);
+    return rewriter.replace(node, engine::apply(builtin(op::attention), inputs,
+                                                {attr::scale(scale), attr::zeros_for(found->second)})[0]);
   }
   return false;
 }
 
 bool recognize_normalization(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  if (!match.applies_to(node, "div") && !match.applies_to(node, "mul")) return false;
-  for (std::size_t side = 0; side < (node.is("mul") ? 2 : 1); ++side) {
+  if (!match.applies_to(node, op::div) && !match.applies_to(node, op::mul)) return false;
+  for (std::size_t side = 0; side < (node.is(op::mul) ? 2 : 1); ++side) {
     const ValueId x = node.inputs[side];
     ValueId divisor = node.inputs[1 - side];
-    if (node.is("mul")) {
-      const Node* reciprocal = match.inner(divisor, "div");
+    if (node.is(op::mul)) {
+      const Node* reciprocal = match.inner(divisor, op::div);
       if (reciprocal == nullptr || match.number(reciprocal->inputs[0]) != 1) continue;
       divisor = reciprocal->inputs[1];
     }
     const std::optional<double> epsilon = root_mean_square(match, divisor, x);
     if (!epsilon) continue;
-    const Node* centring = match.inner(x, "sub", 5);
+    const Node* centring = match.inner(x, op::sub, 5);
     const Shape row{match.type(x).shape.back()};
     if (centring == nullptr || averaged(match, centring->inputs[1], 2) != centring->inputs[0] ||
         !row.is_static())
       return rewriter.replace(
-          node, apply_one(builtin<"rms_norm">(), {rewriter.tensor(x)}, {{"epsilon", *epsilon}}));
+          node, apply_one(builtin(op::rms_norm), {rewriter.tensor(x)}, {attr::epsilon(*epsilon)}));
     const Tensor input = rewriter.tensor(centring->inputs[0]);
     return rewriter.replace(
         node, layer_norm(input, ones(row, input.dtype()), zeros(row, input.dtype()), -1, *epsilon));
@@ -227,16 +228,16 @@ bool recognize_normalization(Rewriter& rewriter, Node& node) {
 /// A constant factor or addend per column becomes gamma or beta.
 bool fold_into_layer_norm(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  if (!match.applies_to(node, "mul") && !match.applies_to(node, "add")) return false;
+  if (!match.applies_to(node, op::mul) && !match.applies_to(node, op::add)) return false;
   for (std::size_t side = 0; side < 2; ++side) {
-    const Node* norm = match.inner(node.inputs[side], "layer_norm");
+    const Node* norm = match.inner(node.inputs[side], op::layer_norm);
     const ValueId other = node.inputs[1 - side];
     if (norm == nullptr || rewriter.constant(other) == nullptr ||
         match.type(other) != match.type(norm->inputs[1]) || !is_filled_with(rewriter, norm->inputs[2], 0) ||
-        (node.is("mul") && !is_plain_layer_norm(rewriter, *norm)))
+        (node.is(op::mul) && !is_plain_layer_norm(rewriter, *norm)))
       continue;
     ValueIds inputs = norm->inputs;
-    inputs[node.is("mul") ? 1 : 2] = other;
+    inputs[node.is(op::mul) ? 1 : 2] = other;
     return rewriter.replace(node, engine::apply(*norm->op, rewriter.tensors(inputs), norm->attributes)[0]);
   }
   return false;
@@ -245,41 +246,41 @@ bool fold_into_layer_norm(Rewriter& rewriter, Node& node) {
 /// A group norm that reshapes to [batch, groups, rest] would move the channels to the front and back again.
 bool regroup_normalization(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  if (!match.applies_to(node, "reshape") || match.type(node.outputs[0]).shape.size() < 3) return false;
+  if (!match.applies_to(node, op::reshape) || match.type(node.outputs[0]).shape.size() < 3) return false;
   ValueId value = node.inputs[0];
-  for (const auto& [op, neutral] : {std::pair("add", 0), {"mul", 1}}) {
-    const Node* step = match.inner(value, op);
+  for (const auto& [id, neutral] : {std::pair(op::add, 0), {op::mul, 1}}) {
+    const Node* step = match.inner(value, id);
     if (step != nullptr && match.type(step->inputs[0]) == match.type(value) &&
         is_filled_with(rewriter, step->inputs[1], neutral))
       value = step->inputs[0];
   }
-  const Node* norm = match.inner(value, "layer_norm");
-  const Node* grouping = norm != nullptr ? rewriter.producer(norm->inputs[0], "reshape") : nullptr;
+  const Node* norm = match.inner(value, op::layer_norm);
+  const Node* grouping = norm != nullptr ? rewriter.producer(norm->inputs[0], op::reshape) : nullptr;
   if (grouping == nullptr || match.type(grouping->inputs[0]) != match.type(node.outputs[0])) return false;
   const Shape& grouped = match.type(value).shape;
   const Tensor x = rewriter.tensor(grouping->inputs[0]);
-  if (grouped.size() != 3 || grouped.axis(norm->attributes.get<std::int64_t>("axis")) != 2 ||
-      grouped[0] != x.dim(0) || !grouped[1].is_static() || grouped[1] == 0 ||
-      x.dim(1) / grouped[1] * grouped[1] != x.dim(1) || !is_plain_layer_norm(rewriter, *norm))
+  if (grouped.size() != 3 || grouped.axis(norm->attributes.get(attr::axis)) != 2 || grouped[0] != x.dim(0) ||
+      !grouped[1].is_static() || grouped[1] == 0 || x.dim(1) / grouped[1] * grouped[1] != x.dim(1) ||
+      !is_plain_layer_norm(rewriter, *norm))
     return false;
-  return rewriter.replace(node, group_normalized(x, grouped[1], norm->attributes.get<double>("epsilon")));
+  return rewriter.replace(node, group_normalized(x, grouped[1], norm->attributes.get(attr::epsilon)));
 }
 
 /// What lies between the two is a mobile network's largest tensor, and need never be whole.
 bool merge_pointwise_into_depthwise(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  if (!match.applies_to(node, "conv") || match.type(node.outputs[0]).dtype != DType::float32 ||
+  if (!match.applies_to(node, op::conv) || match.type(node.outputs[0]).dtype != DType::float32 ||
       rewriter.constant(node.inputs[1]) == nullptr)
     return false;
-  const auto groups = node.attributes.get<std::int64_t>("groups");
+  const auto groups = node.attributes.get(attr::groups);
   const Shape& filters = match.type(node.inputs[1]).shape;
   const Node* producer = rewriter.producer(node.inputs[0]);
   if (filters.size() != 4 || filters[0] != groups || filters[1] != 1 || producer == nullptr ||
-      match.inner(node.inputs[0], producer->op->name) == nullptr)
+      match.inner(node.inputs[0], producer->op->id) == nullptr)
     return false;
   const std::optional<Attributes> activation = activation_of(match, *producer);
-  const Node* biased = activation ? match.inner(producer->inputs[0], "add") : nullptr;
-  const Node* pointwise = biased != nullptr ? match.inner(biased->inputs[0], "conv") : nullptr;
+  const Node* biased = activation ? match.inner(producer->inputs[0], op::add) : nullptr;
+  const Node* pointwise = biased != nullptr ? match.inner(biased->inputs[0], op::conv) : nullptr;
   if (pointwise == nullptr || match.type(biased->inputs[0]) != match.type(node.inputs[0]) ||
       match.type(biased->inputs[1]).shape != Shape{groups, 1, 1} ||
       rewriter.constant(pointwise->inputs[1]) == nullptr || !is_pointwise(match, *pointwise))
@@ -288,7 +289,7 @@ bool merge_pointwise_into_depthwise(Rewriter& rewriter, Node& node) {
   for (const auto& [name, value] : *activation) attributes.set(name, value);
   const Tensors inputs =
       rewriter.tensors({pointwise->inputs[0], node.inputs[1], pointwise->inputs[1], biased->inputs[1]});
-  return rewriter.replace(node, engine::apply(builtin<"expanded_depthwise">(), inputs, attributes)[0]);
+  return rewriter.replace(node, engine::apply(builtin(op::expanded_depthwise), inputs, attributes)[0]);
 }
 
 }  // namespace engine::detail

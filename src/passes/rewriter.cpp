@@ -22,9 +22,9 @@ Rewriter::Rewriter(Ir& graph, const std::vector<Rule>& rules)
   for (const ValueId result : graph.main.results) ++facts_[result].uses;
 }
 
-const Node* Rewriter::producer(ValueId value, std::string_view op) const {
+const Node* Rewriter::producer(ValueId value, op::Id id) const {
   const Node* node = producer(value);
-  return node != nullptr && node->is(op) ? node : nullptr;
+  return node != nullptr && node->is(id) ? node : nullptr;
 }
 
 bool Rewriter::is_in_open_block(ValueId value) const {

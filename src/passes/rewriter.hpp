@@ -24,7 +24,7 @@ class Rewriter final : public Recorder {
   const Node* producer(ValueId value) const {
     return value < facts_.size() ? facts_[value].producer : nullptr;
   }
-  const Node* producer(ValueId value, std::string_view op) const;
+  const Node* producer(ValueId value, op::Id id) const;
   bool is_in_open_block(ValueId value) const;
   /// Whether the node being looked at may use this result of an earlier node.
   bool is_visible(ValueId value) const { return producer(value) != nullptr; }

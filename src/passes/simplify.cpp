@@ -50,7 +50,7 @@ bool fold_constants(Rewriter& rewriter, Node& node) {
 }
 
 bool take_constant_branch(Rewriter& rewriter, Node& node) {
-  const Tensor* selector = node.is(control_ops().branch) ? rewriter.constant(node.inputs[0]) : nullptr;
+  const Tensor* selector = node.is(op::branch) ? rewriter.constant(node.inputs[0]) : nullptr;
   if (selector == nullptr) return false;
   const auto index = selector->item<std::int64_t>();
   if (index < -std::ssize(node.blocks) || index >= std::ssize(node.blocks)) return false;
@@ -65,26 +65,26 @@ bool drop_identities(Rewriter& rewriter, Node& node) {
   if (node.inputs.empty() || node.outputs.empty() || !rewriter.ir().type(node.outputs[0]).shape.has_rank())
     return false;
   const auto replace_by = [&](std::size_t input) { return rewriter.replace(node, {node.inputs[input]}); };
-  if (node.is("reshape") || node.is("broadcast_to") || node.is("cast") || node.is("stop_gradient"))
+  if (node.is(op::reshape) || node.is(op::broadcast_to) || node.is(op::cast) || node.is(op::stop_gradient))
     return replace_by(0);
-  if (node.is("concat") && node.inputs.size() == 1) return replace_by(0);
-  if ((node.is("mul") || node.is("div") || node.is("pow")) && rewriter.is_number(node.inputs[1], 1))
+  if (node.is(op::concat) && node.inputs.size() == 1) return replace_by(0);
+  if ((node.is(op::mul) || node.is(op::div) || node.is(op::pow)) && rewriter.is_number(node.inputs[1], 1))
     return replace_by(0);
-  if (node.is("mul") && rewriter.is_number(node.inputs[0], 1)) return replace_by(1);
+  if (node.is(op::mul) && rewriter.is_number(node.inputs[0], 1)) return replace_by(1);
   return false;
 }
 
 bool transposes_matrix(const Ir& ir, const Node& node) {
-  if (!node.is("transpose") || ir.type(node.inputs[0]).shape.size() != 2) return false;
-  const Ints& order = node.attributes.get<Ints>("order");
+  if (!node.is(op::transpose) || ir.type(node.inputs[0]).shape.size() != 2) return false;
+  const Ints& order = node.attributes.get(attr::order);
   return order.empty() || order[0] % 2 != 0;
 }
 
 bool merge_reshapes(Rewriter& rewriter, Node& node) {
-  const Node* earlier = node.is("reshape") ? rewriter.producer(node.inputs[0], "reshape") : nullptr;
+  const Node* earlier = node.is(op::reshape) ? rewriter.producer(node.inputs[0], op::reshape) : nullptr;
   if (earlier == nullptr) return false;
   return rewriter.replace(node,
-                          reshape(rewriter.tensor(earlier->inputs[0]), node.attributes.get<Shape>("shape")));
+                          reshape(rewriter.tensor(earlier->inputs[0]), node.attributes.get(attr::shape)));
 }
 
 /// The pairs that gradients and mixed precision leave: a matrix transposed twice, a value widened and
@@ -94,7 +94,7 @@ bool drop_round_trips(Rewriter& rewriter, Node& node) {
   if (earlier == nullptr || earlier->op != node.op) return false;
   const Ir& ir = rewriter.ir();
   const bool is_lossless_cast =
-      node.is("cast") && is_floating(ir.type(earlier->inputs[0]).dtype) &&
+      node.is(op::cast) && is_floating(ir.type(earlier->inputs[0]).dtype) &&
       is_floating(ir.type(node.inputs[0]).dtype) &&
       size_of(ir.type(node.inputs[0]).dtype) > size_of(ir.type(earlier->inputs[0]).dtype);
   return (is_lossless_cast || (transposes_matrix(ir, node) && transposes_matrix(ir, *earlier))) &&
@@ -104,7 +104,7 @@ bool drop_round_trips(Rewriter& rewriter, Node& node) {
 /// (a b)' is b' a', which comes out row-major. So the gradient of a linear layer's weight has its layout.
 bool transpose_operands(Rewriter& rewriter, Node& node) {
   const Ir& ir = rewriter.ir();
-  const Node* product = transposes_matrix(ir, node) ? rewriter.producer(node.inputs[0], "matmul") : nullptr;
+  const Node* product = transposes_matrix(ir, node) ? rewriter.producer(node.inputs[0], op::matmul) : nullptr;
   if (product == nullptr || !rewriter.is_in_open_block(node.inputs[0]) || rewriter.uses(node.inputs[0]) != 1)
     return false;
   const Node* left = rewriter.producer(product->inputs[0]);
@@ -114,7 +114,7 @@ bool transpose_operands(Rewriter& rewriter, Node& node) {
 }
 
 bool raise_by_multiplying(Rewriter& rewriter, Node& node) {
-  if (!node.is("pow")) return false;
+  if (!node.is(op::pow)) return false;
   const Tensor x = rewriter.tensor(node.inputs[0]);
   if (rewriter.is_number(node.inputs[1], 2)) return rewriter.replace(node, square(x));
   return rewriter.is_number(node.inputs[1], 3) && size_of(x.dtype()) >= 4 &&
@@ -123,11 +123,11 @@ bool raise_by_multiplying(Rewriter& rewriter, Node& node) {
 
 /// A view needs no kernel.
 bool select_constant_index(Rewriter& rewriter, Node& node) {
-  const Tensor* index = node.is("gather") ? rewriter.constant(node.inputs[1]) : nullptr;
+  const Tensor* index = node.is(op::gather) ? rewriter.constant(node.inputs[1]) : nullptr;
   if (index == nullptr || index->rank() > 0 || !rewriter.ir().type(node.inputs[0]).shape.has_rank())
     return false;
   const Tensor x = rewriter.tensor(node.inputs[0]);
-  const auto axis = node.attributes.get<std::int64_t>("axis");
+  const auto axis = node.attributes.get(attr::axis);
   const auto at = index->item<std::int64_t>();
   return x.dim(axis).is_static() && at >= -x.dim(axis).value() && at < x.dim(axis).value() &&
          rewriter.replace(node, select(x, axis, at));
@@ -141,7 +141,7 @@ bool fix_phase(Rewriter& rewriter, Node& node) {
 
 /// The convolution that computes `value` for no other user, if its weight is constant.
 const Node* private_convolution(const Rewriter& rewriter, ValueId value) {
-  const Node* node = rewriter.producer(value, "conv");
+  const Node* node = rewriter.producer(value, op::conv);
   const bool qualifies = node != nullptr && rewriter.is_in_open_block(value) && rewriter.uses(value) == 1 &&
                          rewriter.constant(node->inputs[1]);
   return qualifies ? node : nullptr;
@@ -150,9 +150,9 @@ const Node* private_convolution(const Rewriter& rewriter, ValueId value) {
 /// batch_norm(conv(x, w) + b) is conv(x, w * s) + ((b - mean) * s + beta), with s = gamma / deviation.
 bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
   const auto is_constant = [&](ValueId value) { return rewriter.constant(value) != nullptr; };
-  if (!node.is("batch_norm") || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
+  if (!node.is(op::batch_norm) || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
     return false;
-  const Node* bias_add = rewriter.producer(node.inputs[0], "add");
+  const Node* bias_add = rewriter.producer(node.inputs[0], op::add);
   if (bias_add != nullptr && (rewriter.uses(node.inputs[0]) != 1 || !is_constant(bias_add->inputs[1])))
     return false;
   const Node* convolution = private_convolution(rewriter, bias_add ? bias_add->inputs[0] : node.inputs[0]);
@@ -173,7 +173,7 @@ bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
   Tensor shift;
   {
     const RecorderScope eager(nullptr);
-    const Tensor scale = parameter(1) / sqrt(parameter(4) + node.attributes.get<double>("epsilon"));
+    const Tensor scale = parameter(1) / sqrt(parameter(4) + node.attributes.get(attr::epsilon));
     const Tensor mean = reshape(parameter(3), per_channel);
     const Tensor centred_bias = bias_add ? rewriter.tensor(bias_add->inputs[1]) - mean : -mean;
     shift = centred_bias * reshape(scale, per_channel) + reshape(parameter(2), per_channel);
@@ -186,7 +186,7 @@ bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
 
 /// Any other batch_norm becomes elementwise operators, which fold and fuse.
 bool expand_batch_norm(Rewriter& rewriter, Node& node) {
-  if (!node.is("batch_norm") || !rewriter.ir().type(node.outputs[0]).shape.has_rank()) return false;
+  if (!node.is(op::batch_norm) || !rewriter.ir().type(node.outputs[0]).shape.has_rank()) return false;
   Tensors inputs;
   for (const ValueId input : node.inputs) inputs.push_back(rewriter.tensor(input));
   return rewriter.replace(node, node.op->decompose(inputs, node.attributes)[0]);
@@ -196,8 +196,8 @@ bool expand_batch_norm(Rewriter& rewriter, Node& node) {
 class RepeatedReads {
  public:
   bool operator()(Rewriter& rewriter, const Node& node) {
-    if (node.is(control_ops().assign)) last_.erase(node.inputs[0]);
-    if (!node.is(control_ops().read)) return false;
+    if (node.is(op::assign)) last_.erase(node.inputs[0]);
+    if (!node.is(op::read)) return false;
     const auto earlier = last_.find(node.inputs[0]);
     if (earlier != last_.end() && rewriter.is_in_open_block(earlier->second))
       return rewriter.replace(node, {earlier->second});
@@ -238,11 +238,11 @@ class CommonSubexpressions {
 void freeze_variables(Ir& ir) {
   std::set<ValueId> assigned;
   for_each_node(ir.main, [&](const Node& node) {
-    if (node.is(control_ops().assign)) assigned.insert(node.inputs[0]);
+    if (node.is(op::assign)) assigned.insert(node.inputs[0]);
   });
   std::map<ValueId, Tensor> copies;
   rewrite(ir, {[&](Rewriter& rewriter, Node& node) {
-            if (!node.is(control_ops().read) || assigned.contains(node.inputs[0])) return false;
+            if (!node.is(op::read) || assigned.contains(node.inputs[0])) return false;
             Tensor& copy = copies[node.inputs[0]];
             const Tensor variable = rewriter.tensor(node.inputs[0]);
             if (!copy.defined())
@@ -270,7 +270,7 @@ void simplify(Ir& ir, bool recognizes_patterns) {
   }
   // Last, since a batch norm folds only into a plain convolution.
   bool has_convolution = false;
-  for_each_node(ir.main, [&](const Node& node) { has_convolution = has_convolution || node.is("conv"); });
+  for_each_node(ir.main, [&](const Node& node) { has_convolution = has_convolution || node.is(op::conv); });
   if (recognizes_patterns && has_convolution) rewrite(ir, {merge_pointwise_into_depthwise});
 }
 

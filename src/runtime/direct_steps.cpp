@@ -15,7 +15,7 @@ bool has_any(const std::set<std::string>& symbols, const std::set<std::string>& 
 
 bool is_better_unplanned(const Ir& ir, const Node& node, const std::set<std::string>& changing) {
   if (changing.empty()) return false;
-  const Node& first = node.is(control_ops().fused) ? node.blocks[0].nodes[0] : node;
+  const Node& first = node.is(op::fused) ? node.blocks[0].nodes[0] : node;
   if (!first.blocks.empty() || first.op->has_effect || first.op->is_pinned) return false;
   const auto changes = [&](ValueId value) {
     std::set<std::string> symbols;
@@ -31,12 +31,12 @@ bool is_better_unplanned(const Ir& ir, const Node& node, const std::set<std::str
 }
 
 std::vector<const Node*> updates_of_state(const Block& body, std::size_t state) {
-  const auto is_scatter = [](const Node* node) { return node->is("scatter"); };
+  const auto is_scatter = [](const Node* node) { return node->is(op::scatter); };
   std::vector<const Node*> updates;
   ValueId value = body.results[state];
   for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
     if (node->outputs.size() != 1 || node->outputs[0] != value) continue;
-    if (!is_scatter(&*node) && !node->is("reshape")) return {};
+    if (!is_scatter(&*node) && !node->is(op::reshape)) return {};
     value = updates.emplace_back(&*node)->inputs[0];
   }
   if (value != body.parameters[state] || std::ranges::none_of(updates, is_scatter)) return {};
@@ -60,7 +60,7 @@ Tensor GrowingTensor::concat(const Node& node, const Tensors& parts) {
     return last_ = evaluate(*node.op, parts, node.attributes)[0];
   }
   const TensorType type = infer_types(*node.op, types_of(parts), node.attributes)[0];
-  const std::size_t axis = type.shape.axis(node.attributes.get<std::int64_t>("axis"));
+  const std::size_t axis = type.shape.axis(node.attributes.get(attr::axis));
   const auto length_of = [&](const Tensor& tensor) { return tensor.shape()[axis].value(); };
   const std::int64_t length = type.shape[axis].value();
   std::int64_t before = 0;

@@ -40,9 +40,9 @@ double error_of(const Tensor& actual, const Tensor& expected) {
 }
 
 void remove_output_effects(Block& block) {
-  std::erase_if(block.nodes, [](const Node& node) { return node.is("print") || node.is("tensordump"); });
+  std::erase_if(block.nodes, [](const Node& node) { return node.is(op::print) || node.is(op::tensordump); });
   for (Node& node : block.nodes) {
-    if (node.is(control_ops().assign))
+    if (node.is(op::assign))
       fail("a graph that assigns gives other results in each run, so it cannot be compared");
     for (Block& nested : node.blocks) remove_output_effects(nested);
   }
@@ -103,10 +103,10 @@ class Search {
 
   void note_uninitialized(const Block& block) {
     for (const Node& node : block.nodes) {
-      if (node.is(control_ops().uninitialized)) unset_.insert(node.outputs[0]);
+      if (node.is(op::uninitialized)) unset_.insert(node.outputs[0]);
       for (const Block& nested : node.blocks) {
         note_uninitialized(nested);
-        for (std::size_t i = 0; node.is(control_ops().branch) && i < node.outputs.size(); ++i) {
+        for (std::size_t i = 0; node.is(op::branch) && i < node.outputs.size(); ++i) {
           if (unset_.contains(nested.results[i])) unset_.insert(node.outputs[i]);
         }
       }

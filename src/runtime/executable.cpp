@@ -87,8 +87,8 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   ir = run_passes(GraphAccess::ir(graph), for_passes);
   std::ranges::copy(variables_of(ir), std::back_inserter(variables));
   for_each_node(ir.main, [&](const Node& node) {
-    uses_stash = uses_stash || find_stack_op(node.op->name) != nullptr;
-    if (node.is(control_ops().assign)) assigned.push_back(node.inputs[0]);
+    uses_stash = uses_stash || op::uses_stack(node.op->id);
+    if (node.is(op::assign)) assigned.push_back(node.inputs[0]);
   });
   const std::unordered_set<ValueId> targets(assigned.begin(), assigned.end());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -117,7 +117,7 @@ Stages Executable::cut_into_stages(const Block& block, const std::set<std::strin
     if (has_dynamic_shapes(ir, *last)) {
       Stage& stage = stages.emplace_back(Stage{.control = &*last, .late_sizes = late_sizes(ir, *last)});
       std::set<std::string> inside = changing;
-      if (last->is(control_ops().while_loop)) {
+      if (last->is(op::while_loop)) {
         for (const LateSize& size : stage.late_sizes) inside.insert(size.symbol);
         for (std::size_t i = 0; i < last->outputs.size(); ++i) {
           const std::vector<const Node*> updates = updates_of_state(last->blocks[1], i);

@@ -11,7 +11,7 @@
 #include "core/seeded_stream.hpp"
 #include "core/streams.hpp"
 #include "ir/control_ops.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "runtime/direct_steps.hpp"
 #include "runtime/planner.hpp"
 #include "runtime/refits.hpp"

@@ -118,7 +118,7 @@ void Frame::run(const Call& call) {
     }
   } catch (Error& error) {
     const PlanStep& step = plan_->steps[next - first];
-    if (step.op != "check_finite")
+    if (step.op != op::name(op::check_finite))
       error.add_context(step.description);  // which names the node that it checks
     if (!step.origin.empty()) error.add_context(step.origin);
     give_up_unfinished_exchanges(error);

@@ -3,7 +3,6 @@
 #include "autodiff/expand.hpp"
 #include "dist/passes.hpp"
 #include "passes/passes.hpp"
-#include "trace/finite.hpp"
 
 namespace engine::detail {
 

@@ -94,7 +94,7 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
 void PlanBuilder::copy(Placed from, const Placed& to) {
   if (byte_size(from.type) == 0) return;
   from = moved(from, to.device);
-  KernelRequest request{{{&copy_op(), {{"strides", to.strides}}, {0}, from.type.dtype}},
+  KernelRequest request{{{&builtin(op::copy), {attr::strides(to.strides)}, {0}, from.type.dtype}},
                         {from.operand()},
                         {to.operand()},
                         options_.threads};
@@ -106,7 +106,7 @@ void PlanBuilder::copy(Placed from, const Placed& to) {
   kernel(std::move(selected.kernel), to.device, {from}, {to},
          {0, std::string(selected.backend),
           fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy", 0,
-          bytes_touched(copy_op(), {from}, {to})});
+          bytes_touched(builtin(op::copy), {from}, {to})});
 }
 
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {

@@ -71,14 +71,13 @@ class Planner {
   }
 
   PlacedValues plan_node(const Node& node) {
-    if (node.is(control_ops().branch)) return plan_branch(node);
-    if (node.is(control_ops().while_loop)) return plan_loop(node);
-    if (node.is(control_ops().read)) return {builder_.read(place(node.inputs[0]))};
+    if (node.is(op::branch)) return plan_branch(node);
+    if (node.is(op::while_loop)) return plan_loop(node);
+    if (node.is(op::read)) return {builder_.read(place(node.inputs[0]))};
     const std::string label = node_label(ir_, node);
-    if (node.is(control_ops().assign)) return plan_assignment(node, label);
+    if (node.is(op::assign)) return plan_assignment(node, label);
     if (node.op->view) return {plan_view(node, label)};
-    return plan_group(node.is(control_ops().fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1),
-                      label);
+    return plan_group(node.is(op::fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1), label);
   }
 
   PlacedValues plan_assignment(const Node& node, const std::string& label) {
@@ -210,10 +209,9 @@ class Planner {
       flops += static_cast<double>(count_flops(*node.op, {types, step.attributes}, results.back()).value());
       if (node.op->bytes_sent) {
         bytes_sent = node.op->bytes_sent({types, step.attributes});
-        const auto* purpose = std::get_if<std::string>(step.attributes.find("label"));
+        const std::string purpose = step.attributes.has(attr::label) ? step.attributes.get(attr::label) : "";
         description +=
-            fmt::format("{}, sends {:.0f} bytes",
-                        purpose != nullptr && !purpose->empty() ? " for " + *purpose : "", bytes_sent);
+            fmt::format("{}, sends {:.0f} bytes", purpose.empty() ? "" : " for " + purpose, bytes_sent);
       }
       request.steps.push_back(std::move(step));
     }
@@ -237,7 +235,7 @@ class Planner {
     PlacedValues outputs;
     for (std::size_t i = 0; i < request.outputs.size(); ++i) {
       outputs.push_back(builder_.temporary(results.back()[i], request.device, request.outputs[i].strides));
-      outputs.back().is_uninitialized = nodes[0].is(control_ops().uninitialized);
+      outputs.back().is_uninitialized = nodes[0].is(op::uninitialized);
     }
     builder_.kernel(std::move(selected->kernel), request.device, inputs, outputs,
                     {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops,

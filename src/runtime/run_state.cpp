@@ -186,15 +186,15 @@ void RunState::run_segment(std::size_t segment) {
 }
 
 void RunState::run_unplanned(const Node& node) {
-  if (node.is(control_ops().fused)) {
+  if (node.is(op::fused)) {
     for (const Node& member : node.blocks[0].nodes) run_unplanned(member);
     return define(node.outputs, tensors(node.blocks[0].results));
   }
   const auto compute = [&] {
     const Tensors inputs = tensors(node.inputs);
-    return node.is("concat") ? Tensors{concatenations_[&node].concat(node, inputs)}
-                             : evaluate(*node.op, inputs, node.attributes.substitute(sizes_),
-                                        executable_->state_updates.contains(&node));
+    return node.is(op::concat) ? Tensors{concatenations_[&node].concat(node, inputs)}
+                               : evaluate(*node.op, inputs, node.attributes.substitute(sizes_),
+                                          executable_->state_updates.contains(&node));
   };
   define(node.outputs, with_context(compute, [&] { return describe_node(executable_->ir, node); }));
 }
@@ -211,9 +211,9 @@ void RunState::run_control(const Stage& stage) {
       sizes_[size.symbol] = results[size.output].shape()[size.axis];
   };
 
-  if (node.is(control_ops().measure)) {
+  if (node.is(op::measure)) {
     adopt(measure(tensors(node.inputs)[0]));
-  } else if (node.is(control_ops().branch)) {
+  } else if (node.is(op::branch)) {
     const Tensor selector = tensors(node.inputs)[0];
     (selector.dtype() == DType::boolean ? check_condition_type : check_index_type)(selector.type());
     adopt(run_nested(chosen_block(selector.item<std::int64_t>(), node.blocks.size()), {}));

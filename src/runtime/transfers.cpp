@@ -47,7 +47,7 @@ Placed PlanBuilder::transfer(Placed value, Device to) {
          }},
          {}, {value}, {result},
          {0, device().driver()->backend, fmt::format("{}({})", name, value.type), name, 0,
-          bytes_touched(copy_op(), {value}, {result})});
+          bytes_touched(builtin(op::copy), {value}, {result})});
   return result;
 }
 

@@ -13,14 +13,14 @@ Function switch_layer(const Located<Tensor>& index, const std::vector<Function>&
   if (layers.empty() || layers.size() > max_layers) {
     fail("switch_layer: expected 1 to {} functions, got {}", max_layers, layers.size());
   }
-  if (Tracer* tracer = Tracer::current()) return tracer->choose(control_ops().switch_layer, index, layers);
+  if (Tracer* tracer = Tracer::current()) return tracer->choose(builtin(op::switch_layer), index, layers);
   return layers[chosen_block(index.item<std::int64_t>(), layers.size())];
 }
 
 Function switch_(const Located<Tensor>& condition, const Function& if_true, const Function& if_false) {
   check_condition_type(condition.type());
   if (Tracer* tracer = Tracer::current())
-    return tracer->choose(control_ops().switch_, condition, {if_true, if_false});
+    return tracer->choose(builtin(op::switch_), condition, {if_true, if_false});
   return condition.item<bool>() ? if_true : if_false;
 }
 

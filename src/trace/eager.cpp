@@ -116,7 +116,7 @@ Tensors evaluate_checked(const Op& op, std::span<const Tensor> inputs, const Att
 Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes,
                  bool may_overwrite_first) {
   if (Tensor small = evaluate_directly(op, inputs, attributes); small.defined()) return {std::move(small)};
-  if (eager_options != nullptr && eager_options->check_finite && !op.view && !is_control_name(op.name))
+  if (eager_options != nullptr && eager_options->check_finite && !op.view && !op::is_control(op.id))
     return evaluate_checked(op, inputs, attributes);
   const TensorTypes input_types = types_of(inputs);
   const TensorTypes types = infer_types(op, input_types, attributes);

@@ -29,46 +29,14 @@ std::optional<Ints> find_element(const Tensor& tensor, bool (*matches)(double)) 
 }
 
 Kernel check_kernel(KernelRequest& request) {
-  return {[operands = request.inputs, results = request.attribute<std::int64_t>("results"),
-           node = request.attribute<std::string>("node")](const KernelArgs& args) {
+  return {[operands = request.inputs, results = request.attribute(attr::results),
+           node = request.attribute(attr::node)](const KernelArgs& args) {
     Tensors all;
     for (const Operand& operand : operands)
       all.push_back(Tensor::wrap(args.inputs[all.size()], operand.dtype, operand.sizes));
     with_context([&] { require_finite(std::span(all).subspan(results), std::span(all).first(results)); },
                  [&] { return node; });
   }};
-}
-
-const Op& check_op() {
-  static const auto* const op =
-      new Op{.name = "check_finite",
-             .inputs = {1, Arity::any},
-             .attributes = {required<std::int64_t>("results"), required<std::string>("node")},
-             .has_effect = true,
-             .dtypes = [](const OpCall&) { return DTypes(); },
-             .shapes = [](const OpCall&) { return Shapes(); },
-             .reference = check_kernel};
-  return *op;
-}
-
-bool computes_floats(const Ir& ir, const Node& node) {
-  return !node.op->view && !is_control_name(node.op->name) &&
-         std::ranges::any_of(node.outputs,
-                             [&](ValueId output) { return is_floating(ir.type(output).dtype); });
-}
-
-void add_checks(const Ir& ir, Block& block) {
-  for (Node& node : std::exchange(block.nodes, {})) {
-    for (Block& nested : node.blocks) add_checks(ir, nested);
-    const Node& kept = block.nodes.emplace_back(std::move(node));
-    if (!computes_floats(ir, kept)) continue;
-    Node check{&check_op(),
-               kept.outputs,
-               {},
-               {{"results", std::ssize(kept.outputs)}, {"node", describe_node(ir, kept)}}};
-    check.inputs.insert(check.inputs.end(), kept.inputs.begin(), kept.inputs.end());
-    block.nodes.push_back(std::move(check));
-  }
 }
 
 }  // namespace
@@ -88,6 +56,14 @@ void require_finite(std::span<const Tensor> inputs, std::span<const Tensor> resu
   }
 }
 
-void add_finite_checks(Ir& ir) { add_checks(ir, ir.main); }
+Op check_finite_op() {
+  return {.name = "check_finite",
+          .inputs = {1, Arity::any},
+          .attributes = {required(attr::results), required(attr::node)},
+          .has_effect = true,
+          .dtypes = [](const OpCall&) { return DTypes(); },
+          .shapes = [](const OpCall&) { return Shapes(); },
+          .reference = check_kernel};
+}
 
 }  // namespace engine::detail

@@ -9,7 +9,7 @@ namespace engine::detail {
 /// may pass through.
 void require_finite(std::span<const Tensor> inputs, std::span<const Tensor> results);
 
-/// Puts that check behind each operator that computes floats.
-void add_finite_checks(Ir& ir);
+/// That check as an operator: (results..., inputs...).
+Op check_finite_op();
 
 }  // namespace engine::detail

@@ -69,7 +69,7 @@ std::vector<Port> regrouped(const Graph& graph, std::span<const TensorType> inpu
 std::size_t count_measures(const Graph& graph) {
   std::size_t count = 0;
   for_each_node(GraphAccess::ir(graph).main,
-                [&](const Node& node) { count += node.is(control_ops().measure) ? 1 : 0; });
+                [&](const Node& node) { count += node.is(op::measure) ? 1 : 0; });
   return count;
 }
 

@@ -38,8 +38,7 @@ Tensors Recorder::record(const Op& op, std::span<const Tensor> inputs, Attribute
   const TensorTypes types = infer_types(op, types_of(inputs), attributes);
   Node node{.op = &op, .attributes = std::move(attributes)};
   for (const Tensor& input : inputs) {
-    const bool is_target =
-        node.inputs.empty() && (node.is(control_ops().read) || node.is(control_ops().assign));
+    const bool is_target = node.inputs.empty() && (node.is(op::read) || node.is(op::assign));
     node.inputs.push_back(is_target ? id_of(input) : value_of(input));
   }
   Tensors outputs = add_node(std::move(node), types);
@@ -80,11 +79,11 @@ Tensors Recorder::add_branch(ValueId selector, std::vector<Block> arms) {
         types[i] = join_types({types[i]}, {type}, fmt::format("result {} of a switch's branches", i)).tensor;
     }
   }
-  return add_node({&control_ops().branch, {selector}, {}, {}, std::move(arms)}, types);
+  return add_node({&builtin(op::branch), {selector}, {}, {}, std::move(arms)}, types);
 }
 
 Tensors Recorder::loop(const LoopCondition& condition, const TensorsFunction& body, const Tensors& initial) {
-  Node node{&control_ops().while_loop, values_of(initial)};
+  Node node{&builtin(op::while_loop), values_of(initial)};
 
   // A size that a step changes becomes a symbol, and the body is recorded again for that.
   TensorTypes state = types_of(initial);
@@ -114,11 +113,11 @@ Tensors Recorder::loop(const LoopCondition& condition, const TensorsFunction& bo
 Tensors Recorder::measure(const Tensor& sizes) {
   TensorTypes markers;
   while (std::ssize(markers) < sizes.count()) markers.push_back({DType::boolean, {fresh_symbol(), 0}});
-  return add_node({&control_ops().measure, {value_of(sizes)}}, markers);
+  return add_node({&builtin(op::measure), {value_of(sizes)}}, markers);
 }
 
 ValueId Recorder::value_of(const Tensor& tensor) {
-  return id_of(is_variable(tensor) ? record(control_ops().read, {&tensor, 1}, {})[0] : tensor);
+  return id_of(is_variable(tensor) ? record(builtin(op::read), {&tensor, 1}, {})[0] : tensor);
 }
 
 ValueIds Recorder::values_of(std::span<const Tensor> all) {

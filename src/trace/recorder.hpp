@@ -72,7 +72,7 @@ class Recorder {
 /// An int32 selector may count from the end; a bool is 0 or 1.
 Tensors branch(const Tensor& selector, std::size_t count, const BranchArms& arms);
 Tensors loop(const LoopCondition& condition, const TensorsFunction& body, Tensors state);
-/// See `ControlOps::measure`.
+/// See `measure` in ir/control_ops.hpp.
 Tensors measure(const Tensor& sizes);
 
 }  // namespace engine::detail

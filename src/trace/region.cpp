@@ -39,14 +39,14 @@ void for_each_tape(const Tensor& token, const Visit& visit) {
 }  // namespace
 
 Region::Region(const Tensors& given, bool always) {
-  inputs = mark({.op = &control_ops().enter, .attributes = {{"always", always}}}, given,
+  inputs = mark({.op = &builtin(op::enter), .attributes = {attr::always(always)}}, given,
                 with_first(Tensor::scalar(0.0F), given));
   token = inputs[0];
   inputs.erase(inputs.begin());
 }
 
 Tensors Region::leave(const Tensors& outputs, const TensorsFunction& backward) const {
-  Node node{.op = &control_ops().leave, .attributes = {{"recompute", false}}};
+  Node node{.op = &builtin(op::leave), .attributes = {attr::recompute(false)}};
   if (Recorder* recorder = Recorder::current(); recorder != nullptr) {
     TensorTypes types;
     for (const Tensors* part : {&inputs, &outputs, &outputs, &inputs}) {
@@ -61,7 +61,7 @@ Tensors Region::leave(const Tensors& outputs, const TensorsFunction& backward) c
 }
 
 Tensors Region::leave_to_recompute(const Tensors& outputs) const {
-  Tensors left = mark({.op = &control_ops().leave, .attributes = {{"recompute", true}}},
+  Tensors left = mark({.op = &builtin(op::leave), .attributes = {attr::recompute(true)}},
                       with_first(token, outputs), outputs);
   if (!outputs.empty()) for_each_tape(token, [](Tape& tape, ValueId value) { tape.release_since(value); });
   return left;

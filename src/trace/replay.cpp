@@ -3,7 +3,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
 #include "ir/control_ops.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "trace/variables.hpp"
 
 namespace engine::detail {
@@ -48,8 +48,7 @@ Tensors Replay::run(const Tensors& inputs) {
              given, axis, size.substitute(sizes_));
     }
   }
-  for_each_node(ir_->main,
-                [&](const Node& node) { copies_reads_ = copies_reads_ || node.is(control_ops().assign); });
+  for_each_node(ir_->main, [&](const Node& node) { copies_reads_ = copies_reads_ || node.is(op::assign); });
   const std::shared_ptr<Stash> stash = Stash::eager();
   return run(ir_->main, inputs);
 }
@@ -61,8 +60,8 @@ Tensors Replay::run(const Block& block, const Tensors& arguments) {
 }
 
 void Replay::run(const Node& node) {
-  if (node.is(control_ops().enter)) return enter(node, tensors(node.inputs));
-  if (node.is(control_ops().leave)) {
+  if (node.is(op::enter)) return enter(node, tensors(node.inputs));
+  if (node.is(op::leave)) {
     TensorsFunction backward;
     if (!node.blocks.empty()) {
       backward = [inner = for_nodes({&node, 1}), &node](const Tensors& arguments) {
@@ -92,7 +91,7 @@ Replay Replay::for_nodes(std::span<const Node> nodes) const {
 }
 
 void Replay::enter(const Node& node, const Tensors& inputs) {
-  const Region region(inputs, node.attributes.get<bool>("always"));
+  const Region region(inputs, node.attributes.get(attr::always));
   regions_.insert_or_assign(node.outputs[0], region);
   bind(node.outputs[0], region.token);
   bind({node.outputs.begin() + 1, node.outputs.end()}, region.inputs);
@@ -100,29 +99,28 @@ void Replay::enter(const Node& node, const Tensors& inputs) {
 
 void Replay::leave(const Node& node, const Tensors& outputs, const TensorsFunction& backward) {
   const Region& region = regions_.at(node.inputs[0]);
-  bind(node.outputs, node.attributes.get<bool>("recompute") ? region.leave_to_recompute(outputs)
-                                                            : region.leave(outputs, backward));
+  bind(node.outputs, node.attributes.get(attr::recompute) ? region.leave_to_recompute(outputs)
+                                                          : region.leave(outputs, backward));
 }
 
 Tensors Replay::results_of(const Node& node) {
-  const ControlOps& ops = control_ops();
-  if (node.is(ops.while_loop)) return run_loop(node);
+  if (node.is(op::while_loop)) return run_loop(node);
   const Tensors inputs = tensors(node.inputs);
-  if (node.is(ops.branch))
+  if (node.is(op::branch))
     return branch(inputs[0], node.blocks.size(), [&](std::size_t arm) { return run(node.blocks[arm], {}); });
-  if (node.is(ops.measure)) return measure(inputs[0]);
-  if ((node.is(ops.push) || node.is(ops.push_rows)) && mode().precision != nullptr) {
+  if (node.is(op::measure)) return measure(inputs[0]);
+  if ((node.is(op::push) || node.is(op::push_rows)) && mode().precision != nullptr) {
     // It is popped as the dtype that the graph has.
     Tensors pushed = inputs;
     pushed.back() = mode().precision->state(pushed.back(), ir_->type(node.inputs.back()).dtype);
     return engine::apply(*node.op, pushed);
   }
-  if (node.is(ops.assign)) {
+  if (node.is(op::assign)) {
     const PrecisionPolicy* policy = mode().precision;
     overwrite(inputs[0], policy != nullptr ? policy->state(inputs[1], inputs[0].dtype()) : inputs[1]);
     return {};
   }
-  if (node.is(ops.read)) {
+  if (node.is(op::read)) {
     if (Recorder* recorder = Recorder::current()) return {recorder->tensor(recorder->value_of(inputs[0]))};
     return {copies_reads_ ? inputs[0].clone() : inputs[0]};
   }

@@ -98,7 +98,7 @@ void Tape::release_since(ValueId token) {
 
 void Tape::cloned(const Tensor& source, const Tensor& clone) {
   for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer)
-    active->tape->note(control_ops().barrier, {&source, 1}, {&clone, 1}, {});
+    active->tape->note(builtin(op::barrier), {&source, 1}, {&clone, 1}, {});
 }
 
 /// Each tape keeps a copy of what it holds of that memory. The target then stands for the source, except
@@ -131,12 +131,12 @@ void Tape::overwriting(const Tensor& target, const Tensor& source) {
     if (!variable && storage_of(target) != nullptr) tape.changed_.insert(TensorAccess::impl(target).storage);
     const ValueId now = tape.add(target, true);
     if (variable || from)
-      tape.nodes_.push_back({&control_ops().barrier, {variable ? *variable : *from}, {now}});
+      tape.nodes_.push_back({&builtin(op::barrier), {variable ? *variable : *from}, {now}});
   }
 }
 
 bool carries_gradient(const Op& op, DType input, DType output) {
-  if (op.name == "stop_gradient") return false;
+  if (op.id == op::stop_gradient) return false;
   return is_floating(output) || (output == stack_dtype && (input == stack_dtype || op.is_pinned));
 }
 

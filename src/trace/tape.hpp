@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "trace/recorder.hpp"
 
 namespace engine::detail {
@@ -48,7 +48,7 @@ class Tape {
   std::shared_ptr<Stash> stash_ = Stash::eager();
 };
 
-/// Whether an output's gradient can be other than zero. Stacks count; see stash.hpp.
+/// Whether an output's gradient can be other than zero. Stacks count; see stacks.hpp.
 bool carries_gradient(const Op& op, DType input, DType output);
 
 /// Whether running the node again gives the same results, and does nothing else.

@@ -95,7 +95,7 @@ Ir Tracer::finish() {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const ValueId original = open_[0].block.parameters[i];
     if (value_of(inputs_[i]) != original)
-      record(control_ops().assign, Tensors{tensor(original), inputs_[i]}, {});
+      record(builtin(op::assign), Tensors{tensor(original), inputs_[i]}, {});
   }
   graph_.main = std::move(open_[0].block);
   check_input_symbols(graph_);
@@ -123,7 +123,7 @@ Function Tracer::choose(const Op& op, const Tensor& selector, const std::vector<
 Function Tracer::partial(const Function& function, const Values& arguments) {
   const Flattened flattened = flatten(arguments);
   const ValueId callee = leaf_value(function);
-  Node node{&control_ops().partial, leaf_values(flattened.leaves)};
+  Node node{&builtin(op::partial), leaf_values(flattened.leaves)};
   const std::vector<Type> types = leaf_types(graph_, node.inputs);
   node.inputs.insert(node.inputs.begin(), callee);
   for (const Value& bound : flattened.leaves) mark_aliased(bound);
@@ -137,7 +137,7 @@ Function Tracer::partial(const Function& function, const Values& arguments) {
   }
   const ValueId bound = graph_.add_value({{{}, sorted_union(closures, {})}});
   node.outputs = {bound};
-  node.attributes.set("closures", closures);
+  node.attributes.set(attr::closures, closures);
   append(std::move(node));
   return leaf(bound);
 }
@@ -145,7 +145,7 @@ Function Tracer::partial(const Function& function, const Values& arguments) {
 Value Tracer::call(const Function& function, const Values& arguments) {
   const Flattened flattened = flatten(arguments);
   const ValueId callee = leaf_value(function);
-  Node node{&control_ops().call, leaf_values(flattened.leaves)};
+  Node node{&builtin(op::call), leaf_values(flattened.leaves)};
   const std::vector<Type> argument_types = leaf_types(graph_, node.inputs);
   node.inputs.insert(node.inputs.begin(), callee);
 
@@ -184,7 +184,7 @@ Value Tracer::call(const Function& function, const Values& arguments) {
   if (std::ranges::count(passed_through, true) > 0) {
     for (const Value& argument : flattened.leaves) mark_aliased(argument);
   }
-  node.attributes.set("bodies", bodies);
+  node.attributes.set(attr::bodies, bodies);
   append(std::move(node));
   return unflatten(results)[0];
 }

@@ -6,10 +6,6 @@
 
 namespace engine::detail {
 
-Op read_op();
-Op assign_op();
-Op barrier_op();
-
 /// Overwrites the elements of `target`, at once or in each run of the graph being traced.
 void overwrite(const Tensor& target, const Tensor& value);
 /// Overwrites the first input of an elementwise operator with its result, without a copy where it can.
@@ -17,8 +13,5 @@ void apply_in_place(const Op& op, std::span<const Tensor> inputs);
 
 /// The same elements as a new value, which no pass merges, folds or fuses with `x`.
 Tensor barrier(const Tensor& x);
-
-/// The record of an operator whose result is its input's memory.
-Op identity_record(std::string name, std::string summary);
 
 }  // namespace engine::detail

@@ -184,7 +184,7 @@ void Stepper::optimize(Gradients gradients, Tensor factor) const {
 
   const auto squared_norm = [&](const Gradients& some) {
     return some.total(
-        [&](const Tensor& each) { return apply_one(builtin<"sum_of_squares">(), {unscaled(each)}); });
+        [&](const Tensor& each) { return apply_one(builtin(op::sum_of_squares), {unscaled(each)}); });
   };
   const bool refuses = !scale_ && !accumulates();  // it has no way to report a skipped update
   const auto require_finite = [](const Tensor& norm) {

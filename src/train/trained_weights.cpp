@@ -6,7 +6,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/train/step.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/logits.hpp"
 #include "nn/producers.hpp"
@@ -19,9 +19,8 @@ namespace {
 using Variables = std::unordered_set<const TensorImpl*>;
 
 bool is_flat(const Node& node) {
-  static constexpr std::string_view names[] = {"stop_gradient", "floor",     "ceil",     "round",
-                                               "sign",          "floor_div", "trunc_div"};
-  return std::ranges::count(names, node.op->name) > 0;
+  return node.is_any(
+      {op::stop_gradient, op::floor, op::ceil, op::round, op::sign, op::floor_div, op::trunc_div});
 }
 
 bool can_have_gradient(const Type& type) {

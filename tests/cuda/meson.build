@@ -29,6 +29,6 @@ probes += [
   executable('emulated_gpu_tests', 'traffic_emulated.cpp',
     objects: [gpu_tests.extract_objects(gpu_suites), support_objects, rank_objects],
     kwargs: gpu_settings + {'dependencies': gpu_test_deps + [emulated_cuda_dep]}),
-  executable('emulated_enginectl', objects: enginectl.extract_objects(enginectl_sources),
+  executable('emulated_enginectl', objects: enginectl.extract_all_objects(recursive: false),
     dependencies: enginectl_deps + [emulated_cuda_dep], build_by_default: false),
 ]

@@ -12,15 +12,15 @@ Names names_of(const nn::Cell& cell) {
   return names;
 }
 
-struct Scale : nn::CellOf<Scale> {
-  explicit Scale(double factor = 2) : w(parameter("w", number(factor))) {}
+struct Gain : nn::CellOf<Gain> {
+  explicit Gain(double factor = 2) : w(parameter("w", number(factor))) {}
   Tensor construct(T x) const { return x * w; }
   Parameter w;
 };
 
 struct Pair : nn::CellOf<Pair> {
-  Scale& a = child<Scale>("a", 2);
-  Scale& b = child<Scale>("b", 3);
+  Gain& a = child<Gain>("a", 2);
+  Gain& b = child<Gain>("b", 3);
   Tensor construct(T x) { return a(x) + 10 * b(x); }
 };
 
@@ -65,7 +65,7 @@ TEST_CASE("a member that was not made by child is refused") {
   CHECK_FAILS(ValueError, "neither trained nor saved; make it with `child`", plain(ones({1, 2})));
 
   struct Listed : nn::CellOf<Listed> {
-    std::vector<Scale> layers = std::vector<Scale>(2);
+    std::vector<Gain> layers = std::vector<Gain>(2);
     Tensor construct(T x) { return layers[1](x); }
   } listed;
   CHECK_FAILS(ValueError, "not its child", listed.compile_and_run(number(1)));
@@ -92,8 +92,8 @@ TEST_CASE("a step refuses a weight that nothing would train or save, but takes a
   loose.gain.set_requires_grad(false);
   CHECK_SAME(step_of(loose)(number(1)), number(32));
 
-  nn::SequentialCell teacher(Scale(5), nn::Dropout());
-  Scale student;
+  nn::SequentialCell teacher(Gain(5), nn::Dropout());
+  Gain student;
   train::TrainOneStepCell step(train::WithLossCell(student, nn::Lambda([&](T y, T x) {
                                                      return square(y - stop_gradient(teacher(x)));
                                                    })),
@@ -109,7 +109,7 @@ TEST_CASE("an optimizer that was made before a replacement is refused") {
     train::TrainOneStepCell step = step_of(net);
     step(number(1));
     if (replaces_child) {
-      net.insert_child_to_cell("b", Scale());
+      net.insert_child_to_cell("b", Gain());
     } else {
       net.b.w = Parameter(number(1));
     }
@@ -124,10 +124,10 @@ TEST_CASE("a replacement may wrap the member that it replaces, any number of tim
   CHECK(names_of(net) == Names{"a.0.w", "b.w"});
 
   struct Adapted : nn::CellOf<Adapted> {
-    explicit Adapted(Scale& wrapped) : base(child("base", Held<Scale>(wrapped))) {}
+    explicit Adapted(Gain& wrapped) : base(child("base", Held<Gain>(wrapped))) {}
     Tensor construct(T x) { return base(x) + extra(x); }
-    Scale& base;
-    Scale& extra = child<Scale>("extra", 100);
+    Gain& base;
+    Gain& extra = child<Gain>("extra", 100);
   };
   net.insert_child_to_cell("a", Adapted(net.a));
   check_every_way(net, {values({1, -1})}, {values({132, -130})});
@@ -143,15 +143,15 @@ TEST_CASE("two new children get their own names, and two members can change plac
   net.insert_child_to_cell("a", net.b);
   net.insert_child_to_cell("b", net.a);
   CHECK_SAME(net(number(1)), number(23));
-  net.insert_child_to_cell("a", Scale(1));
-  net.insert_child_to_cell("b", Scale(1));
-  net.a.insert_child_to_cell("inner", Scale());
+  net.insert_child_to_cell("a", Gain(1));
+  net.insert_child_to_cell("b", Gain(1));
+  net.a.insert_child_to_cell("inner", Gain());
   CHECK(names_of(net) == Names{"a.w", "b.w"});
   CHECK_SAME(net.compile_and_run(number(1)), number(11));
 }
 
 TEST_CASE("an object that was given by name and has ended is an error") {
-  auto layer = std::make_unique<Scale>();
+  auto layer = std::make_unique<Gain>();
   nn::SequentialCell net(*layer);
   nn::MixedPrecision wrapper(*layer, Amp::O0);
   const Function function = *layer;
@@ -168,7 +168,7 @@ TEST_CASE("an object that was given by name and has ended is an error") {
 }
 
 TEST_CASE("a model's optimizer, metric or callback that has ended is an error") {
-  Scale net;
+  Gain net;
   const train::Dataset data({ones({1}), ones({1})});
   auto optimizer = std::make_unique<optim::SGD>(net.trainable_params());
   auto metric = std::make_unique<train::MAE>();

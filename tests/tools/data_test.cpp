@@ -3,7 +3,7 @@
 
 namespace {
 
-struct Workspace : TemporaryFolder {
+struct DataFolder : TemporaryFolder {
   /// Saves the model `w * features(x)`, with w = 1.
   void make_model(DType dtype, const std::function<Tensor(const Tensor&)>& features) const {
     GraphBuilder builder;
@@ -24,7 +24,7 @@ Tensor difference_of_columns(const Tensor& x) { return select(x, 1, 0) - select(
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Workspace, "train refuses data that an input's dtype cannot hold") {
+TEST_CASE_FIXTURE(DataFolder, "train refuses data that an input's dtype cannot hold") {
   make_model(DType::uint8, difference_of_columns);
   save_tensors({{"x", values({1, 300}, {1, 2}, DType::int64)}, {"label", zeros({1})}}, *this / "d.npz");
   CHECK(contains(train(*this / "d.npz").err, "the input 'x': the value 300 at [0, 1] does not fit in uint8"));
@@ -36,12 +36,12 @@ TEST_CASE_FIXTURE(Workspace, "train refuses data that an input's dtype cannot ho
   CHECK(contains(train(write("d.csv", "a,b,label\n1,2,1e39\n")).err, "the label: the value 1e+39"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "train gives an integer input the exact ids of a CSV file") {
+TEST_CASE_FIXTURE(DataFolder, "train gives an integer input the exact ids of a CSV file") {
   make_model(DType::int64, difference_of_columns);
   CHECK(contains(train(write("d.csv", "a,b,label\n16777217,16777216,0\n")).out, "loss 1, validation loss 1"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "train finds a validation file's columns by name") {
+TEST_CASE_FIXTURE(DataFolder, "train finds a validation file's columns by name") {
   make_model(DType::float32, difference_of_columns);
   const std::string data = write("d.csv", "a,b,y\n5,1,1\n");
   CHECK(contains(train(data, write("v.csv", "y,b,a\n1,1,5\n")).out, "loss 3, validation loss 3"));

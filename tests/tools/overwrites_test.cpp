@@ -8,8 +8,8 @@ namespace {
 using Words = std::vector<std::string>;
 
 /// `y = x * w`, with `w` in a file of its own whose name could be an output's.
-struct Workspace : TemporaryFolder {
-  Workspace() {
+struct GuardedFolder : TemporaryFolder {
+  GuardedFolder() {
     using namespace onnx_writer;
     const std::string weight = tensor_header("w", {DType::float32, {2, 1}}) +
                                field(13, field(1, "location") + field(2, "w.npy")) + integer(14, 1);
@@ -48,7 +48,7 @@ struct Workspace : TemporaryFolder {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Workspace, "run, grad, profile and convert refuse to overwrite an input") {
+TEST_CASE_FIXTURE(GuardedFolder, "run, grad, profile and convert refuse to overwrite an input") {
   const std::string model = at("m.onnx");
   const std::string x = "x=" + at("x.npy");
   const std::string overwrites = "would overwrite the input";
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(Workspace, "run, grad, profile and convert refuse to overwrite
   check_refused({"convert", at("index.json"), at("data.safetensors")}, overwrites);
 }
 
-TEST_CASE_FIXTURE(Workspace,
+TEST_CASE_FIXTURE(GuardedFolder,
                   "train refuses, before it starts, to overwrite an input or to write a file twice") {
   const std::string out = at("out.safetensors");
   const std::string overwrites = "would overwrite the input";
@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(Workspace,
   check_refused(train({"--save", at("kept.json")}), "read-only");
 }
 
-TEST_CASE_FIXTURE(Workspace, "train may replace the model and the checkpoint with their newer versions") {
+TEST_CASE_FIXTURE(GuardedFolder, "train may replace the model and the checkpoint with their newer versions") {
   const std::string out = at("out.safetensors");
   CHECK(enginectl(train({"--save", out, "--checkpoint", out, "--log", "/dev/null", "--plot", "/dev/null"}))
             .status == 0);
@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(Workspace, "train may replace the model and the checkpoint wit
   CHECK(fs::is_character_file("/dev/null"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "enginectl names a limit on the size of files") {
+TEST_CASE_FIXTURE(GuardedFolder, "enginectl names a limit on the size of files") {
   save_tensors({{"w", zeros({400'000})}}, at("large.safetensors"));
   const Finished result = run_program({"sh", "-c", R"(ulimit -f 8 && exec "$0" convert "$1" "$2")",
                                        enginectl_program, at("large.safetensors"), at("large.npz")});
@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(Workspace, "enginectl names a limit on the size of files") {
   CHECK(contains(result.err, "large.npz: cannot write the file: File too large"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "convert keeps safetensors' metadata, or says that it cannot") {
+TEST_CASE_FIXTURE(GuardedFolder, "convert keeps safetensors' metadata, or says that it cannot") {
   const std::map<std::string, std::string> metadata{{"format", "pt"}, {"licence", "größe \"1\""}};
   save_tensor_file({{{"w", number(1)}}, metadata}, at("a.safetensors"));
   CHECK(enginectl({"convert", at("a.safetensors"), at("b.safetensors")}).err.empty());
@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(Workspace, "convert keeps safetensors' metadata, or says that 
   CHECK(load(at("n.onnx")).metadata() == metadata);
 }
 
-TEST_CASE_FIXTURE(Workspace, "a model's dumps go below the folder of the results") {
+TEST_CASE_FIXTURE(GuardedFolder, "a model's dumps go below the folder of the results") {
   const std::string model = write("dump.json", R"({"version": 1, "inputs": {"name": "x", "shape": [1, 2]},
       "nodes": {"op": "tensordump", "inputs": "x", "attributes": {"file_name": "seen"}}, "outputs": "x"})");
   CHECK(enginectl({"run", model, "-i", at("x.npy"), "-o", at("out")}).status == 0);

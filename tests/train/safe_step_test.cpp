@@ -6,8 +6,8 @@ namespace {
 using T = const Tensor&;
 
 /// Its loss is `sum(w * x)`, so x is the gradient.
-struct Linear : nn::CellOf<Linear> {
-  explicit Linear(DType dtype = DType::float32) : w(parameter("w", ones({1}, dtype))) {}
+struct Line : nn::CellOf<Line> {
+  explicit Line(DType dtype = DType::float32) : w(parameter("w", ones({1}, dtype))) {}
   Tensor construct(T x) const { return sum(w * x); }
   Parameter w;
 };
@@ -39,7 +39,7 @@ TEST_CASE("a gradient that is not finite is refused, and leaves the weights and 
 
 TEST_CASE("with skip_unused, the gradient of the branch that ran is checked") {
   struct Routed : nn::CellOf<Routed> {
-    nn::CellList& arms = child<nn::CellList>("arms", Linear(), Linear());
+    nn::CellList& arms = child<nn::CellList>("arms", Line(), Line());
     Tensor construct(T x, T which) const { return call(arms[which], x); }
   } net;
   train::TrainOneStepCell step(net, optim::SGD(net.trainable_params(), 1, {.skip_unused = true}));
@@ -52,7 +52,7 @@ TEST_CASE("with skip_unused, the gradient of the branch that ran is checked") {
 }
 
 TEST_CASE("a model names the step whose gradient is not finite, though its loss is") {
-  Linear net;
+  Line net;
   train::Model model(nn::SequentialCell(net, nn::Lambda([](T y) { return sqrt(y); })), {},
                      optim::SGD({net.w}, 1));
   CHECK_FAILS(RuntimeError, "step 2", model.train(1, train::Dataset({values({1, 0})})));
@@ -63,14 +63,14 @@ TEST_CASE("the last step updates with the mean of what has accumulated") {
   const train::Dataset data({values({1, 2, 3, 6})});
   for (const auto& [steps, expected] : {std::pair{8, 1 - 3}, {3, 1 - 2 - 6}, {4, 1 - 3}}) {
     for (const bool sinks : {false, true}) {
-      Linear net;
+      Line net;
       train::Model(net, {}, optim::SGD({net.w}, 1), {.step = {.accumulation_steps = steps}})
           .train(1, data, {.dataset_sink_mode = sinks});
       CHECK_CLOSE(net.w, full({1}, expected));
     }
   }
 
-  Linear net;
+  Line net;
   train::TrainOneStepWithLossScaleCell step(net, optim::SGD({net.w}, 1), train::FixedLossScaleManager(),
                                             {.accumulation_steps = 8});
   step(number(1));
@@ -81,7 +81,7 @@ TEST_CASE("the last step updates with the mean of what has accumulated") {
 }
 
 TEST_CASE("a model that skipped every accumulated update says so") {
-  Linear net;
+  Line net;
   train::Model model(net, {}, optim::SGD({net.w}, 1), {.step = {.accumulation_steps = 2}});
   CHECK_FAILS(RuntimeError, "every update was skipped",
               model.train(2, train::Dataset({values({1, not_a_number})})));
@@ -91,7 +91,7 @@ TEST_CASE("a model that skipped every accumulated update says so") {
 
 TEST_CASE("updates too small for a half float add up in its master, which follows an assignment") {
   for (const DType half : {DType::float16, DType::bfloat16}) {
-    Linear net(half);
+    Line net(half);
     train::TrainOneStepCell step(net, optim::SGD({net.w}, 0x1p-14));
     const auto take = [&](int steps) {
       for (int i = 0; i < steps; ++i) step(ones({1}, half));
@@ -108,7 +108,7 @@ TEST_CASE("master weights resume, and a checkpoint without them does too") {
   const TemporaryFolder folder;
   const train::Dataset data({ones({3}, DType::float16)});
   const auto weight_after = [&](std::int64_t epochs, const std::string& from) {
-    Linear net(DType::float16);
+    Line net(DType::float16);
     train::Model model(net, {}, optim::SGD({net.w}, 0x1p-14));
     if (!from.empty()) model.resume(from);
     model.train(epochs, data);
@@ -126,11 +126,11 @@ TEST_CASE("master weights resume, and a checkpoint without them does too") {
 TEST_CASE("a loss that depends on no trained weight is refused") {
   for (const Function& flat : std::vector<Function>{stop_gradient, [](T y) { return round(y); },
                                                     [](T y) { return cast(y > 0, DType::float32); }}) {
-    Linear net;
+    Line net;
     train::TrainOneStepCell step(nn::SequentialCell(net, nn::Lambda(flat)), optim::SGD({net.w}));
     CHECK_FAILS(ValueError, "depends on none of the weights", step(ones({1})));
   }
-  Linear net;
+  Line net;
   train::TrainOneStepCell step(net, optim::SGD({net.w}));
   net.w.set_requires_grad(false);
   CHECK_FAILS(ValueError, "depends on none of the weights", step(ones({1})));

@@ -15,9 +15,6 @@ using namespace detail;
 
 namespace {
 
-enum Role : std::uint8_t { query, key, value, mask };
-
-constexpr Index max_block_rows = 12 * max_tile_rows;
 constexpr Index max_chunk_keys = 512;
 
 /// The two products for a stretch of the keys.
@@ -31,11 +28,14 @@ struct Chunk {
 
 class Attention {
  public:
+  enum Role : std::uint8_t { query, key, value, mask };
+  static constexpr Index max_block_rows = 12 * max_tile_rows;
+
   explicit Attention(const KernelRequest& request)
       : heads_(request, mask),
         output_(request.inputs.size()),
-        zeros_for_nan_(request.attribute<std::string>("zeros_for") == "nan"),
-        zeros_for_masked_(request.attribute<std::string>("zeros_for") != "none"),
+        zeros_for_nan_(request.attribute(attr::zeros_for) == "nan"),
+        zeros_for_masked_(request.attribute(attr::zeros_for) != "none"),
         packs_(heads_.rows() > 2),
         threads_(threads_for(heads_.planes() * std::max<Index>(heads_.rows(), 4) * heads_.keys * 4,
                              request.threads)),
@@ -166,7 +166,7 @@ class Attention {
 }  // namespace
 
 std::optional<Kernel> prepare_attention(KernelRequest& request) {
-  Operand& queries = request.inputs[query];
+  Operand& queries = request.inputs[Attention::query];
   if (queries.strides.back() != 1) queries.require_contiguous();
   lay_out_like(request.outputs[0], queries);
   const Attention attention(request);

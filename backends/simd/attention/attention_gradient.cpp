@@ -11,12 +11,11 @@ using namespace detail;
 
 namespace {
 
-enum Role : std::uint8_t { query, key, value, dy, mask };
-
-constexpr Index max_block_rows = 16 * max_tile_rows;
-
 class AttentionGradient {
  public:
+  enum Role : std::uint8_t { query, key, value, dy, mask };
+  static constexpr Index max_block_rows = 16 * max_tile_rows;
+
   explicit AttentionGradient(const KernelRequest& request)
       : heads_(request, mask),
         first_output_(request.inputs.size()),
@@ -121,15 +120,16 @@ class AttentionGradient {
 }  // namespace
 
 std::optional<Kernel> prepare_attention_gradient(KernelRequest& request) {
+  using enum AttentionGradient::Role;
   // With fewer heads than threads, its parts divide the work better.
   const Ints& sizes = request.outputs[0].sizes;
-  if (request.attribute<std::string>("zeros_for") != "masked" ||
+  if (request.attribute(attr::zeros_for) != "masked" ||
       product({sizes.data(), sizes.size() - 2}) < request.threads)
     return std::nullopt;
-  for (const Role role : {query, dy}) {
+  for (const auto role : {query, dy}) {
     if (request.inputs[role].strides.back() != 1) request.inputs[role].require_contiguous();
   }
-  for (const Role role : {query, key, value}) lay_out_like(request.outputs[role], request.inputs[role]);
+  for (const auto role : {query, key, value}) lay_out_like(request.outputs[role], request.inputs[role]);
   const AttentionGradient gradient(request);
   return Kernel{gradient, gradient.scratch_bytes()};
 }

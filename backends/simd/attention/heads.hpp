@@ -17,11 +17,12 @@ class Heads : public detail::Walk {
   Heads(const KernelRequest& request, std::size_t mask)
       : keys(request.inputs[key].sizes[request.inputs[key].sizes.size() - 2]),
         depth(request.inputs[query].sizes.back()),
-        scale(static_cast<float>(request.attribute<double>("scale") != 0 ? request.attribute<double>("scale")
-                                                                         : 1 / std::sqrt(depth))),
+        scale(static_cast<float>(request.attribute(detail::attr::scale) != 0
+                                     ? request.attribute(detail::attr::scale)
+                                     : 1 / std::sqrt(depth))),
         mask_(mask < request.inputs.size() ? std::optional(mask) : std::nullopt),
         has_bool_mask_(mask_ && request.inputs[mask].dtype == DType::boolean),
-        causal_(request.attribute<bool>("causal")) {
+        causal_(request.attribute(detail::attr::causal)) {
     sizes = request.outputs[0].sizes;
     for (const Operand& input : request.inputs)
       strides.push_back(detail::broadcast_strides(input.sizes, input.strides, sizes.size()));

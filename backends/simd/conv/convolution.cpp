@@ -49,7 +49,7 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
   const auto& [y, x, images, channels, channels_last] = *window;
   Operand& input = request.inputs[0];
   const Operand& weight = request.inputs[1];
-  const auto groups = request.attribute<Index>("groups");
+  const auto groups = request.attribute(attr::groups);
   if (std::optional<Kernel> kernel = prepare_small_groups(request, *window)) return kernel;
   const Index lanes = microkernels().lanes;
   const bool has_few_filters = groups == 1 && weight.sizes[0] * 4 <= lanes && channels >= lanes;

@@ -15,10 +15,10 @@ using namespace detail;
 
 namespace {
 
-enum Role : std::uint8_t { images, depthwise, pointwise, bias };
-
 class ExpandedDepthwise {
  public:
+  enum Role : std::uint8_t { images, depthwise, pointwise, bias };
+
   ExpandedDepthwise(const KernelRequest& request, PlanarWindow window, Epilogue epilogue)
       : window_(std::move(window)),
         epilogue_(std::move(epilogue)),
@@ -29,9 +29,9 @@ class ExpandedDepthwise {
                .b_depth_stride = request.inputs[pointwise].strides[1],
                .b_column_stride = request.inputs[pointwise].strides[0],
                .c_stride = kernels_->panel_width(channels_)}),
-        limits_{.low = static_cast<float>(request.attribute<double>("min")),
-                .high = static_cast<float>(request.attribute<double>("max"))},
-        takes_silu_(request.attribute<bool>("silu")),
+        limits_{.low = static_cast<float>(request.attribute(attr::min)),
+                .high = static_cast<float>(request.attribute(attr::max))},
+        takes_silu_(request.attribute(attr::silu)),
         threads_(threads_for(request.outputs[0].count() * 8, request.threads)) {
     limits_.clamps = !std::isinf(limits_.low) || !std::isinf(limits_.high);
     cut_into_bands();
@@ -137,8 +137,9 @@ class ExpandedDepthwise {
 }  // namespace
 
 std::optional<Kernel> prepare_expanded_depthwise(KernelRequest& request) {
+  using enum ExpandedDepthwise::Role;
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
-  if (!window || std::isnan(request.attribute<double>("min")) || std::isnan(request.attribute<double>("max")))
+  if (!window || std::isnan(request.attribute(attr::min)) || std::isnan(request.attribute(attr::max)))
     return std::nullopt;
   Operand& output = request.outputs[0];
   request.inputs[images].require_order(window->channels_last);

@@ -11,7 +11,7 @@ inline bool suits_winograd(const KernelRequest& request, const PlanarWindow& win
   const auto is_plain = [](const detail::WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  return is_plain(window.y) && is_plain(window.x) && request.attribute<Index>("groups") == 1;
+  return is_plain(window.y) && is_plain(window.x) && request.attribute(attr::groups) == 1;
 }
 
 /// The output of a 3x3 convolution, cut into squares of m x m pixels.

@@ -39,7 +39,7 @@ GemmShape product_shape(const PlanarWindow& window, const Operand& weight, Index
 class WeightGradient {
  public:
   WeightGradient(const KernelRequest& request, const PlanarWindow& window, Index pixel)
-      : groups_(request.attribute<Index>("groups")),
+      : groups_(request.attribute(attr::groups)),
         group_channels_(window.channels / groups_),
         weights_(request.outputs[0].count()),
         gemm_(product_shape(window, request.outputs[0], groups_, pixel)),
@@ -102,7 +102,7 @@ class WeightGradient {
 std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request) {
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
   if (!window) return std::nullopt;
-  const auto groups = request.attribute<Index>("groups");
+  const auto groups = request.attribute(attr::groups);
   if (groups > 1 && groups == window->channels && groups == request.outputs[0].sizes[0])
     return prepare_depthwise_weight_gradient(request, *window);
 

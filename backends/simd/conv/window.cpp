@@ -4,6 +4,9 @@
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
+
+using namespace detail;
+
 namespace {
 
 /// Runs `function` on each output row, and the request's other steps after it.
@@ -58,14 +61,14 @@ std::optional<Kernel> prepare_small_groups(KernelRequest& request, const PlanarW
 }
 
 std::optional<Kernel> prepare_pool(KernelRequest& request) {
-  if (request.op().name == "max_pool") return prepare_rows(request, microkernels().max_pool, false);
-  return prepare_rows(request, microkernels().avg_pool, request.attribute<bool>("count_padding"));
+  if (request.op().id == op::max_pool) return prepare_rows(request, microkernels().max_pool, false);
+  return prepare_rows(request, microkernels().avg_pool, request.attribute(attr::count_padding));
 }
 
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
   if (!window) return std::nullopt;
-  const bool is_max = request.op().name == "max_pool_gradient";
+  const bool is_max = request.op().id == op::max_pool_gradient;
   for (const std::size_t input : request.steps[0].inputs)
     request.inputs[input].require_order(window->channels_last);
   request.outputs[0].require_order(window->channels_last);
@@ -81,7 +84,7 @@ std::optional<Kernel> prepare_pool_gradient(KernelRequest& request) {
   const WindowGradientFunction function = is_tiled ? microkernels().tiled_max_pool_gradient
                                           : is_max ? microkernels().max_pool_gradient
                                                    : microkernels().avg_pool_gradient;
-  const bool counts_padding = !is_max && request.attribute<bool>("count_padding");
+  const bool counts_padding = !is_max && request.attribute(attr::count_padding);
   const int threads = threads_for(request.outputs[0].count(), request.threads);
   return Kernel{[=, window = *window](const KernelArgs& args) {
     const Index line = window.x.input * window.channels;

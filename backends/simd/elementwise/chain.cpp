@@ -12,12 +12,14 @@ using namespace detail;
 namespace {
 
 std::optional<Opcode> opcode_for(const Step& step) {
-  if (step.op->name == "cast") return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
-#define ENGINE_NAMED(formula) {#formula, Opcode::formula},
-  static constexpr std::pair<std::string_view, Opcode> table[] = {ENGINE_FORMULAS(ENGINE_NAMED)};
-#undef ENGINE_NAMED
-  const auto* found = std::ranges::find(table, step.op->name, &std::pair<std::string_view, Opcode>::first);
-  return found == std::end(table) ? std::nullopt : std::optional(found->second);
+  switch (step.op->id) {
+#define ENGINE_CASE(formula) \
+  case op::formula: return Opcode::formula;
+    ENGINE_FORMULAS(ENGINE_CASE)
+#undef ENGINE_CASE
+    case op::cast: return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
+    default: return std::nullopt;
+  }
 }
 
 /// The formula that gives the same result with its two inputs exchanged.

@@ -9,11 +9,10 @@
 // clang-format off
 #define ENGINE_UNARY_FORMULAS(X) \
   X(abs) X(ceil) X(erf) X(exp) X(floor) X(gelu) X(gelu_slope) X(gelu_tanh) X(is_finite) X(is_nan) X(log) \
-  X(logical_not) X(neg) X(relu) X(relu6) X(sigmoid) X(silu) X(softplus) X(sqrt) X(tanh) X(to_bool)
+  X(logical_not) X(neg) X(relu) X(relu6) X(sigmoid) X(silu) X(softplus) X(sqrt) X(tanh)
 #define ENGINE_BINARY_FORMULAS(X) \
   X(add) X(div) X(elu) X(equal) X(greater) X(greater_equal) X(leaky_relu) X(less) X(less_equal) \
-  X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub) \
-  X(divide_into) X(subtract_from)
+  X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub)
 // clang-format on
 #define ENGINE_TERNARY_FORMULAS(X) X(clamp) X(where)
 #define ENGINE_FORMULAS(X) ENGINE_UNARY_FORMULAS(X) ENGINE_BINARY_FORMULAS(X) ENGINE_TERNARY_FORMULAS(X)
@@ -29,6 +28,9 @@ enum class Opcode : std::uint8_t {
   store_bools,
   call,       // the operator's own loop, on consecutive temporaries
   set_third,  // the third input of the next formula
+  to_bool,
+  divide_into,  // these two have the inputs of `div` and `sub` exchanged
+  subtract_from,
 #define ENGINE_ENUMERATOR(name) name,
   ENGINE_FORMULAS(ENGINE_ENUMERATOR)
 #undef ENGINE_ENUMERATOR

@@ -16,7 +16,7 @@ std::optional<Kernel> prepare_assembly(KernelRequest& request) {
 std::optional<Kernel> prepare_gather(KernelRequest& request) {
   Operand& input = request.inputs[0];
   Operand& indices = request.inputs[1];
-  const auto axis = static_cast<Index>(Shape(input.sizes).axis(request.attribute<Index>("axis")));
+  const auto axis = static_cast<Index>(Shape(input.sizes).axis(request.attribute(attr::axis)));
   if (!is_dense(input.sizes, input.strides)) {
     if (indices.count() * 8 <= input.sizes[axis]) return std::nullopt;  // the reference kernel needs no copy
     input.require_order(memory_order(input.strides));

@@ -60,8 +60,8 @@ bool Epilogue::absorb(const KernelRequest& request, std::size_t index) {
   for (const Step& any : request.steps) uses += std::ranges::count(any.inputs, sums);
   if (finish_.clamps || uses != 1 || std::ranges::count(step.inputs, sums) != 1) return false;
 
-  const std::string& op = step.op->name;
-  if (op == "add") {
+  const op::Id id = step.op->id;
+  if (id == op::add) {
     const std::size_t other = step.inputs[step.inputs[0] == sums ? 1 : 0];
     if (other >= request.inputs.size() || (walk_.column_stride(other) != 1 && walk_.columns() > 1))
       return false;
@@ -78,11 +78,11 @@ bool Epilogue::absorb(const KernelRequest& request, std::size_t index) {
                            request.inputs[input].count() == 1;
     return is_number ? request.inputs[input].constant.item<float>() : std::numeric_limits<float>::quiet_NaN();
   };
-  if (op != "relu" && op != "relu6" && op != "clamp") return false;
-  finish_.low = op == "clamp" ? number(step.inputs[1]) : 0;
-  finish_.high = op == "clamp"   ? number(step.inputs[2])
-                 : op == "relu6" ? 6
-                                 : std::numeric_limits<float>::infinity();
+  if (id != op::relu && id != op::relu6 && id != op::clamp) return false;
+  finish_.low = id == op::clamp ? number(step.inputs[1]) : 0;
+  finish_.high = id == op::clamp   ? number(step.inputs[2])
+                 : id == op::relu6 ? 6
+                                   : std::numeric_limits<float>::infinity();
   return finish_.clamps = !std::isnan(finish_.low) && !std::isnan(finish_.high);
 }
 

@@ -12,15 +12,15 @@ using namespace detail;
 
 namespace {
 
-enum Role : std::uint8_t { projected, weight, bias, first_state };
-
 class Recurrence {
  public:
+  enum Role : std::uint8_t { projected, weight, bias, first_state };
+
   explicit Recurrence(const KernelRequest& request)
       : states_(request.outputs.size() - 1),
         cell_(states_ == 2 ? microkernels().lstm_cell : microkernels().gru_cell),
         steps_(request.inputs[projected].sizes[0]),
-        is_reversed_(request.attribute<bool>("reverse")),
+        is_reversed_(request.attribute(attr::reverse)),
         gemm_(product_shape(request)),
         threads_(threads_for(gemm_.packed_floats() * gemm_.shape().rows / 4, request.threads)) {
     if (request.inputs.size() > first_state + states_) length_dtype_ = request.inputs.back().dtype;
@@ -106,6 +106,7 @@ class Recurrence {
 }  // namespace
 
 std::optional<Kernel> prepare_recurrence(KernelRequest& request) {
+  using enum Recurrence::Role;
   const DType last = request.inputs.back().dtype;
   if (last != DType::float32 && last != DType::int32 && last != DType::int64) return std::nullopt;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {

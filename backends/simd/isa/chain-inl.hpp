@@ -185,6 +185,9 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
   case Opcode::name:                                                                               \
     ENGINE_EACH_VECTOR x[v] = formula::name(x[v], ENGINE_OPERAND, hn::Load(d, third + v * lanes)); \
     break;
+          ENGINE_UNARY(to_bool)
+          ENGINE_BINARY(divide_into)
+          ENGINE_BINARY(subtract_from)
           ENGINE_UNARY_FORMULAS(ENGINE_UNARY)
           ENGINE_BINARY_FORMULAS(ENGINE_BINARY)
           ENGINE_TERNARY_FORMULAS(ENGINE_TERNARY)

@@ -114,8 +114,8 @@ std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request) {
   if (request.inputs[1].count() != length) return std::nullopt;
   for (Operand& input : request.inputs) input.require_contiguous();
   const RowBlocks matrix(request, length, 32);
-  const auto run = [matrix, length, epsilon = static_cast<float>(request.attribute<double>("epsilon"))](
-                       const KernelArgs& args) {
+  const auto run = [matrix, length,
+                    epsilon = static_cast<float>(request.attribute(attr::epsilon))](const KernelArgs& args) {
     matrix.for_each([&](Index block) {
       float* sums = matrix.sums(args, block);
       std::fill_n(sums, 2 * length, 0.0F);

@@ -55,7 +55,7 @@ std::optional<Split> split_around(const Operand& input, const Ints& axes) {
 std::optional<Kernel> prepare_softmax(KernelRequest& request) {
   const Index length = require_axis_last(request);
   const Microkernels* kernels = &microkernels();
-  if (request.op().name == "log_softmax") {
+  if (request.op().id == op::log_softmax) {
     return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
       kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, rows, length);
     });
@@ -68,10 +68,10 @@ std::optional<Kernel> prepare_softmax(KernelRequest& request) {
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {
   const Ints& sizes = request.inputs[0].sizes;
   const Index length =
-      product({sizes.begin() + Shape(sizes).axis(request.attribute<Index>("axis")), sizes.end()});
+      product({sizes.begin() + Shape(sizes).axis(request.attribute(attr::axis)), sizes.end()});
   if (request.inputs[1].count() != length || request.inputs[2].count() != length) return std::nullopt;
   for (Operand& input : request.inputs) input.require_contiguous();
-  const auto epsilon = static_cast<float>(request.attribute<double>("epsilon"));
+  const auto epsilon = static_cast<float>(request.attribute(attr::epsilon));
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     kernels->layer_norm(args.input<float>(0) + at, args.input<float>(1), args.input<float>(2),
                         args.output<float>() + at, length, epsilon);
@@ -81,7 +81,7 @@ std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {
 std::optional<Kernel> prepare_rms_norm(KernelRequest& request) {
   request.inputs[0].require_contiguous();
   const Index length = request.inputs[0].sizes.back();
-  const auto epsilon = static_cast<float>(request.attribute<double>("epsilon"));
+  const auto epsilon = static_cast<float>(request.attribute(attr::epsilon));
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     kernels->rms_norm(args.input<float>(0) + at, args.output<float>() + at, length, epsilon);
   });
@@ -109,13 +109,13 @@ std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request) {
 
 std::optional<Kernel> prepare_reduction(KernelRequest& request) {
   Operand& input = request.inputs[0];
-  const Ints axes = sorted_axes(input.sizes, request.attribute<Ints>("axes"));
+  const Ints axes = sorted_axes(input.sizes, request.attribute(attr::axes));
   std::optional<Split> found;
   while (!(found = split_around(input, axes))) input.require_order(order_with_last(input.sizes.size(), axes));
   const Split split = *found;
 
   // The kept axes stay in the input's order.
-  const bool keep_dims = request.attribute<bool>("keep_dims");
+  const bool keep_dims = request.attribute(attr::keep_dims);
   Ints order;
   for (const Index axis : memory_order(input.strides)) {
     const Index dropped_before = std::ranges::lower_bound(axes, axis) - axes.begin();
@@ -124,9 +124,9 @@ std::optional<Kernel> prepare_reduction(KernelRequest& request) {
   }
   request.outputs[0].require_order(order);
 
-  const std::string& op = request.op().name;
-  const Combine combine = op == "amax" ? Combine::max : op == "amin" ? Combine::min : Combine::sum;
-  const float divisor = op == "mean" ? static_cast<float>(split.reduced) : 1;
+  const op::Id id = request.op().id;
+  const Combine combine = id == op::amax ? Combine::max : id == op::amin ? Combine::min : Combine::sum;
+  const float divisor = id == op::mean ? static_cast<float>(split.reduced) : 1;
   constexpr Index strip = 256;
   const Index strips = ceil_div(split.inner, strip);
   const int threads = threads_for(input.count(), request.threads);

@@ -17,6 +17,17 @@ using Strings = std::vector<std::string>;
 /// A Dim or Shape may be symbolic; kernels see it with every symbol replaced.
 using Attribute = std::variant<bool, std::int64_t, double, std::string, DType, Ints, Dim, Shape, Strings>;
 
+/// An attribute's name together with its type, so that the compiler checks both.
+template <class T>
+struct AttributeKey {
+  std::string_view name;
+
+  /// The attribute with this value, for a list of Attributes.
+  std::pair<std::string, Attribute> operator()(T value) const {
+    return {std::string(name), std::move(value)};
+  }
+};
+
 /// The named, non-tensor arguments of one operator call.
 class Attributes {
  public:
@@ -40,6 +51,19 @@ class Attributes {
     return *value;
   }
   void set(std::string_view name, Attribute value);
+
+  template <class T>
+  bool has(AttributeKey<T> key) const {
+    return find(key.name) != nullptr;
+  }
+  template <class T>
+  const T& get(AttributeKey<T> key) const {
+    return get<T>(key.name);
+  }
+  template <class T>
+  void set(AttributeKey<T> key, std::type_identity_t<T> value) {
+    set(key.name, std::move(value));
+  }
 
   Attributes substitute(const Bindings& bindings) const;
   void collect_symbols(std::set<std::string>& symbols) const;

@@ -90,6 +90,10 @@ struct KernelRequest {
   const T& attribute(std::string_view name) const {
     return steps[0].attributes.get<T>(name);
   }
+  template <class T>
+  const T& attribute(AttributeKey<T> key) const {
+    return steps[0].attributes.get(key);
+  }
 };
 
 /// The memory of one run of a kernel.

@@ -15,6 +15,10 @@
 
 namespace engine {
 
+namespace detail::op {
+enum Id : std::uint16_t;
+}
+
 /// What an operator's rules see of one call.
 struct OpCall {
   std::span<const TensorType> inputs;
@@ -25,6 +29,10 @@ struct OpCall {
   template <class T>
   const T& attribute(std::string_view name) const {
     return attributes.get<T>(name);
+  }
+  template <class T>
+  const T& attribute(AttributeKey<T> key) const {
+    return attributes.get(key);
   }
 };
 
@@ -37,6 +45,16 @@ struct AttributeSpec {
 template <class T>
 AttributeSpec required(std::string name) {
   return {std::move(name), T(), true};
+}
+
+template <class T>
+AttributeSpec required(AttributeKey<T> key) {
+  return required<T>(std::string(key.name));
+}
+
+template <class T>
+AttributeSpec defaulted(AttributeKey<T> key, std::type_identity_t<T> value) {
+  return {std::string(key.name), std::move(value)};
 }
 
 struct Arity {
@@ -85,6 +103,10 @@ struct GradientCall {
   template <class T>
   const T& attribute(std::string_view name) const {
     return attributes.get<T>(name);
+  }
+  template <class T>
+  const T& attribute(AttributeKey<T> key) const {
+    return attributes.get(key);
   }
 };
 
@@ -190,6 +212,9 @@ struct Op {
   /// Elementwise operators need none. Without one, each rank gathers the inputs and computes all of the
   /// result.
   SplitRule split{};
+
+  /// The registry sets it for the library's own operators.
+  detail::op::Id id{};
 };
 
 /// Runs the operator at once or, inside a traced function, records a node. Every call goes through here.

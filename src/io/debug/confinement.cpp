@@ -7,16 +7,16 @@ namespace {
 
 bool has_dump(const Block& block) {
   bool is_found = false;
-  for_each_node(block, [&](const Node& node) { is_found = is_found || node.is("tensordump"); });
+  for_each_node(block, [&](const Node& node) { is_found = is_found || node.is(op::tensordump); });
   return is_found;
 }
 
 void set_confinement(Block& block, bool is_confined, const std::string& folder) {
   for (Node& node : block.nodes) {
     for (Block& nested : node.blocks) set_confinement(nested, is_confined, folder);
-    if (!node.is("tensordump")) continue;
-    node.attributes.set("confined", is_confined);
-    node.attributes.set("folder", folder);
+    if (!node.is(op::tensordump)) continue;
+    node.attributes.set(attr::confined, is_confined);
+    node.attributes.set(attr::folder, folder);
   }
 }
 

@@ -22,8 +22,8 @@ std::string replaced(std::string text, std::string_view pattern, std::string_vie
 }
 
 DTypes check_dump(const OpCall& call) {
-  const auto& name = call.attribute<std::string>("file_name");
-  const auto& mode = call.attribute<std::string>("mode");
+  const auto& name = call.attribute(attr::file_name);
+  const auto& mode = call.attribute(attr::mode);
   if (name.empty()) fail("the file name cannot be empty");
   if (name.find('\0') != std::string::npos) fail("the file name cannot contain a null character");
   if (mode == "all") fail("the mode 'all' is no longer supported; dump once with 'in' and once with 'out'");
@@ -50,14 +50,14 @@ std::filesystem::path path_below(const std::filesystem::path& folder, const std:
 }
 
 Kernel dump_kernel(KernelRequest& request) {
-  if (request.attribute<std::string>("mode") == "in")
+  if (request.attribute(attr::mode) == "in")
     fail("the mode 'in' needs a sharded graph; any other has only 'out'");
-  std::string stem = request.attribute<std::string>("file_name");
+  std::string stem = request.attribute(attr::file_name);
   if (stem.find("{rank}") != std::string::npos)
     stem = replaced(stem, "{rank}", fmt::format("rank{}", dist::rank()));
   if (stem.ends_with(".npy")) stem.resize(stem.size() - 4);
-  return {[stem, input = request.inputs[0], is_confined = request.attribute<bool>("confined"),
-           folder = request.attribute<std::string>("folder")](const KernelArgs& args) {
+  return {[stem, input = request.inputs[0], is_confined = request.attribute(attr::confined),
+           folder = request.attribute(attr::folder)](const KernelArgs& args) {
     const std::filesystem::path name =
         fmt::format("{}_{}_{}.npy", replaced(stem, "{step}", fmt::format("step{}", dump_step.load())),
                     input.dtype, next_dump_id++);
@@ -70,7 +70,7 @@ Kernel dump_kernel(KernelRequest& request) {
 
 Kernel ensure_kernel(KernelRequest& request) {
   return {[count = request.inputs[0].count(),
-           message = request.attribute<std::string>("message")](const KernelArgs& args) {
+           message = request.attribute(attr::message)](const KernelArgs& args) {
     if (std::count(args.input<bool>(0), args.input<bool>(0) + count, false) > 0) throw RuntimeError(message);
   }};
 }
@@ -82,17 +82,15 @@ Ops dump_ops() {
   return {
       {.name = "tensordump",
        .summary = "writes x to a numbered .npy file",
-       .attributes = {required<std::string>("file_name"),
-                      {"mode", std::string("out")},
-                      {"confined", false},
-                      {"folder", std::string()}},
+       .attributes = {required(attr::file_name), defaulted(attr::mode, "out"),
+                      defaulted(attr::confined, false), defaulted(attr::folder, std::string())},
        .has_effect = true,
        .dtypes = check_dump,
        .shapes = no_shapes,
        .reference = dump_kernel},
       {.name = "ensure",
        .summary = "fails the run unless every element is true",
-       .attributes = {required<std::string>("message")},
+       .attributes = {required(attr::message)},
        .has_effect = true,
        .dtypes =
            [](const OpCall& call) {
@@ -106,15 +104,16 @@ Ops dump_ops() {
 
 }  // namespace detail
 
+using namespace detail;
+
 void tensordump(const std::string& file_name, const Tensor& tensor, const std::string& mode) {
-  engine::apply(detail::builtin<"tensordump">(), {&tensor, 1}, {{"file_name", file_name}, {"mode", mode}});
+  engine::apply(builtin(op::tensordump), {&tensor, 1}, {attr::file_name(file_name), attr::mode(mode)});
 }
 
-void set_dump_step(std::int64_t step) { detail::dump_step = step; }
+void set_dump_step(std::int64_t step) { dump_step = step; }
 
 void ensure(const Tensor& condition, const std::string& message) {
-  engine::apply(detail::builtin<"ensure">(), Tensors{cast(condition, DType::boolean)},
-                {{"message", message}});
+  engine::apply(builtin(op::ensure), Tensors{cast(condition, DType::boolean)}, {attr::message(message)});
 }
 
 }  // namespace engine

@@ -47,7 +47,7 @@ std::vector<Printed> decode(const SharedBytes& file) {
 }
 
 Kernel print_kernel(KernelRequest& request) {
-  Strings texts = request.attribute<Strings>("texts");
+  Strings texts = request.attribute(attr::texts);
   texts.resize(request.inputs.size() + 1);
   return {[texts, inputs = request.inputs](const KernelArgs& args) {
     const auto tensor = [&](std::size_t i) {
@@ -67,7 +67,7 @@ Kernel print_kernel(KernelRequest& request) {
 }
 
 DTypes check_print(const OpCall& call) {
-  if (call.attribute<Strings>("texts").size() > call.inputs.size() + 1) {
+  if (call.attribute(attr::texts).size() > call.inputs.size() + 1) {
     fail("{} tensors have room for at most {} texts around them", call.inputs.size(), call.inputs.size() + 1);
   }
   return {};
@@ -79,14 +79,14 @@ Ops print_ops() {
   return {{.name = "print",
            .summary = "prints one line, with each tensor after the text of its position",
            .inputs = {0, Arity::any},
-           .attributes = {{"texts", Strings()}},
+           .attributes = {defaulted(attr::texts, Strings())},
            .has_effect = true,
            .dtypes = check_print,
            .shapes = [](const OpCall&) { return Shapes(); },
            .reference = print_kernel}};
 }
 
-void PrintLine::print() const { engine::apply(builtin<"print">(), tensors_, {{"texts", texts_}}); }
+void PrintLine::print() const { engine::apply(builtin(op::print), tensors_, {attr::texts(texts_)}); }
 
 void PrintLine::add_number(const Tensor& number) {
   if (number.dtype() == DType::boolean) return add(number.item<bool>() ? "True" : "False");

@@ -235,9 +235,9 @@ class GraphReader {
   Values read_node(Scope& scope, const Json& node) {
     const std::string name = operator_name(node);
     if (name == "size_of") return read_size_of(scope, node);
-    const Op* on_stack = find_stack_op(name);
-    if (on_stack == nullptr && is_control_name(name)) return read_control(scope, name, node);
-    const Op& op = on_stack != nullptr ? *on_stack : find_op(name);
+    const op::Id id = op::named(name);
+    if (op::is_control(id) && !op::uses_stack(id)) return read_control(scope, id, node);
+    const Op& op = id == op::hosts ? find_op(name) : builtin(id);
     Attributes attributes;
     for (const auto& [key, value] : entries(node, "attributes")) {
       const auto spec = std::ranges::find(op.attributes, key, &AttributeSpec::name);
@@ -264,20 +264,21 @@ class GraphReader {
     return {};
   }
 
-  Values read_control(Scope& scope, const std::string& name, const Json& node) {
+  Values read_control(Scope& scope, op::Id id, const Json& node) {
+    const std::string_view name = op::name(id);
     if (!entries(node, "attributes").empty()) fail<FileError>("{} has no attributes", name);
     Values inputs;
     for (const Json& reference : list(node, "inputs")) inputs.push_back(lookup(scope, reference));
-    const std::size_t leading = name == "while_loop" ? 2 : 1;
+    const std::size_t leading = id == op::while_loop ? 2 : 1;
     if (inputs.size() < leading) fail<TypeError>("{} needs at least {} inputs", name, leading);
     const Values rest(inputs.begin() + static_cast<std::ptrdiff_t>(leading), inputs.end());
 
     const auto result = [&]() -> Value {
-      if (name == "switch_layer") return switch_layer(inputs[0], Value(rest).as<std::vector<Function>>());
-      if (name == "measure" && rest.empty()) return measure(inputs[0]);
-      if (name == "partial") return partial_with(inputs[0], rest);
-      if (name == "call") return call_with(inputs[0], rest);
-      if (name == "while_loop") return while_loop(inputs[0], inputs[1], Value(rest).as<Tensors>());
+      if (id == op::switch_layer) return switch_layer(inputs[0], Value(rest).as<std::vector<Function>>());
+      if (id == op::measure && rest.empty()) return measure(inputs[0]);
+      if (id == op::partial) return partial_with(inputs[0], rest);
+      if (id == op::call) return call_with(inputs[0], rest);
+      if (id == op::while_loop) return while_loop(inputs[0], inputs[1], Value(rest).as<Tensors>());
       require_arity(3, inputs.size());
       return switch_(inputs[0], inputs[1], inputs[2]);
     };

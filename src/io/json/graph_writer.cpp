@@ -146,28 +146,27 @@ class GraphWriter {
   }
 
   void write_nodes(Body& body, const Block& block) {
-    const ControlOps& ops = control_ops();
     for (const Node& node : block.nodes) {
-      if (node.is(ops.assign)) {
+      if (node.is(op::assign)) {
         fail<UnsupportedError>(
             "a graph that changes {} in place cannot be saved; {}", value_text(ir_, node.inputs[0]),
             ir_.values[node.inputs[0]].constant.defined() ? "trace a cell with set_train(false)"
                                                           : "return the new value instead");
       }
-      if (node.is(ops.merge)) fail<UnsupportedError>("a second derivative of a loop cannot be saved");
-      if (node.is(ops.barrier)) {
+      if (node.is(op::merge)) fail<UnsupportedError>("a second derivative of a loop cannot be saved");
+      if (node.is(op::barrier)) {
         names_[node.outputs[0]] = name(node.inputs[0]);
         continue;
       }
       const std::vector<LateSize> sizes = late_sizes(ir_, node);
-      if (node.is(ops.branch)) {
+      if (node.is(op::branch)) {
         write_branch(body, node);
-      } else if (node.is(ops.while_loop)) {
+      } else if (node.is(op::while_loop)) {
         Strings inputs = names(node.inputs);
         inputs.insert(inputs.begin(), {write_function(body, node.blocks[0], sizes),
                                        write_function(body, node.blocks[1], sizes)});
         body.nodes.push_back(node_text("while_loop", inputs, names(node.outputs)));
-      } else if (node.is(ops.uninitialized)) {
+      } else if (node.is(op::uninitialized)) {
         const TensorType& type = ir_.type(node.outputs[0]);
         body.nodes.push_back(node_text("broadcast_to", {add_constant({}, read_number(0, type.dtype))},
                                        names(node.outputs), {"\"shape\": " + write_shape(type.shape)}));

@@ -194,7 +194,7 @@ void Importer::name_value(std::string_view name, const Tensor& tensor) {
   const bool needs_stand_in =
       is_main && cases_.is_split() &&
       (!tensor.is_traced() || !tracer_.ir().values[tracer_.id_of(tensor)].name.empty());
-  const Tensor labelled = needs_stand_in ? apply_one(control_ops().barrier, {tensor}) : tensor;
+  const Tensor labelled = needs_stand_in ? apply_one(builtin(op::barrier), {tensor}) : tensor;
   if (labelled.is_traced()) tracer_.label(std::string(name), labelled);
 }
 

@@ -20,7 +20,7 @@ std::optional<std::size_t> common_rank(std::optional<std::size_t> a, std::option
   return a ? a : b;
 }
 
-Packed join(const std::vector<Packed>& parts) {
+Packed joined(const std::vector<Packed>& parts) {
   std::array<Tensors, 3> columns;
   std::optional<std::size_t> rank;
   for (const Packed& part : parts) {
@@ -104,7 +104,7 @@ Packed Sequence::packed() const {
   const Tensor none = Tensor::empty({0}, DType::int64);
   std::vector<Packed> parts{{Tensor::empty({0}, dtype()), none, none, std::nullopt}};
   for (const Tensor& item : *listed()) parts.push_back(pack(unsqueeze(item, {0})));
-  return join(parts);
+  return joined(parts);
 }
 
 DType Sequence::dtype() const {
@@ -144,7 +144,7 @@ Sequence Sequence::inserted(const Tensor& item, const Tensor& position) const {
     parts = both_sides(parts[0], index, index);
   }
   parts.insert(parts.begin() + 1, pack(unsqueeze(item, {0})));
-  return join(parts);
+  return joined(parts);
 }
 
 Sequence Sequence::erased(const Tensor& position) const {
@@ -155,7 +155,7 @@ Sequence Sequence::erased(const Tensor& position) const {
     return Listed{dtype(), items};
   }
   Tensor index = checked_position(position, length());
-  return join(both_sides(packed(), index, index + 1));
+  return joined(both_sides(packed(), index, index + 1));
 }
 
 Tensor Sequence::concatenated(std::int64_t axis) const {

@@ -34,8 +34,8 @@ Tensors convert_batch_norm(Call& call) {
 
   Tensors outputs;
   if (trains) {
-    const Op& op = builtin<"running_batch_norm">();
-    const Attributes attributes{{"epsilon", epsilon}, {"momentum", kept}, {"training", true}};
+    const Op& op = builtin(op::running_batch_norm);
+    const Attributes attributes{attr::epsilon(epsilon), attr::momentum(kept), attr::training(true)};
     // Statistics that are not weights cannot be kept, so there is nothing to predict with.
     outputs = is_weight(inputs[3]) && is_weight(inputs[4]) ? engine::apply(op, inputs, attributes)
                                                            : op.decompose(inputs, attributes);

@@ -5,7 +5,7 @@
 #include "engine/ops/debug.hpp"
 #include "io/onnx/converter.hpp"
 #include "ir/control_ops.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "trace/recorder.hpp"
 
 namespace engine::detail::onnx {
@@ -60,7 +60,7 @@ class Repetition {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const std::optional<Sequence>& so_far = rows[i].sequence;
       rows[i] = so_far ? Item(so_far->inserted(taken.rows[i]))
-                       : Item(apply_one(control_ops().push, {rows[i].tensor, taken.rows[i]}));
+                       : Item(apply_one(builtin(op::push), {rows[i].tensor, taken.rows[i]}));
     }
     Tensors next{now[0] + 1, as_condition(taken.goes_on)};
     for (const Tensors& part : {taken.state, rows_.flatten(rows)})
@@ -90,8 +90,8 @@ class Repetition {
                                                        : tensor_as_sizes(last[0])[0];
       const TensorType& type = types_[all.size()];
       const Tensor latest_first =
-          apply_one(control_ops().pop_rows, {stack},
-                    {{"dtype", type.dtype}, {"shape", with_front(*count, type.shape)}});
+          apply_one(builtin(op::pop_rows), {stack},
+                    {attr::dtype(type.dtype), attr::shape(with_front(*count, type.shape))});
       all.emplace_back(Sequence::Stacked{flip(latest_first, 0)});
     }
     return all;
@@ -124,15 +124,15 @@ LoopResult scan(const Tensors& state, const Tensors& sequences, std::size_t rows
   for (const Tensor& sequence : sequences) {
     if (sequence.dim(0) != steps)
       ensure(as_scalar(sequence.dim(0)) == as_scalar(steps), "the inputs of a scan differ in length");
-    initial.push_back(apply_one(control_ops().push_rows, {sequence}));
+    initial.push_back(apply_one(builtin(op::push_rows), {sequence}));
   }
   const auto step = [&](const Tensor& /*counter*/, const Tensors& now) {
     Tensors stacks;
     Tensors slices;
     for (const Tensor& sequence : sequences) {
       const Tensors popped =
-          engine::apply(control_ops().pop, {&now[state.size() + stacks.size()], 1},
-                        {{"dtype", sequence.dtype()}, {"shape", with_axis(sequence.shape(), 0, {})}});
+          engine::apply(builtin(op::pop), {&now[state.size() + stacks.size()], 1},
+                        {attr::dtype(sequence.dtype()), attr::shape(with_axis(sequence.shape(), 0, {}))});
       stacks.push_back(popped[0]);
       slices.push_back(popped[1]);
     }

@@ -6,7 +6,7 @@
 namespace engine::detail::onnx {
 namespace {
 
-Tensor real(const Dim& size) { return as_scalar(size, DType::float64); }
+Tensor as_real(const Dim& size) { return as_scalar(size, DType::float64); }
 
 /// The simplest fraction that rounds to this scale, so that 0.7 times 10 is 7, and a size stays an
 /// expression.
@@ -34,7 +34,7 @@ struct ResizedAxis {
 };
 
 ResizedAxis by_fraction(std::int64_t axis, const Dim& size, const Dim& gain, const Dim& loss) {
-  return {axis, size, real(gain), real(loss), std::pair(gain, loss)};
+  return {axis, size, as_real(gain), as_real(loss), std::pair(gain, loss)};
 }
 
 class Resize {
@@ -97,7 +97,7 @@ class Resize {
       } else {
         const Tensor scale = select(call_[input], 0, i);
         const Dim scaled = tensor_as_sizes(cast(scale * as_scalar(size, scale.dtype()), DType::int64))[0];
-        all.push_back({axes_[i], scaled, cast(scale, DType::float64), real(1)});
+        all.push_back({axes_[i], scaled, cast(scale, DType::float64), as_real(1)});
       }
     }
     return all;
@@ -115,7 +115,7 @@ class Resize {
     if (policy_ == "stretch") return all;
     const Tensor scale = policy_ == "not_larger" ? amin(stack(scales)) : amax(stack(scales));
     for (ResizedAxis& each : all)
-      each = {each.axis, tensor_as_sizes(cast(scale * each.loss + 0.5, DType::int64))[0], scale, real(1)};
+      each = {each.axis, tensor_as_sizes(cast(scale * each.loss + 0.5, DType::int64))[0], scale, as_real(1)};
     return all;
   }
 
@@ -126,17 +126,18 @@ class Resize {
     if (transform_ == "align_corners" || transform_ == "tf_crop_and_resize") {
       if (!each.fraction || input * each.fraction->first != each.size * each.fraction->second)
         call_.note_changed_meaning("corners that are aligned to a scaled size which may not be whole");
-      Tensor spread = y * real(input - 1) / real(max(each.size - 1, 1));
+      Tensor spread = y * as_real(input - 1) / as_real(max(each.size - 1, 1));
       if (transform_ == "align_corners") return spread;
-      return each.crop_start * real(input - 1) +
-             where(real(each.size) > 1, spread, real(input - 1) / 2) * (each.crop_end - each.crop_start);
+      return each.crop_start * as_real(input - 1) +
+             where(as_real(each.size) > 1, spread, as_real(input - 1) / 2) *
+                 (each.crop_end - each.crop_start);
     }
     Tensor centres = (y + 0.5) * each.loss / each.gain;
     if (transform_ == "tf_half_pixel_for_nn") return centres;
-    if (transform_ == "pytorch_half_pixel") return where(real(each.size) > 1, centres - 0.5, 0);
+    if (transform_ == "pytorch_half_pixel") return where(as_real(each.size) > 1, centres - 0.5, 0);
     return transform_ == "half_pixel"
                ? centres - 0.5
-               : centres - 0.5 + (real(input) - real(each.size) * each.loss / each.gain) / 2;
+               : centres - 0.5 + (as_real(input) - as_real(each.size) * each.loss / each.gain) / 2;
   }
 
   Tensor nearest(const Tensor& coordinates, const ResizedAxis& each) const {
@@ -173,7 +174,7 @@ class Resize {
             ? gather(x, index_within(cast(nearest(at, each), DType::int64), input, Border::edge), each.axis)
             : blended(x, each.axis, neighbours(at, each));
     if (!each.crop_start.defined()) return y;
-    return where(aligned_at(logical_or(at<0, at> real(input - 1)), y, each.axis),
+    return where(aligned_at(logical_or(at<0, at> as_real(input - 1)), y, each.axis),
                  TensorLike(outside_).as(y.dtype()), y);
   }
 

@@ -35,33 +35,33 @@ std::optional<Dim> is_less(const Dim& a, const Dim& b) {
 std::optional<Dim> compare(const Node& node, const Shape& x) {
   if (std::ranges::count(x, unknown_element()) > 0) return std::nullopt;
   const auto exceeds = [](const Dim& a, const Dim& b) { return min(max(a - b, 0), 1); };
-  if (node.is("equal")) return is_equal(x[0], x[1]);
-  if (node.is("greater")) return exceeds(x[0], x[1]);
-  if (node.is("less")) return exceeds(x[1], x[0]);
-  if (node.is("greater_equal")) return 1 - exceeds(x[1], x[0]);
-  if (node.is("less_equal")) return 1 - exceeds(x[0], x[1]);
+  if (node.is(op::equal)) return is_equal(x[0], x[1]);
+  if (node.is(op::greater)) return exceeds(x[0], x[1]);
+  if (node.is(op::less)) return exceeds(x[1], x[0]);
+  if (node.is(op::greater_equal)) return 1 - exceeds(x[1], x[0]);
+  if (node.is(op::less_equal)) return 1 - exceeds(x[0], x[1]);
   return std::nullopt;
 }
 
 std::optional<Dim> combine(const Node& node, DType result, const Shape& x) {
-  if (node.is("where") && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
+  if (node.is(op::where) && x[0].is_static()) return x[x[0] == 0 ? 2 : 1];
   if (std::ranges::count(x, unknown_element()) > 0) return std::nullopt;
-  if (node.is("add")) return x[0] + x[1];
-  if (node.is("sub")) return x[0] - x[1];
-  if (node.is("mul")) return x[0] * x[1];
-  if (node.is("neg")) return -x[0];
-  if (node.is("logical_not")) return 1 - x[0];
-  if (node.is("maximum")) return max(x[0], x[1]);
-  if (node.is("minimum")) return min(x[0], x[1]);
-  if (node.is("abs")) return max(x[0], -x[0]);
-  if (node.is("mod")) return x[0] - x[0] / x[1] * x[1];
-  if (node.is("trunc_div") && x[1].is_nonnegative()) return max(x[0], 0) / x[1] - max(-x[0], 0) / x[1];
-  if (node.is("cast") && size_of(result) >= 4 && !is_unsigned(result)) return x[0];
-  if (node.is("equal") && (x[0] == x[1] || differ(x[0], x[1]))) return x[0] == x[1];
-  if (node.is("less_equal")) return is_less(x[0], x[1] + 1);
-  if (node.is("greater_equal")) return is_less(x[1], x[0] + 1);
-  if (node.is("less")) return is_less(x[0], x[1]);
-  if (node.is("greater")) return is_less(x[1], x[0]);
+  if (node.is(op::add)) return x[0] + x[1];
+  if (node.is(op::sub)) return x[0] - x[1];
+  if (node.is(op::mul)) return x[0] * x[1];
+  if (node.is(op::neg)) return -x[0];
+  if (node.is(op::logical_not)) return 1 - x[0];
+  if (node.is(op::maximum)) return max(x[0], x[1]);
+  if (node.is(op::minimum)) return min(x[0], x[1]);
+  if (node.is(op::abs)) return max(x[0], -x[0]);
+  if (node.is(op::mod)) return x[0] - x[0] / x[1] * x[1];
+  if (node.is(op::trunc_div) && x[1].is_nonnegative()) return max(x[0], 0) / x[1] - max(-x[0], 0) / x[1];
+  if (node.is(op::cast) && size_of(result) >= 4 && !is_unsigned(result)) return x[0];
+  if (node.is(op::equal) && (x[0] == x[1] || differ(x[0], x[1]))) return x[0] == x[1];
+  if (node.is(op::less_equal)) return is_less(x[0], x[1] + 1);
+  if (node.is(op::greater_equal)) return is_less(x[1], x[0] + 1);
+  if (node.is(op::less)) return is_less(x[0], x[1]);
+  if (node.is(op::greater)) return is_less(x[1], x[0]);
   return std::nullopt;
 }
 
@@ -105,7 +105,7 @@ void ShapeFolder::observe(const Node& node) {
 }
 
 std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vector<Shape>& inputs) const {
-  if (node.is("sizes_as_tensor")) return node.attributes.get<Shape>("sizes");
+  if (node.is(op::sizes_as_tensor)) return node.attributes.get(attr::sizes);
   const TensorTypes types = tracer_.ir().types(node.inputs);
   const TensorType& result_type = tracer_.ir().type(node.outputs[0]);
   Tensors tensors;
@@ -125,18 +125,18 @@ std::optional<Shape> ShapeFolder::evaluate_node(const Node& node, const std::vec
     }
     return result;
   }
-  if (node.is("prod") && result_type.shape.count() == 1 &&
+  if (node.is(op::prod) && result_type.shape.count() == 1 &&
       std::ranges::count(inputs[0], unknown_element()) == 0)
     return Shape{inputs[0].count()};
-  if (!node.op->view && !node.is("concat") && !node.is("gather")) return std::nullopt;
+  if (!node.op->view && !node.is(op::concat) && !node.is(op::gather)) return std::nullopt;
 
   // An operator that only moves elements is run on their positions.
   Shape pool;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Ints values(inputs[i].size());
     std::iota(values.begin(), values.end(), std::ssize(pool));
-    tensors.push_back(
-        to_tensor(node.is("gather") && i == 1 ? inputs[i].sizes() : values, {DType::int64, types[i].shape}));
+    tensors.push_back(to_tensor(node.is(op::gather) && i == 1 ? inputs[i].sizes() : values,
+                                {DType::int64, types[i].shape}));
     for (const Dim& element : inputs[i]) pool.push_back(element);
   }
   for (const std::int64_t position :

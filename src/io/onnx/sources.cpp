@@ -60,7 +60,7 @@ Tensor draw(Call& call, const Op& distribution, const Shape& shape, DType dtype)
       call.attribute("seed")
           ? std::int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0)))}
           : -1;
-  return apply_one(distribution, {}, {{"shape", shape}, {"dtype", dtype}, {"seed", seed}});
+  return apply_one(distribution, {}, {attr::shape(shape), attr::dtype(dtype), attr::seed(seed)});
 }
 
 Converter random(bool is_uniform) {
@@ -68,23 +68,23 @@ Converter random(bool is_uniform) {
     const Shape shape = call.has_input(0) ? call[0].shape() : Shape(Ints(call.required("shape").integers));
     const DType dtype = call.dtype("dtype", call.has_input(0) ? call[0].dtype() : DType::float32);
     if (!is_uniform)
-      return draw(call, builtin<"random_normal">(), shape, dtype) * call.real("scale", 1) +
+      return draw(call, builtin(op::random_normal), shape, dtype) * call.real("scale", 1) +
              call.real("mean", 0);
-    return draw(call, builtin<"random_uniform">(), shape, dtype) *
+    return draw(call, builtin(op::random_uniform), shape, dtype) *
                (call.real("high", 1) - call.real("low", 0)) +
            call.real("low", 0);
   };
 }
 
 Tensor convert_bernoulli(Call& call) {
-  return cast(draw(call, builtin<"random_uniform">(), call[0].shape(), DType::float64) < call[0],
+  return cast(draw(call, builtin(op::random_uniform), call[0].shape(), DType::float64) < call[0],
               call.dtype("dtype", call[0].dtype()));
 }
 
 Tensor convert_multinomial(Call& call) {
   require_rank(call[0], 2, 2);
   const Tensor bounds = slice(cumsum(softmax(cast(call[0], DType::float64)), 1), 1, 0, -1);
-  const Tensor drawn = draw(call, builtin<"random_uniform">(),
+  const Tensor drawn = draw(call, builtin(op::random_uniform),
                             {call[0].dim(0), call.integer("sample_size", 1), 1}, DType::float64);
   return cast(sum(drawn >= unsqueeze(bounds, {1}), {2}), call.dtype("dtype", DType::int32));
 }
@@ -97,7 +97,8 @@ Tensors convert_dropout(Call& call) {
   const double ratio = !trains ? 0 : call.has_input(1) ? call.constant(1).item<double>() : 0.5;
   if (ratio == 0) return {x, call.wants_output(1) ? ones(x.shape(), mask_dtype) : Tensor()};
   const std::int64_t seed = call.attribute("seed") ? call.integer("seed", 0) & INT64_MAX : -1;
-  const Tensors outputs = engine::apply(builtin<"dropout">(), {&x, 1}, {{"ratio", ratio}, {"seed", seed}});
+  const Tensors outputs =
+      engine::apply(builtin(op::dropout), {&x, 1}, {attr::ratio(ratio), attr::seed(seed)});
   return {outputs[0], cast(outputs[1], mask_dtype)};
 }
 

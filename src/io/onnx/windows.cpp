@@ -105,9 +105,9 @@ Attributes pool_attributes(Call& call) {
   const auto options = window_options<PoolOptions>(call);
   Attributes attributes =
       window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
-  attributes.set("kernel", Ints(call.required("kernel_shape").integers));
-  attributes.set("ceil_mode", call.flag("ceil_mode"));
-  attributes.set("may_overhang", true);
+  attributes.set(attr::kernel, Ints(call.required("kernel_shape").integers));
+  attributes.set(attr::ceil_mode, call.flag("ceil_mode"));
+  attributes.set(attr::may_overhang, true);
   return attributes;
 }
 
@@ -115,7 +115,7 @@ Tensors convert_max_pool(Call& call) {
   const Tensor& x = call[0];
   const Attributes attributes = pool_attributes(call);
   const bool is_column_major = call.flag("storage_order");
-  Tensors outputs{apply_one(builtin<"max_pool">(), {x}, attributes)};
+  Tensors outputs{apply_one(builtin(op::max_pool), {x}, attributes)};
   if (!call.wants_output(1)) return outputs;
 
   Ints order = axes_from(0, x);
@@ -123,24 +123,24 @@ Tensors convert_max_pool(Call& call) {
   const Tensor positions =
       transpose(reshape(arange(x.shape().count(), DType::float64), transpose(x, order).shape()), order);
   outputs.push_back(
-      cast(apply_one(builtin<"max_pool_select">(), {cast(x, DType::float64), positions}, attributes),
+      cast(apply_one(builtin(op::max_pool_select), {cast(x, DType::float64), positions}, attributes),
            DType::int64));
   return outputs;
 }
 
 Tensor convert_average_pool(Call& call) {
   Attributes attributes = pool_attributes(call);
-  attributes.set("count_padding", call.flag("count_include_pad"));
-  return apply_one(builtin<"avg_pool">(), {call[0]}, attributes);
+  attributes.set(attr::count_padding, call.flag("count_include_pad"));
+  return apply_one(builtin(op::avg_pool), {call[0]}, attributes);
 }
 
 Tensor convert_lp_pool(Call& call) {
   const Attributes attributes = pool_attributes(call);
-  const Ints& kernel = attributes.get<Ints>("kernel");
+  const Ints& kernel = attributes.get(attr::kernel);
   const auto p = static_cast<double>(call.integer("p", 2));
   const Tensor powers = pow(abs(widened(call[0])), p);
   // A window's sum is a convolution with ones. The last ones may reach beyond the padding.
-  const Shape shape = apply_one(builtin<"avg_pool">(), {powers}, attributes).shape();
+  const Shape shape = apply_one(builtin(op::avg_pool), {powers}, attributes).shape();
   const Tensor planes = reshape(powers, with_spatial(shape[0] * shape[1], 1, spatial(powers.shape())));
   ConvOptions options = conv_options(call);
   if (options.pad_mode == PadMode::pad) {

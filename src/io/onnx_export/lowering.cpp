@@ -25,7 +25,7 @@ Tensor floored_remainder(const Tensor& a, const Tensor& b) {
 /// `combine` joins each element with one that is twice as far back in each step.
 Formula by_doubling(Tensor (*combine)(const Tensor&, const Tensor&)) {
   return [combine](X x, A attributes) {
-    const auto axis = attributes.get<std::int64_t>("axis");
+    const auto axis = attributes.get(attr::axis);
     const Tensor positions = arange(x[0].dim(axis));
     const auto step = [&](const Tensors& state) {
       const Tensor earlier = gather(state[1], maximum(positions - state[0], 0), axis);
@@ -46,17 +46,16 @@ Tensor scattered(const Op& reader, Tensors inputs, const Shape& shape, const Att
                  shape);
 }
 
-Formula scatter_add(const char* reader) {
+Formula scatter_add(op::Id reader) {
   return [reader](X x, A attributes) {
-    return scattered(find_op(reader), x, attributes.get<Shape>("shape"), attributes);
+    return scattered(builtin(reader), x, attributes.get(attr::shape), attributes);
   };
 }
 
 Tensor unslice(X x, A attributes) {
-  return scattered(
-      find_op("slice"), x,
-      onnx::with_axis(x[0].shape(), attributes.get<std::int64_t>("axis"), {attributes.get<Dim>("size")}),
-      attributes);
+  return scattered(builtin(op::slice), x,
+                   onnx::with_axis(x[0].shape(), attributes.get(attr::axis), {attributes.get(attr::size)}),
+                   attributes);
 }
 
 /// BitShift takes only unsigned integers, and amounts within their width.
@@ -74,54 +73,54 @@ Formula shift(bool is_left) {
   };
 }
 
-const std::map<std::string_view, Formula>& formulas() {
-  static const std::map<std::string_view, Formula> table{
-      {"atan2",
+const std::map<op::Id, Formula>& formulas() {
+  static const std::map<op::Id, Formula> table{
+      {op::atan2,
        [](X x, A) {
          const Tensor angle = atan(x[0] / x[1]);
          const Tensor turned = where(x[0] >= 0, angle + std::numbers::pi, angle - std::numbers::pi);
          return where(logical_and(x[0] == 0, x[1] == 0), 0, where(x[1] < 0, turned, angle));
        }},
-      {"clamp",
+      {op::clamp,
        [](X x, A) { return x[1].rank() + x[2].rank() == 0 ? Tensor() : minimum(maximum(x[0], x[1]), x[2]); }},
-      {"cumprod", by_doubling([](const Tensor& a, const Tensor& b) { return a * b; })},
-      {"elu", [](X x, A) { return where(x[0] < 0, expm1(minimum(x[0], 0)) * x[1], x[0]); }},
-      {"expm1",
+      {op::cumprod, by_doubling([](const Tensor& a, const Tensor& b) { return a * b; })},
+      {op::elu, [](X x, A) { return where(x[0] < 0, expm1(minimum(x[0], 0)) * x[1], x[0]); }},
+      {op::expm1,
        [](X x, A) { return where(abs(x[0]) < 1, 2 * tanh(x[0] / 2) / (1 - tanh(x[0] / 2)), exp(x[0]) - 1); }},
-      {"floor_div",
+      {op::floor_div,
        [](X x, A) {
          return is_floating(x[0].dtype()) ? round((x[0] - x[0] % x[1]) / x[1])
                                           : trunc_div(x[0] - x[0] % x[1], x[1]);
        }},
-      {"is_finite", [](X x, A) { return abs(x[0]) < INFINITY; }},
-      {"leaky_relu",
+      {op::is_finite, [](X x, A) { return abs(x[0]) < INFINITY; }},
+      {op::leaky_relu,
        [](X x, A) {
          return x[1].rank() == 0 && !x[1].is_traced() ? Tensor() : where(x[0] < 0, x[0] * x[1], x[0]);
        }},
-      {"log1p", [](X x, A) { return where(abs(x[0]) < 0.5, 2 * atanh(x[0] / (2 + x[0])), log(1 + x[0])); }},
-      {"logcumsumexp", by_doubling(log_add_exp)},
-      {"mod", [](X x, A) { return is_floating(x[0].dtype()) ? floored_remainder(x[0], x[1]) : Tensor(); }},
-      {"neg", [](X x, A) { return is_unsigned(x[0].dtype()) ? 0 - x[0] : Tensor(); }},
-      {"not_equal", [](X x, A) { return logical_not(x[0] == x[1]); }},
-      {"relu", [](X x, A) { return is_floating(x[0].dtype()) ? Tensor() : maximum(x[0], 0); }},
-      {"relu6", [](X x, A) { return clamp(x[0], 0, 6); }},
-      {"scatter_add", scatter_add("gather")},
-      {"scatter_add_elements", scatter_add("gather_elements")},
-      {"scatter_add_nd", scatter_add("gather_nd")},
-      {"shift_left", shift(true)},
-      {"shift_right", shift(false)},
-      {"silu", [](X x, A) { return x[0] * sigmoid(x[0]); }},
-      {"trunc_div",
+      {op::log1p, [](X x, A) { return where(abs(x[0]) < 0.5, 2 * atanh(x[0] / (2 + x[0])), log(1 + x[0])); }},
+      {op::logcumsumexp, by_doubling(log_add_exp)},
+      {op::mod, [](X x, A) { return is_floating(x[0].dtype()) ? floored_remainder(x[0], x[1]) : Tensor(); }},
+      {op::neg, [](X x, A) { return is_unsigned(x[0].dtype()) ? 0 - x[0] : Tensor(); }},
+      {op::not_equal, [](X x, A) { return logical_not(x[0] == x[1]); }},
+      {op::relu, [](X x, A) { return is_floating(x[0].dtype()) ? Tensor() : maximum(x[0], 0); }},
+      {op::relu6, [](X x, A) { return clamp(x[0], 0, 6); }},
+      {op::scatter_add, scatter_add(op::gather)},
+      {op::scatter_add_elements, scatter_add(op::gather_elements)},
+      {op::scatter_add_nd, scatter_add(op::gather_nd)},
+      {op::shift_left, shift(true)},
+      {op::shift_right, shift(false)},
+      {op::silu, [](X x, A) { return x[0] * sigmoid(x[0]); }},
+      {op::trunc_div,
        [](X x, A) {
          return is_floating(x[0].dtype()) ? sign(x[0] / x[1]) * floor(abs(x[0] / x[1])) : Tensor();
        }},
-      {"unslice", unslice},
+      {op::unslice, unslice},
   };
   return table;
 }
 
 bool apply_formula(Rewriter& rewriter, Node& node) {
-  const auto formula = formulas().find(node.op->name);
+  const auto formula = formulas().find(node.op->id);
   const Tensor result = formula == formulas().end()
                             ? Tensor()
                             : formula->second(rewriter.tensors(node.inputs), node.attributes);
@@ -130,20 +129,19 @@ bool apply_formula(Rewriter& rewriter, Node& node) {
 
 /// ONNX does not order bools, and runtimes do not select or pad them.
 bool compute_bools_as_integers(Rewriter& rewriter, Node& node) {
-  static const std::set<std::string_view> names{
-      "amax",       "amin",    "argmax",  "argmin", "greater",     "greater_equal", "less",
-      "less_equal", "maximum", "minimum", "pad",    "top_indices", "where"};
-  if (!names.contains(node.op->name) || rewriter.ir().type(node.inputs.back()).dtype != DType::boolean)
-    return false;
+  const bool lacks_bool =
+      node.is_any({op::amax, op::amin, op::argmax, op::argmin, op::greater, op::greater_equal, op::less,
+                   op::less_equal, op::maximum, op::minimum, op::pad, op::top_indices, op::where});
+  if (!lacks_bool || rewriter.ir().type(node.inputs.back()).dtype != DType::boolean) return false;
   Tensors inputs = rewriter.tensors(node.inputs);
-  for (std::size_t i = node.is("where") ? 1 : 0; i < inputs.size(); ++i)
+  for (std::size_t i = node.is(op::where) ? 1 : 0; i < inputs.size(); ++i)
     inputs[i] = cast(inputs[i], DType::int32);
   return rewriter.replace(node, cast(engine::apply(*node.op, inputs, node.attributes)[0],
                                      rewriter.ir().type(node.outputs[0]).dtype));
 }
 
 bool decompose(Rewriter& rewriter, Node& node) {
-  if (!node.op->decompose || exporters().contains(node.op->name) || node.is("sum_to")) return false;
+  if (!node.op->decompose || exporters().contains(node.op->id) || node.is(op::sum_to)) return false;
   return rewriter.replace_reshaped(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
 }
 

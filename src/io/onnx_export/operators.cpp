@@ -16,33 +16,29 @@ Exporters::mapped_type plain(const char* op, NodeAttributes attributes = {}) {
 }
 
 Exporters::mapped_type along_axis(const char* op) {
-  return [op](E e) {
-    return Names{e.out.add(op, e.inputs(), {{"axis", e.attribute<std::int64_t>("axis")}})};
-  };
+  return [op](E e) { return Names{e.out.add(op, e.inputs(), {{"axis", e.attribute(attr::axis)}})}; };
 }
 
 Exporters::mapped_type reduction(const char* op) {
   return [op](E e) {
     // Runtimes mishandle a negative axis of an empty tensor.
-    Ints axes = e.attribute<Ints>("axes");
+    Ints axes = e.attribute(attr::axes);
     for (std::int64_t& axis : axes) axis += axis < 0 ? std::ssize(e.type().shape) : 0;
-    return Names{
-        e.out.add(op, {e.x(), e.out.integers(axes)}, {{"keepdims", e.attribute<bool>("keep_dims")}})};
+    return Names{e.out.add(op, {e.x(), e.out.integers(axes)}, {{"keepdims", e.attribute(attr::keep_dims)}})};
   };
 }
 
 Exporters::mapped_type position(const char* op) {
   return [op](E e) {
-    return Names{e.out.add(
-        op, {e.x()},
-        {{"axis", e.attribute<std::int64_t>("axis")}, {"keepdims", e.attribute<bool>("keep_dims")}})};
+    return Names{e.out.add(op, {e.x()},
+                           {{"axis", e.attribute(attr::axis)}, {"keepdims", e.attribute(attr::keep_dims)}})};
   };
 }
 
 Exporters::mapped_type random(const char* op) {
   return [op](E e) {
     NodeAttributes attributes;
-    if (const auto seed = e.attribute<std::int64_t>("seed"); seed >= 0)
+    if (const auto seed = e.attribute(attr::seed); seed >= 0)
       attributes.emplace_back("seed", static_cast<double>(seed));
     return Names{e.out.add(op, {e.out.zeros(e.result())}, attributes)};
   };
@@ -64,12 +60,12 @@ Name sliced(Writer& out, const Name& x, std::int64_t axis, const Dim& start, con
 }
 
 Names write_slice(E e) {
-  return {sliced(e.out, e.x(), e.attribute<std::int64_t>("axis"), e.attribute<Dim>("start"),
-                 e.attribute<Dim>("stop"), e.attribute<std::int64_t>("step"))};
+  return {sliced(e.out, e.x(), e.attribute(attr::axis), e.attribute(attr::start), e.attribute(attr::stop),
+                 e.attribute(attr::step))};
 }
 
 Names write_transpose(E e) {
-  Ints order = e.attribute<Ints>("order");
+  Ints order = e.attribute(attr::order);
   for (std::int64_t& axis : order) axis += axis < 0 ? std::ssize(order) : 0;
   return {
       e.out.add("Transpose", {e.x()}, order.empty() ? NodeAttributes() : NodeAttributes{{"perm", order}})};
@@ -81,27 +77,25 @@ Shape joined(Shape first, const Shape& second) {
 }
 
 Names write_pad(E e) {
-  return {
-      e.out.add("Pad", {e.x(), e.out.sizes(joined(e.attribute<Shape>("before"), e.attribute<Shape>("after"))),
-                        reshaped(e.out, e.x(1), {})})};
+  return {e.out.add("Pad", {e.x(), e.out.sizes(joined(e.attribute(attr::before), e.attribute(attr::after))),
+                            reshaped(e.out, e.x(1), {})})};
 }
 
 Names write_scatter(E e) {
-  const auto& combine = e.attribute<std::string>("combine");
+  const auto& combine = e.attribute(attr::combine);
   const Name rows = e.out.add("Unsqueeze", {e.x(1), e.out.integers({1})});
   return {e.out.add("ScatterND", {e.x(), rows, e.x(2)},
                     {{"reduction", combine == "replace" ? "none" : combine.substr(0, 3)}})};
 }
 
 Names write_top_indices(E e) {
-  const NodeAttributes attributes{{"axis", e.attribute<std::int64_t>("axis")},
-                                  {"largest", e.attribute<bool>("largest")}};
-  return {e.out.add("TopK", {e.x(), e.out.sizes({e.attribute<Dim>("k")})}, attributes, 2)[1]};
+  const NodeAttributes attributes{{"axis", e.attribute(attr::axis)}, {"largest", e.attribute(attr::largest)}};
+  return {e.out.add("TopK", {e.x(), e.out.sizes({e.attribute(attr::k)})}, attributes, 2)[1]};
 }
 
 Names write_arange(E e) {
   return {e.out.cast(
-      e.out.add("Range", {scalar(e.out, 0), scalar_size(e.out, e.attribute<Dim>("count")), scalar(e.out, 1)}),
+      e.out.add("Range", {scalar(e.out, 0), scalar_size(e.out, e.attribute(attr::count)), scalar(e.out, 1)}),
       e.result().dtype)};
 }
 
@@ -125,7 +119,7 @@ Names write_bit_cast(E e) {
 Names write_fft(E e) {
   const Shape& shape = e.type().shape;
   const Dim& length = shape[shape.rank() - 2];
-  const bool is_inverse = e.attribute<bool>("inverse");
+  const bool is_inverse = e.attribute(attr::inverse);
   Name y =
       e.out.add("DFT", {reshaped(e.out, e.x(), {Shape(shape.begin(), shape.end() - 2).count(), length, 2})},
                 {{"inverse", is_inverse}});
@@ -138,14 +132,14 @@ Names write_fft(E e) {
 Names write_batch_norm(E e) {
   Names inputs;
   for (std::size_t i = 0; i < e.node.inputs.size(); ++i) inputs.push_back(as_dtype(e, i, e.type().dtype));
-  return {e.out.add("BatchNormalization", inputs, {{"epsilon", e.attribute<double>("epsilon")}})};
+  return {e.out.add("BatchNormalization", inputs, {{"epsilon", e.attribute(attr::epsilon)}})};
 }
 
 Names write_running_batch_norm(E e) {
-  if (!e.attribute<bool>("training")) return {write_batch_norm(e)[0], e.x(3), e.x(4)};
+  if (!e.attribute(attr::training)) return {write_batch_norm(e)[0], e.x(3), e.x(4)};
   return e.out.add("BatchNormalization", e.inputs(),
-                   {{"epsilon", e.attribute<double>("epsilon")},
-                    {"momentum", e.attribute<double>("momentum")},
+                   {{"epsilon", e.attribute(attr::epsilon)},
+                    {"momentum", e.attribute(attr::momentum)},
                     {"training_mode", 1}},
                    3);
 }
@@ -159,22 +153,22 @@ Names write_ensure(E e) {
 
 Names write_dropout(E e) {
   NodeAttributes attributes;
-  if (const auto seed = e.attribute<std::int64_t>("seed"); seed >= 0) attributes.emplace_back("seed", seed);
+  if (const auto seed = e.attribute(attr::seed); seed >= 0) attributes.emplace_back("seed", seed);
   return e.out.add("Dropout",
-                   {e.x(), e.out.constant(Tensor::scalar(static_cast<float>(e.attribute<double>("ratio")))),
-                    e.out.constant(Tensor::scalar(e.attribute<bool>("training")))},
+                   {e.x(), e.out.constant(Tensor::scalar(static_cast<float>(e.attribute(attr::ratio)))),
+                    e.out.constant(Tensor::scalar(e.attribute(attr::training)))},
                    attributes, 2);
 }
 
 Names write_layer_norm(E e) {
-  const auto axis = e.attribute<std::int64_t>("axis");
+  const auto axis = e.attribute(attr::axis);
   const Shape normalized(e.type().shape.begin() + e.type().shape.axis(axis), e.type().shape.end());
   const auto parameter = [&](std::size_t input) {
     const Name given = as_dtype(e, input, e.type().dtype);
     return e.type(input).shape == normalized ? given : e.out.add("Expand", {given, e.out.sizes(normalized)});
   };
   return {e.out.add("LayerNormalization", {e.x(), parameter(1), parameter(2)},
-                    {{"axis", axis}, {"epsilon", e.attribute<double>("epsilon")}})};
+                    {{"axis", axis}, {"epsilon", e.attribute(attr::epsilon)}})};
 }
 
 // ---- Windows
@@ -213,7 +207,7 @@ struct Geometry {
 Names write_conv(E e) {
   const Geometry geometry(e, e.type().shape, spatial(e.type(1).shape));
   NodeAttributes attributes = geometry.attributes();
-  attributes.emplace_back("group", e.attribute<std::int64_t>("groups"));
+  attributes.emplace_back("group", e.attribute(attr::groups));
   return {e.out.add("Conv", {geometry.has_fixed_pads() ? e.x() : geometry.padded(e.out, e.x()), e.x(1)},
                     attributes)};
 }
@@ -233,21 +227,20 @@ Names write_conv_transpose(E e) {
     geometry.after[i] = is_fixed ? max(geometry.after[i], 0) : -geometry.after[i];
   }
   NodeAttributes attributes = geometry.attributes();
-  attributes.insert(attributes.end(),
-                    {{"group", e.attribute<std::int64_t>("groups")}, {"output_padding", added}});
+  attributes.insert(attributes.end(), {{"group", e.attribute(attr::groups)}, {"output_padding", added}});
   const Name y = e.out.add("ConvTranspose", e.inputs(), attributes);
   return {is_fixed ? y : geometry.padded(e.out, y)};
 }
 
 NodeAttributes pool_attributes(E e) {
-  const Geometry geometry(e, e.type().shape, e.attribute<Ints>("kernel"));
-  const auto& mode = e.attribute<std::string>("pad_mode");
+  const Geometry geometry(e, e.type().shape, e.attribute(attr::kernel));
+  const auto& mode = e.attribute(attr::pad_mode);
   // Earlier opsets count a last window that starts in the padding.
-  if (e.attribute<bool>("ceil_mode")) e.out.require_opset(22);
+  if (e.attribute(attr::ceil_mode)) e.out.require_opset(22);
   NodeAttributes attributes = geometry.attributes();
   attributes.insert(attributes.end(),
                     {{"kernel_shape", geometry.taps.sizes()},
-                     {"ceil_mode", e.attribute<bool>("ceil_mode") && !mode.starts_with("same")}});
+                     {"ceil_mode", e.attribute(attr::ceil_mode) && !mode.starts_with("same")}});
   if (!geometry.has_fixed_pads())
     attributes.emplace_back("auto_pad", mode == "same" ? "SAME_UPPER" : "SAME_LOWER");
   return attributes;
@@ -255,7 +248,7 @@ NodeAttributes pool_attributes(E e) {
 
 Names write_avg_pool(E e) {
   NodeAttributes attributes = pool_attributes(e);
-  attributes.emplace_back("count_include_pad", e.attribute<bool>("count_padding"));
+  attributes.emplace_back("count_include_pad", e.attribute(attr::count_padding));
   return {e.out.add("AveragePool", {e.x()}, attributes)};
 }
 
@@ -271,8 +264,8 @@ Names write_max_pool_select(E e) {
 struct Projection {
   explicit Projection(E e) : x(e.x()) {
     const Dim& width = e.type().shape.back();
-    const Node* sum = e.out.producer(e.node.inputs[0], "add");
-    const Node* product = e.out.producer(sum != nullptr ? sum->inputs[0] : e.node.inputs[0], "matmul");
+    const Node* sum = e.out.producer(e.node.inputs[0], op::add);
+    const Node* product = e.out.producer(sum != nullptr ? sum->inputs[0] : e.node.inputs[0], op::matmul);
     const auto rank_of = [&](const Node* node, std::size_t input) {
       return e.out.ir().type(node->inputs[input]).shape.size();
     };
@@ -309,7 +302,7 @@ Exporters::mapped_type recurrent(const char* op, Ints order, std::size_t states)
                  e.node.inputs.size() > 3 + states ? as_dtype(e, 3 + states, DType::int32) : ""};
     for (std::size_t state = 0; state < states; ++state) inputs.push_back(with_direction(e.x(3 + state)));
     NodeAttributes attributes{{"hidden_size", hidden},
-                              {"direction", e.attribute<bool>("reverse") ? "reverse" : "forward"}};
+                              {"direction", e.attribute(attr::reverse) ? "reverse" : "forward"}};
     if (states == 1) attributes.emplace_back("linear_before_reset", 1);
     Names outputs = out.add(op, inputs, attributes, 1 + states);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -343,130 +336,130 @@ Names write_pop_rows(E e) {
 
 const Exporters& exporters() {
   static const Exporters table{
-      {"abs", plain("Abs")},
-      {"acos", plain("Acos")},
-      {"acosh", plain("Acosh")},
-      {"add", plain("Add")},
-      {"amax", reduction("ReduceMax")},
-      {"amin", reduction("ReduceMin")},
-      {"arange", write_arange},
-      {"argmax", position("ArgMax")},
-      {"argmin", position("ArgMin")},
-      {"asin", plain("Asin")},
-      {"asinh", plain("Asinh")},
-      {"atan", plain("Atan")},
-      {"atanh", plain("Atanh")},
-      {"avg_pool", write_avg_pool},
-      {"barrier", plain("Identity")},
-      {"batch_norm", write_batch_norm},
-      {"bit_cast", write_bit_cast},
-      {"bitwise_and", plain("BitwiseAnd")},
-      {"bitwise_or", plain("BitwiseOr")},
-      {"bitwise_xor", plain("BitwiseXor")},
-      {"broadcast_to",
+      {op::abs, plain("Abs")},
+      {op::acos, plain("Acos")},
+      {op::acosh, plain("Acosh")},
+      {op::add, plain("Add")},
+      {op::amax, reduction("ReduceMax")},
+      {op::amin, reduction("ReduceMin")},
+      {op::arange, write_arange},
+      {op::argmax, position("ArgMax")},
+      {op::argmin, position("ArgMin")},
+      {op::asin, plain("Asin")},
+      {op::asinh, plain("Asinh")},
+      {op::atan, plain("Atan")},
+      {op::atanh, plain("Atanh")},
+      {op::avg_pool, write_avg_pool},
+      {op::barrier, plain("Identity")},
+      {op::batch_norm, write_batch_norm},
+      {op::bit_cast, write_bit_cast},
+      {op::bitwise_and, plain("BitwiseAnd")},
+      {op::bitwise_or, plain("BitwiseOr")},
+      {op::bitwise_xor, plain("BitwiseXor")},
+      {op::broadcast_to,
        [](E e) {
-         return Names{e.out.add("Expand", {e.x(), e.out.sizes(e.attribute<Shape>("shape"))})};
+         return Names{e.out.add("Expand", {e.x(), e.out.sizes(e.attribute(attr::shape))})};
        }},
-      {"cast", write_cast},
-      {"ceil", plain("Ceil")},
-      {"clamp", plain("Clip")},
-      {"concat", along_axis("Concat")},
-      {"conv", write_conv},
-      {"conv_transpose", write_conv_transpose},
-      {"cos", plain("Cos")},
-      {"cosh", plain("Cosh")},
-      {"cumsum",
+      {op::cast, write_cast},
+      {op::ceil, plain("Ceil")},
+      {op::clamp, plain("Clip")},
+      {op::concat, along_axis("Concat")},
+      {op::conv, write_conv},
+      {op::conv_transpose, write_conv_transpose},
+      {op::cos, plain("Cos")},
+      {op::cosh, plain("Cosh")},
+      {op::cumsum,
        [](E e) {
-         return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute<std::int64_t>("axis"))})};
+         return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute(attr::axis))})};
        }},
-      {"div", plain("Div")},
-      {"dropout", write_dropout},
-      {"ensure", write_ensure},
-      {"equal", plain("Equal")},
-      {"erf", plain("Erf")},
-      {"exp", plain("Exp")},
-      {"fft", write_fft},
-      {"floor", plain("Floor")},
-      {"fmod", plain("Mod", {{"fmod", 1}})},
-      {"gather", along_axis("Gather")},
-      {"gather_elements", along_axis("GatherElements")},
-      {"gather_nd",
+      {op::div, plain("Div")},
+      {op::dropout, write_dropout},
+      {op::ensure, write_ensure},
+      {op::equal, plain("Equal")},
+      {op::erf, plain("Erf")},
+      {op::exp, plain("Exp")},
+      {op::fft, write_fft},
+      {op::floor, plain("Floor")},
+      {op::fmod, plain("Mod", {{"fmod", 1}})},
+      {op::gather, along_axis("Gather")},
+      {op::gather_elements, along_axis("GatherElements")},
+      {op::gather_nd,
        [](E e) {
          return Names{e.out.add("GatherND", {e.x(), as_dtype(e, 1, DType::int64)},
-                                {{"batch_dims", e.attribute<std::int64_t>("batch_axes")}})};
+                                {{"batch_dims", e.attribute(attr::batch_axes)}})};
        }},
-      {"gelu", plain("Gelu")},
-      {"gelu_tanh", plain("Gelu", {{"approximate", "tanh"}})},
-      {"greater", plain("Greater")},
-      {"greater_equal", plain("GreaterOrEqual")},
-      {"gru", recurrent("GRU", {1, 0, 2}, 1)},
-      {"is_nan", plain("IsNaN")},
-      {"layer_norm", write_layer_norm},
-      {"leaky_relu",
+      {op::gelu, plain("Gelu")},
+      {op::gelu_tanh, plain("Gelu", {{"approximate", "tanh"}})},
+      {op::greater, plain("Greater")},
+      {op::greater_equal, plain("GreaterOrEqual")},
+      {op::gru, recurrent("GRU", {1, 0, 2}, 1)},
+      {op::is_nan, plain("IsNaN")},
+      {op::layer_norm, write_layer_norm},
+      {op::leaky_relu,
        [](E e) {
          return Names{e.out.add("LeakyRelu", {e.x()},
                                 {{"alpha", e.out.ir().values[e.node.inputs[1]].constant.item<double>()}})};
        }},
-      {"less", plain("Less")},
-      {"less_equal", plain("LessOrEqual")},
-      {"log", plain("Log")},
-      {"log_softmax", along_axis("LogSoftmax")},
-      {"logical_and", plain("And")},
-      {"logical_not", plain("Not")},
-      {"logical_or", plain("Or")},
-      {"lstm", recurrent("LSTM", {0, 3, 1, 2}, 2)},
-      {"matmul", plain("MatMul")},
-      {"max_pool", [](E e) { return Names{e.out.add("MaxPool", {e.x()}, pool_attributes(e))}; }},
-      {"max_pool_select", write_max_pool_select},
-      {"maximum", plain("Max")},
-      {"mean", reduction("ReduceMean")},
-      {"minimum", plain("Min")},
-      {"mod", plain("Mod")},
-      {"mul", plain("Mul")},
-      {"neg", plain("Neg")},
-      {"pad", write_pad},
-      {"pop",
+      {op::less, plain("Less")},
+      {op::less_equal, plain("LessOrEqual")},
+      {op::log, plain("Log")},
+      {op::log_softmax, along_axis("LogSoftmax")},
+      {op::logical_and, plain("And")},
+      {op::logical_not, plain("Not")},
+      {op::logical_or, plain("Or")},
+      {op::lstm, recurrent("LSTM", {0, 3, 1, 2}, 2)},
+      {op::matmul, plain("MatMul")},
+      {op::max_pool, [](E e) { return Names{e.out.add("MaxPool", {e.x()}, pool_attributes(e))}; }},
+      {op::max_pool_select, write_max_pool_select},
+      {op::maximum, plain("Max")},
+      {op::mean, reduction("ReduceMean")},
+      {op::minimum, plain("Min")},
+      {op::mod, plain("Mod")},
+      {op::mul, plain("Mul")},
+      {op::neg, plain("Neg")},
+      {op::pad, write_pad},
+      {op::pop,
        [](E e) {
          return Names{e.out.add("SequenceErase", {e.x()}),
                       e.out.add("SequenceAt", {e.x(), scalar(e.out, -1)})};
        }},
-      {"pop_rows", write_pop_rows},
-      {"pow", plain("Pow")},
-      {"prod", reduction("ReduceProd")},
-      {"push", plain("SequenceInsert")},
-      {"push_rows", write_push_rows},
-      {"random_normal", random("RandomNormalLike")},
-      {"random_uniform", random("RandomUniformLike")},
-      {"relu", plain("Relu")},
-      {"reshape",
+      {op::pop_rows, write_pop_rows},
+      {op::pow, plain("Pow")},
+      {op::prod, reduction("ReduceProd")},
+      {op::push, plain("SequenceInsert")},
+      {op::push_rows, write_push_rows},
+      {op::random_normal, random("RandomNormalLike")},
+      {op::random_uniform, random("RandomUniformLike")},
+      {op::relu, plain("Relu")},
+      {op::reshape,
        [](E e) {
          return Names{reshaped(e.out, e.x(),
-                               e.result().shape.has_rank() ? e.result().shape : e.attribute<Shape>("shape"))};
+                               e.result().shape.has_rank() ? e.result().shape : e.attribute(attr::shape))};
        }},
-      {"round", plain("Round")},
-      {"running_batch_norm", write_running_batch_norm},
-      {"scatter", write_scatter},
-      {"shift_left", plain("BitShift", {{"direction", "LEFT"}})},
-      {"shift_right", plain("BitShift", {{"direction", "RIGHT"}})},
-      {"sigmoid", plain("Sigmoid")},
-      {"sign", plain("Sign")},
-      {"sin", plain("Sin")},
-      {"sinh", plain("Sinh")},
-      {"sizes_as_tensor", [](E e) { return Names{e.out.sizes(e.attribute<Shape>("sizes"))}; }},
-      {"slice", write_slice},
-      {"softmax", along_axis("Softmax")},
-      {"softplus", plain("Softplus")},
-      {"sqrt", plain("Sqrt")},
-      {"stop_gradient", plain("Identity")},
-      {"sub", plain("Sub")},
-      {"sum", reduction("ReduceSum")},
-      {"tan", plain("Tan")},
-      {"tanh", plain("Tanh")},
-      {"top_indices", write_top_indices},
-      {"transpose", write_transpose},
-      {"trunc_div", plain("Div")},
-      {"uninitialized", [](E e) { return Names{e.out.zeros(e.result())}; }},
-      {"where", plain("Where")},
+      {op::round, plain("Round")},
+      {op::running_batch_norm, write_running_batch_norm},
+      {op::scatter, write_scatter},
+      {op::shift_left, plain("BitShift", {{"direction", "LEFT"}})},
+      {op::shift_right, plain("BitShift", {{"direction", "RIGHT"}})},
+      {op::sigmoid, plain("Sigmoid")},
+      {op::sign, plain("Sign")},
+      {op::sin, plain("Sin")},
+      {op::sinh, plain("Sinh")},
+      {op::sizes_as_tensor, [](E e) { return Names{e.out.sizes(e.attribute(attr::sizes))}; }},
+      {op::slice, write_slice},
+      {op::softmax, along_axis("Softmax")},
+      {op::softplus, plain("Softplus")},
+      {op::sqrt, plain("Sqrt")},
+      {op::stop_gradient, plain("Identity")},
+      {op::sub, plain("Sub")},
+      {op::sum, reduction("ReduceSum")},
+      {op::tan, plain("Tan")},
+      {op::tanh, plain("Tanh")},
+      {op::top_indices, write_top_indices},
+      {op::transpose, write_transpose},
+      {op::trunc_div, plain("Div")},
+      {op::uninitialized, [](E e) { return Names{e.out.zeros(e.result())}; }},
+      {op::where, plain("Where")},
   };
   return table;
 }

@@ -7,7 +7,7 @@
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
 #include "ir/control_ops.hpp"
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 #include "platform/file.hpp"
 #include "runtime/pipeline.hpp"
 #include "trace/provenance.hpp"
@@ -26,21 +26,20 @@ const std::map<std::int64_t, std::int64_t> ir_versions{{20, 9}, {22, 10}, {26, 1
 std::optional<DType> stacked_dtype(const Ir& ir, const Node& loop, std::size_t state) {
   for (const Node& node : loop.blocks[1].nodes) {
     if (node.inputs.empty() || node.inputs[0] != loop.blocks[1].parameters[state]) continue;
-    if (node.is(control_ops().push)) return ir.type(node.inputs[1]).dtype;
-    if (node.is(control_ops().pop)) return ir.type(node.outputs[1]).dtype;
+    if (node.is(op::push)) return ir.type(node.inputs[1]).dtype;
+    if (node.is(op::pop)) return ir.type(node.outputs[1]).dtype;
   }
   return std::nullopt;
 }
 
 void require_exportable(const Ir& ir) {
-  const ControlOps& ops = control_ops();
   std::set<std::string> missing;
   for_each_node(ir.main, [&](const Node& node) {
-    if (!node.is(ops.branch) && !node.is(ops.while_loop) && !node.is(ops.measure) &&
-        !exporters().contains(node.op->name))
+    if (!node.is(op::branch) && !node.is(op::while_loop) && !node.is(op::measure) &&
+        !exporters().contains(node.op->id))
       missing.insert(node.op->name);
   });
-  if (missing.contains("assign"))
+  if (missing.contains(builtin(op::assign).name))
     fail<UnsupportedError>(
         "a graph that changes a tensor in place cannot be saved; trace a cell with set_train(false)");
   if (!missing.empty()) fail<UnsupportedError>("ONNX has nothing for these operators: {}", join(missing));
@@ -64,9 +63,9 @@ Writer::Writer(const Ir& ir, const Graph& source) : ir_(ir), source_(source) {
 
 // ---- Values
 
-const Node* Writer::producer(ValueId value, std::string_view op) const {
+const Node* Writer::producer(ValueId value, op::Id id) const {
   const auto found = producers_.find(value);
-  return found != producers_.end() && found->second->is(op) ? found->second : nullptr;
+  return found != producers_.end() && found->second->is(id) ? found->second : nullptr;
 }
 
 Name Writer::unused_name(Name wanted) {
@@ -183,7 +182,7 @@ Names Writer::add(std::string_view op, const Names& inputs, const NodeAttributes
 
 Names Writer::write_block(const Block& block) {
   for (const Node& node : block.nodes) {
-    if (node.is(control_ops().measure)) {
+    if (node.is(op::measure)) {
       const Name all = add("Reshape", {name_of(node.inputs[0]), size(-1)});
       for (const LateSize& late : late_sizes(ir_, node))
         scopes_.back().sizes[late.symbol] = add("Gather", {all, size(late.output)});
@@ -198,8 +197,8 @@ Names Writer::write_block(const Block& block) {
 }
 
 Names Writer::write_operator(const Node& node) {
-  if (node.is(control_ops().branch)) return write_branch(node);
-  return node.is(control_ops().while_loop) ? write_loop(node) : exporters().at(node.op->name)({*this, node});
+  if (node.is(op::branch)) return write_branch(node);
+  return node.is(op::while_loop) ? write_loop(node) : exporters().at(node.op->id)({*this, node});
 }
 
 // ---- Control flow

@@ -21,7 +21,7 @@ class Writer {
 
   const Ir& ir() const { return ir_; }
   /// The node that computes a value, if it is this operator.
-  const Node* producer(ValueId value, std::string_view op) const;
+  const Node* producer(ValueId value, op::Id id) const;
   Name name_of(ValueId value);
   Name constant(const Tensor& tensor);
   Name integers(const Ints& values);
@@ -83,15 +83,15 @@ struct Export {
   const TensorType& type(std::size_t input = 0) const { return out.ir().type(node.inputs[input]); }
   const TensorType& result() const { return out.ir().type(node.outputs[0]); }
   template <class T>
-  const T& attribute(std::string_view name) const {
-    return node.attributes.get<T>(name);
+  const T& attribute(AttributeKey<T> key) const {
+    return node.attributes.get(key);
   }
 
   Writer& out;
   const Node& node;
 };
 
-using Exporters = std::map<std::string_view, std::function<Names(const Export&)>>;
+using Exporters = std::map<op::Id, std::function<Names(const Export&)>>;
 const Exporters& exporters();
 
 /// Rewrites the operators that ONNX lacks in terms of those that it has.

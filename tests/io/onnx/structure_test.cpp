@@ -8,7 +8,7 @@ using namespace onnx_writer;
 
 namespace {
 
-const std::string vector_x = input("x", DType::float32, {"2"});
+const std::string any_vector = input("x", DType::float32, {"2"});
 
 Tensors run_graph(const std::string& main_graph, const Tensors& inputs) {
   return compile(load_graph(main_graph)).run(inputs);
@@ -26,7 +26,7 @@ TEST_CASE("the nodes of ONNX graphs, subgraphs and functions may be in any order
       node("If", {"c"}, {"b"}, {graph_attribute("then_branch", arm), graph_attribute("else_branch", arm)})};
   std::ranges::sort(nodes);
   do {
-    const std::string main = graph({vector_x, input("c", DType::boolean, {})}, {}, nodes, {"y"});
+    const std::string main = graph({any_vector, input("c", DType::boolean, {})}, {}, nodes, {"y"});
     const Graph imported = load(TemporaryFolder().write("model.onnx", model(main) + field(25, function)));
     CHECK_SAME(compile(imported).run({values({-1, 2}), Tensor::scalar(true)})[0], values({-8, -64}));
   } while (std::ranges::next_permutation(nodes).found);
@@ -34,16 +34,16 @@ TEST_CASE("the nodes of ONNX graphs, subgraphs and functions may be in any order
   Texts chain;
   for (int i = 5000; i > 0; --i)
     chain.push_back(node("Identity", {i == 1 ? "x" : std::to_string(i - 1)}, {std::to_string(i)}));
-  CHECK_SAME(run_graph(graph({vector_x}, {}, chain, {"5000"}), {values({1, 2})})[0], values({1, 2}));
+  CHECK_SAME(run_graph(graph({any_vector}, {}, chain, {"5000"}), {values({1, 2})})[0], values({1, 2}));
 
-  CHECK_FAILS(
-      FileError, "a node that can run first",
-      load_graph(graph({vector_x}, {}, {node("Add", {"x", "b"}, {"y"}), node("Neg", {"y"}, {"b"})}, {"y"})));
+  CHECK_FAILS(FileError, "a node that can run first",
+              load_graph(graph({any_vector}, {}, {node("Add", {"x", "b"}, {"y"}), node("Neg", {"y"}, {"b"})},
+                               {"y"})));
 }
 
 TEST_CASE("an ONNX output or initializer may be listed twice") {
   const Graph imported =
-      load_graph(graph({vector_x}, {tensor("w", values({1, 1})), tensor("w", values({10, 20}))},
+      load_graph(graph({any_vector}, {tensor("w", values({1, 1})), tensor("w", values({10, 20}))},
                        {node("Mul", {"x", "w"}, {"y"}), node("Neg", {"x"}, {"y.1"})}, {"y", "y", "y.1"}));
   CHECK(imported.outputs()[1].name == "y.2");
   CHECK_SAME(compile(imported).run({values({1, 2})}),
@@ -54,7 +54,7 @@ TEST_CASE("an ONNX input that has an initializer may be given") {
   const TemporaryFolder folder;
   const std::string path = folder.write(
       "model.onnx",
-      model(graph({vector_x, input("w", DType::float32, {"n"}), input("shape", DType::int64, {"2"})},
+      model(graph({any_vector, input("w", DType::float32, {"n"}), input("shape", DType::int64, {"2"})},
                   {tensor("w", values({10, 20})), int64s("shape", {1, 2})},
                   {node("Mul", {"x", "w"}, {"product"}), node("Reshape", {"product", "shape"}, {"y"})},
                   {"y"})));
@@ -107,7 +107,7 @@ TEST_CASE("an ONNX attribute of the wrong type is refused") {
 }
 
 TEST_CASE("an ONNX opset outside the supported range is refused") {
-  const std::string main = graph({vector_x}, {}, {node("Relu", {"x"}, {"y"})}, {"y"});
+  const std::string main = graph({any_vector}, {}, {node("Relu", {"x"}, {"y"})}, {"y"});
   const auto load_bytes = [](const std::string& bytes) {
     return load(TemporaryFolder().write("model.onnx", bytes));
   };

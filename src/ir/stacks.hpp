@@ -15,11 +15,7 @@ namespace engine::detail {
 inline constexpr DType stack_dtype = DType::uint64;
 inline Tensor empty_stack() { return Tensor::scalar(std::uint64_t{0}); }
 
-Op push_op();
-Op pop_op();
-Op merge_op();
-Op push_rows_op();
-Op pop_rows_op();
+std::vector<Op> stack_ops();
 
 /// The memory of all the stacks of one run. It only grows, so a run with no more steps than an earlier one
 /// allocates nothing.

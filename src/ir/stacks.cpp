@@ -1,4 +1,4 @@
-#include "ir/stash.hpp"
+#include "ir/stacks.hpp"
 
 #include <atomic>
 #include <cstring>
@@ -41,9 +41,9 @@ void require_stacks(const OpCall& call, std::size_t count) {
   }
 }
 
-Attributes describing(const Tensor& value) { return {{"dtype", value.dtype()}, {"shape", value.shape()}}; }
-
-}  // namespace
+Attributes describing(const Tensor& value) {
+  return {attr::dtype(value.dtype()), attr::shape(value.shape())};
+}
 
 Op push_op() {
   return {.name = "push",
@@ -65,24 +65,24 @@ Op push_op() {
               },
           .gradient =
               [](const GradientCall& call) {
-                return engine::apply(control_ops().pop, call.output_gradients, describing(call.x(1)));
+                return engine::apply(builtin(op::pop), call.output_gradients, describing(call.x(1)));
               }};
 }
 
 Op pop_op() {
   return {
       .name = "pop",
-      .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+      .attributes = {required(attr::dtype), required(attr::shape)},
       .is_pinned = true,
       .precision = Precision::unchanged,
       .dtypes =
           [](const OpCall& call) {
             require_stacks(call, 1);
-            return DTypes{stack_dtype, call.attribute<DType>("dtype")};
+            return DTypes{stack_dtype, call.attribute(attr::dtype)};
           },
       .shapes =
           [](const OpCall& call) {
-            return Shapes{Shape(), call.attribute<Shape>("shape")};
+            return Shapes{Shape(), call.attribute(attr::shape)};
           },
       .reference =
           [](KernelRequest& request) {
@@ -92,7 +92,7 @@ Op pop_op() {
             });
           },
       .gradient =
-          [](const GradientCall& call) { return engine::apply(control_ops().push, call.output_gradients); }};
+          [](const GradientCall& call) { return engine::apply(builtin(op::push), call.output_gradients); }};
 }
 
 Op merge_op() {
@@ -137,24 +137,24 @@ Op push_rows_op() {
               },
           .gradient =
               [](const GradientCall& call) {
-                return engine::apply(control_ops().pop_rows, call.output_gradients, describing(call.x()));
+                return engine::apply(builtin(op::pop_rows), call.output_gradients, describing(call.x()));
               }};
 }
 
 Op pop_rows_op() {
   return {.name = "pop_rows",
-          .attributes = {required<DType>("dtype"), required<Shape>("shape")},
+          .attributes = {required(attr::dtype), required(attr::shape)},
           .is_pinned = true,
           .precision = Precision::unchanged,
           .dtypes =
               [](const OpCall& call) {
                 require_stacks(call, 1);
-                return DTypes{call.attribute<DType>("dtype")};
+                return DTypes{call.attribute(attr::dtype)};
               },
           .shapes =
               [](const OpCall& call) {
-                call.attribute<Shape>("shape").axis(0);
-                return Shapes{call.attribute<Shape>("shape")};
+                call.attribute(attr::shape).axis(0);
+                return Shapes{call.attribute(attr::shape)};
               },
           .reference =
               [](KernelRequest& request) {
@@ -166,9 +166,13 @@ Op pop_rows_op() {
               },
           .gradient =
               [](const GradientCall& call) {
-                return engine::apply(control_ops().push_rows, call.output_gradients);
+                return engine::apply(builtin(op::push_rows), call.output_gradients);
               }};
 }
+
+}  // namespace
+
+std::vector<Op> stack_ops() { return {push_op(), pop_op(), merge_op(), push_rows_op(), pop_rows_op()}; }
 
 std::shared_ptr<Stash> Stash::eager() {
   thread_local std::weak_ptr<Stash> shared;
