@@ -10,8 +10,8 @@ using T = const Tensor&;
 using Words = std::vector<std::string>;
 
 /// A model `f(x, w)` with x of [batch, 1], and its data.
-struct Workspace : TemporaryFolder {
-  Workspace(const std::function<Tensor(T, T)>& f, T w, T x, T label, const Dim& batch = "batch") {
+struct Training : TemporaryFolder {
+  Training(const std::function<Tensor(T, T)>& f, T w, T x, T label, const Dim& batch = "batch") {
     GraphBuilder builder;
     const Tensor input = builder.input("x", x.dtype(), {batch, 1});
     builder.output("y", f(input, builder.name("w", w)));
@@ -54,8 +54,8 @@ TEST_CASE("enginectl train applies a model's last activation once") {
   for (const Dim& batch : {Dim("batch"), Dim(1)}) {
     for (const bool is_binary : {false, true}) {
       for (const double z : {4.0, -200.0}) {
-        const Workspace space(is_binary ? +with_sigmoid : +with_softmax, values({z}), values({1, -1}, {2, 1}),
-                              values({1, 0}, DType::int64), batch);
+        const Training space(is_binary ? +with_sigmoid : +with_softmax, values({z}), values({1, -1}, {2, 1}),
+                             values({1, 0}, DType::int64), batch);
         const Finished finished =
             space.train(is_binary ? "bce" : "cross_entropy", "1", 2, 1, {"--validation", space.data});
         INFO(finished.out, finished.err);
@@ -68,7 +68,7 @@ TEST_CASE("enginectl train applies a model's last activation once") {
 }
 
 TEST_CASE("enginectl train leaves the label -100 out of the epoch's mean") {
-  const Workspace space(
+  const Training space(
       [](T x, T w) {
         return concat({x * 0, x * w}, 1);
       },
@@ -77,11 +77,11 @@ TEST_CASE("enginectl train leaves the label -100 out of the epoch's mean") {
 }
 
 TEST_CASE("enginectl train saves neither spoilt nor untrained weights") {
-  const Workspace root([](T x, T w) { return sqrt(x * w); }, values({1}), values({1, 0}, {2, 1}), ones({2}));
+  const Training root([](T x, T w) { return sqrt(x * w); }, values({1}), values({1, 0}, {2, 1}), ones({2}));
   root.check_refusal(root.train("mse", "0.1", 1, 1), "step 2");
   root.check_refusal(root.train("mse", "0.1", 1, 1, {"--accumulate", "2"}), "skipped");
 
-  const Workspace line(product, values({0}), ones({4, 1}), values({1, 2, 3, 6}));
+  const Training line(product, values({0}), ones({4, 1}), values({1, 2, 3, 6}));
   line.check_refusal(line.train("mse", "0.1", 1, 1, {"--amp", "O2"}), "every update overflowed");
   line.check_refusal(line.train("mse", "1e38", 4, 1), "'w' is not finite");
   const Finished frozen = line.train("mse", "0.1", 1, 1, {"--freeze", "w"});
@@ -90,16 +90,16 @@ TEST_CASE("enginectl train saves neither spoilt nor untrained weights") {
   REQUIRE(line.train("mse", "0.5", 1, 1, {"--accumulate", "8"}).status == 0);
   CHECK_CLOSE(line.weight(), values({3}));
 
-  const Workspace flat([](T x, T w) { return round(x * w); }, values({0}), ones({1, 1}), ones({1}));
+  const Training flat([](T x, T w) { return round(x * w); }, values({0}), ones({1, 1}), ones({1}));
   flat.check_refusal(flat.train("mse", "0.1", 1, 1), "depends on none of the weights");
 
-  const Workspace half(product, values({1}, DType::float16), ones({50, 1}, DType::float16), zeros({50}));
+  const Training half(product, values({1}, DType::float16), ones({50, 1}, DType::float16), zeros({50}));
   REQUIRE(half.train("l1", "1e-4", 1, 1).status == 0);
   CHECK_SAME(half.weight(), values({0.995}, DType::float16));
 }
 
 TEST_CASE("enginectl train freezes and lists the weights that serve only later outputs") {
-  const Workspace space(product, values({0}), ones({1, 1}), ones({1}));
+  const Training space(product, values({0}), ones({1, 1}), ones({1}));
   GraphBuilder builder;
   const Tensor x = builder.input("x", DType::float32, {"batch", 1});
   builder.output("y", x * builder.name("w", values({0})));
@@ -110,7 +110,7 @@ TEST_CASE("enginectl train freezes and lists the weights that serve only later o
 }
 
 TEST_CASE("after a kill, --resume gives the log, the plot and the epoch's mean of an unbroken run") {
-  const Workspace space(product, values({0}), values({1, 2, 3, 4, 5}, {5, 1}), values({2, 1, 4, 3, 9}));
+  const Training space(product, values({0}), values({1, 2, 3, 4, 5}, {5, 1}), values({2, 1, 4, 3, 9}));
   const std::string log = space / "log.csv";
   const std::string checkpoint = space / "trained.checkpoint.safetensors";
   const auto run = [&](const std::string& option, const std::string& value) {

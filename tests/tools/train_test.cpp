@@ -19,8 +19,8 @@ Words operator+(Words words, const Words& more) {
 }
 
 /// An ONNX model of `x * w + b`, and data that it can classify.
-struct Workspace : TemporaryFolder {
-  explicit Workspace(const std::string& batch = "batch") {
+struct Exercise : TemporaryFolder {
+  explicit Exercise(const std::string& batch = "batch") {
     namespace onnx = onnx_writer;
     write("model.onnx",
           onnx::model(onnx::graph({onnx::input("x", DType::float32, {batch, "2"})},
@@ -75,7 +75,7 @@ Finished interrupt_on_terminal(Words words, std::string_view cue) {
 }  // namespace
 
 TEST_CASE("enginectl grad writes the gradients of inputs and weights") {
-  const Workspace space;
+  const Exercise space;
   save(load(space / "model.onnx").with_weights({{"fc.w", values({1, 2, 3, 4}, {2, 2})}}), space.saved);
   const Words command{"grad", space.saved, "-i", "x=" + space / "x.npy", "-o", space / "out", "--wrt"};
   save_tensor(space.x, space / "x.npy");
@@ -90,7 +90,7 @@ TEST_CASE("enginectl grad writes the gradients of inputs and weights") {
 TEST_CASE(
     "enginectl train minimises the batch mean, with a short last batch, whatever the model's batch axis") {
   for (const char* batch : {"batch", "1"}) {
-    const Workspace space(batch);
+    const Exercise space(batch);
     Tensor w = zeros({2, 2});
     Tensor b = zeros({2});
     for (const int first : {0, 3}) {
@@ -110,7 +110,7 @@ TEST_CASE(
 }
 
 TEST_CASE("enginectl train takes CSV data, freezes by pattern, and clips") {
-  const Workspace space;
+  const Exercise space;
   const Words regress =
       space.command() +
       Words{"--loss", "mse", "--epochs", "1", "--data", space.write("data.csv", "a;b;y\n3;4;10\n")};
@@ -124,7 +124,7 @@ TEST_CASE("enginectl train takes CSV data, freezes by pattern, and clips") {
 TEST_CASE("enginectl train reports validation, and writes a log and a plot") {
   for (const Words& precision :
        {Words{}, Words{"--amp", "O2"}, Words{"--amp", "O1", "--amp-dtype", "bfloat16"}}) {
-    const Workspace space;
+    const Exercise space;
     const Finished finished = enginectl(space.classify(10, "adamw") + precision +
                                         Words{"--validation", space / "data.npz", "--log", space / "log.csv",
                                               "--plot", space / "curves.svg"});
@@ -137,7 +137,7 @@ TEST_CASE("enginectl train reports validation, and writes a log and a plot") {
 }
 
 TEST_CASE("enginectl train shows a bar on a terminal, and after Ctrl-C resumes to the same bits") {
-  const Workspace space;
+  const Exercise space;
   const Finished stopped = interrupt_on_terminal(space.classify(2'000'000, "adam"), "rows/s");
   INFO(stopped.err);
   CHECK((stopped.status == 1 && contains(stopped.err, "\repoch ") && contains(stopped.err, "rows/s") &&
@@ -153,7 +153,7 @@ TEST_CASE("enginectl train shows a bar on a terminal, and after Ctrl-C resumes t
 }
 
 TEST_CASE("enginectl train explains bad data and saves nothing") {
-  const Workspace space;
+  const Exercise space;
   for (const auto& [arrays, message] : std::vector<std::pair<NamedTensors, std::string>>{
            {{{"x", space.x}, {"y", space.label}}, "no array is named 'label'; there are x, y"},
            {{{"x", ones({4, 3})}, {"label", space.label}}, "its array is float32[4, 3]"},
