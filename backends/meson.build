@@ -18,6 +18,7 @@ backends = {
       'simd/conv/winograd_gradient.cpp',
       'simd/elementwise/chain.cpp',
       'simd/elementwise/movement.cpp',
+      'simd/fusions.cpp',
       'simd/gemm/contraction.cpp',
       'simd/gemm/epilogue.cpp',
       'simd/gemm/gemm.cpp',

@@ -53,7 +53,7 @@ folders = {
   'passes': ['half_floats_test', 'passes_test', 'patterns_test', 'random_graph_test'],
   'autodiff': ['control_test', 'grad_test', 'kinks_test', 'operator_table_test'],
   'dist': ['jobs_test'],
-  'runtime': ['debugging_test', 'loop_cost_test', 'runtime_test'],
+  'runtime': ['debugging_test', 'kernel_contract_test', 'loop_cost_test', 'runtime_test', 'state_test'],
   'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'saving_test',
     'tensor_files_test'],
   'io/mindspore': ['ckpt_test', 'mindir_test'],

@@ -1,6 +1,6 @@
 // Copies, and tensors that are made from nothing.
 #include "core/random.hpp"
-#include "core/seeded_stream.hpp"
+#include "core/run_context.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/stream.hpp"
 #include "engine/ops/registry.hpp"
@@ -75,7 +75,7 @@ Prepared prepare_random(KernelRequest& request) {
                                             : "uniform_number<Result>(setting, offsets[0])");
   return Kernel{[job, count = request.outputs[0].count(),
                  seed = request.attribute(attr::seed)](const KernelArgs& args) {
-    const std::uint64_t state = SeededStream::reserve(seed, count);
+    const std::uint64_t state = args.context->reserve_draws(seed, count);
     GpuStream::of(args).launch(job, state, args);
   }};
 }

@@ -19,9 +19,9 @@ bool has_bfloat16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-/// A preferred backend takes the parts of what it declines in float32, except windows over three axes. And a
+/// The simd backend takes the parts of what it declines in float32, except windows over three axes. And a
 /// call of oneDNN costs as much as a small operator on a plain loop.
-bool is_gain_beside_others(const KernelRequest& request) {
+bool is_gain_beside_simd(const KernelRequest& request) {
   constexpr std::int64_t least_elements = 1024;
   const Operand& x = request.inputs[0];
   const bool has_window = request.steps[0].attributes.has(attr::strides);
@@ -47,8 +47,8 @@ std::optional<Kernel> prepare_primitives(KernelRequest& request) {
       {op::channel_sums, add_channel_sums},
   };
   const auto* entry = std::ranges::find(table, request.op().id, [](const auto& row) { return row.first; });
-  if (entry == std::end(table) || (request.was_declined && !is_gain_beside_others(request)))
-    return std::nullopt;
+  const bool is_beside_simd = std::ranges::count(request.backends, "simd", &Backend::name) > 0;
+  if (entry == std::end(table) || (is_beside_simd && !is_gain_beside_simd(request))) return std::nullopt;
   const DType dtype = request.inputs[0].dtype;
   if (dtype != DType::float32 && (dtype != DType::bfloat16 || !has_bfloat16())) return std::nullopt;
   try {

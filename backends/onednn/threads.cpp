@@ -37,7 +37,7 @@ struct SerialKernel {
     });
     if (!kernel) fail<RuntimeError>("oneDNN has no {} for one thread", request.op().name);
     const std::shared_ptr<void> scratch = allocate(kernel->scratch_bytes);
-    kernel->run({args.inputs, args.outputs, scratch.get(), nullptr});
+    kernel->run({args.inputs, args.outputs, scratch.get()});
   }
 
   KernelRequest request;

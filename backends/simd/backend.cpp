@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <unistd.h>
+#include "simd/fusions.hpp"
 #include "simd/isa/microkernels.hpp"
 #include "simd/kernels.hpp"
 
@@ -14,6 +15,7 @@ namespace {
 
 std::optional<Kernel> prepare(KernelRequest& request) {
   const op::Id id = request.op().id;
+  if (request.has_bounded_sizes() && id != op::attention) return std::nullopt;
   if (request.steps[0].dtype == DType::float32) {
     if (id == op::gather) return prepare_gather(request);
     if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
@@ -38,6 +40,8 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::amax, prepare_reduction},
       {op::amin, prepare_reduction},
       {op::layer_norm, prepare_layer_norm},
+      {op::add_layer_norm, prepare_layer_norm},
+      {op::batch_norm_with_moments, prepare_batch_norm_with_moments},
       {op::sum_of_squares, prepare_sum_of_squares},
       {op::expanded_depthwise, prepare_expanded_depthwise},
       {op::rms_norm, prepare_rms_norm},
@@ -77,7 +81,12 @@ Index second_level_cache_floats() {
 }  // namespace engine::simd
 
 engine::Backend engine_simd_backend() {
-  return {"simd",
-          std::string("float32 vector kernels, on Highway's target ") + engine::simd::microkernels().target,
-          100, engine::simd::prepare};
+  return {.name = "simd",
+          .description = std::string("float32 vector kernels, on Highway's target ") +
+                         engine::simd::microkernels().target,
+          .priority = 100,
+          .prepare = engine::simd::prepare,
+          .takes_several_outputs = true,
+          .takes_bounded_sizes = true,
+          .fuse = engine::simd::fuse};
 }

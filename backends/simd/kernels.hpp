@@ -34,6 +34,7 @@ std::optional<Kernel> prepare_attention_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request);
+std::optional<Kernel> prepare_batch_norm_with_moments(KernelRequest& request);
 std::optional<Kernel> prepare_channel_sums(KernelRequest& request);
 
 }  // namespace engine::simd

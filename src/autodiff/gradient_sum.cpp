@@ -97,7 +97,7 @@ Contribution GradientSum::added_to(const Tensor& earlier) {
   Tensor sum = dense.total().value;
   for (const auto& [axis, gathered] : gathered_) {
     const auto [indices, term] = joined(axis, gathered);
-    sum = add_at(sum, indices, term, axis);
+    sum = scatter_along(sum, indices, term, axis, Scatter::add);
   }
   return {sum, sum_ && gathered_.empty() ? sum_->is_present : Tensor()};
 }

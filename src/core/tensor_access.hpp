@@ -119,6 +119,11 @@ class WeakTensor {
   std::weak_ptr<TensorImpl> impl_;
 };
 
+/// Whether no other handle or view has its memory.
+inline bool is_sole_owner(const Tensor& tensor) {
+  return TensorAccess::is_last_handle(tensor) && TensorAccess::impl(tensor).storage.use_count() == 1;
+}
+
 inline bool is_variable(const Tensor& tensor) { return TensorAccess::impl(tensor).variable != nullptr; }
 
 }  // namespace engine::detail

@@ -72,9 +72,10 @@ std::optional<SignChoice> sign_choice(Lookback& back, const ValueIds& where) {
   if (test == nullptr) return std::nullopt;
   const bool is_mirrored = back.number(test->inputs[0]) == 0;
   if (!is_mirrored && back.number(test->inputs[1]) != 0) return std::nullopt;
-  const bool asks_positive = test->op->name.starts_with(op::greater) != is_mirrored;
+  const bool asks_positive = test->is_any({op::greater, op::greater_equal}) != is_mirrored;
   return SignChoice{test->inputs[is_mirrored ? 1 : 0], where[asks_positive ? 1 : 2],
-                    where[asks_positive ? 2 : 1], test->op->name.ends_with(op::equal) == asks_positive};
+                    where[asks_positive ? 2 : 1],
+                    test->is_any({op::greater_equal, op::less_equal}) == asks_positive};
 }
 
 /// Whether the value is `angle + turn`, as far as a half float can hold that.

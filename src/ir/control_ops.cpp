@@ -72,12 +72,17 @@ std::vector<Op> control_ops() {
     ops.push_back({std::string(op::name(id))});
   Op barrier = identity_record("barrier", {});
   barrier.is_pinned = true;
+  Op prefix = barrier;
+  prefix.name = "prefix";
+  prefix.attributes = {required(attr::shape)};
+  prefix.shapes = [](const OpCall& call) { return Shapes{call.attribute(attr::shape)}; };
   Op read = barrier;
   read.name = "read";
   read.kind = OpKind::general;
   read.view = nullptr;  // the planner knows it
-  ops.insert(ops.end(),
-             {{.name = "measure", .is_pinned = true}, uninitialized_op(), read, assign_op(), barrier});
+  ops.insert(
+      ops.end(),
+      {{.name = "measure", .is_pinned = true}, uninitialized_op(), read, assign_op(), barrier, prefix});
   return ops;
 }
 

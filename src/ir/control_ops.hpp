@@ -16,6 +16,7 @@
 // State; see trace/variables.hpp:
 //   read           (variable) -> the value that it has now
 //   assign         (target, value) writes into a variable, or into an input of the graph as its last use
+//   prefix         (buffer) -> a view of its first elements, of the shape `shape`
 //   barrier        (x) -> x, through which no pass looks
 //
 // Transforms, which are expanded right after function values are removed; see trace/gradient_region.hpp:

@@ -36,6 +36,16 @@ ValueIds free_values(const Ir& ir, std::span<const Node> nodes) {
   return free;
 }
 
+std::set<std::string> symbols_in_attributes(std::span<const Node> nodes) {
+  std::set<std::string> symbols;
+  const auto collect = [&](const Node& node) { node.attributes.collect_symbols(symbols); };
+  for (const Node& node : nodes) {
+    collect(node);
+    for (const Block& block : node.blocks) for_each_node(block, collect);
+  }
+  return symbols;
+}
+
 void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& replacements) {
   const auto replace = [&](ValueIds& values) {
     for (ValueId& value : values) {

@@ -46,7 +46,10 @@ struct ValueInfo {
   Tensor constant{};  // or a variable, which only `read`, `assign` and `gradient` take
   bool is_function_literal = false;
   bool is_frozen = false;  // a weight that training leaves alone
+  bool is_state = false;   // an input that a session holds, and that is used as a variable is
 
+  /// For the target of an `assign`: whether it is that, and no ordinary input.
+  bool is_variable() const { return constant.defined() || is_state; }
   /// Whether the value exists everywhere, with no node or parameter to define it.
   bool is_literal() const { return constant.defined() || is_function_literal; }
 };
@@ -129,6 +132,14 @@ void for_each_use(const Node& node, const Visit& visit) {
 
 /// The values that the nodes use and do not define, literals aside, in the order of their first use.
 ValueIds free_values(const Ir& ir, std::span<const Node> nodes);
+
+/// The symbols that the attributes of these nodes, and of those within them, mention.
+std::set<std::string> symbols_in_attributes(std::span<const Node> nodes);
+
+/// The operators of a fused group, or the node itself.
+inline std::span<const Node> members(const Node& node) {
+  return node.is(op::fused) ? std::span<const Node>(node.blocks[0].nodes) : std::span(&node, 1);
+}
 
 /// Makes the block, and those nested in it, use other values.
 void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& replacements);

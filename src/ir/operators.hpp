@@ -10,7 +10,7 @@
 /// What the graph itself gives meaning to; see ir/control_ops.hpp. They cannot be applied by name.
 #define ENGINE_CONTROL_OPERATORS(X) \
   X(switch_layer) X(switch_) X(partial) X(call) X(while_loop) X(measure) X(branch) X(fused) X(uninitialized) \
-  X(read) X(assign) X(barrier) X(enter) X(leave) X(gradient) X(vmap) X(copy) X(check_finite) \
+  X(read) X(assign) X(barrier) X(enter) X(leave) X(gradient) X(vmap) X(copy) X(check_finite) X(prefix) \
   X(push) X(pop) X(merge) X(push_rows) X(pop_rows)
 
 /// Those with a record in src/ops or src/io/debug.
@@ -20,7 +20,7 @@
   X(avg_pool) X(avg_pool_gradient) X(batch_norm) X(bit_cast) X(bitwise_and) X(bitwise_or) X(bitwise_xor) \
   X(broadcast) X(broadcast_to) X(cast) X(ceil) X(channel_moments) X(channel_sums) X(clamp) X(concat) \
   X(conv) X(conv_transpose) X(conv_weight_gradient) X(cos) X(cosh) X(cumprod) X(cumsum) X(div) X(dropout) \
-  X(elu) X(ensure) X(equal) X(erf) X(exp) X(expanded_depthwise) X(expm1) X(fft) X(floor) X(floor_div) \
+  X(elu) X(ensure) X(equal) X(erf) X(exp) X(expm1) X(fft) X(floor) X(floor_div) \
   X(fmod) X(gather) X(gather_elements) X(gather_nd) X(gelu) X(gelu_slope) X(gelu_tanh) X(greater) \
   X(greater_equal) X(gru) X(image_moments) X(interleave) X(is_finite) X(is_nan) X(layer_norm) \
   X(layer_norm_gradient) X(leaky_relu) X(less) X(less_equal) X(log) X(log1p) X(log_softmax) \
@@ -52,6 +52,10 @@ enum Id : std::uint16_t {
   from_ranks,
   begin_sum,
   finish_sums,
+  // And the simd backend these.
+  expanded_depthwise,
+  add_layer_norm,
+  batch_norm_with_moments,
 };
 
 std::string_view name(Id id);

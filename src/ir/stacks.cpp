@@ -5,14 +5,13 @@
 
 #include "core/fail.hpp"
 #include "core/integers.hpp"
+#include "core/run_context.hpp"
 #include "ir/control_ops.hpp"
 
 namespace engine::detail {
 namespace {
 
-using Stack = Stash::Stack;
-
-thread_local Stash* run_stash = nullptr;
+using Stack = Stacks::Stack;
 
 Stack unused_range() {
   static std::atomic<Stack> last{0};
@@ -20,8 +19,8 @@ Stack unused_range() {
 }
 
 template <class Use>
-Kernel stash_kernel(Use use) {
-  return {[use](const KernelArgs& args) { use(run_stash != nullptr ? *run_stash : *Stash::eager(), args); }};
+Kernel stacks_kernel(Use use) {
+  return {[use](const KernelArgs& args) { use(*args.context->stacks, args); }};
 }
 
 struct Rows {
@@ -58,9 +57,9 @@ Op push_op() {
           .shapes = [](const OpCall&) { return Shapes{Shape()}; },
           .reference =
               [](KernelRequest& request) {
-                return stash_kernel([dtype = request.inputs[1].dtype, count = request.inputs[1].count()](
-                                        Stash& stash, const KernelArgs& args) {
-                  *args.output<Stack>() = stash.push(*args.input<Stack>(0), dtype, count, args.inputs[1]);
+                return stacks_kernel([dtype = request.inputs[1].dtype, count = request.inputs[1].count()](
+                                         Stacks& stacks, const KernelArgs& args) {
+                  *args.output<Stack>() = stacks.push(*args.input<Stack>(0), dtype, count, args.inputs[1]);
                 });
               },
           .gradient =
@@ -86,9 +85,9 @@ Op pop_op() {
           },
       .reference =
           [](KernelRequest& request) {
-            return stash_kernel([dtype = request.outputs[1].dtype, count = request.outputs[1].count()](
-                                    Stash& stash, const KernelArgs& args) {
-              *args.output<Stack>() = stash.pop(*args.input<Stack>(0), dtype, count, args.outputs[1]);
+            return stacks_kernel([dtype = request.outputs[1].dtype, count = request.outputs[1].count()](
+                                     Stacks& stacks, const KernelArgs& args) {
+              *args.output<Stack>() = stacks.pop(*args.input<Stack>(0), dtype, count, args.outputs[1]);
             });
           },
       .gradient =
@@ -96,24 +95,24 @@ Op pop_op() {
 }
 
 Op merge_op() {
-  return {
-      .name = "merge",
-      .inputs = 2,
-      .is_pinned = true,
-      .precision = Precision::unchanged,
-      .dtypes = [](const OpCall&) { return DTypes{stack_dtype}; },
-      .shapes = [](const OpCall& call) { return Shapes{call.shape()}; },
-      .reference =
-          [](KernelRequest& request) {
-            return stash_kernel([count = request.outputs[0].count()](Stash& stash, const KernelArgs& args) {
-              for (std::int64_t i = 0; i < count; ++i)
-                args.output<Stack>()[i] = stash.merge(args.input<Stack>(0)[i], args.input<Stack>(1)[i]);
-            });
-          },
-      .gradient =
-          [](const GradientCall& call) {
-            return Tensors{call.dy(), call.dy()};
-          }};
+  return {.name = "merge",
+          .inputs = 2,
+          .is_pinned = true,
+          .precision = Precision::unchanged,
+          .dtypes = [](const OpCall&) { return DTypes{stack_dtype}; },
+          .shapes = [](const OpCall& call) { return Shapes{call.shape()}; },
+          .reference =
+              [](KernelRequest& request) {
+                return stacks_kernel([count = request.outputs[0].count()](Stacks& stacks,
+                                                                          const KernelArgs& args) {
+                  for (std::int64_t i = 0; i < count; ++i)
+                    args.output<Stack>()[i] = stacks.merge(args.input<Stack>(0)[i], args.input<Stack>(1)[i]);
+                });
+              },
+          .gradient =
+              [](const GradientCall& call) {
+                return Tensors{call.dy(), call.dy()};
+              }};
 }
 
 Op push_rows_op() {
@@ -128,10 +127,10 @@ Op push_rows_op() {
               },
           .reference =
               [](KernelRequest& request) {
-                return stash_kernel([x = Rows(request.inputs[0])](Stash& stash, const KernelArgs& args) {
+                return stacks_kernel([x = Rows(request.inputs[0])](Stacks& stacks, const KernelArgs& args) {
                   Stack stack = 0;
                   for (std::int64_t row = x.rows; row-- > 0;)
-                    stack = stash.push(stack, x.dtype, x.count, args.input<std::byte>(0) + x.offset(row));
+                    stack = stacks.push(stack, x.dtype, x.count, args.input<std::byte>(0) + x.offset(row));
                   *args.output<Stack>() = stack;
                 });
               },
@@ -158,10 +157,10 @@ Op pop_rows_op() {
               },
           .reference =
               [](KernelRequest& request) {
-                return stash_kernel([x = Rows(request.outputs[0])](Stash& stash, const KernelArgs& args) {
+                return stacks_kernel([x = Rows(request.outputs[0])](Stacks& stacks, const KernelArgs& args) {
                   Stack stack = *args.input<Stack>(0);
                   for (std::int64_t row = 0; row < x.rows; ++row)
-                    stack = stash.pop(stack, x.dtype, x.count, args.output<std::byte>() + x.offset(row));
+                    stack = stacks.pop(stack, x.dtype, x.count, args.output<std::byte>() + x.offset(row));
                 });
               },
           .gradient =
@@ -174,30 +173,28 @@ Op pop_rows_op() {
 
 std::vector<Op> stack_ops() { return {push_op(), pop_op(), merge_op(), push_rows_op(), pop_rows_op()}; }
 
-std::shared_ptr<Stash> Stash::eager() {
-  thread_local std::weak_ptr<Stash> shared;
-  std::shared_ptr<Stash> stash = shared.lock();
-  if (!stash) {
-    shared = stash = std::make_shared<Stash>();
-    stash->first_ = unused_range();
+std::shared_ptr<Stacks> Stacks::eager() {
+  thread_local std::weak_ptr<Stacks> shared;
+  std::shared_ptr<Stacks> stacks = shared.lock();
+  if (!stacks) {
+    shared = stacks = std::make_shared<Stacks>();
+    stacks->clear();
   }
-  return stash;
+  return stacks;
 }
 
-Stash::Scope::Scope(Stash& stash) : outer_(std::exchange(run_stash, &stash)) {
-  stash.first_ = unused_range();
-  stash.cells_.clear();
+void Stacks::clear() {
+  first_ = unused_range();
+  cells_.clear();
 }
 
-Stash::Scope::~Scope() { run_stash = outer_; }
-
-Stash::Cell Stash::cell(Stack stack) const {
+Stacks::Cell Stacks::cell(Stack stack) const {
   if (stack - first_ >= cells_.size())
     fail<RuntimeError>("the values that a loop saved for its gradient belong to another run");
   return cells_[stack - first_];
 }
 
-Stack Stash::add_cell(Stack below, DType dtype, std::int64_t count) {
+Stack Stacks::add_cell(Stack below, DType dtype, std::int64_t count) {
   const auto end_of = [](const Cell& of) {
     return of.offset + ceil_div(of.count * size_of(of.dtype), sizeof(std::uint64_t));
   };
@@ -211,13 +208,13 @@ Stack Stash::add_cell(Stack below, DType dtype, std::int64_t count) {
   return first_ + cells_.size() - 1;
 }
 
-Stack Stash::push(Stack below, DType dtype, std::int64_t count, const void* elements) {
+Stack Stacks::push(Stack below, DType dtype, std::int64_t count, const void* elements) {
   const Stack stack = add_cell(below, dtype, count);
   if (count > 0) std::memcpy(&words_[cells_.back().offset], elements, count * size_of(dtype));
   return stack;
 }
 
-Stack Stash::pop(Stack stack, DType dtype, std::int64_t count, void* elements) const {
+Stack Stacks::pop(Stack stack, DType dtype, std::int64_t count, void* elements) const {
   auto* bytes = static_cast<std::byte*>(elements);
   if (stack == 0) {
     std::fill_n(bytes, count * size_of(dtype), std::byte{0});
@@ -230,7 +227,7 @@ Stack Stash::pop(Stack stack, DType dtype, std::int64_t count, void* elements) c
   return top.below;
 }
 
-Stack Stash::merge(Stack a, Stack b) {
+Stack Stacks::merge(Stack a, Stack b) {
   Stack merged = 0;
   Stack last = 0;
   const auto link = [&](Stack next) { (last == 0 ? merged : cells_[last - first_].below) = next; };
@@ -244,7 +241,7 @@ Stack Stash::merge(Stack a, Stack b) {
   return merged;
 }
 
-void Stash::add_elements(const Cell& a, const Cell& b, const Cell& sum) {
+void Stacks::add_elements(const Cell& a, const Cell& b, const Cell& sum) {
   if (sum.dtype == stack_dtype) {  // the stacks of an inner loop
     for (std::int64_t i = 0; i < sum.count; ++i) {
       const Stack inner = merge(words_[a.offset + i], words_[b.offset + i]);

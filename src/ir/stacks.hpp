@@ -19,24 +19,15 @@ std::vector<Op> stack_ops();
 
 /// The memory of all the stacks of one run. It only grows, so a run with no more steps than an earlier one
 /// allocates nothing.
-class Stash {
+class Stacks {
  public:
   using Stack = std::uint64_t;
 
   /// The one for this thread's eager calls, which lives as long as someone holds it.
-  static std::shared_ptr<Stash> eager();
+  static std::shared_ptr<Stacks> eager();
 
-  /// Empties a stash, and gives it to the kernels that this thread runs until the scope ends.
-  class Scope {
-   public:
-    explicit Scope(Stash& stash);
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
-    ~Scope();
-
-   private:
-    Stash* outer_;
-  };
+  /// Ends all stacks, and keeps their memory.
+  void clear();
 
   Stack push(Stack below, DType dtype, std::int64_t count, const void* elements);
   /// Returns the rest of the stack.
@@ -55,7 +46,7 @@ class Stash {
   Stack add_cell(Stack below, DType dtype, std::int64_t count);
   void add_elements(const Cell& a, const Cell& b, const Cell& sum);
 
-  Stack first_ = 0;  // tells this stash's stacks from any other's
+  Stack first_ = 0;  // tells these stacks from any others
   std::vector<Cell> cells_;
   std::vector<std::uint64_t> words_;
 };

@@ -11,6 +11,23 @@ std::int64_t Operand::count() const { return detail::product(sizes); }
 void Operand::require_contiguous() { strides = detail::contiguous_strides(sizes); }
 void Operand::require_order(const Ints& order) { strides = detail::strides_in_order(sizes, order); }
 
+void Operand::allow_row_gaps(const Ints& order) {
+  Ints padded = sizes;
+  if (!whole_sizes.empty() && sizes[order.back()] > 1) padded[order.back()] = whole_sizes[order.back()];
+  strides = detail::strides_in_order(padded, order);
+}
+
+bool KernelRequest::has_bounded_sizes() const {
+  const auto is_bounded = [](const Operand& operand) { return !operand.bounded.empty(); };
+  return std::ranges::any_of(inputs, is_bounded) || std::ranges::any_of(outputs, is_bounded);
+}
+
+bool Kernel::may_alias(std::size_t output, std::size_t input) const {
+  return works_in_place || std::ranges::any_of(aliases, [&](const Alias& alias) {
+           return alias.output == output && alias.input == input;
+         });
+}
+
 Tensor WeightCache::get(const Tensor& constant, std::string_view format,
                         const std::function<Tensor()>& make) {
   const std::string key =

@@ -63,15 +63,28 @@ ExecutionOptions resolve(ExecutionOptions options) {
   return options;
 }
 
+std::span<const Backend> allowed_backends(std::string_view only) {
+  const std::vector<Backend>& all = linked_backends();
+  if (only.empty()) return all;
+  const auto found = std::ranges::find(all, only, &Backend::name);
+  return {found, found == all.end() ? found : found + 1};
+}
+
 std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only,
                                             std::span<const Device> homes) {
   const Op& op = request.op();
   if (!op.has_effect && std::ranges::all_of(request.outputs, is_empty))
     return SelectedKernel{{}, reference_backend};
 
+  const bool is_bounded = request.has_bounded_sizes();
+  const auto takes = [&](const Backend& backend) {
+    return (backend.takes_several_outputs || request.results.size() <= 1) &&
+           (backend.takes_bounded_sizes || !is_bounded);
+  };
   if (!request.device.is_cpu()) {
     const Backend& owner =
         *std::ranges::find(linked_backends(), request.device.driver()->backend, &Backend::name);
+    if (!takes(owner)) return std::nullopt;
     close_gaps(request, homes);
     if (std::optional<Kernel> kernel = offer(owner.prepare_on_device, request))
       return SelectedKernel{std::move(*kernel), owner.name};
@@ -80,14 +93,14 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
     close_gaps(request, homes);
   }
   if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
-    for (const Backend& backend : linked_backends()) {
-      if (backend.prepare == nullptr || (!only.empty() && backend.name != only)) continue;
+    request.backends = allowed_backends(only);
+    for (const Backend& backend : request.backends) {
+      if (backend.prepare == nullptr || !takes(backend)) continue;
       if (std::optional<Kernel> kernel = offer(backend.prepare, request))
         return SelectedKernel{std::move(*kernel), backend.name};
-      request.was_declined = true;
     }
   }
-  if (request.steps.size() > 1 || !op.reference) return std::nullopt;
+  if (request.steps.size() > 1 || !op.reference || is_bounded) return std::nullopt;
   if (!op.reference_takes_strides) {
     for (Operand& input : request.inputs) input.require_contiguous();
   }

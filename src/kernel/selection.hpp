@@ -3,8 +3,8 @@
 #include <optional>
 #include <string_view>
 
+#include "engine/graph/backend.hpp"
 #include "engine/graph/execution.hpp"
-#include "engine/graph/kernel.hpp"
 
 namespace engine::detail {
 
@@ -12,6 +12,9 @@ inline constexpr std::string_view reference_backend = "reference";
 
 /// `options` with the thread count filled in. Throws if it is out of range or the backend is not linked.
 ExecutionOptions resolve(ExecutionOptions options);
+
+/// The linked backends, or the one of this name.
+std::span<const Backend> allowed_backends(std::string_view only);
 
 struct SelectedKernel {
   Kernel kernel;

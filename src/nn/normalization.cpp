@@ -58,11 +58,13 @@ Tensor BatchNorm::construct(const Tensor& x) const {
   if (!training()) return batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.eps);
 
   Moments batch = channel_moments(x);
-  if (x.shape().count() != 0) {
+  if (x.shape().count() == 0) return batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
+  Tensor count;
+  {
     const ExactScope exact;
     Ints axes = order_with_last(x.rank(), {});
     axes.erase(1);
-    Tensor count = count_along(x, axes);
+    count = count_along(x, axes);
     // A sharded graph's batch is that of all ranks already.
     const ParallelContext* context = parallel_context();
     if (options_.sync && (context == nullptr || !context->is_sharded())) {
@@ -71,16 +73,19 @@ Tensor BatchNorm::construct(const Tensor& x) const {
       batch = joint_moments(batch, count, all);
       count = dist::all_reduce(count, dist::Reduce::sum, all);
     }
-    const double kept = options_.momentum;
-    // A step that overflows is skipped or refused only after this, and must leave no trace.
-    const auto follow = [&](const Parameter& moving, const Tensor& share) {
-      const Tensor next = moving * kept + share;
-      assign(moving, where(is_finite(next), next, moving));
-    };
-    follow(moving_mean, stop_gradient(batch.mean) * (1 - kept));
-    follow(moving_variance, stop_gradient(batch.variance) * (count / maximum(count - 1, 1) * (1 - kept)));
   }
-  return batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
+  // First, so that a backend can take it in one kernel with the statistics.
+  const Tensor y = batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
+  const ExactScope exact;
+  const double kept = options_.momentum;
+  // A step that overflows is skipped or refused only after this, and must leave no trace.
+  const auto follow = [&](const Parameter& moving, const Tensor& share) {
+    const Tensor next = moving * kept + share;
+    assign(moving, where(is_finite(next), next, moving));
+  };
+  follow(moving_mean, stop_gradient(batch.mean) * (1 - kept));
+  follow(moving_variance, stop_gradient(batch.variance) * (count / maximum(count - 1, 1) * (1 - kept)));
+  return y;
 }
 
 LayerNorm::LayerNorm(const Shape& normalized_shape, double epsilon) : epsilon_(checked_epsilon(epsilon)) {

@@ -67,28 +67,6 @@ Kernel conv_kernel(KernelRequest& request) {
   }};
 }
 
-Shapes expanded_depthwise_shape(const OpCall& call) {
-  const Shape& x = call.shape();
-  const auto groups = call.attribute(attr::groups);
-  if (x.size() != 4 ||
-      call.shape(2) != Shape{groups, call.shape(2).size() == 4 ? call.shape(2)[1] : x[1], 1, 1} ||
-      differ(call.shape(2)[1], x[1]) || call.shape(3) != Shape{groups, 1, 1} || call.shape(1).size() != 4 ||
-      call.shape(1)[0] != groups)
-    fail(
-        "expected images, and a depthwise weight, a 1x1 weight and a bias [channels, 1, 1] with a filter per "
-        "group");
-  const std::array types{TensorType{call.dtype(), {x[0], groups, x[2], x[3]}}, call.inputs[1]};
-  return conv_shape({types, call.attributes});
-}
-
-Tensors expanded_depthwise_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const Tensor limited =
-      clamp(conv(inputs[0], inputs[2]) + inputs[3], attributes.get(attr::min), attributes.get(attr::max));
-  const Op& op = builtin(op::conv);
-  return {apply_one(op, {attributes.get(attr::silu) ? silu(limited) : limited, inputs[1]},
-                    attributes_for(op, attributes))};
-}
-
 }  // namespace
 
 Ops convolution_ops() {
@@ -109,23 +87,7 @@ Ops convolution_ops() {
                {[](G g) { return conv_input_gradient(g.dy(), g.x(1), g.x().shape(), g.attributes); },
                 [](G g) { return conv_weight_gradient(g.x(), g.dy(), g.x(1).shape(), g.attributes); }}),
            .batch = batch_as_images<1>,
-           .split = [](const SplitCall& call) { return split_convolution(call, 0, 1, 2); }},
-          {.name = "expanded_depthwise",
-           .summary = "convolves x with the third input, adds the fourth, clamps, perhaps takes silu, and "
-                      "convolves depthwise with the second",
-           .inputs = 4,
-           .attributes = window_attributes({required(attr::groups), defaulted(attr::min, -HUGE_VAL),
-                                            defaulted(attr::max, HUGE_VAL), defaulted(attr::silu, false)}),
-           .kind = OpKind::contraction,
-           .precision = Precision::low,
-           .dtypes = same_dtype<Accepts::floats>,
-           .shapes = expanded_depthwise_shape,
-           .decompose = expanded_depthwise_by_parts,
-           .flops_per_element = [](const OpCall& call) {
-             const Dim pixels = max(spatial(expanded_depthwise_shape(call)[0]).count(), 1);
-             return 2 * (spatial(call.shape(1)).count() +
-                         call.shape()[1] * spatial(call.shape()).count() / pixels);
-           }}};
+           .split = [](const SplitCall& call) { return split_convolution(call, 0, 1, 2); }}};
 }
 
 }  // namespace detail

@@ -1,7 +1,7 @@
 #include "engine/ops/creation.hpp"
 
 #include "core/random.hpp"
-#include "core/seeded_stream.hpp"
+#include "core/run_context.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
@@ -21,7 +21,7 @@ Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill
   const auto reference = [fill](KernelRequest& request) {
     return Kernel{[fill, dtype = request.outputs[0].dtype, count = request.outputs[0].count(),
                    seed = request.attribute(attr::seed)](const KernelArgs& args) {
-      fill(args.outputs[0], dtype, count, SeededStream::reserve(seed, count), 0, 1);
+      fill(args.outputs[0], dtype, count, args.context->reserve_draws(seed, count), 0, 1);
     }};
   };
   return {.name = std::move(name),

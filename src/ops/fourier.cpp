@@ -19,10 +19,16 @@ Shapes fft_shape(const OpCall& call) {
 Kernel fft_kernel(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const std::int64_t length = x.sizes[x.sizes.size() - 2];
-  const auto run = [length, count = x.count(), dtype = x.dtype,
+  // It keeps its factors from run to run, and serves one run at a time.
+  struct Transform {
+    std::mutex mutex;
+    Eigen::FFT<double> transform;
+  };
+  const auto run = [shared = std::make_shared<Transform>(), length, count = x.count(), dtype = x.dtype,
                     sign = request.attribute(attr::inverse) ? -1 : 1](const KernelArgs& args) {
-    // It keeps the factors of each length that this thread has seen.
-    thread_local Eigen::FFT<double> transform;
+    const std::unique_lock lock(shared->mutex, std::try_to_lock);
+    Eigen::FFT<double> spare;
+    Eigen::FFT<double>& transform = lock ? shared->transform : spare;
     auto* in = static_cast<std::complex<double>*>(args.scratch);
     std::complex<double>* out = length == 1 ? in : in + length;
     dispatch_floating(dtype, [&]<class T>() {

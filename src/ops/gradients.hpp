@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/graph/op.hpp"
+#include "engine/ops/indexing.hpp"
 
 namespace engine::detail {
 
@@ -14,8 +15,9 @@ Tensor count_along(const Tensor& x, const Ints& axes);
 /// Zeros that take no memory.
 Tensor broadcast_zeros(const TensorType& type);
 
-/// x plus the slices, where a `gather` along `axis` would read them. The indices must be in range.
-Tensor add_at(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis);
+/// x combined with the slices, where a `gather` along `axis` would read them. The indices must be in range.
+Tensor scatter_along(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis,
+                     Scatter combine);
 
 /// The gradients of a `conv` with these attributes, for an input or a weight of this shape.
 Tensor conv_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& input,

@@ -29,6 +29,10 @@ void follow_input_layout(KernelRequest& request) {
   }
 }
 
+void allow_row_gaps(Operand& output) {
+  if (!output.whole_sizes.empty()) output.allow_row_gaps(memory_order(output.strides));
+}
+
 Walk elementwise_walk(const KernelRequest& request) {
   const Operand& output = request.outputs[0];
   std::vector<Ints> strides;
@@ -36,7 +40,7 @@ Walk elementwise_walk(const KernelRequest& request) {
   for (const Operand& input : request.inputs) {
     strides.push_back(broadcast_strides(input.sizes, input.strides, output.sizes.size()));
   }
-  strides.push_back(output.strides);
+  for (const Operand& each : request.outputs) strides.push_back(each.strides);
   return {output.sizes, strides};
 }
 

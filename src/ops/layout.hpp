@@ -12,7 +12,10 @@ namespace engine::detail {
 /// the operators that do not care.
 void follow_input_layout(KernelRequest& request);
 
-/// The inputs broadcast to the output, and then the output.
+/// `Operand::allow_row_gaps` in the order that the output has.
+void allow_row_gaps(Operand& output);
+
+/// The inputs broadcast to the first output, and then the outputs.
 Walk elementwise_walk(const KernelRequest& request);
 
 /// An order of `rank` axes with these last, for `Operand::require_order`.

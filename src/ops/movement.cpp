@@ -29,6 +29,7 @@ Shapes concat_shape(const OpCall& call) {
 
 Parts concat_parts(KernelRequest& request) {
   follow_input_layout(request);
+  allow_row_gaps(request.outputs[0]);
   const Operand& output = request.outputs[0];
   const std::size_t axis = Shape(output.sizes).axis(request.attribute(attr::axis));
   Parts parts;
@@ -74,6 +75,7 @@ Shapes interleave_shape(const OpCall& call) {
 
 Parts interleave_parts(KernelRequest& request) {
   follow_input_layout(request);
+  allow_row_gaps(request.outputs[0]);
   const Ints& steps = request.attribute(attr::steps);
   Parts parts;
   for (std::size_t phase = 0; phase < request.inputs.size(); ++phase) {

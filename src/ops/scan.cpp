@@ -41,7 +41,7 @@ Scanned scan(Tensors state, const Tensors& sequences, const TensorType& output, 
     const Tensor& time = now.back();
     Scanned taken = take_step({now.begin(), now.end() - 2},
                               [&](const Tensor& sequence) { return gather(sequence, time); });
-    taken.state.push_back(add_at(now[now.size() - 2], time, taken.output, 0));
+    taken.state.push_back(scatter_along(now[now.size() - 2], time, taken.output, 0, Scatter::add));
     taken.state.push_back(time + (reverse ? -1 : 1));
     return taken.state;
   };

@@ -1,5 +1,4 @@
-// Writing at indices. One operator changes rows; the other forms gather the numbers of the rows to change,
-// which also checks their indices.
+// Writing at indices. One operator changes rows; the other forms work out the numbers of the rows to change.
 #include <cstring>
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -8,6 +7,7 @@
 #include "engine/ops/reduction.hpp"
 
 #include "core/fail.hpp"
+#include "ir/inference.hpp"
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 
@@ -69,7 +69,7 @@ Kernel scatter_kernel(KernelRequest& request) {
       }
     }
   };
-  return {.run = run, .works_in_place = request.inputs[2].sizes != x.sizes};  // only x's memory will do
+  return {.run = run, .aliases = {{.output = 0, .input = 0}}};
 }
 
 /// Of several updates of one row, only the last counts.
@@ -116,7 +116,15 @@ Tensors scatter_gradient(G g) {
   }
 }
 
-Tensor numbered(const Shape& shape) { return reshape(arange(shape.count()), shape); }
+/// The row-major position of these coordinates in `shape`. The gathers check them, and count from the end.
+Tensor position_of(const Tensors& coordinates, const Shape& shape) {
+  Tensor position = Tensor::scalar(std::int64_t{0});
+  for (std::size_t axis = 0; axis < coordinates.size(); ++axis) {
+    const Tensor checked = gather(arange(shape[axis]), coordinates[axis]);
+    position = axis == 0 ? checked : position * reshape(sizes_as_tensor({shape[axis]}), {}) + checked;
+  }
+  return position;
+}
 
 /// Sees the first `axes` axes of x as rows.
 Tensor scatter_at(const Tensor& x, std::size_t axes, const Tensor& rows, const Tensor& updates,
@@ -136,14 +144,15 @@ Tensor scatter_at(const Tensor& x, std::size_t axes, const Tensor& rows, const T
 
 }  // namespace
 
-Tensor add_at(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis) {
+Tensor scatter_along(const Tensor& x, const Tensor& indices, const Tensor& slices, std::size_t axis,
+                     Scatter combine) {
   const Dim outer = Shape(x.shape().begin(), x.shape().begin() + axis).count();
   const Dim inner = Shape(x.shape().begin() + axis + 1, x.shape().end()).count();
   const Tensor size = sizes_as_tensor({x.shape()[axis]});
   Tensor rows = mod(flatten(cast(indices, DType::int64)), size);
   if (outer != 1) rows = flatten(unsqueeze(arange(outer) * size, {1}) + rows);
   const Tensor matrix = reshape(x, {outer * x.shape()[axis], inner});
-  return reshape(scatter_rows(matrix, rows, reshape(slices, {rows.dim(0), inner}), Scatter::add), x.shape());
+  return reshape(scatter_rows(matrix, rows, reshape(slices, {rows.dim(0), inner}), combine), x.shape());
 }
 
 Ops scatter_ops() {
@@ -163,14 +172,25 @@ using namespace detail;
 
 Tensor scatter_elements(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
                         std::int64_t axis, Scatter combine) {
-  return scatter_at(x, x.rank(), gather_elements(numbered(x.shape()), indices, axis), updates, combine);
+  infer_types(builtin(op::gather_elements), std::array{x.type(), indices.type()}, {attr::axis(axis)});
+  Tensors coordinates;
+  for (std::size_t each = 0; each < x.rank(); ++each) {
+    Shape along(x.rank(), 1);
+    along[each] = indices.shape()[each];
+    coordinates.push_back(each == x.shape().axis(axis) ? indices : reshape(arange(along[each]), along));
+  }
+  return scatter_at(x, x.rank(), reshape(position_of(coordinates, x.shape()), indices.shape()), updates,
+                    combine);
 }
 
 Tensor scatter_nd(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates, Scatter combine) {
   const auto axes = static_cast<std::size_t>(indices.dim(-1).value());
   if (axes > x.rank()) fail("scatter_nd: {} coordinates do not fit {}", axes, x.type());
-  return scatter_at(x, axes, gather_nd(numbered({x.shape().begin(), x.shape().begin() + axes}), indices),
-                    updates, combine);
+  Tensors coordinates;
+  for (std::int64_t each = 0; each < indices.dim(-1).value(); ++each)
+    coordinates.push_back(select(indices, -1, each));
+  const Shape tuples(indices.shape().begin(), indices.shape().end() - 1);
+  return scatter_at(x, axes, broadcast_to(position_of(coordinates, x.shape()), tuples), updates, combine);
 }
 
 Tensor flat_nonzero(const Located<Tensor>& x) {

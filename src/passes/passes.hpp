@@ -28,6 +28,13 @@ void add_finite_checks(Ir& ir);
 
 /// Groups elementwise operators into chains, and behind the matmul or convolution that feeds them.
 void fuse(Ir& ir);
+/// Whether the node is such a chain, or could be a link of one.
+bool is_elementwise_chain(const Ir& ir, const Node& node);
+/// The last step of `fuse`: makes one group of the chains that update variables from the same tensors.
+void merge_updates(Ir& ir);
+
+/// Moves what does not depend on sizes from data in front of the nodes that find them.
+void hoist_static_nodes(Ir& ir);
 
 /// Makes constants of the variables that the graph only reads, with the values that they have now.
 void freeze_variables(Ir& ir);

@@ -9,7 +9,6 @@
 #include "engine/ops/normalization.hpp"
 #include "engine/ops/reduction.hpp"
 #include "ops/families.hpp"
-#include "ops/window.hpp"
 #include "passes/matcher.hpp"
 
 namespace engine::detail {
@@ -133,27 +132,6 @@ Tensor group_normalized(const Tensor& x, const Dim& groups, double epsilon) {
   return (x - spread(centre)) * spread(1 / sqrt(variance + epsilon));
 }
 
-// ---- Convolutions
-
-bool is_pointwise(const Matcher& match, const Node& conv) {
-  const Ints& strides = conv.attributes.get(attr::strides);
-  const Ints& pads = conv.attributes.get(attr::pads);
-  return spatial(match.type(conv.inputs[1]).shape) == Shape{1, 1} && conv.attributes.get(attr::groups) == 1 &&
-         std::ranges::count(strides, 1) == std::ssize(strides) &&
-         std::ranges::count(pads, 0) == std::ssize(pads);
-}
-
-/// As attributes of expanded_depthwise.
-std::optional<Attributes> activation_of(const Matcher& match, const Node& node) {
-  if (node.is(op::silu)) return Attributes{attr::silu(true)};
-  if (node.is(op::relu) || node.is(op::relu6))
-    return Attributes{attr::min(0.0), attr::max(node.is(op::relu) ? HUGE_VAL : 6.0)};
-  const std::optional<double> low = node.is(op::clamp) ? match.number(node.inputs[1]) : std::nullopt;
-  const std::optional<double> high = node.is(op::clamp) ? match.number(node.inputs[2]) : std::nullopt;
-  if (!low || !high) return std::nullopt;
-  return Attributes{attr::min(*low), attr::max(*high)};
-}
-
 }  // namespace
 
 bool recognize_activation(Rewriter& rewriter, Node& node) {
@@ -264,32 +242,6 @@ bool regroup_normalization(Rewriter& rewriter, Node& node) {
       !is_plain_layer_norm(rewriter, *norm))
     return false;
   return rewriter.replace(node, group_normalized(x, grouped[1], norm->attributes.get(attr::epsilon)));
-}
-
-/// What lies between the two is a mobile network's largest tensor, and need never be whole.
-bool merge_pointwise_into_depthwise(Rewriter& rewriter, Node& node) {
-  const Matcher match(rewriter);
-  if (!match.applies_to(node, op::conv) || match.type(node.outputs[0]).dtype != DType::float32 ||
-      rewriter.constant(node.inputs[1]) == nullptr)
-    return false;
-  const auto groups = node.attributes.get(attr::groups);
-  const Shape& filters = match.type(node.inputs[1]).shape;
-  const Node* producer = rewriter.producer(node.inputs[0]);
-  if (filters.size() != 4 || filters[0] != groups || filters[1] != 1 || producer == nullptr ||
-      match.inner(node.inputs[0], producer->op->id) == nullptr)
-    return false;
-  const std::optional<Attributes> activation = activation_of(match, *producer);
-  const Node* biased = activation ? match.inner(producer->inputs[0], op::add) : nullptr;
-  const Node* pointwise = biased != nullptr ? match.inner(biased->inputs[0], op::conv) : nullptr;
-  if (pointwise == nullptr || match.type(biased->inputs[0]) != match.type(node.inputs[0]) ||
-      match.type(biased->inputs[1]).shape != Shape{groups, 1, 1} ||
-      rewriter.constant(pointwise->inputs[1]) == nullptr || !is_pointwise(match, *pointwise))
-    return false;
-  Attributes attributes = node.attributes;
-  for (const auto& [name, value] : *activation) attributes.set(name, value);
-  const Tensors inputs =
-      rewriter.tensors({pointwise->inputs[0], node.inputs[1], pointwise->inputs[1], biased->inputs[1]});
-  return rewriter.replace(node, engine::apply(builtin(op::expanded_depthwise), inputs, attributes)[0]);
 }
 
 }  // namespace engine::detail

@@ -11,6 +11,8 @@ bool recognize_attention(Rewriter& rewriter, Node& node);
 bool recognize_normalization(Rewriter& rewriter, Node& node);
 bool fold_into_layer_norm(Rewriter& rewriter, Node& node);
 bool regroup_normalization(Rewriter& rewriter, Node& node);
-bool merge_pointwise_into_depthwise(Rewriter& rewriter, Node& node);
+
+/// The other way: a batch_norm becomes elementwise operators, which fold and fuse.
+bool expand_batch_norm(Rewriter& rewriter, Node& node);
 
 }  // namespace engine::detail

@@ -83,6 +83,12 @@ Node Rewriter::take_producer(ValueId value) {
   return node;
 }
 
+void Rewriter::replace_producer(ValueId value, Node node) {
+  Node& place = *facts_[value].producer;
+  take_producer(value);
+  note_outputs(place = std::move(node), facts_[value].position);
+}
+
 void Rewriter::append(Node node) {
   if (!node.origin) node.origin = current_origin();
   resolve(node.inputs);
@@ -97,9 +103,17 @@ void Rewriter::visit(Node node) {
   for (const Rule& rule : rules_) {
     if (rule(*this, node)) return;
   }
+  note_outputs(open_.back().emplace_back(std::move(node)), ++positions_);
+}
+
+void Rewriter::note_outputs(Node& kept, std::size_t position) {
   facts_.resize(ir().values.size());
-  Node& kept = open_.back().emplace_back(std::move(node));
+  for (const ValueId input : kept.inputs) facts_[input].is_used_earlier = true;
+  for (const Block& block : kept.blocks) {
+    for (const ValueId result : block.results) facts_[result].is_used_earlier = true;
+  }
   for (const ValueId output : kept.outputs) {
+    facts_[output].position = position;
     facts_[output].producer = &kept;
     facts_[output].depth = open_.size();
   }

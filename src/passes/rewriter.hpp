@@ -31,6 +31,11 @@ class Rewriter final : public Recorder {
   /// May count uses by nodes that this sweep has replaced, but never misses one.
   std::size_t uses(ValueId value) const { return facts_[value].uses; }
 
+  /// Whether a node before the one being looked at uses the value.
+  bool is_used_earlier(ValueId value) const { return facts_[value].is_used_earlier; }
+  /// Whether `a` exists before the node that computes `b` runs.
+  bool precedes(ValueId a, ValueId b) const { return facts_[a].position < facts_[b].position; }
+
   /// The value's tensor if it is a constant.
   const Tensor* constant(ValueId value) const;
   /// Whether the value is a constant whose only element is `number`.
@@ -48,6 +53,8 @@ class Rewriter final : public Recorder {
   std::vector<Node*> nodes_from(ValueId value);
   /// Moves the producer of `value` out of the open block.
   Node take_producer(ValueId value);
+  /// Puts `node` where the producer of `value` stands. The rule then returns true.
+  void replace_producer(ValueId value, Node node);
 
  private:
   friend bool rewrite(Ir& ir, const std::vector<Rule>& rules);
@@ -55,7 +62,9 @@ class Rewriter final : public Recorder {
   struct Facts {
     Node* producer = nullptr;
     std::size_t depth = 0;
+    std::size_t position = 0;
     std::size_t uses = 0;
+    bool is_used_earlier = false;
     std::optional<ValueId> replacement;
   };
 
@@ -64,12 +73,14 @@ class Rewriter final : public Recorder {
   void open_block(const ValueIds& parameters) override;
   Block close_block() override;
   void visit(Node node);
+  void note_outputs(Node& kept, std::size_t position);
   void rewrite_block(Block& block);
   void resolve(ValueIds& values);
 
   const std::vector<Rule>& rules_;
   std::vector<Facts> facts_;
   std::deque<std::deque<Node>> open_;  // deques, so that producers stay where they are
+  std::size_t positions_ = 0;
   bool changed_ = false;
 };
 

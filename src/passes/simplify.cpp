@@ -184,19 +184,19 @@ bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
                           apply_one(*convolution->op, {x, scaled_weight}, convolution->attributes) + shift);
 }
 
-/// Any other batch_norm becomes elementwise operators, which fold and fuse.
-bool expand_batch_norm(Rewriter& rewriter, Node& node) {
-  if (!node.is(op::batch_norm) || !rewriter.ir().type(node.outputs[0]).shape.has_rank()) return false;
-  Tensors inputs;
-  for (const ValueId input : node.inputs) inputs.push_back(rewriter.tensor(input));
-  return rewriter.replace(node, node.op->decompose(inputs, node.attributes)[0]);
+/// One on its batch's own statistics stays whole until `fuse`, for a backend that takes the two together.
+bool expand_fixed_batch_norm(Rewriter& rewriter, Node& node) {
+  return node.is(op::batch_norm) && rewriter.producer(node.inputs[3], op::channel_moments) == nullptr &&
+         expand_batch_norm(rewriter, node);
 }
 
-/// Lets a read stand for the later ones in its block, until the variable is assigned to.
+/// Lets a read, or an assigned value, stand for the later reads in its block.
 class RepeatedReads {
  public:
   bool operator()(Rewriter& rewriter, const Node& node) {
     if (node.is(op::assign)) last_.erase(node.inputs[0]);
+    if (node.is(op::assign) && rewriter.is_in_open_block(node.inputs[1]))
+      last_[node.inputs[0]] = node.inputs[1];
     if (!node.is(op::read)) return false;
     const auto earlier = last_.find(node.inputs[0]);
     if (earlier != last_.end() && rewriter.is_in_open_block(earlier->second))
@@ -235,6 +235,11 @@ class CommonSubexpressions {
 
 }  // namespace
 
+bool expand_batch_norm(Rewriter& rewriter, Node& node) {
+  return node.is(op::batch_norm) && rewriter.ir().type(node.outputs[0]).shape.has_rank() &&
+         rewriter.replace(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes)[0]);
+}
+
 void freeze_variables(Ir& ir) {
   std::set<ValueId> assigned;
   for_each_node(ir.main, [&](const Node& node) {
@@ -264,14 +269,10 @@ void simplify(Ir& ir, bool recognizes_patterns) {
     if (recognizes_patterns)
       rules.insert(rules.end(), {recognize_attention, recognize_normalization, fold_into_layer_norm,
                                  regroup_normalization});
-    rules.insert(rules.end(), {fix_phase, fold_batch_norm_into_conv, expand_batch_norm, RepeatedReads(),
+    rules.insert(rules.end(), {fix_phase, fold_batch_norm_into_conv, expand_fixed_batch_norm, RepeatedReads(),
                                CommonSubexpressions()});
     if (!rewrite(ir, rules)) break;
   }
-  // Last, since a batch norm folds only into a plain convolution.
-  bool has_convolution = false;
-  for_each_node(ir.main, [&](const Node& node) { has_convolution = has_convolution || node.is(op::conv); });
-  if (recognizes_patterns && has_convolution) rewrite(ir, {merge_pointwise_into_depthwise});
 }
 
 }  // namespace engine::detail

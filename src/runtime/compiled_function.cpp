@@ -1,9 +1,9 @@
 #include "engine/runtime/compiled_function.hpp"
 
-#include <list>
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/lru_cache.hpp"
 #include "kernel/selection.hpp"
 #include "trace/dependencies.hpp"
 #include "trace/function_access.hpp"
@@ -22,15 +22,14 @@ struct TraceCache::State {
 
   std::shared_ptr<const Entry> entry_for(const std::string& structure, const TensorTypes& types) {
     const std::scoped_lock lock(mutex);
-    const auto found = std::ranges::find_if(entries, [&](const auto& entry) {
+    const auto matches = [&](const auto& entry) {
       return entry->argument_structure == structure && entry->argument_types == types &&
              entry->dependencies.are_unchanged();
-    });
-    if (found != entries.end()) {
-      entries.splice(entries.begin(), entries, found);
-      return entries.front();
-    }
+    };
+    return entries.get(matches, [&] { return trace_for(structure, types); });
+  }
 
+  std::shared_ptr<const Entry> trace_for(const std::string& structure, const TensorTypes& types) {
     std::vector<Port> ports;
     for (const TensorType& type : types) ports.push_back({fmt::format("input{}", ports.size()), type});
     std::string result_structure;
@@ -41,17 +40,14 @@ struct TraceCache::State {
     });
     std::optional<CompiledGraph> graph;
     const Dependencies read = Dependencies::of([&] { graph = compile(trace(flat, ports), options); });
-    entries.push_front(
-        std::make_shared<const Entry>(Entry{structure, types, result_structure, *graph, read}));
-    if (entries.size() > options.max_plans) entries.pop_back();
     ++traces;
-    return entries.front();
+    return std::make_shared<const Entry>(Entry{structure, types, result_structure, *graph, read});
   }
 
   Function function;
   CompileOptions options;
   std::mutex mutex{};
-  std::list<std::shared_ptr<const Entry>> entries{};  // the most recently used first
+  LruCache<std::shared_ptr<const Entry>> entries{options.max_plans};
   std::size_t traces = 0;
 };
 

@@ -13,8 +13,9 @@ using namespace detail;
 struct CompiledGraph::Shared {
   std::shared_ptr<const Executable> executable;
   std::mutex mutex;
-  std::vector<Session> idle;  // lets `run` keep its memory warm without the caller holding a session
-  SeededStream draws;         // one for all of those
+  std::vector<std::unique_ptr<RunState>>
+      idle;  // lets `run` keep its memory warm without the caller holding a session
+  std::shared_ptr<DrawCount> draws = std::make_shared<DrawCount>();  // one for all of those
 };
 
 CompiledGraph compile(const Graph& graph, const CompileOptions& options) {
@@ -27,15 +28,17 @@ const std::vector<Port>& CompiledGraph::inputs() const { return shared_->executa
 const std::vector<Port>& CompiledGraph::outputs() const { return shared_->executable->outputs; }
 
 Tensors CompiledGraph::run(const Tensors& tensors) const {
+  if (!shared_->executable->state.slots.empty())
+    fail("a graph that is compiled with state runs only in a Session");
   std::unique_lock lock(shared_->mutex);
-  if (shared_->idle.empty()) shared_->idle.emplace_back(*this);
-  Session session = std::move(shared_->idle.back());
+  if (shared_->idle.empty())
+    shared_->idle.push_back(std::make_unique<RunState>(shared_->executable, nullptr, shared_->draws));
+  std::unique_ptr<RunState> session = std::move(shared_->idle.back());
   shared_->idle.pop_back();
   lock.unlock();
 
   Tensors results(outputs().size());
-  const SeededStream::Scope draws(shared_->draws);
-  session.run(tensors, results);
+  session->suited_to(tensors).run(tensors, results);
   lock.lock();
   shared_->idle.push_back(std::move(session));
   return results;
@@ -103,6 +106,10 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
 std::vector<TimedStep> Session::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   return state_->suited_to(inputs).profile(inputs, outputs);
 }
+
+Tensor Session::state(std::string_view name) const { return state_->state().get(name); }
+void Session::set_state(std::string_view name, const Tensor& value) { state_->state().set(name, value); }
+void Session::reset_state() { state_->state().reset(); }
 
 void Session::trim() { state_->trim(); }
 

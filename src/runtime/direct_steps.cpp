@@ -15,7 +15,7 @@ bool has_any(const std::set<std::string>& symbols, const std::set<std::string>& 
 
 bool is_better_unplanned(const Ir& ir, const Node& node, const std::set<std::string>& changing) {
   if (changing.empty()) return false;
-  const Node& first = node.is(op::fused) ? node.blocks[0].nodes[0] : node;
+  const Node& first = members(node)[0];
   if (!first.blocks.empty() || first.op->has_effect || first.op->is_pinned) return false;
   const auto changes = [&](ValueId value) {
     std::set<std::string> symbols;

@@ -24,43 +24,31 @@ Device device_of(std::span<const Tensor> tensors, Device device) {
 
 }  // namespace
 
-PlanCache::PlanCache(Segment segment) : segment_(std::move(segment)) {
-  const auto collect = [&](const Node& node) { node.attributes.collect_symbols(symbols_); };
-  for (const Node& node : segment_.nodes) {
-    collect(node);
-    for (const Block& block : node.blocks) for_each_node(block, collect);
-  }
-}
+PlanCache::PlanCache(Segment segment, std::size_t capacity)
+    : segment_(std::move(segment)), symbols_(symbols_in_attributes(segment_.nodes)), entries_(capacity) {}
 
 std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::span<const Tensor> inputs,
-                                           const Bindings& sizes, Device device) {
+                                           const Bindings& sizes, Device device, const Strings& bounded) {
   Bindings relevant;
   for (const std::string& symbol : symbols_) {
     if (const auto found = sizes.find(symbol); found != sizes.end()) relevant.insert(*found);
   }
-  const auto find = [&] {
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.plan->fits(inputs) && entry.sizes == relevant && entry.plan->device == device &&
-             !entry.plan->has_moved_variable();
-    });
-    if (found == entries_.end()) return false;
-    entries_.splice(entries_.begin(), entries_, found);
-    return true;
+  const auto matches = [&](const Entry& entry) {
+    return entry.plan->fits(inputs) && entry.sizes == relevant && entry.plan->device == device &&
+           entry.plan->bounded.empty() == bounded.empty() && !entry.plan->has_moved_variable();
   };
 
   std::unique_lock lock(mutex_);
-  if (find()) return entries_.front().plan;
+  if (const Entry* found = entries_.find(matches)) return found->plan;
   lock.unlock();  // other shapes keep running meanwhile
   const EagerScope folding({executable.options.threads, executable.options.backend});
-  auto plan = std::make_shared<const Plan>(
-      make_plan(executable.ir, segment_, inputs, relevant, executable.options, device, executable.weights));
+  auto plan = std::make_shared<const Plan>(make_plan(executable.ir, segment_, inputs, sizes, bounded,
+                                                     executable.options, device, executable.weights));
   lock.lock();
-  if (!find()) entries_.push_front({std::move(relevant), std::move(plan)});
-  if (entries_.size() > executable.options.max_plans) {
-    entries_.pop_back();
-    executable.weights.release_unused();
-  }
-  return entries_.front().plan;
+  const bool evicts = entries_.is_full();
+  plan = entries_.get(matches, [&] { return Entry{relevant, plan}; }).plan;
+  if (evicts) executable.weights.release_unused();
+  return plan;
 }
 
 void PlanCache::clear() {
@@ -71,7 +59,9 @@ void PlanCache::clear() {
 Executable::Executable(const Graph& graph, CompileOptions compile_options)
     : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
   if (options.max_plans == 0) fail("max_plans must be at least 1");
-  if (provenance_of(graph).read_again) refits = std::make_unique<Refits>(graph, options);
+  if (!options.state.empty()) assumed_zero = provenance_of(graph).assumed_zero;
+  if (options.state.empty() && provenance_of(graph).read_again)
+    refits = std::make_unique<Refits>(graph, options);
   if (options.check_finite) options.optimize = false;
   options.threads = resolve({options.threads, options.backend}).threads;
   const EagerScope folding({options.threads, options.backend});
@@ -84,10 +74,20 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   for (const Tensor& variable : variables) {
     if (for_passes.device.is_cpu()) for_passes.device = variable.device();
   }
-  ir = run_passes(GraphAccess::ir(graph), for_passes);
+  ir = run_passes(GraphAccess::ir(graph), for_passes, {}, &state);
+  for (const State& each : options.state) {
+    std::erase_if(inputs, [&](const Port& port) { return port.name == each.input; });
+    std::erase_if(outputs, [&](const Port& port) { return port.name == each.output; });
+  }
+  const BoundedSizes growing(state.symbols, {});
+  const auto grows = [&](const Port& port) {
+    return std::ranges::any_of(port.type.shape, [&](const Dim& size) { return growing.is_bounded(size); });
+  };
+  has_bounded_state =
+      !growing.empty() && std::ranges::none_of(inputs, grows) && std::ranges::none_of(outputs, grows);
   std::ranges::copy(variables_of(ir), std::back_inserter(variables));
   for_each_node(ir.main, [&](const Node& node) {
-    uses_stash = uses_stash || op::uses_stack(node.op->id);
+    uses_stacks = uses_stacks || op::uses_stack(node.op->id);
     if (node.is(op::assign)) assigned.push_back(node.inputs[0]);
   });
   const std::unordered_set<ValueId> targets(assigned.begin(), assigned.end());
@@ -97,7 +97,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
     main = cut_into_stages(ir.main, {});
   } else {
-    segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results});
+    segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results}, options.max_plans);
     main = {Stage{}};
   }
 }
@@ -134,7 +134,8 @@ Stages Executable::cut_into_stages(const Block& block, const std::set<std::strin
                              [&](ValueId value) { return needed.contains(value); });
       }
       stages.push_back({segments.size()});
-      segments.emplace_back(segment);
+      segment.is_inner = true;
+      segments.emplace_back(segment, options.max_plans);
     }
     needed.insert(segment.inputs.begin(), segment.inputs.end());
     last = stop;
@@ -147,12 +148,11 @@ Device Executable::device_for(std::span<const Tensor> tensors) const {
   return device_of(tensors, device_of(variables, options.device));
 }
 
-Bindings Executable::bind_inputs(std::span<const Tensor> tensors) const {
+Bindings Executable::bind_inputs(std::span<const Tensor> tensors, Bindings sizes) const {
   if (tensors.size() != inputs.size()) {
     fail<TypeError>("expected {} inputs ({}), got {}", inputs.size(), join(inputs, std::mem_fn(&Port::name)),
                     tensors.size());
   }
-  Bindings sizes;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& [name, expected] = inputs[i];
     if (!tensors[i].defined()) fail("input '{}': expected {}, got an undefined tensor", name, expected);

@@ -3,31 +3,32 @@
 // segment around and inside it has plans of its own.
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/seeded_stream.hpp"
+#include "core/lru_cache.hpp"
+#include "core/run_context.hpp"
 #include "core/streams.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/stacks.hpp"
 #include "runtime/direct_steps.hpp"
 #include "runtime/planner.hpp"
 #include "runtime/refits.hpp"
+#include "runtime/session_state.hpp"
 
 namespace engine::detail {
 
 struct Executable;
 
-/// The plans of one segment, the most recently used first.
+/// The recent plans of one segment.
 class PlanCache {
  public:
-  explicit PlanCache(Segment segment);
+  PlanCache(Segment segment, std::size_t capacity);
 
   const Segment& segment() const { return segment_; }
   std::shared_ptr<const Plan> get(const Executable& executable, std::span<const Tensor> inputs,
-                                  const Bindings& sizes, Device device);
+                                  const Bindings& sizes, Device device, const Strings& bounded = {});
   void clear();
 
  private:
@@ -39,7 +40,7 @@ class PlanCache {
   Segment segment_;
   std::set<std::string> symbols_;  // those that its attributes mention
   std::mutex mutex_;
-  std::list<Entry> entries_;
+  LruCache<Entry> entries_;
 };
 
 struct Stage;
@@ -62,16 +63,20 @@ struct Executable {
 
   bool is_one_segment() const { return main.size() == 1 && main[0].control == nullptr; }
   /// Checks the inputs against the signature, and reads the symbols' values from their shapes.
-  Bindings bind_inputs(std::span<const Tensor> tensors) const;
+  /// `sizes` has those that are known already.
+  Bindings bind_inputs(std::span<const Tensor> tensors, Bindings sizes = {}) const;
 
   Device device_for(std::span<const Tensor> tensors) const;
 
   CompileOptions options;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  StateLayout state;
+  bool has_bounded_state = false;  // it grows, and the inputs' and outputs' shapes do not show by how much
+  std::vector<Dim> assumed_zero;   // see Provenance; with state there are no refits
   Ir ir;
   Stages main;
-  bool uses_stash = false;
+  bool uses_stacks = false;
   Tensors variables;  // those of other ranks too, so that an idle rank runs on the same kind of device
   ValueIds assigned;  // variables and inputs
   std::vector<std::size_t> assigned_inputs;
@@ -88,7 +93,10 @@ struct Executable {
 /// What one caller needs to run an executable.
 class RunState {
  public:
-  explicit RunState(std::shared_ptr<const Executable> executable, void* native_stream = nullptr);
+  explicit RunState(std::shared_ptr<const Executable> executable, void* native_stream = nullptr,
+                    std::shared_ptr<DrawCount> draws = std::make_shared<DrawCount>());
+
+  SessionState& state() { return state_; }
 
   /// This one, or that of the graph as it is refitted to these inputs.
   RunState& suited_to(std::span<const Tensor> inputs);
@@ -105,6 +113,11 @@ class RunState {
     const Port* output = nullptr;  // null for an input
   };
 
+  /// The graph's arguments: the inputs and then the state's buffers.
+  std::span<const Tensor> with_state(std::span<const Tensor> inputs);
+  void run_on_arguments(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  Bindings sizes_of(std::span<const Tensor> arguments) const;
+  std::shared_ptr<const Plan> plan_for(std::span<const Tensor> arguments);
   void inform_tapes(std::span<const Tensor> inputs) const;
   void require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
                              std::span<const Tensor> outputs);
@@ -126,12 +139,15 @@ class RunState {
   std::optional<BorrowedStream> stream_;
   Tensors own_outputs_;        // on the device, for a caller whose outputs are not
   std::vector<Frame> frames_;  // one per segment
+  std::vector<Tensors> segment_outputs_;
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
-  Stash stash_;
+  Stacks stacks_;
   TensorTypes last_types_;  // of the inputs that `is_refitted_` holds for
   bool is_refitted_ = false;
   std::unique_ptr<RunState> refitted_;
-  SeededStream draws_;
+  std::shared_ptr<DrawCount> draws_;
+  SessionState state_;
+  bool tries_bounds_ = true;  // until one plan has failed to serve all the state's lengths
   Timeline* timeline_ = nullptr;
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages

@@ -47,7 +47,7 @@ inline void* const* Frame::operands_of(const Instruction& instruction, const Cal
 
 inline void Frame::run_kernel(const Instruction& instruction, const Call& call) {
   instruction.run({operands_of(instruction, call), pointers_.data() + instruction.first_output,
-                   pointers_[instruction.scratch], call.stream});
+                   pointers_[instruction.scratch], call.stream, sizes_.data(), call.context});
 }
 
 void Frame::run_timed(const Instruction& instruction, const Call& call) {
@@ -69,7 +69,7 @@ std::uint32_t Frame::launch_wave(std::uint32_t first, const Call& call) {
 }
 
 std::uint32_t Frame::launch(std::uint32_t first, const Call& call) {
-  const std::uint32_t end = plan_->instructions[first].stretch_end;
+  const std::uint32_t end = plan_->instructions[first].capture_end;
   if (end == 0) return launch_wave(first, call);
   const auto launch_waves = [&] {
     for (std::uint32_t wave = first; wave < end;) wave = launch_wave(wave, call);
@@ -87,6 +87,7 @@ std::uint32_t Frame::launch(std::uint32_t first, const Call& call) {
 
 void Frame::run(const Call& call) {
   if (relocations_ != relocations()) locate_operands();
+  if (!plan_->bounded.empty()) plan_->bounded.evaluate(call.bounded, sizes_);
   const Instruction* first = plan_->instructions.data();
   const Instruction* end = first + plan_->instructions.size();
   const Instruction* next = first;

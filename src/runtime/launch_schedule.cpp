@@ -1,5 +1,6 @@
 // A launch costs a device more than a small kernel does. So kernels that do not depend on each other, like an
-// optimizer's for each weight, are moved together into waves; and stretches of waves are marked for replay.
+// optimizer's for each weight, are moved together into waves; and runs of waves are marked to be captured and
+// replayed.
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
@@ -11,7 +12,7 @@ namespace {
 
 /// A wave keeps all its results alive at once, and beyond this the launches no longer count.
 constexpr double max_reordered_bytes = 1 << 29;
-constexpr std::uint32_t min_stretch = 3;
+constexpr std::uint32_t min_capture = 3;
 
 std::vector<bool> jump_targets(const std::vector<Instruction>& instructions) {
   std::vector<bool> is_target(instructions.size() + 1);
@@ -83,7 +84,7 @@ void PlanBuilder::form_waves() {
   }
 }
 
-void PlanBuilder::mark_stretches() {
+void PlanBuilder::mark_captures() {
   std::vector<Instruction>& instructions = plan_.instructions;
   const std::vector<bool> is_target = jump_targets(instructions);
   // A recording keeps its addresses, and those of the caller's tensors change.
@@ -97,7 +98,7 @@ void PlanBuilder::mark_stretches() {
     std::uint32_t end = first;
     while (end < position() && is_replayable(end) && (end == first || !is_target[end]))
       end = instructions[end].wave.end;
-    if (end - first >= min_stretch) instructions[first].stretch_end = end;
+    if (end - first >= min_capture) instructions[first].capture_end = end;
     first = std::max(end, instructions[first].wave.end);
   }
 }

@@ -2,6 +2,7 @@
 
 #include "autodiff/expand.hpp"
 #include "dist/passes.hpp"
+#include "kernel/selection.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {
@@ -10,7 +11,7 @@ namespace {
 
 /// Without `is_for_this_rank`, the result is still the graph that all ranks have.
 Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each,
-              bool is_for_this_rank) {
+              bool is_for_this_rank, StateLayout* state = nullptr) {
   Ir ir = remove_function_values(source);
   if (after_each) after_each("remove_function_values", ir);
   const auto run = [&](std::string_view name, const auto& pass) {
@@ -29,12 +30,20 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
     run("overlap_gradient_sums", overlap_gradient_sums);
     run("serve_variables", serve_variables);
   }
+  if (state != nullptr && !options.state.empty())
+    run("move_into_state", [&](Ir& graph) { *state = move_into_state(graph, options.state); });
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
   if (is_for_this_rank && !source.has_mixed_precision)
     run("widen_inner_values", [&](Ir& graph) { widen_inner_values(graph, !options.device.is_cpu()); });
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
-  if (options.optimize && options.fuse) run("fuse", fuse);
+  if (options.optimize && options.fuse) {
+    for (const Backend& backend : allowed_backends(options.backend)) {
+      if (backend.fuse != nullptr && options.device.is_cpu()) run(backend.name, backend.fuse);
+    }
+    run("fuse", fuse);
+  }
+  if (options.optimize) run("hoist_static_nodes", hoist_static_nodes);
   return ir;
 }
 
@@ -53,8 +62,9 @@ Ir optimized_parts(const Ir& decomposition, const CompileOptions& options) {
   return ir;
 }
 
-Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each) {
-  return run_passes(source, options, after_each, true);
+Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserver& after_each,
+              StateLayout* state) {
+  return run_passes(source, options, after_each, true, state);
 }
 
 }  // namespace engine::detail

@@ -10,6 +10,7 @@
 #include "core/tensor_access.hpp"
 #include "engine/graph/kernel.hpp"
 #include "engine/runtime/compiled_graph.hpp"
+#include "runtime/bounded_sizes.hpp"
 
 namespace engine::detail {
 
@@ -71,15 +72,16 @@ struct Instruction {
     std::uint32_t end = 0;
   } wave{};
   /// If it is not 0, the instructions from here to there can be recorded.
-  std::uint32_t stretch_end = 0;
+  std::uint32_t capture_end = 0;
 };
 
-/// A stretch of graph for one set of concrete shapes: a flat list of prepared kernels and jumps, with every
+/// A segment of a graph for one set of concrete shapes: a flat list of prepared kernels and jumps, with every
 /// intermediate at a fixed offset in one arena for the host and one for its device.
 struct Plan {
   Device device;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  BoundedSizes bounded;
   std::vector<Instruction> instructions;
   std::vector<Address> operands;
   Tensors constants;  // and variables
@@ -117,6 +119,8 @@ class Frame {
     std::span<const Tensor> inputs;
     std::span<const Tensor> outputs;
     Stream* stream;  // the same in each call, for a plan with a device
+    const RunContext* context;
+    std::span<const std::int64_t> bounded;  // the values of the plan's bounded symbols
     Timeline* timeline;
     bool may_stop_anywhere;  // otherwise a CancelScope ends only loops
   };
@@ -149,9 +153,10 @@ class Frame {
   std::shared_ptr<const Plan> plan_;
   Arena arena_;
   Arena device_arena_;
-  std::uint64_t relocations_ = 0;  // of variables, when the operands were located
-  std::vector<void*> pointers_;    // one per operand
-  /// By first instruction, for the stretches that have run. The second run records.
+  std::uint64_t relocations_ = 0;    // of variables, when the operands were located
+  std::vector<std::int64_t> sizes_;  // the bounded ones
+  std::vector<void*> pointers_;      // one per operand
+  /// By first instruction, for the captures that have run. The second run records.
   std::unordered_map<std::uint32_t, std::function<void()>> recordings_;
 };
 

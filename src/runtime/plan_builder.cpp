@@ -14,6 +14,8 @@ using Space = Address::Space;
 
 namespace {
 
+constexpr std::size_t max_aliased_outputs = 64;
+
 /// An empty arm is only a jump past the others, so its branch goes straight there.
 void thread_jumps(std::vector<Instruction>& instructions) {
   for (Instruction& instruction : instructions) {
@@ -63,13 +65,15 @@ Placed PlanBuilder::temporary(const TensorType& type, Device device, const Ints&
 
 Placed PlanBuilder::outer_temporary(const TensorType& type, Device device, const Ints& strides) {
   Placed placed = temporary(type, device, strides);
-  buffers_[placed.buffer].region = regions_[region_].parent;
+  buffers_[placed.buffer].scope = scopes_[scope_].parent;
   return placed;
 }
 
-void PlanBuilder::output(const Placed& value) {
-  const Slot& slot =
-      plan_.outputs.emplace_back(value.type, contiguous_strides(value.type.shape.sizes()), device());
+void PlanBuilder::output(const Placed& value, bool keeps_layout) {
+  const Ints sizes = value.type.shape.sizes();
+  const Slot& slot = plan_.outputs.emplace_back(
+      value.type, keeps_layout && is_dense(sizes, value.strides) ? value.strides : contiguous_strides(sizes),
+      device());
   deliver(value, {slot.type, slot.strides, slot.device,
                   add_buffer({Space::output, plan_.outputs.size() - 1}, byte_size(slot.type))});
 }
@@ -79,11 +83,15 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
   if (!kernel.run) return;
   Instruction instruction{.run = std::move(kernel.run), .launch = kernel.launch};
   instruction.first_operand = static_cast<std::uint32_t>(uses_.size());
-  for (const Placed& input : inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Placed& input = inputs[i];
     use(input.buffer, input.byte_offset);
-    uses_.back().may_be_output = kernel.works_in_place && input.type == outputs[0].type &&
-                                 input.byte_offset == 0 &&
-                                 same_layout(input.type.shape.sizes(), input.strides, outputs[0].strides);
+    for (std::size_t o = 0; o < std::min(outputs.size(), max_aliased_outputs); ++o) {
+      if (kernel.may_alias(o, i) && input.type == outputs[o].type && input.byte_offset == 0 &&
+          outputs[o].byte_offset == 0 &&
+          same_layout(input.type.shape.sizes(), input.strides, outputs[o].strides))
+        uses_.back().aliases |= std::uint64_t{1} << o;
+    }
   }
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
@@ -112,7 +120,7 @@ void PlanBuilder::copy(Placed from, const Placed& to) {
 bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) const {
   const Buffer& buffer = buffers_[value.buffer];
   return buffer.address.is_temporary() && buffer.bytes == byte_size(like.type) && value.byte_offset == 0 &&
-         buffer.region == region_ && !buffer.merged_into &&
+         buffer.scope == scope_ && !buffer.merged_into &&
          same_layout(like.type.shape.sizes(), value.strides, like.strides);
 }
 
@@ -163,43 +171,49 @@ bool PlanBuilder::can_be_guarded(std::uint32_t first) const {
 }
 
 PlanBuilder::Nested::Nested(PlanBuilder& builder, bool repeats) : builder_(builder) {
-  builder.regions_.push_back(
-      {builder.region_, builder.regions_[builder.region_].depth + 1, repeats, builder.position()});
-  builder.region_ = builder.regions_.size() - 1;
+  builder.scopes_.push_back(
+      {builder.scope_, builder.scopes_[builder.scope_].depth + 1, repeats, builder.position()});
+  builder.scope_ = builder.scopes_.size() - 1;
 }
 
 PlanBuilder::Nested::~Nested() {
-  Region& region = builder_.regions_[builder_.region_];
-  region.end = builder_.position();
-  builder_.region_ = region.parent;
+  Scope& scope = builder_.scopes_[builder_.scope_];
+  scope.end = builder_.position();
+  builder_.scope_ = scope.parent;
 }
 
-std::vector<PlanBuilder::Span> PlanBuilder::spans() const {
-  std::vector<Span> all(buffers_.size());
-  for (const Use& operand : uses_) {
-    Span& span = all[resolve(operand.buffer)];
-    span.first = std::min(span.first, operand.instruction);
-    std::size_t last = operand.instruction;
-    // What a loop reads from before it must survive all its steps.
-    for (std::size_t at = operand.region; at != 0 && regions_[at].first > span.first;
-         at = regions_[at].parent) {
-      if (regions_[at].repeats) last = regions_[at].end - 1;
+PlanBuilder::Spans PlanBuilder::spans(std::uint32_t start) const {
+  Spans all;
+  // Only `form_waves` puts the uses out of order, and nothing asks for a start after it.
+  const auto begin =
+      start == 0 ? uses_.begin() : std::ranges::lower_bound(uses_, start, {}, &Use::instruction);
+  for (auto use = begin; use != uses_.end(); ++use) {
+    Span& span = all[resolve(use->buffer)];
+    if (use->instruction < span.first) {
+      const std::size_t output = use - uses_.begin() - plan_.instructions[use->instruction].first_output;
+      span.first = use->instruction;
+      span.written_as = output < max_aliased_outputs ? std::uint64_t{1} << output : 0;
     }
+    std::size_t last = use->instruction;
+    // What a loop reads from before it must survive all its steps.
+    for (std::size_t at = use->scope; at != 0 && scopes_[at].first > span.first; at = scopes_[at].parent) {
+      if (scopes_[at].repeats) last = scopes_[at].end - 1;
+    }
+    const std::uint64_t aliases = last == use->instruction ? use->aliases : 0;
+    if (last >= span.last) span.aliases = last > span.last ? aliases : span.aliases & aliases;
     span.last = std::max(span.last, last);
-    span.reusable_from =
-        std::max(span.reusable_from, operand.may_be_output && last == operand.instruction ? last : last + 1);
   }
   return all;
 }
 
-ArenaLayout PlanBuilder::lay_out(Space arena, const std::vector<Span>& spans) const {
-  std::vector<Lifetime> lifetimes(spans.size());
-  for (std::size_t i = 0; i < spans.size(); ++i) {
-    const auto [first, last, reusable_from] = spans[i];
-    if (buffers_[i].address.space != arena || first > last) continue;
-    lifetimes[i] = arena == Space::arena ? Lifetime{buffers_[i].bytes, first, last}
-                                         : Lifetime{buffers_[i].bytes, plan_.instructions[first].wave.first,
-                                                    plan_.instructions[last].wave.end - 1};
+ArenaLayout PlanBuilder::lay_out(Space arena, const Spans& spans) const {
+  std::vector<Lifetime> lifetimes(buffers_.size());
+  for (const auto& [i, span] : spans) {
+    if (buffers_[i].address.space != arena) continue;
+    lifetimes[i] = arena == Space::arena
+                       ? Lifetime{buffers_[i].bytes, span.first, span.last}
+                       : Lifetime{buffers_[i].bytes, plan_.instructions[span.first].wave.first,
+                                  plan_.instructions[span.last].wave.end - 1};
   }
   return lay_out_arena(lifetimes, arena == Space::arena ? memory_alignment : DeviceDriver::alignment);
 }
@@ -209,7 +223,7 @@ Plan PlanBuilder::finish() {
   remove_dropped();
   thread_jumps(plan_.instructions);
   if (!device().is_cpu()) form_waves();
-  const std::vector<Span> all = spans();
+  const Spans all = spans();
   const ArenaLayout arena = lay_out(Space::arena, all);
   const ArenaLayout device_arena = device().is_cpu() ? ArenaLayout() : lay_out(Space::device_arena, all);
   plan_.arena_bytes = arena.bytes;
@@ -224,12 +238,12 @@ Plan PlanBuilder::finish() {
           static_cast<std::uint32_t>(plan_.operands.size()));
     plan_.operands.push_back(address);
   }
-  if (!device().is_cpu()) mark_stretches();
+  if (!device().is_cpu()) mark_captures();
   return std::move(plan_);
 }
 
 std::size_t PlanBuilder::add_buffer(Address address, std::int64_t bytes) {
-  buffers_.push_back({address, bytes, region_});
+  buffers_.push_back({address, bytes, scope_});
   return buffers_.size() - 1;
 }
 
@@ -243,14 +257,14 @@ std::size_t PlanBuilder::resolve(std::size_t buffer) const {
 }
 
 std::uint32_t PlanBuilder::use(std::size_t buffer, std::int64_t byte_offset) {
-  uses_.push_back({buffer, byte_offset, position(), region_});
+  uses_.push_back({buffer, byte_offset, position(), scope_});
   return static_cast<std::uint32_t>(uses_.size() - 1);
 }
 
 void PlanBuilder::add(Instruction instruction, PlanStep step) {
   plan_.instructions.push_back(std::move(instruction));
   is_dropped_.push_back(false);
-  step.depth = regions_[region_].depth;
+  step.depth = scopes_[scope_].depth;
   plan_.steps.push_back(std::move(step));
 }
 

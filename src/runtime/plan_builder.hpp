@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <unordered_map>
 
 #include "runtime/arena.hpp"
 #include "runtime/plan.hpp"
@@ -29,12 +30,15 @@ double bytes_touched(const Op& op, const PlacedValues& inputs, const PlacedValue
 /// Assembles a plan's instructions and buffers, and finally gives each buffer its place in the arena.
 class PlanBuilder {
  public:
-  PlanBuilder(const CompileOptions& options, Device device, WeightCache& weights)
+  PlanBuilder(const CompileOptions& options, Device device, WeightCache& weights, BoundedSizes bounded)
       : options_(options), weights_(weights) {
     plan_.device = device;
+    plan_.bounded = std::move(bounded);
   }
 
   Device device() const { return plan_.device; }
+
+  BoundedSizes& bounded_sizes() { return plan_.bounded; }
 
   Placed input(const Slot& slot);
   Placed constant(const Tensor& tensor);
@@ -42,7 +46,8 @@ class PlanBuilder {
   Placed temporary(const TensorType& type, Device device, const Ints& strides);
   /// The same for a result of the open branch, which belongs to the block around it.
   Placed outer_temporary(const TensorType& type, Device device, const Ints& strides);
-  void output(const Placed& value);
+  /// It is row-major, unless it may keep a layout without gaps.
+  void output(const Placed& value, bool keeps_layout);
 
   /// `value`, or a copy of it on the other side, which later calls share.
   Placed moved(const Placed& value, Device to);
@@ -96,10 +101,11 @@ class PlanBuilder {
   struct Buffer {
     Address address;
     std::int64_t bytes = 0;
-    std::size_t region = 0;
+    std::size_t scope = 0;
     std::optional<std::size_t> merged_into{};
   };
-  struct Region {
+  /// The instructions of an arm or a loop.
+  struct Scope {
     std::size_t parent = 0;
     std::size_t depth = 0;
     bool repeats = false;
@@ -110,8 +116,8 @@ class PlanBuilder {
     std::size_t buffer;
     std::int64_t byte_offset;
     std::size_t instruction;
-    std::size_t region;
-    bool may_be_output = false;  // the instruction still works if its output is this input's memory
+    std::size_t scope;
+    std::uint64_t aliases = 0;  // a bit for each output that may take this input's memory
   };
 
   /// A copy between a variable and a temporary.
@@ -127,21 +133,33 @@ class PlanBuilder {
   struct Span {
     std::size_t first = SIZE_MAX;
     std::size_t last = 0;
-    std::size_t reusable_from = 0;  // the first instruction that may write to its memory
+    std::uint64_t written_as = 0;   // the bit of the first one's output
+    std::uint64_t aliases = ~0ULL;  // the outputs of the last one that may overwrite it
+
+    /// Whether `later` can have the same memory.
+    bool ends_before(const Span& later) const {
+      return last < later.first || (last == later.first && (aliases & later.written_as) != 0);
+    }
   };
+  /// By buffer.
+  using Spans = std::unordered_map<std::size_t, Span>;
 
   bool is_whole_temporary(const Placed& value, const Placed& like) const;
-  std::vector<Span> spans() const;
+  /// Over the instructions from `start` on.
+  Spans spans(std::uint32_t start = 0) const;
+  /// The buffers through which kernels that work in place lead from `origin` to `result`, the last first.
+  /// Empty if there is no such chain.
+  std::vector<std::size_t> in_place_chain(const Spans& spans, std::size_t origin, std::size_t result) const;
   /// Lets temporaries be the variables that they are copied from or to, and drops those copies.
   void share_variables();
   void remove_dropped();
   std::vector<std::size_t> wave_numbers() const;
   void form_waves();
-  void mark_stretches();
-  ArenaLayout lay_out(Address::Space arena, const std::vector<Span>& spans) const;
+  void mark_captures();
+  ArenaLayout lay_out(Address::Space arena, const Spans& spans) const;
 
   Placed uploaded_constant(const Placed& value);
-  bool is_open(std::size_t region) const;
+  bool is_open(std::size_t scope) const;
 
   std::size_t add_buffer(Address address, std::int64_t bytes);
   std::size_t add_temporary(Device device, std::int64_t bytes);
@@ -157,8 +175,8 @@ class PlanBuilder {
   std::vector<Buffer> buffers_;
   std::vector<Use> uses_;  // one per operand
   std::vector<VariableCopy> variable_copies_;
-  std::vector<Region> regions_{1};
-  std::size_t region_ = 0;
+  std::vector<Scope> scopes_{1};
+  std::size_t scope_ = 0;
 };
 
 }  // namespace engine::detail

@@ -8,6 +8,8 @@
 #include "ir/control_ops.hpp"
 #include "kernel/selection.hpp"
 #include "ops/layout.hpp"
+#include "runtime/concat_targets.hpp"
+#include "runtime/kernel_group.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/plan_builder.hpp"
 
@@ -37,11 +39,26 @@ bool is_bookkeeping(const TensorType& type) {
 
 std::string origin_of(const Node& node) { return node.origin ? *node.origin : std::string(); }
 
+/// Adds what a call computes and sends to the line of its plan.
+void add_costs(PlanStep& report, const Op& op, const OpCall& call, const TensorTypes& results) {
+  report.flops += static_cast<double>(count_flops(op, call, results).value());
+  if (!op.bytes_sent) return;
+  report.bytes_sent = op.bytes_sent(call);
+  if (call.attributes.has(attr::label) && !call.attribute(attr::label).empty())
+    report.description += " for " + call.attribute(attr::label);
+  report.description += fmt::format(", sends {:.0f} bytes", report.bytes_sent);
+}
+
 class Planner {
  public:
   Planner(const Ir& ir, const Bindings& sizes, const CompileOptions& options, WeightCache& weights,
           PlanBuilder& builder)
-      : ir_(ir), sizes_(sizes), options_(options), weights_(weights), builder_(builder) {}
+      : ir_(ir),
+        sizes_(sizes),
+        options_(options),
+        weights_(weights),
+        builder_(builder),
+        concats_(ir, sizes, builder) {}
 
   PlacedValues plan(const Segment& segment, const PlacedValues& inputs) {
     define(segment.inputs, inputs);
@@ -66,25 +83,38 @@ class Planner {
   }
 
   PlacedValues plan_nodes(std::span<const Node> nodes, const ValueIds& results) {
-    for (const Node& node : nodes) define(node.outputs, plan_node(node));
+    concats_.survey(nodes, results);
+    for (const Node& node : nodes) plan_node(node);
     return places(results);
   }
 
-  PlacedValues plan_node(const Node& node) {
+  void plan_node(const Node& node) {
+    const std::string label = node_label(ir_, node);
+    if (builder_.bounded_sizes().concerns(ir_, node)) return plan_bounded(node, label);
+    if (node.is(op::fused)) return plan_group(node, label);
+    define(node.outputs, plan_call(node, label));
+  }
+
+  PlacedValues plan_call(const Node& node, const std::string& label) {
     if (node.is(op::branch)) return plan_branch(node);
     if (node.is(op::while_loop)) return plan_loop(node);
     if (node.is(op::read)) return {builder_.read(place(node.inputs[0]))};
-    const std::string label = node_label(ir_, node);
     if (node.is(op::assign)) return plan_assignment(node, label);
     if (node.op->view) return {plan_view(node, label)};
-    return plan_group(node.is(op::fused) ? std::span(node.blocks[0].nodes) : std::span(&node, 1), label);
+    if (node.is(op::concat)) {
+      if (const auto whole = concats_.finish(node, places(node.inputs), result_types(node, label)[0]))
+        return {*whole};
+    }
+    std::optional<PlacedValues> results = plan_kernel(
+        KernelGroup(node), node.outputs.empty() ? std::nullopt : std::optional(node.outputs[0]), label);
+    return results ? std::move(*results) : plan_decomposition(node);
   }
 
   PlacedValues plan_assignment(const Node& node, const std::string& label) {
     const Placed& target = place(node.inputs[0]);
     const Placed& value = place(node.inputs[1]);
     infer(node, {target.type, value.type}, {}, label);
-    if (ir_.values[node.inputs[0]].constant.defined()) {
+    if (ir_.values[node.inputs[0]].is_variable()) {
       builder_.write(value, target);
     } else {
       require_writable(target.type.shape.sizes(), target.strides);
@@ -109,12 +139,57 @@ class Planner {
     return stays ? Device() : builder_.device();
   }
 
-  /// A group that no backend takes sheds its first node, and the rest is offered again.
-  PlacedValues plan_group(std::span<const Node> nodes, const std::string& label) {
-    if (std::optional<PlacedValues> whole = plan_kernel(nodes, label)) return std::move(*whole);
-    if (nodes.size() == 1) return plan_decomposition(nodes[0]);
-    define(nodes[0].outputs, plan_node(nodes[0]));
-    return plan_group(nodes.subspan(1), label);
+  /// If no backend takes a group, its first member is planned alone and the rest is offered again.
+  void plan_group(const Node& fused, const std::string& label) {
+    const Block& body = fused.blocks[0];
+    for (std::span rest(body.nodes); !rest.empty(); rest = rest.subspan(1)) {
+      const KernelGroup group(rest, body.results);
+      const auto first = std::ranges::find(body.results, group.outputs.at(0)) - body.results.begin();
+      if (const auto results = plan_kernel(group, fused.outputs[first], label)) {
+        define(group.outputs, *results);
+        break;
+      }
+      plan_node(rest[0]);
+    }
+    define(fused.outputs, places(body.results));
+  }
+
+  /// Throws ValueError if one plan cannot serve all sizes.
+  void plan_bounded(const Node& node, const std::string& label) {
+    BoundedSizes& bounded = builder_.bounded_sizes();
+    if (node.is(op::fused))
+      return define(node.outputs, plan_nodes(node.blocks[0].nodes, node.blocks[0].results));
+    if (op::is_control(node.op->id) && !node.op->view) fail("{} takes no bounded sizes", node.op->name);
+    for (const ValueId output : node.outputs) bounded.axes_of(ir_.type(output).shape);
+    if (node.op->view && bounded.keeps_view(ir_, node)) return define(node.outputs, {plan_view(node, label)});
+    const bool is_offered = !node.op->view && symbols_in_attributes({&node, 1}).empty();
+    if (const auto results = is_offered ? plan_kernel(KernelGroup(node), {}, label) : std::nullopt)
+      return define(node.outputs, *results);
+
+    const PlacedValues inputs = places(node.inputs);
+    PlacedValues outputs;
+    for (const TensorType& type : result_types(node, label))
+      outputs.push_back(builder_.temporary(type, {}, {}));
+    builder_.kernel(bounded.kernel_for(node, operands(node.inputs, inputs), operands(node.outputs, outputs),
+                                       {options_.threads, options_.backend}),
+                    {}, inputs, outputs,
+                    {0, std::string(reference_backend), describe_call(*node.op, ir_.types(node.inputs)),
+                     node.op->name, 0, 0, 0, origin_of(node)});
+    define(node.outputs, outputs);
+  }
+
+  std::vector<Operand> operands(const ValueIds& values, const PlacedValues& placed) {
+    std::vector<Operand> all;
+    for (std::size_t i = 0; i < values.size(); ++i)
+      all.emplace_back(placed[i].operand()).bounded =
+          builder_.bounded_sizes().axes_of(ir_.type(values[i]).shape);
+    return all;
+  }
+
+  TensorTypes result_types(const Node& node, const std::string& label) {
+    TensorTypes types;
+    for (const ValueId input : node.inputs) types.push_back(place(input).type);
+    return infer(node, types, node.attributes.substitute(sizes_), label);
   }
 
   static TensorTypes infer(const Node& node, const TensorTypes& inputs, const Attributes& attributes,
@@ -176,70 +251,56 @@ class Planner {
             view.constant};
   }
 
-  /// One kernel for a node or a fused group, or nothing if no one takes it.
-  std::optional<PlacedValues> plan_kernel(std::span<const Node> nodes, const std::string& label) {
-    const auto step_of = [&](ValueId value) {
-      return static_cast<std::size_t>(std::ranges::find(nodes, ValueIds{value}, &Node::outputs) -
-                                      nodes.begin());
-    };
-    PlacedValues inputs;
-    for (const Node& node : nodes) {
-      for (const ValueId input : node.inputs) {
-        if (step_of(input) == nodes.size()) inputs.push_back(place(input));
-      }
-    }
-
-    KernelRequest request{{}, {}, {}, options_.threads, &weights_};
+  /// One kernel for a node or a fused group, or nothing if no one takes it. `known_as` is the value by which
+  /// later nodes know its first output.
+  std::optional<PlacedValues> plan_kernel(const KernelGroup& group, std::optional<ValueId> known_as,
+                                          const std::string& label) {
+    const Node& head = *group.nodes[0];
+    PlacedValues inputs = places(group.inputs);
+    KernelRequest request{{}, operands(group.inputs, inputs), {}, options_.threads, &weights_};
     std::vector<TensorTypes> results;
-    double flops = 0;
-    double bytes_sent = 0;
-    std::string description = label.empty() ? "" : label + ": ";
-    for (const Node& node : nodes) {
-      Step step{node.op, node.attributes.substitute(sizes_)};
+    PlanStep report{
+        .description = label.empty() ? label : label + ": ", .op = head.op->name, .origin = origin_of(head)};
+    for (const Node* node : group.nodes) {
+      Step& step = request.steps.emplace_back(
+          Step{node->op, node->attributes.substitute(sizes_), group.step_inputs[results.size()]});
       TensorTypes types;
-      for (const ValueId input : node.inputs) {
-        const bool is_inner = step_of(input) < nodes.size();
-        step.inputs.push_back(is_inner ? inputs.size() + step_of(input) : request.inputs.size());
-        types.push_back(is_inner ? results[step_of(input)][0] : inputs[request.inputs.size()].type);
-        if (!is_inner) request.inputs.push_back(inputs[request.inputs.size()].operand());
-      }
-      description += results.empty() ? describe_call(*node.op, types) : ", " + node.op->name;
-      if (!results.emplace_back(infer(node, types, step.attributes, label)).empty())
+      for (const std::size_t input : step.inputs)
+        types.push_back(input < inputs.size() ? inputs[input].type : results[input - inputs.size()][0]);
+      report.description += results.empty() ? describe_call(*node->op, types) : ", " + node->op->name;
+      if (!results.emplace_back(infer(*node, types, step.attributes, label)).empty())
         step.dtype = results.back()[0].dtype;
-      flops += static_cast<double>(count_flops(*node.op, {types, step.attributes}, results.back()).value());
-      if (node.op->bytes_sent) {
-        bytes_sent = node.op->bytes_sent({types, step.attributes});
-        const std::string purpose = step.attributes.has(attr::label) ? step.attributes.get(attr::label) : "";
-        description +=
-            fmt::format("{}, sends {:.0f} bytes", purpose.empty() ? "" : " for " + purpose, bytes_sent);
-      }
-      request.steps.push_back(std::move(step));
+      add_costs(report, *node->op, {types, step.attributes}, results.back());
+      if (results.size() > 1 && results.back()[0].shape != results[0][0].shape) return std::nullopt;
     }
-    const auto has_other_shape = [&](const TensorTypes& step) {
-      return step[0].shape != results.back()[0].shape;
-    };
-    if (nodes.size() > 1 && std::ranges::any_of(results, has_other_shape)) return std::nullopt;
-    for (const TensorType& type : results.back()) {
-      request.outputs.emplace_back(Operand{type.dtype, type.shape.sizes(), {}, {}}).require_contiguous();
+    TensorTypes types;
+    PlacedValues outputs;
+    for (const auto& [step, result] : group.results) {
+      types.push_back(results[step][result]);
+      outputs.push_back({types.back(), contiguous_strides(types.back().shape.sizes()), {}});
     }
+    request.outputs = operands(group.outputs, outputs);
+    if (group.nodes.size() > 1) request.results = group.results;
+    if (known_as) concats_.offer(*known_as, request.outputs[0]);
 
-    request.device = device_for(*nodes[0].op, inputs, results.back());
+    request.device = device_for(*head.op, inputs, types);
     request.allow_tf32 = options_.allow_tf32;
     SmallVector<Device> homes;
     for (const Placed& input : inputs) homes.push_back(input.device);
     std::optional<SelectedKernel> selected = with_context(
-        [&] { return select_kernel(request, options_.backend, homes); }, [&] { return description; });
+        [&] { return select_kernel(request, options_.backend, homes); }, [&] { return report.description; });
     if (!selected) return std::nullopt;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);
-    PlacedValues outputs;
-    for (std::size_t i = 0; i < request.outputs.size(); ++i) {
-      outputs.push_back(builder_.temporary(results.back()[i], request.device, request.outputs[i].strides));
-      outputs.back().is_uninitialized = nodes[0].is(op::uninitialized);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Ints& strides = request.outputs[i].strides;
+      outputs[i] = known_as && i == 0 ? concats_.place(*known_as, types[i], request.device, strides)
+                                      : builder_.temporary(types[i], request.device, strides);
+      outputs[i].is_uninitialized = head.is(op::uninitialized);
     }
-    builder_.kernel(std::move(selected->kernel), request.device, inputs, outputs,
-                    {0, std::string(selected->backend), std::move(description), nodes[0].op->name, flops,
-                     bytes_touched(*nodes[0].op, inputs, outputs), bytes_sent, origin_of(nodes[0])});
+    report.backend = selected->backend;
+    report.bytes = bytes_touched(*head.op, inputs, outputs);
+    builder_.kernel(std::move(selected->kernel), request.device, inputs, outputs, std::move(report));
     return outputs;
   }
 
@@ -366,19 +427,21 @@ class Planner {
   const CompileOptions& options_;
   WeightCache& weights_;
   PlanBuilder& builder_;
+  ConcatTargets concats_;
   std::unordered_map<ValueId, Placed> places_;
 };
 
 }  // namespace
 
 Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
-               const CompileOptions& options, Device device, WeightCache& weights) {
-  PlanBuilder builder(options, device, weights);
+               const Strings& bounded, const CompileOptions& options, Device device, WeightCache& weights) {
+  PlanBuilder builder(options, device, weights,
+                      bounded.empty() ? BoundedSizes() : BoundedSizes(bounded, sizes));
   PlacedValues places;
   for (const Tensor& input : inputs)
     places.push_back(builder.input({input.type(), input.strides(), input.device()}));
   for (const Placed& result : Planner(ir, sizes, options, weights, builder).plan(segment, places))
-    builder.output(result);
+    builder.output(result, segment.is_inner);
   return builder.finish();
 }
 

@@ -10,11 +10,12 @@ struct Segment {
   std::span<const Node> nodes;
   ValueIds inputs;
   ValueIds outputs;
+  bool is_inner = false;  // its outputs go to later segments, which take any layout
 };
 
 /// Infers concrete shapes, lets the backends prepare kernels and choose layouts, and plans the memory.
-/// `options` has its thread count filled in.
+/// `options` has its thread count filled in. For the `bounded` symbols, `sizes` has the bounds.
 Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
-               const CompileOptions& options, Device device, WeightCache& weights);
+               const Strings& bounded, const CompileOptions& options, Device device, WeightCache& weights);
 
 }  // namespace engine::detail

@@ -4,23 +4,6 @@
 #include "trace/provenance.hpp"
 
 namespace engine::detail {
-namespace {
-
-/// Each has its own packed weights.
-constexpr std::size_t max_refits = 4;
-
-template <class Entry, class Matches, class Make>
-const Entry& cached(std::list<Entry>& entries, const Matches& matches, const Make& make) {
-  if (const auto found = std::ranges::find_if(entries, matches); found != entries.end()) {
-    entries.splice(entries.begin(), entries, found);
-  } else {
-    entries.push_front(make());
-  }
-  if (entries.size() > max_refits) entries.pop_back();
-  return entries.front();
-}
-
-}  // namespace
 
 std::shared_ptr<const Executable> Refits::for_types(std::span<const TensorType> inputs) {
   if (!needs_refitting(graph_, inputs)) return nullptr;
@@ -29,9 +12,7 @@ std::shared_ptr<const Executable> Refits::for_types(std::span<const TensorType> 
     const Graph graph = refitted(graph_, inputs);
     return Refit{graph, std::make_shared<const Executable>(graph, options_)};
   };
-  return cached(
-             by_types_, [&](const Refit& refit) { return suits(refit.graph, inputs); }, make)
-      .executable;
+  return by_types_.get([&](const Refit& refit) { return suits(refit.graph, inputs); }, make).executable;
 }
 
 std::optional<CompiledGraph> Refits::for_names(const NamedTensors& inputs) {
@@ -42,9 +23,7 @@ std::optional<CompiledGraph> Refits::for_names(const NamedTensors& inputs) {
   if (names.empty()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   const auto make = [&] { return std::pair(names, compile(graph_.with_inputs(names), options_)); };
-  return cached(
-             by_names_, [&](const auto& entry) { return entry.first == names; }, make)
-      .second;
+  return by_names_.get([&](const auto& entry) { return entry.first == names; }, make).second;
 }
 
 void Refits::clear() {
@@ -59,7 +38,7 @@ RunState& RunState::suited_to(std::span<const Tensor> inputs) {
     TensorTypes types = types_of(inputs);
     const std::shared_ptr<const Executable> refit = executable_->refits->for_types(types);
     if (refit && !(refitted_ && refitted_->executable_ == refit))
-      refitted_ = std::make_unique<RunState>(refit, native_stream_);
+      refitted_ = std::make_unique<RunState>(refit, native_stream_, draws_);
     is_refitted_ = refit != nullptr;
     last_types_ = std::move(types);
   }

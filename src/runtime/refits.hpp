@@ -1,9 +1,9 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <optional>
 
+#include "core/lru_cache.hpp"
 #include "engine/runtime/compiled_graph.hpp"
 
 namespace engine::detail {
@@ -25,12 +25,14 @@ class Refits {
     std::shared_ptr<const Executable> executable;
   };
 
+  /// Each has its own prepacked weights.
+  static constexpr std::size_t capacity = 4;
+
   Graph graph_;
   CompileOptions options_;
   std::mutex mutex_;
-  // Both have the most recently used first.
-  std::list<Refit> by_types_;
-  std::list<std::pair<std::vector<std::string>, CompiledGraph>> by_names_;
+  LruCache<Refit> by_types_{capacity};
+  LruCache<std::pair<std::vector<std::string>, CompiledGraph>> by_names_{capacity};
 };
 
 }  // namespace engine::detail

@@ -9,12 +9,61 @@
 
 namespace engine::detail {
 
-RunState::RunState(std::shared_ptr<const Executable> executable, void* native_stream)
+RunState::RunState(std::shared_ptr<const Executable> executable, void* native_stream,
+                   std::shared_ptr<DrawCount> draws)
     : executable_(std::move(executable)),
       native_stream_(native_stream),
-      frames_(executable_->segments.size()) {}
+      frames_(executable_->segments.size()),
+      segment_outputs_(frames_.size()),
+      draws_(std::move(draws)),
+      state_(executable_->state) {}
 
 void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  if (executable_->state.slots.empty()) return run_on_arguments(inputs, outputs);
+  bool succeeded = false;
+  const ScopeExit finish([&] { state_.end_run(succeeded); });
+  run_on_arguments(with_state(inputs), outputs);
+  succeeded = true;
+}
+
+std::span<const Tensor> RunState::with_state(std::span<const Tensor> inputs) {
+  const Executable& executable = *executable_;
+  if (!state_.is_bound_to(inputs) || !executable.assumed_zero.empty()) {
+    const Bindings sizes = executable.bind_inputs(inputs, state_.lengths());
+    for (const Dim& guess : executable.assumed_zero) {
+      if (differ(guess.substitute(sizes), 0))
+        fail("a model with state runs only at sizes that it was read for, where '{}' is 0", guess);
+    }
+    state_.bind(inputs, sizes, executable.device_for(inputs));
+  }
+  return state_.begin_run(inputs);
+}
+
+Bindings RunState::sizes_of(std::span<const Tensor> arguments) const {
+  return executable_->bind_inputs(arguments.first(arguments.size() - executable_->state.slots.size()),
+                                  state_.lengths());
+}
+
+std::shared_ptr<const Plan> RunState::plan_for(std::span<const Tensor> arguments) {
+  const Executable& executable = *executable_;
+  const Bindings sizes = sizes_of(arguments);
+  use_device(executable.device_for(arguments));
+  PlanCache& plans = executable.segments[0];
+  if (tries_bounds_ && executable.has_bounded_state && device_.is_cpu()) {
+    Bindings bounds = state_.bounds();
+    bounds.insert(sizes.begin(), sizes.end());
+    try {
+      return plans.get(executable, arguments, bounds, device_, executable.state.symbols);
+    } catch (const ValueError&) {
+      // Each length then gets a plan of its own, which also reports any error in the inputs.
+    }
+  }
+  std::shared_ptr<const Plan> plan = plans.get(executable, arguments, sizes, device_);
+  tries_bounds_ = false;
+  return plan;
+}
+
+void RunState::run_on_arguments(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const Executable& executable = *executable_;
   if (outputs.size() != executable.outputs.size()) {
     fail<TypeError>("expected room for {} outputs, got {}", executable.outputs.size(), outputs.size());
@@ -27,17 +76,13 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   }
   CancelScope::check();
   if (copy_observer() != nullptr) inform_tapes(inputs);
-  const SeededStream::Scope draws(draws_);
-  std::optional<Stash::Scope> stash;
-  if (executable.uses_stash) stash.emplace(stash_);
+  if (executable.uses_stacks) stacks_.clear();
   if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);
 
   Frame& frame = frames_[0];
-  if (frame.plan() == nullptr || !frame.plan()->fits(inputs)) {
-    const Bindings sizes = executable.bind_inputs(inputs);
-    use_device(executable.device_for(inputs));
-    frame.bind(executable.segments[0].get(executable, inputs, sizes, device_));
-  }
+  if (frame.plan() == nullptr || !frame.plan()->fits(inputs) ||
+      frame.plan()->bounded.empty() != state_.values().empty())
+    frame.bind(plan_for(inputs));
   const Plan& plan = *frame.plan();
   bool is_any_elsewhere = false;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -52,7 +97,8 @@ void RunState::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
 void RunState::trim() {
   std::ranges::fill(frames_, Frame());
   own_outputs_.clear();
-  stash_ = {};
+  std::ranges::fill(segment_outputs_, Tensors());
+  stacks_ = {};
   if (refitted_) refitted_->trim();
 }
 
@@ -67,9 +113,11 @@ void RunState::use_device(Device device) {
 }
 
 void RunState::run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  const bool may_stop = executable_->assigned.empty();
-  if (!stream_) return frame.run({inputs, outputs, nullptr, timeline_, may_stop});
-  stream_->run([&](Stream& stream) { frame.run({inputs, outputs, &stream, timeline_, may_stop}); });
+  const RunContext context{&stacks_, draws_.get(), current_print_file()};
+  const auto run = [&](Stream* stream) {
+    frame.run({inputs, outputs, stream, &context, state_.values(), timeline_, executable_->assigned.empty()});
+  };
+  stream_ ? stream_->run([&](Stream& stream) { run(&stream); }) : run(nullptr);
 }
 
 void RunState::run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
@@ -150,7 +198,7 @@ void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> o
   const CompileOptions& options = executable_->options;
   const EagerScope unplanned(
       {.threads = options.threads, .backend = options.backend, .allow_tf32 = options.allow_tf32});
-  sizes_ = executable_->bind_inputs(inputs);
+  sizes_ = sizes_of(inputs);
   use_device(executable_->device_for(inputs));
   const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -178,9 +226,14 @@ void RunState::run_segment(std::size_t segment) {
   const Tensors inputs = tensors(plans.segment().inputs);
   Frame& frame = frames_[segment];
   frame.bind(plans.get(*executable_, inputs, sizes_, device_));
-  Tensors outputs;
-  for (const Slot& slot : frame.plan()->outputs)
-    outputs.push_back(Tensor::empty(slot.type.shape, slot.type.dtype, device_));
+  // The last run's memory serves again, unless a loop's state or a view still has it.
+  Tensors& outputs = segment_outputs_[segment];
+  outputs.resize(frame.plan()->outputs.size());
+  for (std::size_t i = 0; const Slot& slot : frame.plan()->outputs) {
+    Tensor& output = outputs[i++];
+    if (!output.defined() || !slot.fits(output) || !is_sole_owner(output))
+      output = empty_strided(slot.type, slot.strides, device_);
+  }
   run_frame(frame, inputs, outputs);
   define(plans.segment().outputs, outputs);
 }
@@ -245,13 +298,16 @@ void RunState::define(const ValueIds& values, std::span<const Tensor> tensors) {
 
 PlanReport RunState::report(std::span<const Tensor> inputs) {
   const Executable& executable = *executable_;
-  const Bindings sizes = executable.bind_inputs(inputs);
+  if (!executable.state.slots.empty()) inputs = with_state(inputs);
+  const Bindings sizes = sizes_of(inputs);
   define(executable.ir.main.parameters, inputs);
   PlanReport report;
-  if (executable.main[0].control == nullptr) {
-    PlanCache& plans = executable.segments[executable.main[0].segment];
+  if (const Stage& first = executable.main[0]; first.control == nullptr) {
+    PlanCache& plans = executable.segments[first.segment];
     const std::shared_ptr<const Plan> plan =
-        plans.get(executable, tensors(plans.segment().inputs), sizes, executable.device_for(inputs));
+        executable.is_one_segment()
+            ? plan_for(inputs)
+            : plans.get(executable, tensors(plans.segment().inputs), sizes, executable.device_for(inputs));
     report = {plan->steps, plan->arena_bytes, plan->device_arena_bytes};
   }
   if (!executable.is_one_segment())

@@ -28,7 +28,7 @@ Placed PlanBuilder::moved(const Placed& value, Device to) {
   const std::string key =
       fmt::format("{} {} {} {}", value.buffer, value.byte_offset, value.type, value.strides);
   const auto earlier = moved_.find(key);
-  if (earlier != moved_.end() && is_open(buffers_[earlier->second.buffer].region)) return earlier->second;
+  if (earlier != moved_.end() && is_open(buffers_[earlier->second.buffer].scope)) return earlier->second;
   return moved_[key] = transfer(value, to);
 }
 
@@ -62,10 +62,10 @@ Placed PlanBuilder::uploaded_constant(const Placed& value) {
   return constant(copy);
 }
 
-bool PlanBuilder::is_open(std::size_t region) const {
-  std::size_t open = region_;
-  while (open > region) open = regions_[open].parent;
-  return open == region;
+bool PlanBuilder::is_open(std::size_t scope) const {
+  std::size_t open = scope_;
+  while (open > scope) open = scopes_[open].parent;
+  return open == scope;
 }
 
 }  // namespace engine::detail

@@ -25,29 +25,39 @@ void PlanBuilder::write(Placed value, const Placed& variable) {
 
 void PlanBuilder::share_variables() {
   if (variable_copies_.empty()) return;
-  const std::vector<Span> span = spans();
+  const Spans span = spans();
   std::map<std::size_t, std::vector<const VariableCopy*>> by_variable;
   for (const VariableCopy& each : variable_copies_) by_variable[each.variable].push_back(&each);
 
   // When the variable's memory holds what is copied.
   const auto stay = [&](const VariableCopy& each) {
     const std::size_t at = each.instruction;
-    return is_dropped_[at] ? span[each.temporary] : Span{at, at, at + 1};
+    return is_dropped_[at] ? span.at(each.temporary) : Span{at, at, 0, 0};
   };
-  const auto conflicts = [&](const VariableCopy& shared, const VariableCopy& other) {
-    const Span& own = span[shared.temporary];
-    if (other.instruction < shared.instruction)
-      return shared.is_write && stay(other).reusable_from > own.first;
+  const auto conflicts = [&](const VariableCopy& shared, const Span& own, const VariableCopy& other) {
+    if (other.instruction < shared.instruction) return shared.is_write && !stay(other).ends_before(own);
     return other.instruction > shared.instruction && other.is_write && other.instruction <= own.last;
+  };
+  // The temporaries through which a written value is made in place from the last read, or just its own.
+  const auto chain_to = [&](const VariableCopy& write, const std::vector<const VariableCopy*>& all) {
+    const auto at = std::ranges::find(all, &write);
+    std::vector<std::size_t> chain;
+    if (at != all.begin() && !at[-1]->is_write && is_dropped_[at[-1]->instruction])
+      chain = in_place_chain(span, at[-1]->temporary, write.temporary);
+    return chain.empty() ? std::vector{write.temporary} : chain;
   };
   // Reads go first, since a write knows its conflicts only once they have their places.
   for (const bool writes : {false, true}) {
     for (const VariableCopy& each : variable_copies_) {
       if (each.is_write != writes || !each.can_share || buffers_[each.temporary].merged_into) continue;
-      if (std::ranges::any_of(by_variable[each.variable],
-                              [&](const VariableCopy* other) { return conflicts(each, *other); }))
+      const std::vector<const VariableCopy*>& others = by_variable[each.variable];
+      const std::vector<std::size_t> chain =
+          each.is_write ? chain_to(each, others) : std::vector{each.temporary};
+      if (std::ranges::any_of(others, [&](const VariableCopy* other) {
+            return conflicts(each, span.at(chain.back()), *other);
+          }))
         continue;
-      buffers_[each.temporary].merged_into = each.variable;
+      for (const std::size_t buffer : chain) buffers_[buffer].merged_into = each.variable;
       is_dropped_[each.instruction] = true;
     }
   }
@@ -67,9 +77,9 @@ void PlanBuilder::remove_dropped() {
 
   std::erase_if(uses_, [&](const Use& use) { return removed[use.instruction]; });
   for (Use& use : uses_) use.instruction = instruction_at[use.instruction];
-  for (Region& region : regions_) {
-    region.first = instruction_at[std::min(region.first, removed.size())];  // it may have been rolled back
-    region.end = instruction_at[std::min(region.end, removed.size())];
+  for (Scope& scope : scopes_) {
+    scope.first = instruction_at[std::min(scope.first, removed.size())];  // it may have been rolled back
+    scope.end = instruction_at[std::min(scope.end, removed.size())];
   }
   std::vector<Instruction> instructions = std::exchange(plan_.instructions, {});
   std::vector<PlanStep> steps = std::exchange(plan_.steps, {});

@@ -1,12 +1,14 @@
 #include "trace/eager.hpp"
 
 #include "core/fail.hpp"
+#include "core/run_context.hpp"
 #include "core/streams.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_access.hpp"
 #include "engine/core/parallel.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/inference.hpp"
+#include "ir/stacks.hpp"
 #include "kernel/selection.hpp"
 #include "trace/finite.hpp"
 #include "trace/recorder.hpp"
@@ -80,8 +82,8 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
   Tensors outputs;
   for (std::size_t i = 0; i < types.size(); ++i) {
     const Operand& output = request.outputs[i];
-    const bool overwrites = may_overwrite_first && kernel.works_in_place && inputs[0].type() == types[i] &&
-                            inputs[0].device() == request.device &&
+    const bool overwrites = may_overwrite_first && i == 0 && kernel.may_alias(0, 0) &&
+                            inputs[0].type() == types[i] && inputs[0].device() == request.device &&
                             same_layout(output.sizes, inputs[0].strides(), output.strides);
     pointers.push_back(
         outputs.emplace_back(overwrites ? inputs[0] : empty_strided(types[i], output.strides, request.device))
@@ -90,8 +92,11 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
   if (!kernel.run) return outputs;
   const std::shared_ptr<void> scratch =
       kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes, request.device) : nullptr;
+  static DrawCount draws;
+  const std::shared_ptr<Stacks> stacks = op::uses_stack(request.op().id) ? Stacks::eager() : nullptr;
+  const RunContext context{stacks.get(), &draws, current_print_file()};
   const auto run = [&](Stream* stream) {
-    kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get(), stream});
+    kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get(), stream, nullptr, &context});
   };
   if (request.device.is_cpu()) {
     run(nullptr);

@@ -49,7 +49,7 @@ Tensors Replay::run(const Tensors& inputs) {
     }
   }
   for_each_node(ir_->main, [&](const Node& node) { copies_reads_ = copies_reads_ || node.is(op::assign); });
-  const std::shared_ptr<Stash> stash = Stash::eager();
+  const std::shared_ptr<Stacks> stacks = Stacks::eager();
   return run(ir_->main, inputs);
 }
 

@@ -45,7 +45,7 @@ class Tape {
   std::unordered_multimap<const void*, ValueId> by_storage_;
   /// Memory that was written to, so that only the tracked handles of it have a known gradient.
   std::set<std::weak_ptr<void>, std::owner_less<>> changed_;
-  std::shared_ptr<Stash> stash_ = Stash::eager();
+  std::shared_ptr<Stacks> stacks_ = Stacks::eager();
 };
 
 /// Whether an output's gradient can be other than zero. Stacks count; see stacks.hpp.

@@ -483,12 +483,6 @@ void add_windows(Cases& cases) {
                                  both},
                                 {"conv, depthwise 5x5 and 7x7", {{1, 37, 9, 19}, small({37, 1, 5, 5}), small({37, 1, 7, 7})},
  [](T x, T five, T seven) { return std::pair(conv(x, five, {.strides = {2}, .pads = {2}, .groups = 37}), conv(x, seven, {.pads = {3}, .groups = 37}) + x); }, both},
-{"conv, pointwise and then depthwise", {{2, 5, 9, 11}, small({70, 5, 1, 1}), small({70, 1, 3, 3}), {70, 1, 1}},
- [](T x, T pointwise, T depthwise, T b) {
-   const Tensors inputs{x, depthwise, pointwise, b};
-   const Op& op = find_op("expanded_depthwise");
-   return std::pair(tanh(engine::apply(op, inputs, {{"groups", 70}, {"silu", true}, {"pads", Ints{1}}})[0]), engine::apply(op, inputs, {{"groups", 70}, {"min", 0.0}, {"strides", Ints{2}}})[0]);
- }, both},
 {"conv, few filters", {{2, 21, 6, 19}, small({3, 21, 3, 3}), {3}},
  [](T x, T w, T b) { return std::pair(tanh(conv(x, w, {.bias = b, .pads = {1}})), relu(conv(x, slice(w, 0, 0, 1), {.strides = {2}, .dilations = {2}}))); }, both},
 {"conv, two filters per channel",

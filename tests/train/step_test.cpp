@@ -208,7 +208,7 @@ TEST_CASE("a warm step is one graph that allocates nothing, with its heavy kerne
   const PlanReport plan = graph.plan(batch);
   for (const char* kernel :
        {"matmul(", "conv(", "conv_weight_gradient(", "max_pool_gradient(", "avg_pool_gradient(",
-        "channel_moments(", "channel_sums(", "layer_norm_gradient(", "sqrt(float32[8, 8, 3, 3])"}) {
+        "batch_norm_with_moments(", "channel_sums(", "layer_norm_gradient(", ", sqrt, "}) {
     std::set<std::string> backends;
     for (const PlanStep& line : plan.steps) {
       if (contains(line.description, kernel)) backends.insert(line.backend);

@@ -53,7 +53,7 @@ struct Routed : nn::CellOf<Routed> {
 
 Job running(const CompiledGraph& graph, Tensors inputs) {
   return [session = std::make_shared<Session>(graph), inputs = std::move(inputs),
-          outputs = Tensors(1)]() mutable { session->run(inputs, outputs); };
+          outputs = Tensors(graph.outputs().size())]() mutable { session->run(inputs, outputs); };
 }
 
 void measure_branches() {
@@ -117,6 +117,51 @@ void measure_lengths(const std::string& path) {
       fmt::format("{:.2f} ms; {:.1f} MB", 1000 * median(planning), memory.back() - memory[99]));
 }
 
+/// Appends one row to a cache of 2,047 rows, or of one.
+void measure_cache() {
+  GraphBuilder builder;
+  const Tensor key = builder.input("key", DType::float32, {1, 8, 1, 64});
+  builder.output("y", tanh(key));
+  builder.output("next", concat({builder.input("keys", DType::float32, {1, 8, "past", 64}), key}, 2));
+  const Graph graph = builder.finish();
+  const auto appending = [&](std::int64_t rows) -> Job {
+    const auto session = std::make_shared<Session>(compile(graph, {.state = {{"keys", "next", rows + 200}}}));
+    session->set_state("keys", ones({1, 8, rows, 64}));
+    return [session, rows, inputs = Tensors{ones({1, 8, 1, 64})}, outputs = Tensors(1)]() mutable {
+      session->set_state("keys", slice(session->state("keys"), 2, 0, rows));
+      for (int token = 0; token < 200; ++token) session->run(inputs, outputs);
+    };
+  };
+  const Job long_cache = appending(1848);
+  const double ratio = time_ratio(long_cache, appending(1), 20);
+  row("a row into a `Session`'s cache of 2,048 rows against one of 200", "1.2x",
+      fmt::format("{:.2f}x ({:.2f} us)", ratio, 1e6 * seconds_of(long_cache, 20) / 200));
+}
+
+/// A detector whose threshold, and so the number of its results, changes from run to run.
+void measure_selection() {
+  const auto detector = [](bool selects) -> Job {
+    const auto network = [&](Tensor x, const Tensor& threshold) {
+      Generator random(1);
+      for (const std::int64_t filters : {16, 32, 64, 64})
+        x = relu(conv(x, random.normal({filters, x.dim(1), 3, 3}, 0, 0.1),
+                      {.strides = {filters == 16 ? 2 : 1}, .pads = {1}}));
+      const Tensor scores = flatten(sigmoid(conv(x, random.normal({1, 64, 1, 1}, 0, 0.1))), 0);
+      const Tensor kept = selects ? flat_nonzero(scores > threshold) : scores > threshold;
+      const Tensor boxes = reshape(conv(x, random.normal({4, 64, 1, 1})), {4, -1});
+      return std::pair(kept, selects ? gather(boxes, kept, 1) : boxes);
+    };
+    const Tensor image = Generator(2).normal({1, 3, 128, 128});
+    const CompiledGraph graph =
+        compile(trace(network, {{"image", image.type()}, {"threshold", {DType::float32, {}}}}));
+    return [graph, image, run = 0]() mutable {
+      graph.run({image, Tensor::scalar(0.4F + 0.001F * static_cast<float>(++run % 200))});
+    };
+  };
+  row("a network that ends in NonZero, with a new count in each run, against the same without", "1.05x",
+      fmt::format("{:.2f}x", time_ratio(detector(true), detector(false), 50)));
+}
+
 void measure_bandwidth() {
   constexpr std::int64_t count = 25'000'000;
   Tensor x = Generator(1).normal({count});
@@ -162,6 +207,8 @@ int main(int argc, char** argv) {
     measure_eager_call(std::stod(argv[2]));
     measure_branches();
     measure_compilation();
+    measure_cache();
+    measure_selection();
     measure_bandwidth();
     measure_idling();
     measure_lengths(argv[1]);

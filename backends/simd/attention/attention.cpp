@@ -1,5 +1,6 @@
 // A task takes a block of one head's queries past the keys, chunk by chunk, with a running softmax. Its
 // scores never leave the cache, and each thread packs a head's keys and values once.
+#include <bit>
 #include <limits>
 
 #include "core/integers.hpp"
@@ -17,9 +18,8 @@ namespace {
 
 constexpr Index max_chunk_keys = 512;
 
-/// The two products for a stretch of the keys.
+/// The two products for a run of the keys.
 struct Chunk {
-  Index first;
   Gemm score;
   Gemm blend;
   Index packed_keys;  // offsets in a worker's memory
@@ -36,7 +36,10 @@ class Attention {
         output_(request.inputs.size()),
         zeros_for_nan_(request.attribute(attr::zeros_for) == "nan"),
         zeros_for_masked_(request.attribute(attr::zeros_for) != "none"),
-        packs_(heads_.rows() > 2),
+        length_(request.inputs[key].bounded.empty()
+                    ? std::nullopt
+                    : std::optional(request.inputs[key].bounded[0].size_index)),
+        packs_(heads_.rows() > 2 && !length_),
         threads_(threads_for(heads_.planes() * std::max<Index>(heads_.rows(), 4) * heads_.keys * 4,
                              request.threads)),
         block_rows_(
@@ -71,8 +74,13 @@ class Attention {
           worker_floats_,
           worker_floats_ + round_up(packs_ ? gemm.packed_floats() : gemm.scratch_floats(), line_floats));
     };
-    for (Index first = 0; first < heads_.keys; first += pitch_) {
-      const Index count = std::min(pitch_, heads_.keys - first);
+    Ints counts;
+    for (Index first = 0; !length_ && first < heads_.keys; first += pitch_)
+      counts.push_back(std::min(pitch_, heads_.keys - first));
+    // Any number of keys is a sum of powers of two, so no run reads beyond its last key.
+    for (auto count = std::bit_floor<std::size_t>(pitch_); length_ && count > 0; count /= 2)
+      counts.push_back(static_cast<Index>(count));
+    for (const Index count : counts) {
       const Gemm score({.columns = count,
                         .segment_depth = heads_.depth,
                         .a = {.stride = heads_.row_stride(query)},
@@ -85,18 +93,17 @@ class Attention {
                         .b_depth_stride = heads_.row_stride(value),
                         .b_column_stride = heads_.column_stride(value),
                         .c_stride = heads_.row_stride(output_)});
-      chunks_.push_back({first, score, blend, reserve(score), reserve(blend)});
+      chunks_.push_back({score, blend, reserve(score), reserve(blend)});
     }
   }
 
   void pack(const KernelArgs& args, Index head, float* scratch) const {
-    for (const Chunk& chunk : chunks_) {
+    for (Index first = 0; const Chunk& chunk : chunks_) {
       for (Index panel = 0; panel < chunk.score.panels(); ++panel)
-        chunk.score.pack_panel(heads_.input(args, key, head, chunk.first), panel,
-                               scratch + chunk.packed_keys);
+        chunk.score.pack_panel(heads_.input(args, key, head, first), panel, scratch + chunk.packed_keys);
       for (Index panel = 0; panel < chunk.blend.panels(); ++panel)
-        chunk.blend.pack_panel(heads_.input(args, value, head, chunk.first), panel,
-                               scratch + chunk.packed_values);
+        chunk.blend.pack_panel(heads_.input(args, value, head, first), panel, scratch + chunk.packed_values);
+      first += pitch_;
     }
   }
 
@@ -112,11 +119,15 @@ class Attention {
     const Index stride = heads_.row_stride(output_);
     const Index mask_offset = heads_.mask_offset(head);
     std::array<RunningSoftmax, max_block_rows> running;
-    for (const Chunk& chunk : chunks_) {
-      const Index count = chunk.score.shape().columns;
-      const Index seen = heads_.seen_by(first + rows - 1, chunk.first, count);
+    const Index length = length_ ? args.sizes[*length_] : heads_.keys;
+    const Chunk* next = chunks_.data();
+    for (Index first_key = 0, count = 0; first_key < length; first_key += count) {
+      while (next->score.shape().columns > length - first_key) ++next;
+      const Chunk& chunk = length_ ? *next : *next++;
+      count = chunk.score.shape().columns;
+      const Index seen = heads_.seen_by(first + rows - 1, first_key, count);
       if (seen == 0) break;
-      const float* keys = heads_.input(args, key, head, chunk.first);
+      const float* keys = heads_.input(args, key, head, first_key);
       if (!packs_ && heads_.column_stride(key) == 1) {
         for (Index row = 0; row < rows; ++row)
           kernels_->dot_rows(
@@ -126,21 +137,23 @@ class Attention {
         multiply(chunk.score, {queries, keys, scratch + chunk.packed_keys, scratch}, rows, seen);
       }
       for (Index row = 0; row < rows; ++row) {
-        const float shrinkage = heads_.weigh(args, mask_offset, first + row, chunk.first,
+        const float shrinkage = heads_.weigh(args, mask_offset, first + row, first_key,
                                              scratch + row * pitch_, count, running[row]);
-        if (chunk.first > 0 && shrinkage != 1)
+        if (first_key > 0 && shrinkage != 1)
           kernels_->scale_row(output + row * stride, shrinkage, nullptr, output + row * stride,
                               heads_.columns());
       }
       multiply(chunk.blend,
                {.a = scratch,
-                .b = heads_.input(args, value, head, chunk.first),
+                .b = heads_.input(args, value, head, first_key),
                 .scratch = scratch + chunk.packed_values,
                 .c = output,
-                .accumulates = chunk.first > 0},
+                .accumulates = first_key > 0},
                rows, heads_.columns());
     }
-    for (Index row = 0; row < rows; ++row) normalize(output + row * stride, running[row].total);
+    for (Index row = 0; row < rows; ++row)
+      length == 0 ? void(std::fill_n(output + row * stride, heads_.columns(), 0.0F))
+                  : normalize(output + row * stride, running[row].total);
   }
 
   void normalize(float* row, float total) const {
@@ -153,6 +166,7 @@ class Attention {
   std::size_t output_;
   bool zeros_for_nan_;
   bool zeros_for_masked_;
+  std::optional<std::size_t> length_;  // where the run's sizes have the number of keys, if that is bounded
   bool packs_;
   int threads_;
   Index block_rows_;
@@ -163,9 +177,23 @@ class Attention {
   std::vector<Chunk> chunks_;
 };
 
+/// Whether the number of keys is all that varies, and the values and any mask follow it.
+bool bounds_only_keys(const KernelRequest& request) {
+  const std::vector<BoundedAxis>& of_keys = request.inputs[Attention::key].bounded;
+  const auto follows = [&](std::size_t input, std::size_t from_end) {
+    const Operand& operand = request.inputs[input];
+    return operand.bounded.size() == 1 && operand.bounded[0].axis + from_end == operand.sizes.size() &&
+           operand.bounded[0].size_index == of_keys[0].size_index;
+  };
+  return !of_keys.empty() && request.inputs[Attention::query].bounded.empty() && follows(Attention::key, 2) &&
+         follows(Attention::value, 2) &&
+         (request.inputs.size() == Attention::mask || follows(Attention::mask, 1));
+}
+
 }  // namespace
 
 std::optional<Kernel> prepare_attention(KernelRequest& request) {
+  if (request.has_bounded_sizes() && !bounds_only_keys(request)) return std::nullopt;
   Operand& queries = request.inputs[Attention::query];
   if (queries.strides.back() != 1) queries.require_contiguous();
   lay_out_like(request.outputs[0], queries);

@@ -58,7 +58,8 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
 
   const Index filters = weight.sizes[0] / groups;
   const Index rows = images * y.output * x.output;
-  request.outputs[0].require_order(channels_last);
+  Operand& output = request.outputs[0];
+  has_few_filters ? output.require_order(channels_last) : output.allow_row_gaps(channels_last);
   std::optional<Epilogue> epilogue =
       Epilogue::make(request, channels_last, {groups}, rows, filters, {.planes_inside_rows = true});
   if (!epilogue) return std::nullopt;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include "engine/core/parallel.hpp"
 #include "simd/conv/planar.hpp"
+#include "simd/fusions.hpp"
 #include "simd/gemm/epilogue.hpp"
 #include "simd/gemm/gemm.hpp"
 #include "simd/kernels.hpp"
@@ -29,9 +30,9 @@ class ExpandedDepthwise {
                .b_depth_stride = request.inputs[pointwise].strides[1],
                .b_column_stride = request.inputs[pointwise].strides[0],
                .c_stride = kernels_->panel_width(channels_)}),
-        limits_{.low = static_cast<float>(request.attribute(attr::min)),
-                .high = static_cast<float>(request.attribute(attr::max))},
-        takes_silu_(request.attribute(attr::silu)),
+        limits_{.low = static_cast<float>(request.attribute(lowest_key)),
+                .high = static_cast<float>(request.attribute(highest_key))},
+        takes_silu_(request.attribute(silu_key)),
         threads_(threads_for(request.outputs[0].count() * 8, request.threads)) {
     limits_.clamps = !std::isinf(limits_.low) || !std::isinf(limits_.high);
     cut_into_bands();
@@ -139,7 +140,7 @@ class ExpandedDepthwise {
 std::optional<Kernel> prepare_expanded_depthwise(KernelRequest& request) {
   using enum ExpandedDepthwise::Role;
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
-  if (!window || std::isnan(request.attribute(attr::min)) || std::isnan(request.attribute(attr::max)))
+  if (!window || std::isnan(request.attribute(lowest_key)) || std::isnan(request.attribute(highest_key)))
     return std::nullopt;
   Operand& output = request.outputs[0];
   request.inputs[images].require_order(window->channels_last);

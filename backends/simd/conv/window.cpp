@@ -14,13 +14,15 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
   if (!window) return std::nullopt;
   request.inputs[0].require_order(window->channels_last);
-  request.outputs[0].require_order(window->channels_last);
+  const bool has_weights = request.steps[0].inputs.size() == 2;  // which have the output's pitch
+  Operand& output = request.outputs[0];
+  has_weights ? output.require_order(window->channels_last) : output.allow_row_gaps(window->channels_last);
   const Index lines = window->images * window->y.output;
   const std::optional<Epilogue> epilogue =
       Epilogue::make(request, window->channels_last, {}, lines * window->x.output, window->channels);
   if (!epilogue) return std::nullopt;
 
-  const bool has_weights = request.steps[0].inputs.size() == 2;
+  const Index pitch = has_weights ? window->channels : epilogue->output_stride();
   const Index group = has_weights ? request.inputs[1].sizes[1] : 1;
   const int threads = threads_for(request.outputs[0].count() * 2 * group, request.threads);
   return Kernel{[=, window = *window, epilogue = *epilogue](const KernelArgs& args) {
@@ -34,10 +36,10 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
                   .row = line % window.y.output,
                   .channels = window.channels,
                   .image_pitch = window.channels,
-                  .pitch = window.channels,
+                  .pitch = pitch,
                   .weights = has_weights ? args.input<float>(1) : nullptr,
                   .counts_padding = counts_padding,
-                  .output = args.output<float>() + line * width * window.channels,
+                  .output = args.output<float>() + line * width * pitch,
                   .finish = advanced(epilogue.finish(args, 0), line * width, 0),
                   .group = group});
         epilogue.run_rest(args, {0, line * width, width, 0, window.channels});

@@ -163,6 +163,7 @@ class WinogradConvolution {
     const Index filter = panel * width_;
     const Index filters = std::min(width_, filters_ - filter);
     const Index line = window_.x.output;
+    const Index pitch = epilogue_.output_stride();
     float* plain_weights = inputs + transformed_floats();
     for (Index channel = 0; outliers.any() && channel < window_.channels; ++channel)
       source_.gather(args.input<float>(1), filter, filters, channel, plain_weights + channel * width_, width_,
@@ -174,16 +175,16 @@ class WinogradConvolution {
       const Index width = std::min(m_, line - corner.x);
       float* sums = products + i * gemm_.shape().c_stride;
       const Finish finish = advanced(epilogue_.finish(args, 0), pixel, filter);
-      float* output = args.output<float>() + pixel * filters_ + filter;
+      float* output = args.output<float>() + pixel * pitch + filter;
       if (outliers[i]) {
         sum_directly(patches_.inputs(args.input<float>(0), first + i), plain_weights, sums);
         for (Index at = 0; at < height * width; ++at) {
           const Index offset = at / width * line + at % width;
-          std::copy_n(sums + (at / width * m_ + at % width) * width_, filters, output + offset * filters_);
-          microkernels().finish_rows(output + offset * filters_, 1, filters, advanced(finish, offset, 0));
+          std::copy_n(sums + (at / width * m_ + at % width) * width_, filters, output + offset * pitch);
+          microkernels().finish_rows(output + offset * pitch, 1, filters, advanced(finish, offset, 0));
         }
       } else {
-        transforms_.output(sums, width_, filters, height, width, line, finish, output, filters_);
+        transforms_.output(sums, width_, filters, height, width, line, finish, output, pitch);
       }
       if (i + 1 < count && corner.x + width < line) continue;
       // The other steps take all of the block's patches on these lines at once.
@@ -234,7 +235,7 @@ std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindo
   const Index m = choose_patch_size(window, weight.sizes[0], weight.constant.defined());
   if (m == 0) return std::nullopt;
 
-  request.outputs[0].require_order(window.channels_last);
+  request.outputs[0].allow_row_gaps(window.channels_last);
   std::optional<Epilogue> epilogue =
       Epilogue::make(request, window.channels_last, {}, Patches(window, 1).count, weight.sizes[0]);
   if (!epilogue) return std::nullopt;

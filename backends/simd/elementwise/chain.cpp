@@ -67,11 +67,23 @@ class Chain::Compiler {
       held_ = inputs_ + step;
       if (!is_consumed_at_once(step)) places_[held_] = keep();
     }
-    emit({output.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, output});
+    store_results(output);
     return temporaries_ <= max_chain_temporaries && chain_.program_.size() <= max_chain_instructions;
   }
 
  private:
+  /// Nothing is stored until all is loaded, so any output may be the memory of any input.
+  void store_results(const Stream& first) {
+    const auto store = [&](const Stream& to) {
+      emit({to.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, to});
+    };
+    if (request_.outputs.size() == 1) return store(first);
+    for (std::size_t i = 0; i < request_.outputs.size(); ++i) {
+      emit({Opcode::load, places_[inputs_ + request_.results[i].step]});
+      store(stream_of(inputs_ + i, request_.outputs[i]));
+    }
+  }
+
   Stream stream_of(std::size_t operand, const Operand& given) const {
     using enum Stream::Kind;
     const Walk& walk = chain_.walk_;
@@ -95,6 +107,8 @@ class Chain::Compiler {
 
   /// Whether nothing but the next instruction needs this result, and takes it from the accumulator.
   bool is_consumed_at_once(std::size_t step) const {
+    if (request_.outputs.size() > 1 && std::ranges::count(request_.results, step, &StepResult::step) > 0)
+      return false;
     if (step + 1 == request_.steps.size()) return true;
     Index uses = 0;
     for (const Step& any : request_.steps) uses += std::ranges::count(any.inputs, held_);
@@ -160,32 +174,41 @@ class Chain::Compiler {
 };
 
 std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t first_step, const Walk& walk) {
-  if (request.inputs.size() >= max_operands) return std::nullopt;
+  if (request.inputs.size() + request.outputs.size() > max_operands) return std::nullopt;
   Chain chain;
   chain.walk_ = walk;
   chain.first_operand_ = request.inputs.size();
   chain.program_.reserve(2 * request.steps.size() + 1);
   for (const Operand& input : request.inputs) chain.element_sizes_.push_back(size_of(input.dtype));
-  chain.element_sizes_.push_back(size_of(request.outputs[0].dtype));
+  for (const Operand& output : request.outputs) chain.element_sizes_.push_back(size_of(output.dtype));
+  chain.inputs_ = request.inputs.size();
   if (!Compiler(request, chain).compile(first_step)) return std::nullopt;
   return chain;
 }
 
-void Chain::run(const KernelArgs& args, const Region& region) const {
+void Chain::run(const KernelArgs& args, const Rectangle& area) const {
   std::array<void*, max_operands> operands;
   for (std::size_t i = first_operand_; i < element_sizes_.size(); ++i) {
-    const Index offset = walk_.plane_offset(i, region.plane) + region.row * walk_.row_stride(i) +
-                         region.column * walk_.column_stride(i);
-    operands[i] = static_cast<std::byte*>(i + 1 < element_sizes_.size() ? args.inputs[i] : args.outputs[0]) +
+    const Index offset = walk_.plane_offset(i, area.plane) + area.row * walk_.row_stride(i) +
+                         area.column * walk_.column_stride(i);
+    operands[i] = static_cast<std::byte*>(i < inputs_ ? args.inputs[i] : args.outputs[i - inputs_]) +
                   offset * element_sizes_[i];
   }
-  interpreter_(program_, operands.data(), region.rows, region.columns);
+  interpreter_(program_, operands.data(), area.rows, area.columns);
 }
 
 std::optional<Kernel> prepare_chain(KernelRequest& request) {
   const Index count = request.outputs[0].count();
 
-  follow_input_layout(request);
+  // Several outputs are mostly variables, which are row-major.
+  const auto is_row_major = [&](const Operand& input) {
+    return input.sizes == request.outputs[0].sizes &&
+           same_layout(input.sizes, input.strides, request.outputs[0].strides);
+  };
+  if (request.outputs.size() == 1 || std::ranges::none_of(request.inputs, is_row_major))
+    follow_input_layout(request);
+  for (Operand& output : std::span(request.outputs).subspan(1)) output.strides = request.outputs[0].strides;
+  if (request.outputs[0].dtype == DType::float32) allow_row_gaps(request.outputs[0]);
   // A large operand in another order is better transposed tile by tile than gathered across its rows.
   const Ints order = memory_order(request.outputs[0].strides);
   for (Operand& input : request.inputs) {
@@ -200,7 +223,7 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   const Index rows = walk.rows();
   const Index columns = walk.columns();
   if (count == rows * columns && count <= task_floats) {
-    return Kernel{[chain = std::move(*chain), whole = Region{0, 0, rows, 0, columns}](
+    return Kernel{[chain = std::move(*chain), whole = Rectangle{0, 0, rows, 0, columns}](
                       const KernelArgs& args) { chain.run(args, whole); },
                   0, true};
   }

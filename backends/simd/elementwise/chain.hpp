@@ -10,7 +10,7 @@
 namespace engine::simd {
 
 /// Part of one plane of a walk.
-struct Region {
+struct Rectangle {
   Index plane = 0;
   Index row = 0;
   Index rows = 0;
@@ -19,23 +19,24 @@ struct Region {
 };
 
 /// Elementwise steps as a short program that keeps its values in registers, so that each input is read from
-/// memory once and only the last result is written.
+/// memory once and only the outputs are written.
 class Chain {
  public:
+  static constexpr std::size_t max_operands = 64;
+
   /// Compiles the steps from `first_step` on. The result of the step before them is already in the output.
-  /// The walk covers every input and then the output.
+  /// The walk covers every input and then the outputs.
   static std::optional<Chain> compile(const KernelRequest& request, std::size_t first_step,
                                       const detail::Walk& walk);
 
-  void run(const KernelArgs& args, const Region& region) const;
+  void run(const KernelArgs& args, const Rectangle& area) const;
 
  private:
   class Compiler;
 
-  static constexpr std::size_t max_operands = 64;
-
   detail::Walk walk_;
   Ints element_sizes_;
+  std::size_t inputs_ = 0;
   std::size_t first_operand_ = 0;  // those before it belong to earlier steps
   std::vector<ChainInstruction> program_;
   decltype(Microkernels::chain) interpreter_ = microkernels().chain;

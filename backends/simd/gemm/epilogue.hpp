@@ -32,8 +32,8 @@ class Epilogue {
   }
 
   /// Runs the steps that `finish` does not cover.
-  void run_rest(const KernelArgs& args, const Region& region) const {
-    if (rest_) rest_->run(args, region);
+  void run_rest(const KernelArgs& args, const Rectangle& area) const {
+    if (rest_) rest_->run(args, area);
   }
 
  private:

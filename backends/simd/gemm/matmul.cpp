@@ -49,6 +49,7 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
     if (std::optional<Kernel> kernel = prepare_dot_products(request, layout, order)) return kernel;
   }
 
+  if (b.sizes.size() > 1) request.outputs[0].allow_row_gaps(order);
   // With one B for the whole batch, the batch is just more rows.
   std::optional<Epilogue> epilogue;
   if (std::ranges::all_of(layout.b.batch_strides, [](Index stride) { return stride == 0; })) {

@@ -1,9 +1,11 @@
 // The statistics and gradients of normalisation. Blocks of rows are summed apart and then added in order, so
 // long sums stay accurate and do not depend on which thread took what.
+#include <cmath>
+
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
-#include "simd/isa/microkernels.hpp"
+#include "simd/elementwise/chain.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -93,6 +95,50 @@ std::optional<Kernel> prepare_channel_moments(KernelRequest& request) {
     }
   };
   return Kernel{run, matrix.scratch_bytes()};
+}
+
+/// The statistics, and then one chain of `(x - mean) * scale + beta` and the group's other steps.
+std::optional<Kernel> prepare_batch_norm_with_moments(KernelRequest& request) {
+  const std::size_t inputs = request.inputs.size();
+  KernelRequest statistics{{}, {request.inputs[0]}, {request.outputs[1]}, request.threads};
+  const Kernel moments = prepare_channel_moments(statistics).value();
+
+  // The scale takes the place of gamma, and the mean is a further input.
+  const Index channels = request.outputs[1].count();
+  Operand per_channel{DType::float32, Ints(request.inputs[0].sizes.size() - 1, 1), {}, {}};
+  per_channel.sizes[0] = channels;
+  per_channel.require_contiguous();
+  KernelRequest rest{{{&builtin(op::sub), {}, {0, inputs}},
+                      {&builtin(op::mul), {}, {inputs + 1, 1}},
+                      {&builtin(op::add), {}, {inputs + 2, 2}}},
+                     request.inputs,
+                     {request.outputs[0]},
+                     request.threads};
+  rest.inputs.push_back(per_channel);
+  rest.inputs[0] = statistics.inputs[0];
+  rest.inputs[1] = rest.inputs[2] = per_channel;
+  for (const Step& step : std::span(request.steps).subspan(1)) {
+    for (std::size_t& input : rest.steps.emplace_back(step).inputs) input += input < inputs ? 0 : 3;
+  }
+  const std::optional<Kernel> chain = prepare_chain(rest);
+  if (!chain) return std::nullopt;
+  for (std::size_t i = 0; i < inputs; ++i)
+    request.inputs[i].strides = i == 1 || i == 2 ? Ints{1} : rest.inputs[i].strides;
+  request.outputs[0].strides = rest.outputs[0].strides;
+
+  const auto run = [=,
+                    epsilon = static_cast<float>(request.attribute(attr::epsilon))](const KernelArgs& args) {
+    moments.run({args.inputs, args.outputs + 1, args.scratch});
+    auto* scale = static_cast<float*>(args.scratch);
+    for (Index i = 0; i < channels; ++i)
+      scale[i] = args.input<float>(1)[i] / std::sqrt(args.output<float>(2)[i] + epsilon);
+    std::array<void*, Chain::max_operands> operands;
+    std::copy_n(args.inputs, inputs, operands.begin());
+    operands[1] = scale;
+    operands[inputs] = args.outputs[1];
+    chain->run({operands.data(), args.outputs});
+  };
+  return Kernel{run, moments.scratch_bytes};
 }
 
 std::optional<Kernel> prepare_channel_sums(KernelRequest& request) {

@@ -72,9 +72,13 @@ std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {
   if (request.inputs[1].count() != length || request.inputs[2].count() != length) return std::nullopt;
   for (Operand& input : request.inputs) input.require_contiguous();
   const auto epsilon = static_cast<float>(request.attribute(attr::epsilon));
+  const bool adds = request.op().id == op::add_layer_norm;
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
-    kernels->layer_norm(args.input<float>(0) + at, args.input<float>(1), args.input<float>(2),
-                        args.output<float>() + at, length, epsilon);
+    if (adds)
+      kernels->scale_row(args.input<float>(0) + at, 1, args.input<float>(3) + at, args.output<float>(1) + at,
+                         length);
+    kernels->layer_norm((adds ? args.output<float>(1) : args.input<float>(0)) + at, args.input<float>(1),
+                        args.input<float>(2), args.output<float>() + at, length, epsilon);
   });
 }
 

@@ -10,7 +10,8 @@ namespace engine {
 
 namespace detail {
 class Transport;
-}
+struct Ir;
+}  // namespace detail
 
 /// A library of kernels.
 struct Backend {
@@ -20,9 +21,15 @@ struct Backend {
   int priority = 0;
   /// Returns a kernel, or nothing to decline. No operand of the request is empty.
   std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
+  /// Whether it is also offered groups with several outputs; see `KernelRequest::results`.
+  bool takes_several_outputs = false;
+  /// Whether it is also offered operands with bounded axes; see `Operand::bounded`.
+  bool takes_bounded_sizes = false;
 
   // The rest is for the library's own backends, and may change.
 
+  /// Replaces patterns in a simplified graph by operators of its own, which have a decomposition.
+  void (*fuse)(detail::Ir& graph) = nullptr;
   /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
   /// valid.
   detail::Transport* (*connect)() = nullptr;

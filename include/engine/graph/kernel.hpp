@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,11 +16,13 @@
 
 namespace engine {
 
+struct Backend;
 struct Op;
 
 namespace detail {
 
 class Stream;
+struct RunContext;
 
 /// What the engine may do with a device's kernel. Each allows all that those before it do.
 enum class Launch : std::uint8_t {
@@ -31,20 +34,37 @@ enum class Launch : std::uint8_t {
 
 }  // namespace detail
 
+/// An axis whose size differs from run to run, such as the length of a KV cache.
+struct BoundedAxis {
+  std::size_t axis = 0;
+  /// Where `KernelArgs::sizes` has its size. Axes with the same index always have the same size.
+  std::size_t size_index = 0;
+};
+
 /// An input or output of a kernel.
 struct Operand {
   DType dtype = DType::float32;
+  /// For a bounded axis, the bound.
   Ints sizes;
   /// In elements. A kernel that wants another layout changes them with the functions below; the engine
   /// then converts the input, or lets later kernels read the output as it is.
   Ints strides;
   /// The value, if it is the same in every run. It keeps its own strides.
   Tensor constant;
+  /// Only a backend that `takes_bounded_sizes` sees any.
+  std::vector<BoundedAxis> bounded{};
+  /// For an output that goes into a concatenation, the sizes of that. See `allow_row_gaps`.
+  std::vector<std::int64_t> whole_sizes{};
 
+  /// The number of elements.
   std::int64_t count() const;
+  /// Asks for row-major memory.
   void require_contiguous();
   /// Asks for gap-free memory, with the axes listed from the slowest to the fastest.
   void require_order(const Ints& order);
+  /// The same for an output whose rows, along the fastest axis, need not follow each other. The kernel can
+  /// then write straight into a concatenation along that axis, and must read the strides.
+  void allow_row_gaps(const Ints& order);
 };
 
 /// One operator call within a kernel.
@@ -53,10 +73,16 @@ struct Step {
   Attributes attributes{};
   /// An index below the number of the kernel's inputs names one of them; the ones after name earlier steps.
   SmallVector<std::size_t, 4> inputs{};
-  DType dtype = DType::float32;  // of the first result
+  DType dtype = DType::float32;  ///< Of the first result.
 };
 
-/// Keeps one transformed copy of each weight for all the plans of a compiled model.
+/// One of the results of one of a kernel's steps.
+struct StepResult {
+  std::size_t step = 0;
+  std::size_t result = 0;
+};
+
+/// Keeps one prepacked copy of each weight for all the plans of a compiled model.
 class WeightCache {
  public:
   /// What `make` returned when this constant and `format` were first asked for. The kernel must hold the
@@ -71,46 +97,65 @@ class WeightCache {
 };
 
 /// One operator call, or a fused group, with concrete shapes. In a group every step after the first is
-/// elementwise, every step has the shape of the only output, and the last step produces it.
-/// The first step's inputs come first, and no input is read by two steps.
+/// elementwise, and the first result of every step has one shape. The first step's inputs come first, and no
+/// input is read by two steps. A group has one output, the last step's, unless the backend
+/// `takes_several_outputs`.
 struct KernelRequest {
   std::vector<Step> steps;
   std::vector<Operand> inputs;
-  std::vector<Operand> outputs;  // overlap the inputs only if the kernel `works_in_place`
+  /// They overlap the inputs only as the kernel allows.
+  std::vector<Operand> outputs;
   int threads = 1;
-  WeightCache* weights = nullptr;  // not null if an input is constant
-  /// Whether a preferred backend has declined it. That one may still take its parts.
-  bool was_declined = false;
+  WeightCache* weights = nullptr;  ///< Not null if an input is constant.
   /// Where the operands and the scratch memory will be. A `constant` is on the CPU all the same.
   Device device{};
   bool allow_tf32 = false;
+  /// For a group, which result each output is. Empty for a single call, whose outputs are its results.
+  std::vector<StepResult> results{};
+  /// The backends that may take this request or its parts, by falling priority.
+  std::span<const Backend> backends{};
 
+  /// The first step's operator.
   const Op& op() const { return *steps[0].op; }
+  /// An attribute of the first step.
   template <class T>
   const T& attribute(std::string_view name) const {
     return steps[0].attributes.get<T>(name);
   }
+  /// The same by its key.
   template <class T>
   const T& attribute(AttributeKey<T> key) const {
     return steps[0].attributes.get(key);
   }
+  /// Whether any operand has a bounded axis.
+  bool has_bounded_sizes() const;
 };
 
-/// The memory of one run of a kernel.
+/// All that one run of a kernel gets.
 struct KernelArgs {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
-  void* scratch = nullptr;           // 64-byte aligned, or as its device aligns
-  detail::Stream* stream = nullptr;  // where a device's kernel queues its work
+  void* scratch = nullptr;                      ///< 64-byte aligned, or as its device aligns.
+  detail::Stream* stream = nullptr;             ///< Where a device's kernel queues its work.
+  const std::int64_t* sizes = nullptr;          ///< Those of the bounded axes in this run.
+  const detail::RunContext* context = nullptr;  ///< What the library's own kernels keep between calls.
 
+  /// The first element of an input.
   template <class T>
   const T* input(std::size_t i) const {
     return static_cast<const T*>(inputs[i]);
   }
+  /// The first element of an output.
   template <class T>
   T* output(std::size_t i = 0) const {
     return static_cast<T*>(outputs[i]);
   }
+};
+
+/// Says that an output may take an input's memory.
+struct Alias {
+  std::size_t output = 0;
+  std::size_t input = 0;
 };
 
 /// Prepared code. Several threads may run it at once, so it writes only to its outputs and scratch memory,
@@ -118,9 +163,15 @@ struct KernelArgs {
 struct Kernel {
   std::function<void(const KernelArgs&)> run;
   std::int64_t scratch_bytes = 0;
-  /// Whether its only output may be the memory of an input that has the same type and layout.
+  /// Whether any output may take the memory of any input, as in an elementwise kernel.
   bool works_in_place = false;
   detail::Launch launch = detail::Launch::direct;
+  /// Otherwise, the pairs that may.
+  std::vector<Alias> aliases{};
+
+  /// Whether the two may be the same memory. The engine makes them so only if they have the same type and
+  /// layout, and nothing reads the input later.
+  bool may_alias(std::size_t output, std::size_t input) const;
 };
 
 }  // namespace engine

@@ -15,6 +15,16 @@ struct Executable;
 class RunState;
 }  // namespace detail
 
+/// A tensor that each Session keeps from run to run, such as a KV cache or a recurrent layer's state. The
+/// graph gets it as `input` and gives its next value as `output`. The compiled graph has neither.
+struct State {
+  std::string input;
+  std::string output;
+  /// For state that grows along a symbolic axis: the length to make room for. It starts empty. Other state
+  /// starts as zeros.
+  std::int64_t max_length = 0;
+};
+
 struct CompileOptions {
   /// As in ExecutionOptions.
   int threads = 0;
@@ -34,6 +44,8 @@ struct CompileOptions {
   bool allow_tf32 = false;
   /// As in ExecutionOptions. The graph is then not optimised.
   bool check_finite = false;
+  /// With any, only a Session can run the graph.
+  std::vector<State> state{};
 };
 
 /// One line of a plan.
@@ -113,7 +125,14 @@ class Session {
   /// The same, with the time of each kernel in the order in which they ran.
   std::vector<TimedStep> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
-  /// Frees its working memory, and lets go of its plan.
+  /// A view of the state with this input name. The next run changes it.
+  Tensor state(std::string_view name) const;
+  /// Copies `value` into the state. A slice from the start of the state itself cuts it short at no cost.
+  void set_state(std::string_view name, const Tensor& value);
+  /// Makes all state what it was before the first run.
+  void reset_state();
+
+  /// Frees its working memory, and lets go of its plan. Its state stays.
   void trim();
 
  private:

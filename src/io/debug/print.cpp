@@ -2,6 +2,7 @@
 //   Print  { repeated Value value = 1; }
 //   Value  { oneof { string desc = 1; Tensor tensor = 2; } }
 #include "core/host.hpp"
+#include "core/run_context.hpp"
 #include "engine/ops/debug.hpp"
 #include "io/protobuf/tensor_message.hpp"
 #include "io/protobuf/wire.hpp"
@@ -11,8 +12,6 @@
 namespace engine {
 namespace detail {
 namespace {
-
-thread_local const std::filesystem::path* print_file = nullptr;
 
 std::string encode(const Printed& item) {
   std::string message;
@@ -55,7 +54,7 @@ Kernel print_kernel(KernelRequest& request) {
     };
     std::string line = texts[0];
     for (std::size_t i = 0; i < inputs.size(); ++i) line.append(to_string(tensor(i))).append(texts[i + 1]);
-    if (print_file != nullptr) {
+    if (const std::filesystem::path* print_file = args.context->print_file) {
       const bool is_lone_tensor = texts == Strings{"", ""};
       about_file(*print_file, [&] {
         append_to_file(*print_file, encode(is_lone_tensor ? Printed(tensor(0)) : Printed(line)));
@@ -101,10 +100,10 @@ void PrintLine::add_number(const Tensor& number) {
 PrintToFile::PrintToFile(const std::filesystem::path& path) {
   detail::about_file(path, [&] { detail::AtomicFile(path).commit(); });
   path_ = std::filesystem::absolute(path);
-  outer_ = std::exchange(detail::print_file, &path_);
+  outer_ = std::exchange(detail::current_print_file(), &path_);
 }
 
-PrintToFile::~PrintToFile() { detail::print_file = outer_; }
+PrintToFile::~PrintToFile() { detail::current_print_file() = outer_; }
 
 std::vector<Printed> parse_print(const std::filesystem::path& path) {
   return detail::about_file(path, [&] {

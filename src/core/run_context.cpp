@@ -1,0 +1,17 @@
+#include "core/run_context.hpp"
+
+#include "core/random.hpp"
+
+namespace engine::detail {
+
+std::uint64_t RunContext::reserve_draws(std::int64_t seed, std::int64_t count) const {
+  return seed < 0 ? random_state().fetch_add(skip_ahead(0, count))
+                  : skip_ahead(derive_seed(seed), draws->fetch_add(count));
+}
+
+const std::filesystem::path*& current_print_file() {
+  thread_local const std::filesystem::path* file = nullptr;
+  return file;
+}
+
+}  // namespace engine::detail
