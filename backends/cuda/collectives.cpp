@@ -3,7 +3,7 @@
 #include <cstring>
 #include <set>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/stream.hpp"
 #include "kernel/ranks.hpp"

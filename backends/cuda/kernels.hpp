@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cuda/job.hpp"
+#include "cuda/kernel_call.hpp"
 #include "ir/operators.hpp"
 
 namespace engine::cuda {

@@ -39,7 +39,7 @@ backends += {'cuda': {
     'dnn.cpp',
     'gpu.cpp',
     'indexing.cpp',
-    'job.cpp',
+    'kernel_call.cpp',
     'matmul.cpp',
     'movement.cpp',
     'pooling.cpp',

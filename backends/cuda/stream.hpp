@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "cuda/job.hpp"
+#include "cuda/kernel_call.hpp"
 
 namespace engine::cuda {
 

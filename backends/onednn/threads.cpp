@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "platform/process.hpp"
 
 // Declared here because Clang's tools cannot read GCC's omp.h.

@@ -4,7 +4,7 @@
 
 #include "autodiff/activity.hpp"
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ir/control_ops.hpp"

@@ -2,7 +2,7 @@
 
 #include "autodiff/backward.hpp"
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ir/control_ops.hpp"

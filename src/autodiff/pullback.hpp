@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/ops/parameter.hpp"
-#include "trace/region.hpp"
+#include "trace/gradient_region.hpp"
 #include "trace/tape.hpp"
 
 namespace engine::detail {

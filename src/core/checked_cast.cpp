@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 
 namespace engine {
 

@@ -8,7 +8,7 @@
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/integers.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/host.hpp"
 
 namespace engine {

@@ -7,7 +7,7 @@
 #include "core/integers.hpp"
 #include "core/streams.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/tensor_of.hpp"
 
 namespace engine {

@@ -3,7 +3,7 @@
 #include <ostream>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/tensor.hpp"
 
 namespace engine {

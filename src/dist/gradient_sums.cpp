@@ -5,7 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
 #include "engine/ops/elementwise.hpp"

@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/random.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/agreement.hpp"
 #include "dist/annotations.hpp"
 #include "dist/gradient_sums.hpp"

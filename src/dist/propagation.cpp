@@ -3,7 +3,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
 #include "ir/control_ops.hpp"

@@ -1,7 +1,7 @@
 #include "dist/residence.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/dist/parallel.hpp"
 #include "trace/mode.hpp"
 

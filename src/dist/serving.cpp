@@ -1,7 +1,7 @@
 #include <map>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
 #include "ir/control_ops.hpp"

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/annotations.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"

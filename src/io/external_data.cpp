@@ -1,6 +1,6 @@
 #include "io/external_data.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "platform/file.hpp"
 
 namespace engine::detail {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/generator.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"

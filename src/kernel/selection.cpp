@@ -2,7 +2,7 @@
 
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/graph/backend.hpp"
 #include "engine/graph/op.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/scope_exit.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "nn/cell_state.hpp"
 #include "runtime/pipeline.hpp"

@@ -8,7 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/residence.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/running_cell.hpp"

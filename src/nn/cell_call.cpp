@@ -3,7 +3,7 @@
 
 #include "autodiff/custom_gradient.hpp"
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/precision.hpp"
 #include "kernel/selection.hpp"

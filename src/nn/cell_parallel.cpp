@@ -1,6 +1,6 @@
 // How a cell's work and parameters are divided between the ranks.
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/agreement.hpp"
 #include "dist/annotations.hpp"
 #include "dist/residence.hpp"

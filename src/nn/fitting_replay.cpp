@@ -1,7 +1,7 @@
 #include "nn/fitting_replay.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "ops/fitting_branch.hpp"
 #include "trace/eager.hpp"

@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/annotations.hpp"
 #include "engine/io/model_files.hpp"
 #include "engine/ops/elementwise.hpp"

@@ -1,6 +1,6 @@
 #include "engine/nn/transformer.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/matmul.hpp"

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/define.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -20,7 +20,7 @@
 #include "ops/gradients.hpp"
 #include "ops/joint_moments.hpp"
 #include "trace/mode.hpp"
-#include "trace/region.hpp"
+#include "trace/gradient_region.hpp"
 
 namespace engine {
 namespace detail {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/integers.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"

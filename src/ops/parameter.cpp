@@ -1,7 +1,7 @@
 #include "engine/ops/parameter.hpp"
 
 #include "core/random.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "engine/ops/movement.hpp"
 #include "ir/control_ops.hpp"

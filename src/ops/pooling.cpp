@@ -1,4 +1,4 @@
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/scalar_math.hpp"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "trace/recorder.hpp"

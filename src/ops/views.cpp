@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"

@@ -2,7 +2,7 @@
 #include "passes/fetch.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 

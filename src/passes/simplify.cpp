@@ -1,6 +1,6 @@
 #include <unordered_map>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "core/integers.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 
 static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <vector>
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 
 namespace engine::detail {
 

@@ -3,7 +3,7 @@
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "core/symbols.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "trace/eager.hpp"
 
 namespace engine::detail {

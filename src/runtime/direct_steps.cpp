@@ -1,6 +1,6 @@
 #include "runtime/direct_steps.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/eager.hpp"
 

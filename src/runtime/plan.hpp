@@ -7,7 +7,7 @@
 
 #include <chrono>
 #include <unordered_map>
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/graph/kernel.hpp"
 #include "engine/runtime/compiled_graph.hpp"
 #include "runtime/bounded_sizes.hpp"

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "trace/mode.hpp"
 

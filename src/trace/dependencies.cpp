@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/scope_exit.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 
 namespace engine::detail {
 namespace {

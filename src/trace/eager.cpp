@@ -4,7 +4,7 @@
 #include "core/run_context.hpp"
 #include "core/streams.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/inference.hpp"

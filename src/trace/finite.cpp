@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 
 namespace engine::detail {

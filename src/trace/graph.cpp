@@ -1,7 +1,7 @@
 #include "engine/graph/graph.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "ir/ir_text.hpp"
 #include "platform/file.hpp"

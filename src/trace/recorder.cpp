@@ -5,7 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/symbols.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/host.hpp"
 #include "ir/control_ops.hpp"
 

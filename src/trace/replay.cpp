@@ -1,7 +1,7 @@
 #include "trace/replay.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/stacks.hpp"
 #include "trace/variables.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trace/region.hpp"
+#include "trace/gradient_region.hpp"
 
 namespace engine::detail {
 

@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/graph/control.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/tape.hpp"

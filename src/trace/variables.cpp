@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/eager.hpp"
 #include "trace/tracer.hpp"

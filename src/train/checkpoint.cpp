@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 #include "dist/agreement.hpp"
 #include "dist/residence.hpp"

@@ -6,7 +6,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/train/model.hpp"
-#include "train/team.hpp"
+#include "train/process_group.hpp"
 
 namespace engine::train {
 

@@ -5,7 +5,7 @@
 #include "nn/labels.hpp"
 #include "train/batch_feed.hpp"
 #include "train/stepper.hpp"
-#include "train/team.hpp"
+#include "train/process_group.hpp"
 
 namespace engine::detail {
 

@@ -14,7 +14,7 @@
 #include "nn/cell_state.hpp"
 #include "ops/families.hpp"
 #include "trace/function_access.hpp"
-#include "train/team.hpp"
+#include "train/process_group.hpp"
 #include "train/trained_weights.hpp"
 #include "train/when.hpp"
 

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/train/step.hpp"
 #include "ir/stacks.hpp"
 #include "nn/cell_state.hpp"

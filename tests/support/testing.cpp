@@ -10,7 +10,7 @@
 #include <engine/graph/backend.hpp>
 #include <fstream>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "runtime/pipeline.hpp"
 #include "trace/function_access.hpp"
 

@@ -1,7 +1,7 @@
 // The dtypes under their own names, and arithmetic that is defined as the reference kernels define it.
 #pragma once
 
-#include "job.cuh"
+#include "kernel_call.cuh"
 
 namespace engine::cuda {
 

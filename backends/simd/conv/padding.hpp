@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "simd/conv/planar.hpp"
 #include "simd/isa/microkernels.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "platform/file.hpp"
 

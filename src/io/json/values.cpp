@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 #include "engine/core/checked_cast.hpp"
 

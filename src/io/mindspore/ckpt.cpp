@@ -3,7 +3,7 @@
 //   Value      { string tag = 1; oneof { Tensor tensor = 2; MapTensor map_tensor = 3; } }
 #include <zlib.h>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "io/formats.hpp"
 #include "io/protobuf/tensor_message.hpp"
 #include "io/protobuf/wire.hpp"

@@ -1,6 +1,6 @@
 #include "io/mindspore/proto.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "io/external_data.hpp"
 #include "io/protobuf/wire.hpp"
 #include "platform/file.hpp"

@@ -1,7 +1,7 @@
 // What Python itself does: tuples, functions, exceptions and arithmetic on numbers.
 #include <algorithm>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/graph/control.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/debug.hpp"

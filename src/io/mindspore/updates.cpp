@@ -1,6 +1,6 @@
 #include "io/mindspore/updates.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 
 namespace engine::detail::mindir {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/integers.hpp"
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 
 namespace engine::detail {

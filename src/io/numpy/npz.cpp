@@ -4,7 +4,7 @@
 #include <array>
 #include <deque>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 #include "io/formats.hpp"
 #include "io/numpy/npy.hpp"

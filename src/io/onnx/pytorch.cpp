@@ -4,7 +4,7 @@
 #include <span>
 #include <unordered_set>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 
 namespace engine::detail::onnx {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/strides.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/error.hpp"
 #include "io/onnx/converter.hpp"
 #include "trace/eager.hpp"

@@ -1,6 +1,6 @@
 // Compositions that several families of converters use.
 #include "core/symbols.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "io/onnx/converter.hpp"
 
 namespace engine::detail::onnx {

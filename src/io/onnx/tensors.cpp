@@ -2,7 +2,7 @@
 #include <bit>
 #include <charconv>
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"

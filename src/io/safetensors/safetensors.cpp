@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/integers.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "io/formats.hpp"
 #include "io/json/json.hpp"
 

@@ -9,7 +9,7 @@
 #include <deque>
 #include <vector>
 
-#include "cuda/device/job.cuh"
+#include "cuda/device/kernel_call.cuh"
 #include "cuda/emulator/device.hpp"
 
 struct CUkern_st {

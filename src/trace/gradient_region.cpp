@@ -1,6 +1,6 @@
-#include "trace/region.hpp"
+#include "trace/gradient_region.hpp"
 
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/tape.hpp"
 

@@ -1,4 +1,4 @@
-#include "cuda/job.hpp"
+#include "cuda/kernel_call.hpp"
 
 #include "core/integers.hpp"
 #include "cuda/stream.hpp"

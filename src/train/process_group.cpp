@@ -1,7 +1,7 @@
-#include "train/team.hpp"
+#include "train/process_group.hpp"
 
 #include "core/fail.hpp"
-#include "core/tensor_access.hpp"
+#include "core/tensor_detail.hpp"
 #include "dist/agreement.hpp"
 #include "dist/residence.hpp"
 #include "kernel/ranks.hpp"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/strides.hpp"
-#include "cuda/device/job.cuh"
+#include "cuda/device/kernel_call.cuh"
 #include "cuda/gpu.hpp"
 
 namespace engine::cuda {
