@@ -19,7 +19,7 @@ light_optimization = get_option('optimization') == '3' ? ['optimization=2'] : []
 
 # Most of a file's compile time goes into headers and templates that its neighbours need too. So a target's files
 # are compiled as one unit, and no two of them may give one name to different things.
-unity = get_option('unity_targets') ? ['unity=on', 'unity_size=100'] : []
+unity = ['unity=on', 'unity_size=100']
 
 public_includes = include_directories('include')
 private_includes = include_directories('src')

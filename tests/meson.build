@@ -59,7 +59,7 @@ folders = {
   'io/mindspore': ['ckpt_test', 'mindir_test'],
   'io/onnx': ['control_test', 'import_test', 'operators_test', 'shapes_test', 'structure_test', 'training_test',
     'weights_test'],
-  'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test'],
+  'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test', 'mistakes_test'],
   'train': ['checkpoint_test', 'dataset_test', 'logits_test', 'model_test', 'optimizer_test', 'safe_step_test',
     'step_test'],
   'c': ['api_test'],

@@ -99,8 +99,8 @@ Fields map_fields(const Space& space, const std::vector<Strided>& inputs, const 
 
 }  // namespace
 
-Job map_job(Gpu& gpu, const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output,
-            const std::string& result, const std::string& steps) {
+KernelCall map_call(Gpu& gpu, const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output,
+                    const std::string& result, const std::string& steps) {
   std::string loads;
   for (std::size_t i = 0; i < inputs.size(); ++i)
     loads +=
@@ -127,7 +127,7 @@ Prepared prepare_chain(KernelRequest& request) {
   for (const Operand& input : request.inputs)
     inputs.push_back({Pointer::input(inputs.size()), input.dtype,
                       broadcast_strides(input.sizes, input.strides, result.sizes.size())});
-  if (jobs_per_batch(map_fields(space_of(result.sizes, inputs, output), inputs, output).bytes()) == 0)
+  if (calls_per_batch(map_fields(space_of(result.sizes, inputs, output), inputs, output).bytes()) == 0)
     return std::nullopt;
 
   // Each step rounds to its dtype, so that half floats overflow just where they would one by one.
@@ -146,7 +146,7 @@ Prepared prepare_chain(KernelRequest& request) {
         can_fail || (is_integer(step.dtype) && formula->second.find("thread") != std::string_view::npos);
   }
   Kernel kernel = kernel_of(
-      {map_job(Gpu::of(request), result.sizes, inputs, output, fmt::format("v{}", value - 1), steps)}, 0,
+      {map_call(Gpu::of(request), result.sizes, inputs, output, fmt::format("v{}", value - 1), steps)}, 0,
       can_fail ? Launch::guarded : Launch::independent);
   kernel.works_in_place = true;
   return kernel;

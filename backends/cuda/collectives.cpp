@@ -127,19 +127,19 @@ Prepared prepare_collective(KernelRequest& request) {
 
 Prepared prepare_begin_sum(KernelRequest& request) {
   const std::size_t count = request.inputs.size() / 2;
-  Jobs jobs;
+  KernelCalls calls;
   Pointer next = Pointer::output();
   for (std::size_t i = 0; i < count; ++i) {
     const Operand& part = request.inputs[i];
-    jobs.push_back(map_job(Gpu::of(request), part.sizes,
-                           {{Pointer::input(count + i), DType::boolean, Ints(part.sizes.size(), 0)},
-                            {Pointer::input(i), part.dtype, part.strides}},
-                           {next, part.dtype, contiguous_strides(part.sizes)}, "v0 ? v1 : 0"));
+    calls.push_back(map_call(Gpu::of(request), part.sizes,
+                             {{Pointer::input(count + i), DType::boolean, Ints(part.sizes.size(), 0)},
+                              {Pointer::input(i), part.dtype, part.strides}},
+                             {next, part.dtype, contiguous_strides(part.sizes)}, "v0 ? v1 : 0"));
     next = next + bytes_in(part);
   }
   const Collective sum(bucket_exchange(request), request.outputs[0], request.outputs[0]);
-  return Kernel{[jobs, sum](const KernelArgs& args) {
-    GpuStream::of(args).launch(jobs, args);
+  return Kernel{[calls, sum](const KernelArgs& args) {
+    GpuStream::of(args).launch(calls, args);
     sum.run(GpuStream::of(args), args.outputs[0], args.outputs[0], true);
   }};
 }

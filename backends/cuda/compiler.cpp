@@ -54,7 +54,7 @@ std::string compile_for(int architecture, const std::string& source) {
 }
 
 KernelFunction& KernelCache::find(const std::string& type, const std::string& prelude,
-                                  std::size_t job_bytes) {
+                                  std::size_t call_bytes) {
   const std::scoped_lock lock(mutex_);
   const auto [entry, is_new] = functions_.try_emplace(prelude + type);
   KernelFunction& function = entry->second;
@@ -62,14 +62,14 @@ KernelFunction& KernelCache::find(const std::string& type, const std::string& pr
   function.name = fmt::format("{}_{}", type.substr(0, type.find('<')), functions_.size());
   function.source = fmt::format(R"(
 namespace for_{0} {{
-{1}using Job = {2};
-static_assert(sizeof(Job) == {3});
+{1}using KernelCall = {2};
+static_assert(sizeof(KernelCall) == {3});
 }}
-extern "C" __global__ void __launch_bounds__(block_size) {0}(const Batch<for_{0}::Job> __grid_constant__ batch) {{
+extern "C" __global__ void __launch_bounds__(block_size) {0}(const Batch<for_{0}::KernelCall> __grid_constant__ batch) {{
   run(batch);
 }}
 )",
-                                function.name, prelude, type, job_bytes);
+                                function.name, prelude, type, call_bytes);
   waiting_.push_back(&function);
   return function;
 }

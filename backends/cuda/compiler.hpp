@@ -34,8 +34,9 @@ class KernelCache {
  public:
   explicit KernelCache(int architecture) : architecture_(architecture) {}
 
-  /// The kernel that runs a type of job, which may use the definitions in `prelude`. It is not compiled yet.
-  KernelFunction& find(const std::string& type, const std::string& prelude, std::size_t job_bytes);
+  /// The kernel that runs a type of kernel call, which may use the definitions in `prelude`. It is not
+  /// compiled yet.
+  KernelFunction& find(const std::string& type, const std::string& prelude, std::size_t call_bytes);
   /// Compiles it if need be, along with all others that wait, since that is faster than one by one.
   cudaKernel_t load(KernelFunction& function);
   /// A source file with all that have been asked for.

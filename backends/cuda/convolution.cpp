@@ -71,7 +71,7 @@ struct Convolution {
 
   void operator()(const KernelArgs& args) const {
     GpuStream& stream = GpuStream::of(args);
-    if (result != x_role) stream.launch(padding_jobs, args);
+    if (result != x_role) stream.launch(padding_calls, args);
     const auto aligned = [&](Role role) {
       return Aligned(stream, pointers[role].in(args), bytes[role], role == result);
     };
@@ -79,7 +79,7 @@ struct Convolution {
     check(call(stream.dnn(), at[x_role].get(), at[w_role].get(), at[y_role].get(),
                (Pointer::scratch() + padded_bytes).in(args)));
     at[result].deliver();
-    if (result == x_role) stream.launch(padding_jobs, args);
+    if (result == x_role) stream.launch(padding_calls, args);
   }
 
   Role result;
@@ -93,7 +93,7 @@ struct Convolution {
   int algorithm = 0;
   std::size_t workspace_bytes = 0;
   /// Where the padding is uneven, x is in the scratch memory, and these copy it in or out.
-  Jobs padding_jobs{};
+  KernelCalls padding_calls{};
   std::int64_t padded_bytes = 0;
 };
 
@@ -109,11 +109,11 @@ Operand pad_in_scratch(Gpu& gpu, const Operand& x, const DnnWindow& window, cons
   for (std::size_t i = 0; i < window.before.size(); ++i)
     inside = inside + window.before[i] * padded.strides[2 + i] * size;
   const Pointer own = std::exchange(convolution.pointers[x_role], Pointer::scratch());
-  convolution.padding_jobs =
+  convolution.padding_calls =
       convolution.result == x_role
-          ? Jobs{copy_job(gpu, x.sizes, size, inside, padded.strides, own, x.strides)}
-          : Jobs{zero_job(gpu, Pointer::scratch(), padded.count(), size),
-                 copy_job(gpu, x.sizes, size, own, x.strides, inside, padded.strides).at_stage(1)};
+          ? KernelCalls{copy_call(gpu, x.sizes, size, inside, padded.strides, own, x.strides)}
+          : KernelCalls{zero_call(gpu, Pointer::scratch(), padded.count(), size),
+                        copy_call(gpu, x.sizes, size, own, x.strides, inside, padded.strides).at_stage(1)};
   convolution.padded_bytes = round_up(bytes_in(padded), Gpu::alignment);
   return padded;
 }

@@ -41,7 +41,7 @@ struct Indexing {
 
   Space space(const Ints& of) const { return {of, {table_strides, index_strides, part_strides}}; }
 
-  Job scatter_job(Gpu& gpu, DType dtype, std::string_view combine, Pointer part) const {
+  KernelCall scatter_call(Gpu& gpu, DType dtype, std::string_view combine, Pointer part) const {
     Ints free_sizes = sizes;
     Ints serial_sizes(sizes.size(), 1);
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -52,11 +52,11 @@ struct Indexing {
     const std::int64_t useful = std::min({busy_threads / free.count(), serial.count(), max_owners});
     const auto owners =
         static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(useful, 1)));
-    return Job(gpu,
-               fmt::format("Scatter<{}, Combine::{}, {}, {}, {}>", dtype, combine, lookup_type, free.rank(),
-                           serial.rank()),
-               Fields(free, serial, lookup, owners, Pointer::output(), part),
-               blocks_for(free.count() * owners))
+    return KernelCall(gpu,
+                      fmt::format("Scatter<{}, Combine::{}, {}, {}, {}>", dtype, combine, lookup_type,
+                                  free.rank(), serial.rank()),
+                      Fields(free, serial, lookup, owners, Pointer::output(), part),
+                      blocks_for(free.count() * owners))
         .at_stage(1);
   }
 
@@ -104,9 +104,9 @@ Prepared prepare_gather(KernelRequest& request) {
 Prepared prepare_scatter_add(KernelRequest& request) {
   const Operand& table = request.outputs[0];
   Gpu& gpu = Gpu::of(request);
-  return kernel_of({zero_job(gpu, Pointer::output(), table.count(), size_of(table.dtype)),
+  return kernel_of({zero_call(gpu, Pointer::output(), table.count(), size_of(table.dtype)),
                     indexing_for(request, table, request.inputs[0])
-                        .scatter_job(gpu, table.dtype, "add", Pointer::input(0))},
+                        .scatter_call(gpu, table.dtype, "add", Pointer::input(0))},
                    0, Launch::guarded);
 }
 
@@ -116,9 +116,9 @@ Prepared prepare_scatter(KernelRequest& request) {
   Gpu& gpu = Gpu::of(request);
   // The operator has checked that "combine" is one of five names.
   return kernel_of(
-      {copy_job(gpu, table.sizes, size_of(table.dtype), Pointer::input(0), request.inputs[0].strides,
-                Pointer::output(), table.strides),
-       indexing.scatter_job(gpu, table.dtype, request.attribute(attr::combine), Pointer::input(2))},
+      {copy_call(gpu, table.sizes, size_of(table.dtype), Pointer::input(0), request.inputs[0].strides,
+                 Pointer::output(), table.strides),
+       indexing.scatter_call(gpu, table.dtype, request.attribute(attr::combine), Pointer::input(2))},
       0, Launch::guarded);
 }
 

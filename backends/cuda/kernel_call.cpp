@@ -29,7 +29,7 @@ Divisor divisor(std::int64_t value) {
   return {static_cast<std::int64_t>(size), static_cast<std::uint64_t>((excess << 64U) / size + 1), shift};
 }
 
-Teams Teams::of(std::int64_t results, std::int64_t length, bool are_elements_adjacent) {
+LaneGroups LaneGroups::of(std::int64_t results, std::int64_t length, bool are_elements_adjacent) {
   constexpr std::int64_t warp = 32;
   constexpr std::int64_t per_lane = 4;
   const std::int64_t useful = power_of_two_for(ceil_div(length, per_lane), block_size);
@@ -38,7 +38,9 @@ Teams Teams::of(std::int64_t results, std::int64_t length, bool are_elements_adj
   return {lanes, block_size / lanes};
 }
 
-std::int64_t Teams::blocks_for(std::int64_t results) const { return ceil_div(results, block_size / lanes); }
+std::int64_t LaneGroups::blocks_for(std::int64_t results) const {
+  return ceil_div(results, block_size / lanes);
+}
 
 void Fields::add(const Pointer& pointer) {
   pointers.emplace_back(words.size(), pointer);
@@ -63,25 +65,26 @@ void Fields::add(const Fields& more) {
   words.insert(words.end(), more.words.begin(), more.words.end());
 }
 
-Job::Job(Gpu& gpu, const std::string& type, Fields job_fields, std::int64_t block_count,
-         const std::string& prelude)
-    : function(&gpu.kernels.find(type, prelude, job_fields.bytes())),
-      fields(std::move(job_fields)),
+KernelCall::KernelCall(Gpu& gpu, const std::string& type, Fields call_fields, std::int64_t block_count,
+                       const std::string& prelude)
+    : function(&gpu.kernels.find(type, prelude, call_fields.bytes())),
+      fields(std::move(call_fields)),
       blocks(block_count) {
   if (blocks > INT32_MAX) fail<UnsupportedError>("a kernel would need {} blocks, and a GPU has 2^31", blocks);
 }
 
-Job Job::at_stage(int later) && {
+KernelCall KernelCall::at_stage(int later) && {
   stage = later;
   return std::move(*this);
 }
 
 std::int64_t blocks_for(std::int64_t threads) { return ceil_div(threads, block_size); }
 
-Kernel kernel_of(Jobs jobs, std::int64_t scratch_bytes, Launch launch) {
-  return {.run = [jobs = std::move(jobs)](const KernelArgs& args) { GpuStream::of(args).launch(jobs, args); },
-          .scratch_bytes = scratch_bytes,
-          .launch = launch};
+Kernel kernel_of(KernelCalls calls, std::int64_t scratch_bytes, Launch launch) {
+  return {
+      .run = [calls = std::move(calls)](const KernelArgs& args) { GpuStream::of(args).launch(calls, args); },
+      .scratch_bytes = scratch_bytes,
+      .launch = launch};
 }
 
 }  // namespace engine::cuda

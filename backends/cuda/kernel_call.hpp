@@ -1,4 +1,4 @@
-// The host's side of the jobs in device/.
+// The host's side of the kernel calls in device/.
 #pragma once
 
 #include <bit>
@@ -26,7 +26,7 @@ struct Pointer {
   std::int64_t offset = 0;
 };
 
-/// An operand as a job sees it. The strides are for the job's shape.
+/// An operand as a kernel call sees it. The strides are for the kernel call's shape.
 struct Strided {
   Pointer pointer;
   DType dtype;
@@ -45,9 +45,9 @@ struct Space {
   detail::Walk walk;
 };
 
-struct Teams {
+struct LaneGroups {
   /// For results that each take `length` elements. If those do not lie side by side, the results do.
-  static Teams of(std::int64_t results, std::int64_t length, bool are_elements_adjacent);
+  static LaneGroups of(std::int64_t results, std::int64_t length, bool are_elements_adjacent);
 
   std::int64_t blocks_for(std::int64_t results) const;
 
@@ -55,7 +55,7 @@ struct Teams {
   std::int64_t spacing;
 };
 
-/// The fields of a job's struct, in order. The generated source checks their total size.
+/// The fields of a kernel call's struct, in order. The generated source checks their total size.
 struct Fields {
   template <class... Each>
   explicit Fields(const Each&... each) {
@@ -67,7 +67,9 @@ struct Fields {
   void add(const Pointer& pointer);
   void add(const Divisor& divisor);
   void add(const Space& space);
-  void add(const Teams& teams) { words.insert(words.end(), {teams.lanes, teams.spacing}); }
+  void add(const LaneGroups& lane_groups) {
+    words.insert(words.end(), {lane_groups.lanes, lane_groups.spacing});
+  }
   void add(const Fields& more);
 
   std::int64_t bytes() const { return std::ssize(words) * 8; }
@@ -76,12 +78,12 @@ struct Fields {
   std::vector<std::pair<std::size_t, Pointer>> pointers;  // by word
 };
 
-struct Job {
-  Job(Gpu& gpu, const std::string& type, Fields job_fields, std::int64_t block_count,
-      const std::string& prelude = {});
+struct KernelCall {
+  KernelCall(Gpu& gpu, const std::string& type, Fields call_fields, std::int64_t block_count,
+             const std::string& prelude = {});
 
-  /// This job, to run after those of earlier stages of its kernel.
-  Job at_stage(int later) &&;
+  /// This kernel call, to run after those of earlier stages of its kernel.
+  KernelCall at_stage(int later) &&;
 
   KernelFunction* function;
   Fields fields;
@@ -89,11 +91,11 @@ struct Job {
   int stage = 0;
 };
 
-using Jobs = std::vector<Job>;
+using KernelCalls = std::vector<KernelCall>;
 
 /// For one thread each.
 std::int64_t blocks_for(std::int64_t threads);
 
-Kernel kernel_of(Jobs jobs, std::int64_t scratch_bytes = 0, Launch launch = Launch::independent);
+Kernel kernel_of(KernelCalls calls, std::int64_t scratch_bytes = 0, Launch launch = Launch::independent);
 
 }  // namespace engine::cuda

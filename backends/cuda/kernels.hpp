@@ -38,12 +38,13 @@ Prepared prepare_finish_sums(KernelRequest& request);
 /// Pooling by cuDNN, if it has such windows.
 Prepared prepare_library_pooling(KernelRequest& request);
 
-/// An elementwise job. `steps` are statements, and `result` an expression, in which the inputs are v0, v1...
-Job map_job(Gpu& gpu, const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output,
-            const std::string& result, const std::string& steps = {});
-Job copy_job(Gpu& gpu, const Ints& sizes, std::int64_t element_size, Pointer from, const Ints& from_strides,
-             Pointer to, const Ints& to_strides);
-Job zero_job(Gpu& gpu, Pointer to, std::int64_t count, std::int64_t element_size);
+/// An elementwise kernel call. `steps` are statements, and `result` an expression, in which the inputs are
+/// v0, v1...
+KernelCall map_call(Gpu& gpu, const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output,
+                    const std::string& result, const std::string& steps = {});
+KernelCall copy_call(Gpu& gpu, const Ints& sizes, std::int64_t element_size, Pointer from,
+                     const Ints& from_strides, Pointer to, const Ints& to_strides);
+KernelCall zero_call(Gpu& gpu, Pointer to, std::int64_t count, std::int64_t element_size);
 
 inline std::int64_t bytes_in(const Operand& operand) { return operand.count() * size_of(operand.dtype); }
 /// The dtype that stands for all of its size, where only bits move.
@@ -51,8 +52,9 @@ DType bits_of_size(std::int64_t element_size);
 
 /// A reduction of the `axes` of a shape, by one of the reducers in device/reduce.cuh.
 struct Reduction {
-  /// Adds its one or two jobs, from `stage` on, and returns the scratch bytes that they need at `scratch`.
-  std::int64_t add_jobs(Gpu& gpu, Jobs& jobs, int stage, Pointer scratch) const;
+  /// Adds its one or two kernel calls, from `stage` on, and returns the scratch bytes that they need at
+  /// `scratch`.
+  std::int64_t add_calls(Gpu& gpu, KernelCalls& calls, int stage, Pointer scratch) const;
 
   std::string reducer;
   Ints sizes;

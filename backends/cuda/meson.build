@@ -18,7 +18,7 @@ if not cpp.has_header_symbol('cuda_runtime_api.h', 'cudaLibraryGetKernel', args:
 endif
 
 embedded = []
-foreach name : ['job', 'elements', 'threads', 'map', 'reduce', 'rows', 'indexing', 'pooling']
+foreach name : ['kernel_call', 'elements', 'threads', 'map', 'reduce', 'rows', 'indexing', 'pooling']
   embedded += '{"' + name + '.cuh", R"header(' + import('fs').read('device' / name + '.cuh') + ')header"}'
 endforeach
 

@@ -12,7 +12,7 @@ constexpr std::size_t window_axes = 3;
 
 /// The input-shaped and the pooled side of a request, whose operands all have one order of axes.
 struct Pooling {
-  Job job(const Operand& result, const std::string& body, const Fields& fields) const {
+  KernelCall call(const Operand& result, const std::string& body, const Fields& fields) const {
     const std::size_t rank = result.sizes.size();
     const auto plane_strides = [&](const Operand& operand) {
       Ints strides(rank, 0);
@@ -64,19 +64,19 @@ Prepared prepare_pooling(KernelRequest& request) {
   if (id == op::avg_pool || id == op::avg_pool_gradient) {
     const std::string body = fmt::format("{}<{}, {}>", id == op::avg_pool ? "Average" : "Spread", x.dtype,
                                          request.attribute(attr::count_padding));
-    return kernel_of({pooling.job(y, body, Fields(first, Pointer::output()))});
+    return kernel_of({pooling.call(y, body, Fields(first, Pointer::output()))});
   }
   if (id != op::max_pool_gradient) {
-    return kernel_of({pooling.job(y, fmt::format("AtWinner<{}, {}>", x.dtype, id == op::max_pool),
-                                  Fields(first, last, Pointer::output()))});
+    return kernel_of({pooling.call(y, fmt::format("AtWinner<{}, {}>", x.dtype, id == op::max_pool),
+                                   Fields(first, last, Pointer::output()))});
   }
-  return kernel_of(
-      {pooling.job(pooling.pooled, fmt::format("FindWinners<{}>", x.dtype),
-                   Fields(first, Pointer::scratch())),
-       pooling
-           .job(y, fmt::format("ToWinners<{}>", x.dtype), Fields(Pointer::scratch(), last, Pointer::output()))
-           .at_stage(1)},
-      pooling.pooled.count() * size_of(DType::int64));
+  return kernel_of({pooling.call(pooling.pooled, fmt::format("FindWinners<{}>", x.dtype),
+                                 Fields(first, Pointer::scratch())),
+                    pooling
+                        .call(y, fmt::format("ToWinners<{}>", x.dtype),
+                              Fields(Pointer::scratch(), last, Pointer::output()))
+                        .at_stage(1)},
+                   pooling.pooled.count() * size_of(DType::int64));
 }
 
 }  // namespace engine::cuda

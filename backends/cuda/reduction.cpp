@@ -14,9 +14,9 @@ constexpr std::int64_t min_elements_per_lane = 16;
 constexpr std::int64_t max_state_bytes = 24;
 
 Kernel kernel_for(KernelRequest& request, const Reduction& reduction) {
-  Jobs jobs;
-  const std::int64_t scratch_bytes = reduction.add_jobs(Gpu::of(request), jobs, 0, Pointer::scratch());
-  return kernel_of(jobs, scratch_bytes);
+  KernelCalls calls;
+  const std::int64_t scratch_bytes = reduction.add_calls(Gpu::of(request), calls, 0, Pointer::scratch());
+  return kernel_of(calls, scratch_bytes);
 }
 
 Strided input_of(const KernelRequest& request, std::size_t i) {
@@ -31,7 +31,7 @@ Ints all_but_channels(const Operand& x) {
 
 }  // namespace
 
-std::int64_t Reduction::add_jobs(Gpu& gpu, Jobs& jobs, int stage, Pointer scratch) const {
+std::int64_t Reduction::add_calls(Gpu& gpu, KernelCalls& calls, int stage, Pointer scratch) const {
   Ints kept_sizes = sizes;
   Ints reduced_sizes(sizes.size(), 1);
   for (const std::int64_t axis : axes) std::swap(kept_sizes[axis], reduced_sizes[axis]);
@@ -44,22 +44,24 @@ std::int64_t Reduction::add_jobs(Gpu& gpu, Jobs& jobs, int stage, Pointer scratc
   const auto step_in = [&](const Space& space) {
     return std::abs(space.walk.column_stride(inputs.size() - 1));
   };
-  const Teams teams =
-      Teams::of(kept.count(), reduced.count(), kept.count() == 1 || step_in(reduced) <= step_in(kept));
-  const std::int64_t groups = teams.blocks_for(kept.count());
+  const LaneGroups lane_groups =
+      LaneGroups::of(kept.count(), reduced.count(), kept.count() == 1 || step_in(reduced) <= step_in(kept));
+  const std::int64_t groups = lane_groups.blocks_for(kept.count());
   const std::int64_t parts = std::max<std::int64_t>(
-      std::min(busy_blocks / groups, reduced.count() / (teams.lanes * min_elements_per_lane)), 1);
+      std::min(busy_blocks / groups, reduced.count() / (lane_groups.lanes * min_elements_per_lane)), 1);
 
   Fields common(kept, reduced);
   for (const Strided& input : inputs) common.add(input.pointer);
   common.add(Fields(results.front(), results.back(), scratch));
   const std::string type = fmt::format("Reduce<{}, {}, {}>", reducer, kept.rank(), reduced.rank());
-  jobs.push_back(
-      Job(gpu, type, Fields(common, teams, divisor(parts), std::int64_t{0}), groups * parts).at_stage(stage));
+  calls.push_back(
+      KernelCall(gpu, type, Fields(common, lane_groups, divisor(parts), std::int64_t{0}), groups * parts)
+          .at_stage(stage));
   if (parts == 1) return 0;
-  const Teams joiners = Teams::of(kept.count(), parts, true);
-  jobs.push_back(Job(gpu, type, Fields(common, joiners, divisor(1), parts), joiners.blocks_for(kept.count()))
-                     .at_stage(stage + 1));
+  const LaneGroups joiners = LaneGroups::of(kept.count(), parts, true);
+  calls.push_back(
+      KernelCall(gpu, type, Fields(common, joiners, divisor(1), parts), joiners.blocks_for(kept.count()))
+          .at_stage(stage + 1));
   return kept.count() * parts * max_state_bytes;
 }
 

@@ -8,12 +8,12 @@ using namespace detail;
 
 namespace {
 
-Job rows_job(const KernelRequest& request, std::int64_t length, const std::string& body,
-             const Fields& fields) {
+KernelCall rows_call(const KernelRequest& request, std::int64_t length, const std::string& body,
+                     const Fields& fields) {
   const std::int64_t rows = request.inputs[0].count() / length;
-  const Teams teams = Teams::of(rows, length, true);
-  return {Gpu::of(request), fmt::format("Rows<{}>", body), Fields(rows, length, teams, fields),
-          teams.blocks_for(rows)};
+  const LaneGroups lane_groups = LaneGroups::of(rows, length, true);
+  return {Gpu::of(request), fmt::format("Rows<{}>", body), Fields(rows, length, lane_groups, fields),
+          lane_groups.blocks_for(rows)};
 }
 
 /// Makes all inputs row-major, and gives the size of the axes from "axis" on.
@@ -29,15 +29,15 @@ Prepared prepare_softmax(KernelRequest& request) {
   const std::string body =
       fmt::format("Softmax<{}, {}>", request.inputs[0].dtype, request.op().id == op::log_softmax);
   return kernel_of(
-      {rows_job(request, require_axis_last(request), body, Fields(Pointer::input(0), Pointer::output()))});
+      {rows_call(request, require_axis_last(request), body, Fields(Pointer::input(0), Pointer::output()))});
 }
 
 Prepared prepare_rms_norm(KernelRequest& request) {
   Operand& x = request.inputs[0];
   x.require_contiguous();
   return kernel_of(
-      {rows_job(request, x.sizes.back(), fmt::format("RmsNorm<{}>", x.dtype),
-                Fields(Pointer::input(0), Pointer::output(), request.attribute(attr::epsilon)))});
+      {rows_call(request, x.sizes.back(), fmt::format("RmsNorm<{}>", x.dtype),
+                 Fields(Pointer::input(0), Pointer::output(), request.attribute(attr::epsilon)))});
 }
 
 Prepared prepare_layer_norm(KernelRequest& request) {
@@ -45,10 +45,10 @@ Prepared prepare_layer_norm(KernelRequest& request) {
   const std::vector<Operand>& inputs = request.inputs;
   if (inputs[1].count() != length || inputs[2].count() != length) return std::nullopt;
   return kernel_of(
-      {rows_job(request, length,
-                fmt::format("LayerNorm<{}, {}, {}>", inputs[0].dtype, inputs[1].dtype, inputs[2].dtype),
-                Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(),
-                       request.attribute(attr::epsilon)))});
+      {rows_call(request, length,
+                 fmt::format("LayerNorm<{}, {}, {}>", inputs[0].dtype, inputs[1].dtype, inputs[2].dtype),
+                 Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(),
+                        request.attribute(attr::epsilon)))});
 }
 
 Prepared prepare_layer_norm_gradient(KernelRequest& request) {
@@ -62,10 +62,10 @@ Prepared prepare_layer_norm_gradient(KernelRequest& request) {
   const Pointer means = Pointer::scratch();
   const Pointer scales = means + column_bytes;
 
-  Jobs jobs{rows_job(request, length,
-                     fmt::format("LayerNormGradient<{}, {}, {}, {}>", real, x, request.inputs[1].dtype, dy),
-                     Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(0),
-                            means, scales, request.attribute(attr::epsilon)))};
+  KernelCalls calls{rows_call(
+      request, length, fmt::format("LayerNormGradient<{}, {}, {}, {}>", real, x, request.inputs[1].dtype, dy),
+      Fields(Pointer::input(0), Pointer::input(1), Pointer::input(2), Pointer::output(0), means, scales,
+             request.attribute(attr::epsilon)))};
   const Reduction sums{fmt::format("CentredSums<{0}, {0}, {1}, {2}, true>", real, x, dy),
                        {rows, length},
                        {0},
@@ -74,8 +74,8 @@ Prepared prepare_layer_norm_gradient(KernelRequest& request) {
                         {Pointer::input(0), x, {length, 1}},
                         {Pointer::input(2), dy, {length, 1}}},
                        {Pointer::output(2), Pointer::output(1)}};
-  const std::int64_t partial_bytes = sums.add_jobs(Gpu::of(request), jobs, 1, scales + column_bytes);
-  return kernel_of(jobs, 2 * column_bytes + partial_bytes);
+  const std::int64_t partial_bytes = sums.add_calls(Gpu::of(request), calls, 1, scales + column_bytes);
+  return kernel_of(calls, 2 * column_bytes + partial_bytes);
 }
 
 }  // namespace engine::cuda

@@ -99,33 +99,33 @@ void GpuStream::download(const void* from, void* to, std::int64_t bytes) {
 
 void GpuStream::copy(const Ints& sizes, std::int64_t element_size, const void* from, const Ints& from_strides,
                      void* to, const Ints& to_strides) {
-  const Job job =
-      copy_job(gpu, sizes, element_size, Pointer::input(0), from_strides, Pointer::output(), to_strides);
+  const KernelCall call =
+      copy_call(gpu, sizes, element_size, Pointer::input(0), from_strides, Pointer::output(), to_strides);
   void* source = const_cast<void*>(from);
-  launch({&job, 1}, {&source, &to});
+  launch({&call, 1}, {&source, &to});
 }
 
 // ---- Launches
 
-std::int64_t* GpuStream::enqueue(const Job& job, const KernelArgs& args) {
+std::int64_t* GpuStream::enqueue(const KernelCall& call, const KernelArgs& args) {
   const auto has_room = [&](const Batch& batch) {
-    return batch.function == job.function && batch.stage == job.stage &&
-           batch.jobs < jobs_per_batch(job.fields.bytes()) &&
-           batch.argument.header.ends[batch.jobs - 1] + job.blocks <= INT32_MAX;
+    return batch.function == call.function && batch.stage == call.stage &&
+           batch.calls < calls_per_batch(call.fields.bytes()) &&
+           batch.argument.header.ends[batch.calls - 1] + call.blocks <= INT32_MAX;
   };
   const auto found = std::ranges::find_if(batches_, has_room);
   Batch& batch =
       found != batches_.end()
           ? *found
           : batches_.emplace_back(Batch{
-                job.function, job.stage, 0, {{static_cast<Status*>(status_.get()), &failure(), {}}, {}}});
-  std::int64_t* words = batch.argument.words.data() + batch.jobs * std::ssize(job.fields.words);
-  std::ranges::copy(job.fields.words, words);
-  for (const auto& [word, pointer] : job.fields.pointers)
+                call.function, call.stage, 0, {{static_cast<Status*>(status_.get()), &failure(), {}}, {}}});
+  std::int64_t* words = batch.argument.words.data() + batch.calls * std::ssize(call.fields.words);
+  std::ranges::copy(call.fields.words, words);
+  for (const auto& [word, pointer] : call.fields.pointers)
     words[word] = std::bit_cast<std::int64_t>(pointer.in(args));
   unsigned* ends = batch.argument.header.ends;
-  ends[batch.jobs] = static_cast<unsigned>(job.blocks) + (batch.jobs == 0 ? 0 : ends[batch.jobs - 1]);
-  ++batch.jobs;
+  ends[batch.calls] = static_cast<unsigned>(call.blocks) + (batch.calls == 0 ? 0 : ends[batch.calls - 1]);
+  ++batch.calls;
   return words;
 }
 
@@ -137,22 +137,22 @@ void GpuStream::flush() {
       if (std::cmp_not_equal(batch.stage, stage)) continue;
       void* argument = &batch.argument;
       check(cudaLaunchKernel(gpu.kernels.load(*batch.function),
-                             dim3(batch.argument.header.ends[batch.jobs - 1]), dim3(block_size), &argument, 0,
-                             current_));
+                             dim3(batch.argument.header.ends[batch.calls - 1]), dim3(block_size), &argument,
+                             0, current_));
       ++launched;
     }
   }
 }
 
-void GpuStream::launch(std::span<const Job> jobs, const KernelArgs& args) {
-  for (const Job& job : jobs) {
-    if (job.blocks > 0) enqueue(job, args);
+void GpuStream::launch(std::span<const KernelCall> calls, const KernelArgs& args) {
+  for (const KernelCall& call : calls) {
+    if (call.blocks > 0) enqueue(call, args);
   }
   if (!is_together_) flush();
 }
 
-void GpuStream::launch(const Job& job, std::uint64_t setting, const KernelArgs& args) {
-  enqueue(job, args)[0] = static_cast<std::int64_t>(setting);
+void GpuStream::launch(const KernelCall& call, std::uint64_t setting, const KernelArgs& args) {
+  enqueue(call, args)[0] = static_cast<std::int64_t>(setting);
   flush();
 }
 

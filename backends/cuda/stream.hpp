@@ -23,11 +23,11 @@ class GpuStream final : public Stream {
   void wait() override;
   void abandon() noexcept override;
 
-  /// Jobs of one type and stage share a launch, within `together` those of other kernels too.
-  void launch(std::span<const Job> jobs, const KernelArgs& args);
+  /// Calls of one type and stage share a launch, within `together` those of other kernels too.
+  void launch(std::span<const KernelCall> calls, const KernelArgs& args);
 
-  /// An elementwise job, with another `setting`.
-  void launch(const Job& job, std::uint64_t setting, const KernelArgs& args);
+  /// An elementwise kernel call, with another `setting`.
+  void launch(const KernelCall& call, std::uint64_t setting, const KernelArgs& args);
 
   // For the vendor's libraries. These make the GPU current.
   cudaStream_t native();
@@ -43,7 +43,7 @@ class GpuStream final : public Stream {
   struct Batch {
     KernelFunction* function;
     int stage;
-    std::int64_t jobs;
+    std::int64_t calls;
     struct {
       BatchHeader header;
       std::array<std::int64_t, (max_batch_bytes - sizeof(BatchHeader)) / 8> words;
@@ -51,7 +51,7 @@ class GpuStream final : public Stream {
   };
 
   /// Returns where its fields are.
-  std::int64_t* enqueue(const Job& job, const KernelArgs& args);
+  std::int64_t* enqueue(const KernelCall& call, const KernelArgs& args);
   void flush();
   /// Pinned memory that no copy in flight uses.
   std::byte* stage(std::int64_t bytes);
@@ -66,7 +66,7 @@ class GpuStream final : public Stream {
   std::shared_ptr<void> failure_;
   std::shared_ptr<void> staging_;
   std::int64_t staged_ = 0;
-  std::optional<Job> guard_;
+  std::optional<KernelCall> guard_;
   std::vector<Batch> batches_;
   bool is_together_ = false;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <unistd.h>
+#include "platform/memory.hpp"
 #include "simd/fusions.hpp"
 #include "simd/isa/microkernels.hpp"
 #include "simd/kernels.hpp"
@@ -68,13 +68,8 @@ std::optional<Kernel> prepare(KernelRequest& request) {
 }  // namespace
 
 Index second_level_cache_floats() {
-  static const Index floats = [] {
-    Index bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return std::clamp<Index>(bytes, 256 << 10, 2 << 20) / Index{sizeof(float)};
-  }();
+  static const Index floats =
+      std::clamp<Index>(detail::second_level_cache_bytes(), 256 << 10, 2 << 20) / Index{sizeof(float)};
   return floats;
 }
 

@@ -53,7 +53,7 @@ Tensors checked_gradients(const Values& gradients, const Values& inputs) {
   return checked;
 }
 
-Value leave_with(const Region& region, const Values& inputs, const Value& output,
+Value leave_with(const GradientRegion& region, const Values& inputs, const Value& output,
                  const BackwardFunction& backward) {
   const auto flat = [=](const Tensors& arguments) {
     std::span<const Tensor> rest = arguments;
@@ -68,7 +68,7 @@ Value leave_with(const Region& region, const Values& inputs, const Value& output
 
 Value call_with_gradient(const ValuesFunction& function, const Values& inputs, const Function& backward) {
   if (mode().differentiations <= 0) return function(inputs);
-  const Region region(floating_in(inputs));
+  const GradientRegion region(floating_in(inputs));
   const Value output = function(map_tensors(inputs, stop_gradient).items());
   return leave_with(region, inputs, output, [backward](const BackwardCall& call) {
     Values arguments = call.inputs;
@@ -83,13 +83,13 @@ Value call_with_gradient(const ValuesFunction& function, const Values& inputs, c
 Value call_with_gradient_hook(const ValuesFunction& function, const Values& inputs,
                               const BackwardFunction& hook) {
   if (mode().differentiations <= 0) return function(inputs);
-  const Region region(floating_in(inputs), true);
+  const GradientRegion region(floating_in(inputs), true);
   return leave_with(region, inputs, function(with_floating_in(inputs, region.inputs).items()), hook);
 }
 
 Value call_recomputed(const ValuesFunction& function, const Values& inputs) {
   if (mode().differentiations <= 0) return function(inputs);
-  const Region region(Tensors{});
+  const GradientRegion region(Tensors{});
   const Value output = function(inputs);
   return with_floating_in(output, region.leave_to_recompute(floating_in(output)));
 }

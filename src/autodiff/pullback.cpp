@@ -15,10 +15,8 @@ namespace {
 
 /// Rules hand on views and each other's results, but a caller may write to what it gets.
 void make_private(Tensor& gradient) {
-  const bool is_private =
-      TensorAccess::is_last_handle(gradient) && TensorAccess::impl(gradient).storage.use_count() == 1;
-  if (!is_private || !gradient.is_contiguous()) gradient = gradient.clone();
-  TensorAccess::impl(gradient).is_view = false;
+  if (!is_sole_owner(gradient) || !gradient.is_contiguous()) gradient = gradient.clone();
+  set_is_view(gradient, false);
 }
 
 }  // namespace
@@ -42,7 +40,7 @@ Pullback::Pullback(const Tensors& inputs, Parameters weights, const TensorsFunct
     : weights_(std::move(weights)) {
   for (const Tensor& input : inputs) input_types_.push_back(input.type());
   const Tensors floating = floating_among(inputs);
-  const Region region(floating);
+  const GradientRegion region(floating);
   token_ = region.token;
   Recorder* recorder = Recorder::current();
   if (recorder == nullptr) tape_ = Tape::make();

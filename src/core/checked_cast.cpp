@@ -57,7 +57,7 @@ bool fits_in(const Tensor& data, DType dtype) { return !first_misfit(data, dtype
 Tensor checked_cast(const Tensor& data, DType dtype) {
   if (const std::optional<std::int64_t> position = first_misfit(data, dtype))
     fail("{} does not fit in {}", describe_element(data, *position), dtype);
-  return data.dtype() == dtype ? data : on_device(TensorAccess::converted(data, dtype), data.device());
+  return data.dtype() == dtype ? data : on_device(cast_on_cpu(data, dtype), data.device());
 }
 
 }  // namespace engine

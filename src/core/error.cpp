@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/call_site.hpp"
+#include "core/thread_context.hpp"
 
 namespace engine {
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <string>
 
-#include "core/host.hpp"
+#include "core/log.hpp"
 #include "engine/core/error.hpp"
 
 namespace engine {

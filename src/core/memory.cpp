@@ -1,15 +1,13 @@
-#include <sys/mman.h>
-
 #include <array>
 #include <atomic>
 #include <bit>
-#include <cstdlib>
 
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "core/tensor_detail.hpp"
 #include "engine/core/host.hpp"
+#include "platform/memory.hpp"
 
 namespace engine {
 namespace detail {
@@ -22,20 +20,12 @@ std::atomic<std::int64_t> limit{no_limit};
 std::atomic<std::int64_t> in_use{0};
 
 void* from_system(std::int64_t bytes) {
-  // Huge pages make the first touch of a large block cheaper and spare the TLB afterwards.
-  constexpr std::int64_t huge_page = 2 << 20;
-  const std::int64_t alignment = bytes >= huge_page ? huge_page : memory_alignment;
   // In sizes that are an eighth apart, a tensor that keeps growing finds the block that it last freed. The C
   // library would map new pages for each. Pages that are never touched cost nothing.
   constexpr std::int64_t least_mapped = 128 << 10;
   const auto grain = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
-  const bool is_rounded = bytes >= least_mapped && bytes < 16 * huge_page;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, is_rounded ? round_up(bytes, grain) : bytes) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (alignment == huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
-  return memory;
+  const bool is_rounded = bytes >= least_mapped && bytes < 16 * huge_page_bytes;
+  return allocate_aligned(is_rounded ? round_up(bytes, grain) : bytes, memory_alignment);
 }
 
 void* from_host(std::pmr::memory_resource& allocator, std::int64_t bytes) {
@@ -76,7 +66,8 @@ std::shared_ptr<void> allocate(std::int64_t bytes, Device device) {
     fail<MemoryError>("out of memory: cannot allocate {} bytes", bytes);
   }
   return {memory, [allocator, bytes](void* block) {
-            allocator != nullptr ? allocator->deallocate(block, bytes, memory_alignment) : std::free(block);
+            allocator != nullptr ? allocator->deallocate(block, bytes, memory_alignment)
+                                 : free_aligned(block);
             in_use -= bytes;
           }};
 }

@@ -7,7 +7,7 @@
 
 namespace engine::detail {
 
-// The generator is SplitMix64, whose state is a counter: a fill can reserve its stretch of the sequence
+// The generator is SplitMix64, whose state is a counter: a fill can reserve its part of the sequence
 // with one addition. Each fill writes `count` elements and uses the states up to `skip_ahead(state, count)`.
 
 std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count);

@@ -9,9 +9,4 @@ std::uint64_t RunContext::reserve_draws(std::int64_t seed, std::int64_t count) c
                   : skip_ahead(derive_seed(seed), draws->fetch_add(count));
 }
 
-const std::filesystem::path*& current_print_file() {
-  thread_local const std::filesystem::path* file = nullptr;
-  return file;
-}
-
 }  // namespace engine::detail

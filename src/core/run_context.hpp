@@ -22,7 +22,4 @@ struct RunContext {
   std::uint64_t reserve_draws(std::int64_t seed, std::int64_t count) const;
 };
 
-/// That of this thread's PrintToFile, or null.
-const std::filesystem::path*& current_print_file();
-
 }  // namespace engine::detail

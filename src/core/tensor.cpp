@@ -1,6 +1,5 @@
 #include "engine/core/tensor.hpp"
 
-#include <atomic>
 #include <cstring>
 
 #include "core/fail.hpp"
@@ -15,8 +14,12 @@ namespace detail {
 
 namespace {
 
-std::atomic<std::uint64_t> relocation_count{0};
-std::atomic<std::uint64_t> edit_count{0};
+void require_on_cpu(const Tensor& tensor) {
+  if (!tensor.device().is_cpu())
+    fail("the elements are on {}; take a copy with to(\"cpu\") first", tensor.device());
+}
+
+}  // namespace
 
 void copy_elements(const Tensor& from, const Tensor& to) {
   const Ints sizes = to.shape().sizes();
@@ -39,20 +42,6 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   });
 }
 
-void require_on_cpu(const Tensor& tensor) {
-  if (!tensor.device().is_cpu())
-    fail("the elements are on {}; take a copy with to(\"cpu\") first", tensor.device());
-}
-
-void adopt_memory(TensorImpl& impl, const Tensor& memory) {
-  impl.storage = TensorAccess::impl(memory).storage;
-  impl.strides = memory.strides();
-  impl.device = memory.device();
-  impl.data = static_cast<std::byte*>(memory.data());
-}
-
-}  // namespace
-
 void validate(const TensorType& type) {
   if (type.shape.size() > max_rank) fail("rank {} is above the limit of {}", type.shape.size(), max_rank);
   // The headroom lets offsets and rounded-up sizes be computed without further checks.
@@ -74,9 +63,8 @@ std::int64_t byte_size(const TensorType& type) {
 
 Tensor empty_strided(const TensorType& type, const Ints& strides, Device device) {
   std::shared_ptr<void> storage = allocate(byte_size(type), device);
-  auto* data = static_cast<std::byte*>(storage.get());
-  return TensorAccess::make(
-      {.type = type, .strides = strides, .data = data, .storage = std::move(storage), .device = device});
+  void* data = storage.get();
+  return tensor_over(type, strides, data, std::move(storage), device);
 }
 
 Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads) {
@@ -116,12 +104,6 @@ void require_write_access(const Tensor& tensor) {
   if (tensor.is_read_only()) fail("cannot write to a read-only {}; clone() it first", tensor.type());
 }
 
-Tensor as_constant(Tensor tensor) {
-  Access& access = TensorAccess::impl(tensor).access;
-  if (access != Access::constant) access = Access::constant;  // other threads may be reading a constant
-  return tensor;
-}
-
 Tensor snapshot(const Tensor& tensor) {
   Ints distinct = tensor.shape().sizes();
   for (std::size_t axis = 0; axis < distinct.size(); ++axis) {
@@ -137,47 +119,37 @@ Tensor snapshot(const Tensor& tensor) {
   return view_of(copy, tensor.shape(), strides);
 }
 
-Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {
-  auto* data = static_cast<std::byte*>(base.data()) + offset * size_of(base.dtype());
-  const TensorImpl& whole = TensorAccess::impl(base);
-  return TensorAccess::make({.type = {base.dtype(), shape},
-                             .strides = strides,
-                             .data = data,
-                             .storage = whole.storage,
-                             .is_view = true,
-                             .device = whole.device,
-                             .access = whole.access});
-}
-
-void relocate(const Tensor& variable, const Tensor& memory) {
-  copy_elements(variable, memory);
-  adopt_memory(TensorAccess::impl(variable), memory);
-  ++relocation_count;
-}
-
-void release(const Tensor& variable, std::function<Tensor()> initialize) {
-  TensorImpl& impl = TensorAccess::impl(variable);
-  impl.storage.reset();
-  impl.data = nullptr;
-  impl.variable->initialize = std::move(initialize);
-  ++relocation_count;
-}
-
-std::uint64_t relocations() { return relocation_count.load(std::memory_order_relaxed); }
-
-std::uint64_t edits() { return edit_count.load(std::memory_order_relaxed); }
-void note_edit() { ++edit_count; }
-
-const CopyObserver*& copy_observer() {
-  thread_local const CopyObserver* observer = nullptr;
-  return observer;
-}
-
 Tensor unobserved_clone(const Tensor& tensor) {
   tensor.data();  // rejects a traced tensor
   Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype(), tensor.device());
   copy_elements(tensor, copy);
   return copy;
+}
+
+Tensor dense_on_cpu(const Tensor& tensor) {
+  const Tensor source = on_cpu(tensor);
+  return source.is_contiguous() ? source : unobserved_clone(source);
+}
+
+Tensor cast_on_cpu(const Tensor& tensor, DType to) {
+  Tensor source = dense_on_cpu(tensor);
+  if (to == source.dtype()) return source;
+  Tensor result = Tensor::empty(source.shape(), to);
+  const auto convert_all = dispatch(source.dtype(), [&]<class From>() {
+    return dispatch(to, []<class To>() {
+      return +[](const void* in, void* out, std::int64_t count) {
+        std::transform(static_cast<const From*>(in), static_cast<const From*>(in) + count,
+                       static_cast<To*>(out), convert<To, From>);
+      };
+    });
+  });
+  convert_all(source.data(), result.data(), source.count());
+  return result;
+}
+
+std::string_view bytes_of(const Tensor& tensor) {
+  if (!tensor.device().is_cpu()) fail("the elements are on {}, not on the CPU", tensor.device());
+  return {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(byte_size(tensor.type()))};
 }
 
 Extent::Extent(const TensorType& type, const Ints& strides) {
@@ -233,11 +205,8 @@ Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Ints& str
   }
   if (!strides.empty() && strides.size() != shape.size())
     fail("strides {} do not fit shape {}", strides, shape);
-  return TensorAccess::make({.type = type,
-                             .strides = strides.empty() ? contiguous_strides(shape.sizes()) : strides,
-                             .data = static_cast<std::byte*>(data),
-                             .storage = std::move(owner),
-                             .device = device});
+  return tensor_over(type, strides.empty() ? contiguous_strides(shape.sizes()) : strides, data,
+                     std::move(owner), device);
 }
 
 Tensor Tensor::copy_of(const void* values, std::size_t count, const Shape& shape, DType dtype) {
@@ -255,15 +224,6 @@ const TensorImpl& Tensor::throw_no_data() const {
       type());
 }
 
-const TensorImpl& Tensor::materialize() const {
-  if (is_traced()) throw_no_data();
-  if (impl_->variable && impl_->variable->initialize) {
-    adopt_memory(*impl_, on_device(impl_->variable->initialize(), device()));
-    impl_->variable->initialize = nullptr;
-  }
-  return *impl_;
-}
-
 bool Tensor::is_contiguous() const {
   const TensorImpl& self = concrete();
   bool contiguous = true;
@@ -276,55 +236,7 @@ bool Tensor::is_contiguous() const {
   return contiguous || expected == 0;
 }
 
-Tensor Tensor::read_only() const {
-  if (is_read_only()) return *this;
-  Tensor view = view_of(*this, shape(), strides());
-  TensorAccess::impl(view).access = Access::read_only;
-  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, view);
-  return view;
-}
-
-Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
-
-Tensor Tensor::clone() const {
-  Tensor copy = unobserved_clone(*this);
-  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, copy);
-  return copy;
-}
-
-Tensor Tensor::to(Device target) const {
-  if (is_traced() || device() == target) return *this;
-  Tensor copy = on_device(*this, target);
-  if (const CopyObserver* observer = copy_observer()) observer->cloned(*this, copy);
-  return copy;
-}
-
-void Tensor::copy_from(const Tensor& source) const {
-  if (source.type() != type()) fail("cannot copy {} into {}", source.type(), type());
-  require_write_access(*this);
-  require_writable(shape().sizes(), strides());
-  const bool overlaps =
-      Extent(type(), strides()).overlaps(data(), Extent(type(), source.strides()), source.data());
-  if (const CopyObserver* observer = copy_observer()) observer->overwriting(*this, source);
-  copy_elements(overlaps ? unobserved_clone(source) : source, *this);
-}
-
-Tensor Tensor::converted(DType to) const {
-  Tensor source = on_cpu(*this);
-  if (!source.is_contiguous()) source = unobserved_clone(source);
-  if (to == dtype()) return source;
-  Tensor result = empty(shape(), to);
-  const auto convert_all = dispatch(dtype(), [&]<class From>() {
-    return dispatch(to, []<class To>() {
-      return +[](const void* in, void* out, std::int64_t count) {
-        std::transform(static_cast<const From*>(in), static_cast<const From*>(in) + count,
-                       static_cast<To*>(out), convert<To, From>);
-      };
-    });
-  });
-  convert_all(source.data(), result.data(), count());
-  return result;
-}
+Tensor Tensor::converted(DType to) const { return cast_on_cpu(*this, to); }
 
 const void* Tensor::only_element() const {
   if (concrete().type.shape.count() != 1) fail("item() needs a tensor with one element, got {}", type());

@@ -1,7 +1,8 @@
+// What the library does with tensors beyond their public members. None of it is recorded or differentiated.
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <string_view>
 
 #include "engine/core/tensor.hpp"
 
@@ -16,15 +17,26 @@ std::shared_ptr<void> allocate(std::int64_t bytes, Device device = {});
 void validate(const TensorType& type);
 std::int64_t byte_size(const TensorType& type);
 
+/// Nothing is checked.
+Tensor tensor_over(const TensorType& type, const Ints& strides, void* data, std::shared_ptr<void> storage,
+                   Device device);
 /// An uninitialised tensor with the given gap-free strides.
 Tensor empty_strided(const TensorType& type, const Ints& strides, Device device = {});
 /// `tensor` if it has these gap-free strides, otherwise a copy that does.
 Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads);
-/// `tensor` if it is on that device, otherwise a row-major copy of which no observer hears.
+/// `tensor` if it is on that device, otherwise a row-major copy.
 Tensor on_device(const Tensor& tensor, Device device);
 inline Tensor on_cpu(const Tensor& tensor) { return on_device(tensor, {}); }
 /// Row-major, and on the CPU.
-inline Tensor dense_on_cpu(const Tensor& tensor) { return on_cpu(tensor).contiguous(); }
+Tensor dense_on_cpu(const Tensor& tensor);
+/// The same in this dtype, computed at once even while tracing.
+Tensor cast_on_cpu(const Tensor& tensor, DType dtype);
+/// A row-major copy that no gradient tape follows.
+Tensor unobserved_clone(const Tensor& tensor);
+/// Between tensors of one type that do not overlap, on any devices.
+void copy_elements(const Tensor& from, const Tensor& to);
+/// The memory of a contiguous tensor.
+std::string_view bytes_of(const Tensor& tensor);
 /// The device that is not the CPU, if either is one. Throws if they are two.
 Device joint_device(Device a, Device b);
 /// Throws if several positions are one element.
@@ -51,79 +63,51 @@ struct Extent {
   std::int64_t high = 0;
 };
 
-struct Residence;
+// ---- Handles
 
-/// What makes a tensor a Parameter: graphs read its memory in each run, and may write to it.
-struct Variable {
-  std::string name;
-  bool requires_grad = true;
-  /// Gives the first value, if the tensor has no memory yet.
-  std::function<Tensor()> initialize{};
-  /// Where it lies in a job and, while the ranks have it in pieces, how it gets a new value.
-  std::shared_ptr<Residence> residence{};
-  std::function<void(const Tensor&)> assign_to_piece{};
-};
+/// The same for all copies of a handle, and different for a view.
+using TensorIdentity = const void*;
+TensorIdentity identity_of(const Tensor& tensor);
+/// The same elements, with another identity.
+Tensor new_handle(const Tensor& tensor);
+bool is_last_handle(const Tensor& tensor);
 
-/// Moves a variable's elements into `memory`, which has its type. Compiled graphs follow it.
-void relocate(const Tensor& variable, const Tensor& memory);
-/// Frees a variable's memory. Its next use, by a compiled graph too, calls `initialize`.
-void release(const Tensor& variable, std::function<Tensor()> initialize);
-/// Counts both.
-std::uint64_t relocations();
+/// What a tensor shares with its views. It is null for memory that the host owns.
+const std::shared_ptr<void>& storage_of(const Tensor& tensor);
+/// Whether no other handle or view has its memory.
+inline bool is_sole_owner(const Tensor& tensor) {
+  return is_last_handle(tensor) && storage_of(tensor).use_count() == 1;
+}
 
-/// Counts the changes to parameters and cells that can make a traced graph out of date.
-std::uint64_t edits();
-void note_edit();
-
-/// Lets this thread's gradient tapes follow the copies that no operator makes.
-struct CopyObserver {
-  void (*cloned)(const Tensor& source, const Tensor& clone);
-  /// Called first. `source` is undefined if a compiled graph does the writing.
-  void (*overwriting)(const Tensor& target, const Tensor& source);
-};
-const CopyObserver*& copy_observer();
-
-/// A row-major copy of which no observer hears.
-Tensor unobserved_clone(const Tensor& tensor);
-
-struct TensorAccess {
-  static Tensor make(TensorImpl impl) {
-    Tensor tensor;
-    tensor.impl_ = std::make_shared<TensorImpl>(std::move(impl));
-    return tensor;
-  }
-  static TensorImpl& impl(const Tensor& tensor) {
-    tensor.impl();  // rejects an undefined tensor
-    return *tensor.impl_;
-  }
-  static std::shared_ptr<TensorImpl>& handle(Tensor& tensor) { return tensor.impl_; }
-
-  static bool is_last_handle(const Tensor& tensor) { return tensor.impl_.use_count() == 1; }
-  /// A row-major tensor of `dtype` on the CPU, computed at once even while tracing.
-  static Tensor converted(const Tensor& tensor, DType dtype) { return tensor.converted(dtype); }
-};
+bool is_constant(const Tensor& tensor);
+bool is_view(const Tensor& tensor);
+void set_is_view(const Tensor& tensor, bool is_view);
+/// A view that the engine refuses to write to.
+Tensor read_only_view(const Tensor& tensor);
 
 /// A handle that does not keep its tensor alive.
 class WeakTensor {
  public:
-  explicit WeakTensor(Tensor tensor) : impl_(TensorAccess::handle(tensor)) {}
-
+  explicit WeakTensor(const Tensor& tensor);
   /// Undefined if it is gone.
-  Tensor lock() const {
-    Tensor tensor;
-    TensorAccess::handle(tensor) = impl_.lock();
-    return tensor;
-  }
+  Tensor lock() const;
 
  private:
   std::weak_ptr<TensorImpl> impl_;
 };
 
-/// Whether no other handle or view has its memory.
-inline bool is_sole_owner(const Tensor& tensor) {
-  return TensorAccess::is_last_handle(tensor) && TensorAccess::impl(tensor).storage.use_count() == 1;
-}
+// ---- Traced tensors
 
-inline bool is_variable(const Tensor& tensor) { return TensorAccess::impl(tensor).variable != nullptr; }
+struct TracedValue {
+  std::uint64_t recording;
+  std::uint32_t value;
+};
+
+Tensor make_traced(const TensorType& type, TracedValue place);
+TracedValue traced_value(const Tensor& tensor);
+/// Makes all copies of the handle stand for another value of its recording.
+void retarget(const Tensor& traced, const TensorType& type, std::uint32_t value);
+/// Notes that the two may have one memory when the graph runs.
+void share_storage(const Tensor& traced, const Tensor& other);
 
 }  // namespace engine::detail

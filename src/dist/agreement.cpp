@@ -8,7 +8,6 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/gradients.hpp"
-#include "platform/file.hpp"
 #include "trace/mode.hpp"
 
 namespace engine::detail {

@@ -15,11 +15,9 @@ namespace engine {
 namespace detail {
 namespace {
 
-thread_local const ParallelContext* current_context = nullptr;
-
 bool is_annotating() {
   return Recorder::current() != nullptr &&
-         (current_context == nullptr || current_context->options.mode != dist::Mode::stand_alone);
+         (parallel_context() == nullptr || parallel_context()->options.mode != dist::Mode::stand_alone);
 }
 
 Ints batch_slices(const Tensor& x) {
@@ -63,12 +61,6 @@ const Op& own_rows_op() {
 }
 
 }  // namespace
-
-const ParallelContext* parallel_context() { return current_context; }
-
-ParallelScope::ParallelScope(ParallelContext context)
-    : context_(std::move(context)), outer_(std::exchange(current_context, &context_)) {}
-ParallelScope::~ParallelScope() { current_context = outer_; }
 
 void check_slices(const Ints& slices, const TensorType& type) {
   if (slices.size() != type.shape.rank())

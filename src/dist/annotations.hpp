@@ -1,6 +1,7 @@
 // What tracing notes about ranks, for the passes in dist/passes.hpp.
 #pragma once
 
+#include "core/thread_context.hpp"
 #include "engine/dist/parallel.hpp"
 #include "engine/graph/op.hpp"
 
@@ -18,18 +19,15 @@ struct ParallelContext {
 };
 
 /// Null if there is none.
-const ParallelContext* parallel_context();
+inline const ParallelContext* parallel_context() { return thread_context().parallel; }
 
 class ParallelScope {
  public:
-  explicit ParallelScope(ParallelContext context);
-  ParallelScope(const ParallelScope&) = delete;
-  ParallelScope& operator=(const ParallelScope&) = delete;
-  ~ParallelScope();
+  explicit ParallelScope(const ParallelContext& context) : context_(context) {}
 
  private:
   ParallelContext context_;
-  const ParallelContext* outer_;
+  ContextScope<&ThreadContext::parallel> scope_{&context_};
 };
 
 // Each gives the same values, and leaves optional tensors that are undefined alone.

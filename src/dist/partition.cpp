@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/random.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "dist/agreement.hpp"
 #include "dist/annotations.hpp"
 #include "dist/gradient_sums.hpp"

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
 #include "ir/control_ops.hpp"
@@ -61,10 +62,10 @@ Layout Propagation::layout(ValueId value) const {
 }
 
 void Propagation::add_variables() {
-  std::map<const TensorImpl*, ValueId> variables;
+  std::map<TensorIdentity, ValueId> variables;
   for (ValueId value = 0; value < ir_.values.size(); ++value) {
     const Tensor& constant = ir_.values[value].constant;
-    if (constant.defined() && is_variable(constant)) variables[&TensorAccess::impl(constant)] = value;
+    if (constant.defined() && is_variable(constant)) variables[identity_of(constant)] = value;
   }
   for (const auto& [impl, value] : variables) {
     const Tensor& variable = ir_.values[value].constant;
@@ -73,8 +74,8 @@ void Propagation::add_variables() {
     if (const std::optional<Layout> given = layout_of(variable)) {
       slots_[value].layout = *given;
     } else if (weight.defined() && weight.shape() == variable.shape() &&
-               variables.contains(&TensorAccess::impl(weight))) {
-      slot_of_[value] = variables[&TensorAccess::impl(weight)];
+               variables.contains(identity_of(weight))) {
+      slot_of_[value] = variables[identity_of(weight)];
     }
   }
 }

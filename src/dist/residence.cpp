@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/dist/parallel.hpp"
 #include "trace/mode.hpp"
 
@@ -9,7 +10,7 @@ namespace engine {
 namespace detail {
 namespace {
 
-Variable& variable_of(const Tensor& tensor) { return *TensorAccess::impl(tensor).variable; }
+bool has_residence(const Tensor& variable) { return variable_of(variable).keeper_notes.has_value(); }
 
 std::string quoted_name(const Tensor& variable) { return fmt::format("'{}'", variable_of(variable).name); }
 
@@ -41,11 +42,11 @@ void hand_to_whole(const WeakTensor& whole, const Tensor& memory, const WeakTens
 void hand_to_piece(const Tensor& whole, const Tensor& piece, const Layout& layout) {
   release(whole, [self = WeakTensor(whole), type = whole.type(), piece, layout] {
     Tensor memory = gathered(piece, type, layout);
-    variable_of(self.lock()).assign_to_piece = nullptr;
+    variable_of(self.lock()).assign_elsewhere = nullptr;
     hand_to_whole(self, memory, WeakTensor(piece), layout);
     return memory;
   });
-  variable_of(whole).assign_to_piece = [piece, layout](const Tensor& value) {
+  variable_of(whole).assign_elsewhere = [piece, layout](const Tensor& value) {
     piece.copy_from(cut_out(value, layout));
   };
 }
@@ -58,13 +59,12 @@ const Residence& leading_residence(const Tensor& variable) {
 }  // namespace
 
 Residence& residence_of(const Tensor& variable) {
-  std::shared_ptr<Residence>& residence = variable_of(variable).residence;
-  if (!residence) residence = std::make_shared<Residence>();
-  return *residence;
+  std::any& notes = variable_of(variable).keeper_notes;
+  return notes.has_value() ? std::any_cast<Residence&>(notes) : notes.emplace<Residence>();
 }
 
 std::optional<Layout> layout_of(const Tensor& variable) {
-  if (!variable_of(variable).residence) return std::nullopt;
+  if (!has_residence(variable)) return std::nullopt;
   const Residence& own = residence_of(variable);
   if (own.layout || !own.weight.defined()) return own.layout;
   std::optional<Layout> layout = residence_of(own.weight).layout;
@@ -73,11 +73,11 @@ std::optional<Layout> layout_of(const Tensor& variable) {
 }
 
 bool is_served(const Tensor& variable) {
-  return variable_of(variable).residence && leading_residence(variable).is_served;
+  return has_residence(variable) && leading_residence(variable).is_served;
 }
 
 bool is_layerwise(const Tensor& variable) {
-  if (!variable_of(variable).residence || !leading_residence(variable).is_layerwise) return false;
+  if (!has_residence(variable) || !leading_residence(variable).is_layerwise) return false;
   const Tensor& weight = residence_of(variable).weight;
   return !weight.defined() || weight.shape() == variable.shape();
 }
@@ -103,7 +103,9 @@ Tensor piece_of(const Tensor& variable, const Layout& layout) {
   return residence.piece;
 }
 
-bool is_in_pieces(const Tensor& variable) { return static_cast<bool>(variable_of(variable).assign_to_piece); }
+bool is_in_pieces(const Tensor& variable) {
+  return static_cast<bool>(variable_of(variable).assign_elsewhere);
+}
 
 void agree_on(const Tensor& variable) {
   Residence& residence = residence_of(variable);
@@ -130,7 +132,7 @@ void dist::set_layerwise_parallel(const Parameter& parameter) {
     fail("set_layerwise_parallel: '{}' has no axis along which the ranks' values could be joined",
          parameter.name());
   residence_of(parameter).is_layerwise = true;
-  note_edit();
+  variable_of(parameter).revision->edit();
 }
 
 }  // namespace engine

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "dist/annotations.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"

@@ -1,7 +1,7 @@
 #include "io/external_data.hpp"
 
 #include "core/tensor_detail.hpp"
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 
 namespace engine::detail {
 

@@ -46,7 +46,7 @@ Graph read_onnx_files(const Path& path, const LoadOptions& options) {
 }
 
 Graph read_json(const Path& path, const LoadOptions& /*options*/) {
-  return read_graph_json(InputFile(path).read().bytes, {});
+  return read_graph_json(read_bytes(InputFile(path)).bytes, {});
 }
 
 Graph read_native(const Path& path, const LoadOptions& /*options*/) {
@@ -101,7 +101,7 @@ std::optional<Graph> detail::graph_in(const TensorFile& content) {
 Tensor load_tensor(const Path& path) {
   return by_extension<Tensor(const Path&)>(
       path, "load a tensor",
-      {{".npy", [](const Path& file) { return decode_npy(InputFile(file).read()); }},
+      {{".npy", [](const Path& file) { return decode_npy(read_bytes(InputFile(file))); }},
        {".pb", read_onnx_tensor}});
 }
 

@@ -6,7 +6,7 @@
 
 #include "engine/io/model_files.hpp"
 #include "engine/io/tensor_files.hpp"
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 
 namespace engine::detail {
 

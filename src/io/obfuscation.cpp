@@ -1,4 +1,4 @@
-// The key is a vector of random integers. Every disguise reads a stretch of its own, so guessing one tells
+// The key is a vector of random integers. Every disguise reads a slice of its own, so guessing one tells
 // nothing about another. All are exact: they only move elements and flip signs.
 #include "engine/io/obfuscation.hpp"
 
@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/core/generator.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -41,7 +42,7 @@ Tensor derive_key(std::int64_t seed, std::int64_t length) {
   return random_integers(random, length);
 }
 
-Tensor stretch(const Tensor& key, std::int64_t start, std::int64_t length) {
+Tensor key_slice(const Tensor& key, std::int64_t start, std::int64_t length) {
   return slice(key, 0, start, start + length);
 }
 
@@ -76,11 +77,11 @@ class WeightDisguise {
   Tensor swap_some(const Tensor& positions, const Tensor& key, int round) const {
     const std::int64_t first = start_ + rows_ + columns_ + round * (1 + columns_);
     const Tensor partners = (select(key, 0, first) - positions) % columns_;
-    const Tensor coins = gather(stretch(key, first + 1, columns_), maximum(positions, partners));
+    const Tensor coins = gather(key_slice(key, first + 1, columns_), maximum(positions, partners));
     return where(coins % 2 == 1, partners, positions);
   }
   Tensor flip(const Tensor& matrix, const Tensor& key) const {
-    const Tensor all = signs(stretch(key, start_, rows_ + columns_), matrix.dtype());
+    const Tensor all = signs(key_slice(key, start_, rows_ + columns_), matrix.dtype());
     return matrix * unsqueeze(slice(all, 0, 0, rows_), {1}) * slice(all, 0, rows_);
   }
 
@@ -154,12 +155,12 @@ class Obfuscator : public Replay {
     bind(node.outputs, branch(selector(key_), 2, [&](std::size_t arm) {
            const std::int64_t first = start + 1 + static_cast<std::int64_t>(arm) * signs_per_arm;
            const Tensor expected = eagerly([&] {
-             return signs(arm == true_arm ? stretch(secret_, first, signs_per_arm)
+             return signs(arm == true_arm ? key_slice(secret_, first, signs_per_arm)
                                           : random_integers(random_, signs_per_arm),
                           DType::float32);
            });
            const Tensor agreement =
-               mean(expected * signs(stretch(key_, first, signs_per_arm), DType::float32));
+               mean(expected * signs(key_slice(key_, first, signs_per_arm), DType::float32));
            Replay::run(node);
            Tensors results = tensors(node.outputs);
            results[0] = results[0] * cast(agreement, results[0].dtype());

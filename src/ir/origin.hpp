@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "core/thread_context.hpp"
+
 namespace engine::detail {
 
 /// Null if nothing is known.
@@ -16,17 +18,9 @@ Origin make_origin(std::string text);
 /// That of the innermost scope or, without one, the program's call.
 Origin current_origin();
 
-class OriginScope {
- public:
+struct OriginScope : ContextScope<&ThreadContext::origin> {
   /// Null changes nothing.
-  explicit OriginScope(Origin origin);
-  OriginScope(const OriginScope&) = delete;
-  OriginScope& operator=(const OriginScope&) = delete;
-  ~OriginScope();
-
- private:
-  Origin origin_;
-  const Origin* outer_;
+  explicit OriginScope(const Origin& origin) : ContextScope(origin ? origin : thread_context().origin) {}
 };
 
 }  // namespace engine::detail

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "core/run_context.hpp"
+#include "core/thread_context.hpp"
 #include "ir/control_ops.hpp"
 
 namespace engine::detail {
@@ -174,7 +175,7 @@ Op pop_rows_op() {
 std::vector<Op> stack_ops() { return {push_op(), pop_op(), merge_op(), push_rows_op(), pop_rows_op()}; }
 
 std::shared_ptr<Stacks> Stacks::eager() {
-  thread_local std::weak_ptr<Stacks> shared;
+  std::weak_ptr<Stacks>& shared = thread_context().eager_stacks;
   std::shared_ptr<Stacks> stacks = shared.lock();
   if (!stacks) {
     shared = stacks = std::make_shared<Stacks>();

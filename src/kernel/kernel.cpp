@@ -45,8 +45,7 @@ Tensor WeightCache::get(const Tensor& constant, std::string_view format,
 
 void WeightCache::release_unused() {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(entries_,
-                [](const auto& entry) { return detail::TensorAccess::is_last_handle(entry.second.second); });
+  std::erase_if(entries_, [](const auto& entry) { return detail::is_last_handle(entry.second.second); });
 }
 
 }  // namespace engine

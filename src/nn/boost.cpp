@@ -28,7 +28,7 @@ class ResidualBlocks {
   }
 
   /// The gammas of the batch norms that another follows in their branch.
-  std::set<const TensorImpl*> inner_gammas;
+  std::set<TensorIdentity> inner_gammas;
 
  private:
   ValueIds activations(const Node& node) const {
@@ -62,8 +62,7 @@ class ResidualBlocks {
   void note_gamma(ValueId value) {
     while (producers_[value] != nullptr && !producers_[value]->inputs.empty())
       value = producers_[value]->inputs[0];
-    if (ir_.values[value].constant.defined())
-      inner_gammas.insert(&TensorAccess::impl(ir_.values[value].constant));
+    if (ir_.values[value].constant.defined()) inner_gammas.insert(identity_of(ir_.values[value].constant));
   }
 
   const Ir& ir_;
@@ -74,7 +73,7 @@ class ResidualBlocks {
 }  // namespace
 
 void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call) {
-  CellState& state = CellAccess::state(cell);
+  CellState& state = state_of(cell);
   TensorTypes types;
   for (const Tensor& tensor : tensors_in(call.inputs)) {
     if (tensor.defined()) types.push_back(declarable(tensor.type()));
@@ -86,7 +85,7 @@ void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call) {
   const ResidualBlocks blocks(ir);
   cell.apply([&](nn::Cell& each) {
     const auto is_inner = [&](const Parameter& parameter) {
-      return blocks.inner_gammas.contains(&TensorAccess::impl(parameter));
+      return blocks.inner_gammas.contains(identity_of(parameter));
     };
     if (std::ranges::any_of(each.get_parameters(false), is_inner)) each.add_flags({{skipped_flag, true}});
   });

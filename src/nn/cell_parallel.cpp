@@ -57,7 +57,7 @@ std::optional<dist::ParallelOptions> parallel_options_within(const nn::Cell& roo
 
 Value run_in_parallel(nn::Cell& cell, const Values& given, bool is_root,
                       const std::function<Value(const Values&)>& body) {
-  const CellState& state = CellAccess::state(cell);
+  const CellState& state = state_of(cell);
   Values inputs = given;
   std::optional<ParallelScope> scope;
   if (parallel_context() == nullptr) {
@@ -92,7 +92,7 @@ Cell& Cell::set_parallel(const dist::ParallelOptions& options) {
     fail<RuntimeError>("full_batch needs the mode semi_auto_parallel or auto_parallel");
   if (options.mode != dist::Mode::stand_alone)
     dist::size();  // joining the job may lower the number of threads
-  CellState& state = CellAccess::state(*this);
+  CellState& state = state_of(*this);
   state.parallel = options;
   state.is_compiled = state.is_compiled || is_sharded;
   state.edit();
@@ -101,7 +101,7 @@ Cell& Cell::set_parallel(const dist::ParallelOptions& options) {
 
 std::vector<std::string> Cell::shard(const dist::Strategy& in_strategy,
                                      const std::map<std::string, Ints>& parameter_plan) {
-  CellState& state = CellAccess::state(*this);
+  CellState& state = state_of(*this);
   const Parameters parameters = get_parameters();
   std::vector<std::string> unknown;
   std::vector<std::pair<Parameter, Layout>> layouts;
@@ -122,8 +122,8 @@ std::vector<std::string> Cell::shard(const dist::Strategy& in_strategy,
 }
 
 Cell& Cell::set_data_parallel() {
-  CellAccess::state(*this).splits_batch = true;
-  CellAccess::state(*this).edit();
+  state_of(*this).splits_batch = true;
+  state_of(*this).edit();
   return *this;
 }
 
@@ -133,8 +133,8 @@ Cell& Cell::place(int rank) {
     if (dist::size() > 1) set_layout(each, {Layout::whole(each.shape()).cuts, rank});
   }
   for_each_state(*this, [](CellState& state) { state.rank.reset(); });
-  CellAccess::state(*this).rank = rank;
-  CellAccess::state(*this).edit();
+  state_of(*this).rank = rank;
+  state_of(*this).edit();
   return set_compiled();
 }
 
@@ -143,14 +143,14 @@ Cell& Cell::set_param_ps(const ServerOptions& options) {
   for (const Parameter& each : trainable_params(options.recurse)) {
     if (dist::size() > 1) set_layout(each, {Layout::whole(each.shape()).cuts, options.server}, true);
   }
-  CellAccess::state(*this).edit();
+  state_of(*this).edit();
   return *this;
 }
 
 Cell& Cell::set_comm_fusion(std::int64_t fusion, bool recurse) {
   if (fusion < 0) fail("set_comm_fusion: the number cannot be negative, got {}", fusion);
   for (const Parameter& each : trainable_params(recurse)) residence_of(each).comm_fusion = fusion;
-  CellAccess::state(*this).edit();
+  state_of(*this).edit();
   return *this;
 }
 

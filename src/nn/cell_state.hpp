@@ -1,18 +1,17 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 
+#include "core/lru_cache.hpp"
 #include "engine/nn/cell.hpp"
 #include "ir/inference.hpp"
 #include "trace/dependencies.hpp"
 
 namespace engine::detail {
 
-/// The graphs that a cell was compiled to, the most recently used first.
+/// The graphs that a cell was compiled to.
 struct CellGraphs {
   struct Key {
-    std::vector<std::uint64_t> tree;  // the state of every cell and parameter in it
     std::vector<std::pair<std::size_t, std::string>> settings;
     std::string structure;
     TensorTypes types;
@@ -27,10 +26,8 @@ struct CellGraphs {
   };
 
   std::recursive_mutex mutex;
-  std::list<std::shared_ptr<const Entry>> entries;
+  LruCache<std::shared_ptr<const Entry>> entries{32};
   std::size_t compilations = 0;
-  std::vector<std::uint64_t> tree;
-  std::optional<std::uint64_t> tree_edits;  // `edits()` when `tree` was taken
 };
 
 struct CellState {
@@ -47,10 +44,16 @@ struct CellState {
   };
 
   /// Records a change that a traced graph would show.
-  void edit();
+  void edit() const { revision->edit(); }
+  bool training() const { return revision->state().setting != 0; }
+  /// The graphs of both phases stay valid.
+  void set_training(bool mode) const { revision->set(mode ? 1 : 0); }
+  bool has_parameter(const std::string& name) const {
+    return std::ranges::count(parameters, name, &std::pair<std::string, Parameter>::first) > 0;
+  }
 
   std::uint64_t number = 0;
-  std::uint64_t revision = 0;
+  std::shared_ptr<Revision> revision = std::make_shared<Revision>();
   bool auto_prefix = true;
   std::string prefix;  // of the names of its parameters
   std::vector<std::pair<std::string, Parameter>> parameters;
@@ -60,7 +63,6 @@ struct CellState {
   bool is_child = false;
 
   nn::Flags flags;
-  bool training = false;
   std::optional<DType> compute_dtype;
   bool recomputes = false;
   bool seeks_batch_norms_to_skip = false;
@@ -98,6 +100,8 @@ struct CellAccess {
   static Value run_with_hooks(nn::Cell& cell, const Invocation& call, Values inputs);
 };
 
+inline CellState& state_of(const nn::Cell& cell) { return CellAccess::state(cell); }
+
 /// Visits each cell once, a cell before its children.
 void for_each_state(const nn::Cell& root, const std::function<void(CellState&)>& visit);
 
@@ -119,6 +123,9 @@ TensorTypes check_declared_inputs(const CellState& state, const Invocation& call
 /// Records the call, with inputs of these types for its tensors.
 Graph trace_call(nn::Cell& cell, const Invocation& call, const TensorTypes& types,
                  std::string* result_structure = nullptr);
+
+/// Runs the graph for this call, which is compiled if the cell has none yet.
+Value run_compiled(nn::Cell& cell, const Invocation& call);
 
 /// Flags the BatchNorms that "less_bn" leaves out.
 void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call);

@@ -11,7 +11,7 @@ namespace engine {
 using namespace detail;
 
 nn::Cell& detail::numbered_child(const nn::Cell& parent, std::int64_t index) {
-  const auto& children = CellAccess::state(parent).children;
+  const auto& children = state_of(parent).children;
   const std::int64_t count = std::ssize(children);
   if (index < -count || index >= count)
     fail<IndexError>("the index {} is out of range [{}, {})", index, -count, count);

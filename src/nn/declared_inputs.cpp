@@ -81,13 +81,13 @@ TensorTypes check_declared_inputs(const CellState& state, const Invocation& call
 }  // namespace detail
 
 void nn::Cell::set_inputs(std::vector<InputSpec> inputs) {
-  detail::CellState& state = detail::CellAccess::state(*this);
+  detail::CellState& state = detail::state_of(*this);
   state.declared_inputs = std::move(inputs);
   state.edit();
 }
 
 const std::vector<nn::InputSpec>& nn::Cell::get_inputs() const {
-  return detail::CellAccess::state(*this).declared_inputs;
+  return detail::state_of(*this).declared_inputs;
 }
 
 }  // namespace engine

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "ir/control_ops.hpp"
 #include "ops/fitting_branch.hpp"
 #include "trace/eager.hpp"

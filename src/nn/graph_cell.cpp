@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "dist/annotations.hpp"
 #include "engine/io/model_files.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -86,7 +87,7 @@ GraphCell::GraphCell(const Graph& graph, const NamedTensors& params_init,
     if (!is_constant || is_variable(info.constant))
       weights_.emplace_back(value, parameter(info.name, info.constant, !info.is_frozen));
   }
-  CellState& state = CellAccess::state(*this);
+  CellState& state = state_of(*this);
   for (const Port& input : runnable.inputs()) {
     state.declared_inputs.emplace_back(declarable(input.type));
     state.input_names.push_back(input.name);
@@ -140,13 +141,12 @@ void export_cell(Cell& cell, const Values& inputs, const std::filesystem::path& 
     if (each.training()) training.push_back(&each);
   });
   const ScopeExit restore([&] {
-    for (const Cell* each : training) CellAccess::state(*each).training = true;
-    note_edit();
+    for (const Cell* each : training) state_of(*each).set_training(true);
   });
   cell.set_train(false);
   const ParallelScope stand_alone({});
   const Invocation call = CellAccess::invocation(cell, inputs);
-  const Graph graph = trace_call(cell, call, check_declared_inputs(CellAccess::state(cell), call));
+  const Graph graph = trace_call(cell, call, check_declared_inputs(state_of(cell), call));
   save(obfuscation ? obfuscate(graph, *obfuscation) : graph, path);
 }
 

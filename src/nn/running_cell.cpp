@@ -7,36 +7,42 @@
 namespace engine::detail {
 namespace {
 
-thread_local const RunningCell* innermost = nullptr;
+/// A cell without a path is part of its caller, as far as messages go.
+std::string path_of(const nn::Cell& cell) {
+  const std::string& prefix = state_of(cell).prefix;
+  return prefix.empty() ? thread_context().cell_path : prefix.substr(0, prefix.size() - 1);
+}
 
 }  // namespace
 
 RunningCell::RunningCell(const nn::Cell& cell)
-    : cell_(cell), caller_(innermost), stray_(caller_ != nullptr ? caller_->stray_ : nullptr) {
+    : cell_(cell),
+      caller_(thread_context().running_cell),
+      stray_(caller_ != nullptr ? caller_->stray_ : nullptr),
+      path_(path_of(cell)) {
   // A member is made after its owner. An older cell is another network, such as a teacher.
-  if (caller_ != nullptr && !CellAccess::state(cell).is_child &&
-      CellAccess::state(cell).number > CellAccess::state(caller_->cell_).number) {
+  if (caller_ != nullptr && !state_of(cell).is_child &&
+      state_of(cell).number > state_of(caller_->cell_).number) {
     stray_ = this;
     Parameters weights = cell.trainable_params();
     for (const RunningCell* outer = caller_; outer != nullptr && !weights.empty(); outer = outer->caller_)
       weights = without(std::move(weights), outer->cell_.get_parameters());
     if (!weights.empty()) reject("its weights would be neither trained nor saved");
   }
-  innermost = this;
 }
 
-RunningCell::~RunningCell() { innermost = caller_; }
-
 void RunningCell::require_phase(const nn::Cell& cell) {
+  const RunningCell* innermost = thread_context().running_cell;
   if (innermost == nullptr || &innermost->cell_ != &cell || innermost->stray_ == nullptr) return;
-  if (CellAccess::state(innermost->stray_->caller_->cell_).training && !CellAccess::state(cell).training)
+  if (state_of(innermost->stray_->caller_->cell_).training() && !state_of(cell).training())
     innermost->stray_->reject("set_train does not reach it");
 }
 
 nn::Cell& RunningCell::callee(nn::Cell& cell) {
-  const std::vector<Held<nn::Cell>>& all = CellAccess::state(cell).replacements;
+  const std::vector<Held<nn::Cell>>& all = state_of(cell).replacements;
   if (all.empty()) return cell;
-  for (const RunningCell* running = innermost; running != nullptr; running = running->caller_) {
+  for (const RunningCell* running = thread_context().running_cell; running != nullptr;
+       running = running->caller_) {
     const auto wrapper = std::ranges::find_if(
         all, [&](const auto& each) { return !each.has_ended() && &*each == &running->cell_; });
     if (wrapper == all.end()) continue;

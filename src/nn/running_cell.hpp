@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/thread_context.hpp"
 #include "nn/cell_state.hpp"
 
 namespace engine::detail {
@@ -10,9 +11,6 @@ class RunningCell {
  public:
   /// Throws if the cell is such a member, with weights that nothing would train or save.
   explicit RunningCell(const nn::Cell& cell);
-  RunningCell(const RunningCell&) = delete;
-  RunningCell& operator=(const RunningCell&) = delete;
-  ~RunningCell();
 
   /// Throws if the cell is running within such a member, and so was not told that its caller trains.
   static void require_phase(const nn::Cell& cell);
@@ -27,6 +25,8 @@ class RunningCell {
   const nn::Cell& cell_;
   const RunningCell* caller_;
   const RunningCell* stray_;  // the innermost such member around here
+  ContextScope<&ThreadContext::cell_path> path_;
+  ContextScope<&ThreadContext::running_cell> scope_{this};
 };
 
 }  // namespace engine::detail

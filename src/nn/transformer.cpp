@@ -15,9 +15,7 @@ using namespace detail;
 
 namespace {
 
-bool same_handle(const Tensor& a, const Tensor& b) {
-  return &TensorAccess::impl(a) == &TensorAccess::impl(b);
-}
+bool same_handle(const Tensor& a, const Tensor& b) { return identity_of(a) == identity_of(b); }
 
 /// Both masks as one that is added to scores of [batch, heads, queries, keys].
 Tensor added_mask(const Tensor& key_padding, const Tensor& pairs, const Tensor& queries) {

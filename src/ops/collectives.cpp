@@ -19,8 +19,8 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/joint_moments.hpp"
-#include "trace/mode.hpp"
 #include "trace/gradient_region.hpp"
+#include "trace/mode.hpp"
 
 namespace engine {
 namespace detail {
@@ -56,7 +56,7 @@ Tensor summed(const Op& op, const Tensor& x, const dist::Group& group) {
 
 /// The other ranks wait for this one's part of the backward pass, whether or not it needs the gradient.
 Tensor always_differentiated(const Tensor& x) {
-  return mode().differentiations > 0 && is_floating(x.dtype()) ? Region({x}, true).inputs[0] : x;
+  return mode().differentiations > 0 && is_floating(x.dtype()) ? GradientRegion({x}, true).inputs[0] : x;
 }
 
 Tensor as_blocks(std::string_view name, const Tensor& x, std::int64_t axis, int count) {
@@ -220,9 +220,9 @@ Ops collective_ops() {
 Moments joint_moments(const Moments& own, const Tensor& count, const dist::Group& group) {
   const Tensor counts = broadcast_to(cast(count, own.mean.dtype()), own.mean.shape());
   const Tensor all = dist::all_gather(unsqueeze(stack({own.mean, own.variance, counts}), {0}), 0, group);
-  const Tensor shares = stop_gradient(select(all, 1, 2) / sum(select(all, 1, 2), {0}));
-  const Tensor mean = sum(select(all, 1, 0) * shares, {0});
-  return {mean, sum((select(all, 1, 1) + square(select(all, 1, 0) - mean)) * shares, {0})};
+  const Tensor fractions = stop_gradient(select(all, 1, 2) / sum(select(all, 1, 2), {0}));
+  const Tensor mean = sum(select(all, 1, 0) * fractions, {0});
+  return {mean, sum((select(all, 1, 1) + square(select(all, 1, 0) - mean)) * fractions, {0})};
 }
 
 }  // namespace detail

@@ -160,7 +160,7 @@ Shapes same_shape(const OpCall& call) { return {call.shape()}; }
 
 Tensor TensorLike::as(DType dtype) const {
   if (!is_number_) return cast(tensor_, dtype);
-  Tensor number = detail::TensorAccess::converted(tensor_, dtype);
+  Tensor number = detail::cast_on_cpu(tensor_, dtype);
   if (is_integer(tensor_.dtype()) && is_integer(dtype) && number.item<double>() != tensor_.item<double>()) {
     detail::fail("the number {} does not fit in {}", tensor_.item<double>(), dtype);
   }

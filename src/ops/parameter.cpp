@@ -2,6 +2,7 @@
 
 #include "core/random.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "engine/ops/movement.hpp"
 #include "ir/control_ops.hpp"
@@ -13,20 +14,6 @@
 namespace engine {
 namespace detail {
 namespace {
-
-thread_local bool defers_initialization = false;
-
-Variable& variable_of(const Tensor& parameter) { return *TensorAccess::impl(parameter).variable; }
-
-Tensor make_variable(const TensorType& type, Variable variable, Device device = {}) {
-  type.shape.sizes();  // rejects a symbol
-  validate(type);
-  return TensorAccess::make({.type = type,
-                             .strides = {},
-                             .storage = {},
-                             .variable = std::make_shared<Variable>(std::move(variable)),
-                             .device = device});
-}
 
 /// A row-major copy in this dtype.
 Tensor own_copy(const Tensor& value, DType dtype) {
@@ -64,7 +51,7 @@ Parameter::Parameter(const Initializer& initializer, const Shape& shape, DType d
       fail("an initialiser gave {} for a parameter of shape {}", value.type(), shape);
     return own_copy(value, dtype);
   };
-  if (!defers_initialization) data();
+  if (!thread_context().defers_initialization) data();
 }
 
 Parameter& Parameter::operator=(const Parameter& other) {
@@ -83,34 +70,23 @@ Parameter& Parameter::operator=(Parameter&& other) {
 }
 
 const std::string& Parameter::name() const { return variable_of(*this).name; }
-void Parameter::set_name(std::string name) const {
-  variable_of(*this).name = std::move(name);
-  note_edit();
-}
+void Parameter::set_name(std::string name) const { variable_of(*this).name = std::move(name); }
 
 bool Parameter::requires_grad() const { return variable_of(*this).requires_grad; }
-void Parameter::set_requires_grad(bool required) const {
-  variable_of(*this).requires_grad = required;
-  note_edit();
-}
+void Parameter::set_requires_grad(bool required) const { detail::set_requires_grad(*this, required); }
 
 void Parameter::move_to(Device target) const {
   if (device() == target) return;
-  if (variable_of(*this).assign_to_piece)
+  if (variable_of(*this).assign_elsewhere)
     fail<RuntimeError>("the ranks have '{}' in pieces already; move it before its first run", name());
-  if (has_data()) {
-    relocate(*this, Tensor::empty(shape(), dtype(), target));
-  } else {
-    TensorAccess::impl(*this).device = target;
-  }
-  note_edit();
+  move_variable(*this, target);
 }
 
 bool Parameter::has_data() const { return !variable_of(*this).initialize; }
 bool Parameter::is(const Parameter& other) const { return &variable_of(*this) == &variable_of(other); }
 
-NoInitParameters::NoInitParameters() : outer_(std::exchange(defers_initialization, true)) {}
-NoInitParameters::~NoInitParameters() { defers_initialization = outer_; }
+NoInitParameters::NoInitParameters() : outer_(std::exchange(thread_context().defers_initialization, true)) {}
+NoInitParameters::~NoInitParameters() { thread_context().defers_initialization = outer_; }
 
 void assign(const Parameter& parameter, const TensorLike& value) {
   const ExactScope exact;
@@ -123,7 +99,7 @@ void assign(const Parameter& parameter, const TensorLike& value) {
   if (fitted.shape() != parameter.shape()) fitted = broadcast_to(fitted, parameter.shape());
   if (!parameter.has_data() && Recorder::current() == nullptr) {
     fitted.data();  // it may be the parameter itself
-    if (const auto& to_piece = variable_of(parameter).assign_to_piece) return to_piece(fitted);
+    if (const auto& elsewhere = variable_of(parameter).assign_elsewhere) return elsewhere(fitted);
     if (!parameter.has_data())
       variable_of(parameter).initialize = [type = parameter.type(), device = parameter.device()] {
         return Tensor::empty(type.shape, type.dtype, device);
@@ -135,12 +111,8 @@ void assign(const Parameter& parameter, const TensorLike& value) {
 Tensor stop_gradient(const Located<Tensor>& x) { return apply_one(builtin(op::stop_gradient), {x}); }
 
 void stop_gradient_(const Tensor& x) {
-  if (TensorAccess::impl(x).is_view)
-    fail<RuntimeError>("stop_gradient_: a view cannot be detached in place; use stop_gradient");
-  if (is_variable(x)) {
-    variable_of(x).requires_grad = false;
-    note_edit();
-  }
+  if (is_view(x)) fail<RuntimeError>("stop_gradient_: a view cannot be detached in place; use stop_gradient");
+  if (is_variable(x)) set_requires_grad(x, false);
   if (x.is_traced() && Tracer::current() != nullptr) Tracer::current()->rebind(x, stop_gradient(x));
   for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer)
     active->tape->forget(x);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "trace/recorder.hpp"

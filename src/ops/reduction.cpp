@@ -147,13 +147,13 @@ Tensor prod_gradient(G g) {
   return unreduced(g.dy(), g) * (prod(nonzero, g.attribute(attr::axes), true) / nonzero) * zero_factor;
 }
 
-/// The axes of x that broadcasting added to `shape` or stretched, or nothing if that depends on the symbols.
-std::optional<Ints> broadcast_axes(const Shape& stretched, const Shape& shape) {
-  const std::size_t added = stretched.rank() - shape.rank();
+/// The axes of x that broadcasting added to `shape` or expanded, or nothing if that depends on the symbols.
+std::optional<Ints> broadcast_axes(const Shape& expanded, const Shape& shape) {
+  const std::size_t added = expanded.rank() - shape.rank();
   Ints axes;
-  for (std::size_t axis = 0; axis < stretched.size(); ++axis) {
+  for (std::size_t axis = 0; axis < expanded.size(); ++axis) {
     const Dim size = axis < added ? 1 : shape[axis - added];
-    if (size == stretched[axis] || (size.is_static() && size != 1)) continue;
+    if (size == expanded[axis] || (size.is_static() && size != 1)) continue;
     if (size != 1) return std::nullopt;
     axes.push_back(static_cast<std::int64_t>(axis));
   }

@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 

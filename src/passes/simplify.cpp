@@ -10,7 +10,6 @@
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 #include "passes/rewriter.hpp"
-#include "platform/file.hpp"
 #include "trace/eager.hpp"
 
 namespace engine::detail {

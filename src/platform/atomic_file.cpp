@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/xattr.h>
 
 #include <atomic>
@@ -62,7 +63,7 @@ fs::path final_target(fs::path target) {
 Descriptor open_for_appending(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe that nobody reads would hang.
   Descriptor file(open(path.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  if (!file && errno == ENXIO) fail<FileError>("this is not a regular file, and no program is reading it");
+  if (!file && errno == ENXIO) throw FileError("this is not a regular file, and no program is reading it");
   if (!file || fcntl(file.get(), F_SETFL, O_APPEND) != 0) fail_with_errno("write");
   return file;
 }
@@ -85,7 +86,7 @@ void copy_permissions(const fs::path& from, const struct stat& status, const Des
   fstat(to.get(), &own);
   if ((own.st_uid != status.st_uid || own.st_gid != status.st_gid) &&
       fchown(to.get(), status.st_uid, status.st_gid) != 0)
-    fail<FileError>("the file has another owner or group, which a new one could not keep; remove it first");
+    throw FileError("the file has another owner or group, which a new one could not keep; remove it first");
   copy_extended_attributes(from, to);
   fchmod(to.get(), status.st_mode & ALLPERMS);
 }
@@ -106,7 +107,7 @@ AtomicFile::AtomicFile(const fs::path& path) : AtomicFile() {
     return;
   }
   // A rename would not ask, and neither does the system ask of root.
-  if (exists && (replaced.st_mode & 0222) == 0) fail<FileError>("the file is read-only");
+  if (exists && (replaced.st_mode & 0222) == 0) throw FileError("the file is read-only");
   if (exists && faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_with_errno("write");
   path_ = final_target(given);
   create();

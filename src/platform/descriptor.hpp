@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "engine/core/error.hpp"
 
 namespace engine::detail {
 
@@ -30,8 +30,8 @@ class Descriptor {
   int number_;
 };
 
-[[noreturn]] inline void fail_with_errno(std::string_view action, int code = errno) {
-  fail<FileError>("cannot {} the file: {}", action, std::generic_category().message(code));
+[[noreturn]] inline void fail_with_errno(const std::string& action, int code = errno) {
+  throw FileError("cannot " + action + " the file: " + std::generic_category().message(code));
 }
 
 }  // namespace engine::detail

@@ -5,18 +5,13 @@
 #include <sys/resource.h>
 #include <sys/sendfile.h>
 
+#include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstdlib>
-#include <cstring>
-#include <optional>
 #include <vector>
 
-#include "core/integers.hpp"
-#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
-
-static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");
+#include "platform/memory.hpp"
 
 namespace engine::detail {
 namespace {
@@ -36,7 +31,7 @@ Descriptor reserve_temporary_file(std::size_t size) {
 }
 
 /// Maps a copy of `size` bytes of `file`, from `offset` on, at `address`.
-bool map_copy(const Descriptor& file, off_t offset, std::int64_t size, char* address) {
+bool map_part(const Descriptor& file, off_t offset, std::int64_t size, char* address) {
   const Descriptor copy = reserve_temporary_file(size);
   if (!copy) return false;
   for (const off_t end = offset + size; offset < end;) {
@@ -46,44 +41,9 @@ bool map_copy(const Descriptor& file, off_t offset, std::int64_t size, char* add
   return mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, copy.get(), 0) != MAP_FAILED;
 }
 
-/// A file takes one writer at a time, so each thread copies its part to a file of its own.
-std::optional<SharedBytes> map_copy(const Descriptor& file, std::int64_t size) {
-  void* memory = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return std::nullopt;
-  auto* first = static_cast<char*>(memory);
-  const SharedBytes copy{{first, first + size}, {memory, [size](void* start) { munmap(start, size); }}};
-  const int threads =
-      static_cast<int>(std::clamp<std::int64_t>(size / least_part_bytes, 1, available_threads()));
-  const std::int64_t part_bytes = round_up(ceil_div(size, threads), 2 << 20);
-  std::atomic<bool> is_whole = true;
-  parallel_for(threads, ceil_div(size, part_bytes), [&](std::int64_t part, int) {
-    const std::int64_t offset = part * part_bytes;
-    if (!map_copy(file, offset, std::min(part_bytes, size - offset), first + offset)) is_whole = false;
-  });
-  return is_whole ? std::optional(copy) : std::nullopt;
-}
-
-[[noreturn]] void fail_as_changed() { fail<FileError>("the file changed while it was being read"); }
+[[noreturn]] void fail_as_changed() { throw FileError("the file changed while it was being read"); }
 
 }  // namespace
-
-Tensor SharedBytes::tensor(std::string_view part, const TensorType& type) const {
-  if (std::cmp_not_equal(part.size(), byte_size(type))) {
-    fail<FileError>("{} needs {} bytes, but the file has {}", type, byte_size(type), part.size());
-  }
-  const bool aligned = reinterpret_cast<std::uintptr_t>(part.data()) % size_of(type.dtype) == 0;
-  if (aligned && type.dtype != DType::boolean) {
-    return Tensor::wrap(const_cast<char*>(part.data()), type.dtype, type.shape, {}, owner);
-  }
-  Tensor copy = Tensor::empty(type.shape, type.dtype);
-  if (type.dtype == DType::boolean) {  // any nonzero byte is true, but a bool must be 0 or 1
-    std::ranges::transform(part, static_cast<bool*>(copy.data()), [](char byte) { return byte != 0; });
-  } else {
-    std::memcpy(copy.data(), part.data(), part.size());
-  }
-  release_mapped_pages(part);
-  return copy;
-}
 
 InputFile::InputFile(const std::filesystem::path& path) {
   announce(path, FileAccess::read);
@@ -91,30 +51,40 @@ InputFile::InputFile(const std::filesystem::path& path) {
   if (!descriptor_) fail_with_errno("open");
   if (fstat(descriptor_.get(), &status_) != 0) fail_with_errno("read");
   if (!S_ISREG(status_.st_mode))
-    fail<FileError>("this is {}", S_ISDIR(status_.st_mode) ? "a folder, not a file" : "not a regular file");
-  if (size() == 0) fail<FileError>("the file is empty");
+    throw FileError(S_ISDIR(status_.st_mode) ? "this is a folder, not a file" : "this is not a regular file");
+  if (size() == 0) throw FileError("the file is empty");
 }
 
-SharedBytes InputFile::read(std::size_t at_most) const {
-  const auto wanted = static_cast<off_t>(std::min(at_most, size()));
-  const std::shared_ptr<void> memory = allocate(wanted);
-  auto* first = static_cast<char*>(memory.get());
-  for (off_t filled = 0; filled < wanted;) {
-    const ssize_t count = pread(descriptor_.get(), first + filled, wanted - filled, filled);
+void InputFile::read(std::span<char> bytes) const {
+  for (off_t filled = 0; filled < std::ssize(bytes);) {
+    const ssize_t count = pread(descriptor_.get(), bytes.data() + filled, bytes.size() - filled, filled);
     if (count == 0) fail_as_changed();
     if (count < 0 && errno != EINTR) fail_with_errno("read");
     filled += std::max<ssize_t>(count, 0);
   }
   require_not_written_to();
-  return {{first, first + wanted}, memory};
 }
 
-SharedBytes InputFile::snapshot() const {
-  const std::optional<SharedBytes> copy =
-      size() < least_mapped_bytes ? std::nullopt : map_copy(descriptor_, status_.st_size);
-  if (!copy) return read();
+/// A file takes one writer at a time, so each thread copies its part to a file of its own.
+std::shared_ptr<void> InputFile::map_copy() const {
+  const std::int64_t bytes = status_.st_size;
+  if (size() < least_mapped_bytes) return nullptr;
+  void* memory = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  std::shared_ptr<void> copy(memory, [bytes](void* start) { munmap(start, bytes); });
+  const int threads =
+      static_cast<int>(std::clamp<std::int64_t>(bytes / least_part_bytes, 1, available_threads()));
+  const std::int64_t part_bytes = (bytes / threads / huge_page_bytes + 1) * huge_page_bytes;
+  std::atomic<bool> is_whole = true;
+  parallel_for(threads, (bytes - 1) / part_bytes + 1, [&](std::int64_t part, int) {
+    const std::int64_t offset = part * part_bytes;
+    if (!map_part(descriptor_, offset, std::min(part_bytes, bytes - offset),
+                  static_cast<char*>(memory) + offset))
+      is_whole = false;
+  });
+  if (!is_whole) return nullptr;
   require_not_written_to();
-  return *copy;
+  return copy;
 }
 
 void InputFile::require_not_written_to() const {
@@ -140,11 +110,6 @@ void release_mapped_pages(std::string_view bytes) {
   const auto is_mapped = [](std::uint64_t word) { return word >> 61 == 0b101; };
   if (is_known && std::ranges::any_of(pages, is_mapped) && std::ranges::none_of(pages, is_only_copy))
     madvise(const_cast<char*>(bytes.data()), pages.size() * page, MADV_DONTNEED);
-}
-
-std::string_view bytes_of(const Tensor& tensor) {
-  if (!tensor.device().is_cpu()) fail("the elements are on {}, not on the CPU", tensor.device());
-  return {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(byte_size(tensor.type()))};
 }
 
 }  // namespace engine::detail

@@ -4,23 +4,13 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string_view>
 
-#include "core/fail.hpp"
 #include "engine/core/file_access.hpp"
-#include "engine/core/tensor.hpp"
 #include "platform/descriptor.hpp"
 
 namespace engine::detail {
-
-/// Bytes, and what keeps them alive.
-struct SharedBytes {
-  std::string_view bytes;
-  std::shared_ptr<void> owner;
-
-  /// `part` of the bytes as a row-major tensor of little-endian elements. It is copied only if misaligned.
-  Tensor tensor(std::string_view part, const TensorType& type) const;
-};
 
 /// A regular file that is not empty. What is read from it is a copy, which later changes to it do not reach.
 class InputFile {
@@ -28,11 +18,11 @@ class InputFile {
   explicit InputFile(const std::filesystem::path& path);
 
   std::size_t size() const { return static_cast<std::size_t>(status_.st_size); }
-  /// Its first bytes, in memory.
-  SharedBytes read(std::size_t at_most = SIZE_MAX) const;
-  /// All its bytes, for weights. Where there is room they are mapped from a temporary file without a name,
-  /// so that `release_mapped_pages` can drop those that have been packed.
-  SharedBytes snapshot() const;
+  /// Fills `bytes` from its start.
+  void read(std::span<char> bytes) const;
+  /// All its bytes, mapped from a temporary file without a name, so that `release_mapped_pages` can drop
+  /// those that have been prepacked. Null if the file is small, or there is no room.
+  std::shared_ptr<void> map_copy() const;
 
  private:
   void require_not_written_to() const;
@@ -41,15 +31,9 @@ class InputFile {
   struct stat status_ {};
 };
 
-/// A private copy of the file; see `InputFile::snapshot`.
-inline SharedBytes map_file(const std::filesystem::path& path) { return InputFile(path).snapshot(); }
-
 /// For bytes that have been copied: if they are unchanged pages of a mapped file, they leave the process's
 /// memory, and come back if they are read again. Any others stay.
 void release_mapped_pages(std::string_view bytes);
-
-/// The memory of a contiguous tensor.
-std::string_view bytes_of(const Tensor& tensor);
 
 /// A file that replaces `path` on commit, whole or not at all, and keeps its owner and permissions. Missing
 /// folders are created and symbolic links followed. A pipe or a device is written to directly.
@@ -79,11 +63,5 @@ void append_to_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// Tells the host's file observer.
 void announce(const std::filesystem::path& path, FileAccess access);
-
-/// Runs `body`; an Error leaving it names the file.
-template <class Body>
-decltype(auto) about_file(const std::filesystem::path& path, const Body& body) {
-  return with_context(body, [&] { return path.string(); });
-}
 
 }  // namespace engine::detail

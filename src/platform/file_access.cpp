@@ -27,19 +27,4 @@ void set_file_observer(std::function<void(const std::filesystem::path&, FileAcce
   file_observer = std::move(observer);
 }
 
-void save_text(std::string_view text, const std::filesystem::path& path) {
-  about_file(path, [&] {
-    AtomicFile file(path);
-    file.write(text);
-    file.commit();
-  });
-}
-
-void require_replaceable(const std::filesystem::path& path) {
-  std::error_code missing;
-  // Opening a pipe and closing it again would end its reader's input.
-  if (is_regular_file(path, missing) || is_directory(path, missing))
-    about_file(path, [&] { const AtomicFile trial(path); });
-}
-
 }  // namespace engine

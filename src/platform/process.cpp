@@ -10,8 +10,6 @@
 #include <string>
 #include <thread>
 
-#include "core/integers.hpp"
-
 namespace engine::detail {
 namespace {
 
@@ -37,7 +35,7 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
     std::ifstream(group / "cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<std::int64_t>(ceil_div(quota, period), CPU_SETSIZE));
+  return static_cast<int>(std::min<std::int64_t>((quota - 1) / period + 1, CPU_SETSIZE));
 }
 
 }  // namespace

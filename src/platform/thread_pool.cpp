@@ -1,5 +1,5 @@
-// One pool per process. Each participant of a job starts on its own stretch of the tasks, so that
-// consecutive kernels find their rows in the same core's cache, and then helps with the others' stretches.
+// One pool per process. Each participant of a parallel loop starts on its own range of the tasks, so that
+// consecutive kernels find their rows in the same core's cache, and then helps with the others' ranges.
 // The caller never waits for a worker that has not joined, so a sleeping worker costs only parallelism.
 #include <algorithm>
 #include <array>
@@ -57,7 +57,7 @@ class OwnPool {
     return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
 
-  /// False if another job has the pool.
+  /// False if another loop has the pool.
   bool try_run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     start_workers(threads);
@@ -96,7 +96,7 @@ class OwnPool {
         std::thread([this, worker = started_] { serve(worker); }).detach();
       }
     } catch (const std::exception&) {
-      // The system has no more threads to give; the job runs on those that exist.
+      // The system has no more threads to give; the loop runs on those that exist.
     }
   }
 

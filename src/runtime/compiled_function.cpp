@@ -53,7 +53,7 @@ struct TraceCache::State {
 
 TraceCache::TraceCache(Function function, const CompileOptions& options)
     : state_(new State{std::move(function), options}) {
-  resolve({options.threads, options.backend});  // reports bad options now, not at the first call
+  resolve(execution_options(options));  // reports bad options now, not at the first call
 }
 
 Value TraceCache::call(const Values& arguments) const {

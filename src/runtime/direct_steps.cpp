@@ -51,9 +51,7 @@ std::vector<const Node*> updates_of_state(const Block& body, std::size_t state) 
 }
 
 Tensor GrowingTensor::concat(const Node& node, const Tensors& parts) {
-  const auto is_last = [&](const Tensor& part) {
-    return &TensorAccess::impl(part) == &TensorAccess::impl(last_);
-  };
+  const auto is_last = [&](const Tensor& part) { return identity_of(part) == identity_of(last_); };
   const auto kept = last_.defined() ? std::ranges::find_if(parts, is_last) : parts.end();
   if (kept == parts.end()) {
     room_ = {};

@@ -1,6 +1,7 @@
 #include "runtime/executable.hpp"
 
 #include "core/fail.hpp"
+#include "core/variable.hpp"
 #include "kernel/selection.hpp"
 #include "runtime/pipeline.hpp"
 #include "trace/provenance.hpp"
@@ -63,7 +64,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   if (options.state.empty() && provenance_of(graph).read_again)
     refits = std::make_unique<Refits>(graph, options);
   if (options.check_finite) options.optimize = false;
-  options.threads = resolve({options.threads, options.backend}).threads;
+  options.threads = resolve(execution_options(options)).threads;
   const EagerScope folding({options.threads, options.backend});
   variables = variables_of(GraphAccess::ir(graph));
   if (options.freeze_parameters) {

@@ -1,6 +1,7 @@
 #include "core/device_driver.hpp"
-#include "core/host.hpp"
+#include "core/thread_context.hpp"
 #include "engine/core/error.hpp"
+#include "engine/core/host.hpp"
 #include "ir/control_ops.hpp"
 #include "kernel/ranks.hpp"
 #include "runtime/plan.hpp"
@@ -24,7 +25,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
 }
 
 void Frame::locate_operands() {
-  relocations_ = relocations();
+  located_at_ = plan_->variables.changes();
   recordings_.clear();
   for (std::size_t i = 0; i < pointers_.size(); ++i) {
     const Address& address = plan_->operands[i];
@@ -86,13 +87,13 @@ std::uint32_t Frame::launch(std::uint32_t first, const Call& call) {
 }
 
 void Frame::run(const Call& call) {
-  if (relocations_ != relocations()) locate_operands();
+  if (located_at_ != plan_->variables.changes()) locate_operands();
   if (!plan_->bounded.empty()) plan_->bounded.evaluate(call.bounded, sizes_);
   const Instruction* first = plan_->instructions.data();
   const Instruction* end = first + plan_->instructions.size();
   const Instruction* next = first;
   const bool is_plain = call.stream == nullptr && call.timeline == nullptr;
-  const bool is_watched = can_be_cancelled();
+  const bool is_watched = thread_context().cancel_scope != nullptr;
   try {
     while (next != end) {
       const Instruction& instruction = *next;

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <unordered_map>
+#include "core/revision.hpp"
 #include "core/tensor_detail.hpp"
 #include "engine/graph/kernel.hpp"
 #include "engine/runtime/compiled_graph.hpp"
@@ -86,6 +87,7 @@ struct Plan {
   std::vector<Address> operands;
   Tensors constants;  // and variables
   std::vector<Device> constant_devices;
+  Watcher variables;  // which may move
   std::int64_t arena_bytes = 0;
   std::int64_t device_arena_bytes = 0;
   std::vector<PlanStep> steps;  // one per instruction
@@ -127,7 +129,8 @@ class Frame {
 
   /// Null if there is none, or a variable has left the device that it was planned for.
   const Plan* plan() const {
-    return plan_ && (relocations_ == relocations() || !plan_->has_moved_variable()) ? plan_.get() : nullptr;
+    return plan_ && (located_at_ == plan_->variables.changes() || !plan_->has_moved_variable()) ? plan_.get()
+                                                                                                : nullptr;
   }
   void bind(std::shared_ptr<const Plan> plan);
   /// A device may still be at work afterwards.
@@ -153,7 +156,7 @@ class Frame {
   std::shared_ptr<const Plan> plan_;
   Arena arena_;
   Arena device_arena_;
-  std::uint64_t relocations_ = 0;    // of variables, when the operands were located
+  std::uint64_t located_at_ = 0;     // the changes to variables by the time that the operands were located
   std::vector<std::int64_t> sizes_;  // the bounded ones
   std::vector<void*> pointers_;      // one per operand
   /// By first instruction, for the captures that have run. The second run records.

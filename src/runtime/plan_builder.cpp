@@ -7,6 +7,7 @@
 #include "ops/layout.hpp"
 
 #include "core/device_driver.hpp"
+#include "core/variable.hpp"
 
 namespace engine::detail {
 
@@ -239,6 +240,9 @@ Plan PlanBuilder::finish() {
     plan_.operands.push_back(address);
   }
   if (!device().is_cpu()) mark_captures();
+  for (const Tensor& constant : plan_.constants) {
+    if (is_variable(constant)) variable_of(constant).revision->add(plan_.variables);
+  }
   return std::move(plan_);
 }
 

@@ -1,5 +1,6 @@
 #include "core/fail.hpp"
 #include "core/scope_exit.hpp"
+#include "core/thread_context.hpp"
 #include "engine/core/host.hpp"
 #include "engine/graph/execution.hpp"
 #include "runtime/executable.hpp"
@@ -75,7 +76,7 @@ void RunState::run_on_arguments(std::span<const Tensor> inputs, std::span<Tensor
     if (output.defined()) require_write_access(output);
   }
   CancelScope::check();
-  if (copy_observer() != nullptr) inform_tapes(inputs);
+  if (Tape::any_lives()) inform_tapes(inputs);
   if (executable.uses_stacks) stacks_.clear();
   if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);
 
@@ -113,7 +114,7 @@ void RunState::use_device(Device device) {
 }
 
 void RunState::run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  const RunContext context{&stacks_, draws_.get(), current_print_file()};
+  const RunContext context{&stacks_, draws_.get(), thread_context().print_file};
   const auto run = [&](Stream* stream) {
     frame.run({inputs, outputs, stream, &context, state_.values(), timeline_, executable_->assigned.empty()});
   };
@@ -157,7 +158,7 @@ void RunState::inform_tapes(std::span<const Tensor> inputs) const {
   for (const ValueId target : executable_->assigned) {
     const std::size_t input = std::ranges::find(ir.main.parameters, target) - ir.main.parameters.begin();
     const Tensor& tensor = input < inputs.size() ? inputs[input] : ir.values[target].constant;
-    if (copy_observer() != nullptr && tensor.defined()) copy_observer()->overwriting(tensor, {});
+    if (tensor.defined()) Tape::before_overwriting(tensor, {});
   }
 }
 

@@ -24,11 +24,6 @@ bool is_differentiated_by_parts(const Op& op, std::span<const Tensor> inputs) {
 
 }  // namespace
 
-Mode& mode() {
-  thread_local Mode current;
-  return current;
-}
-
 Value in_scope_precision(const Value& result) {
   const PrecisionPolicy* policy = mode().precision;
   return policy ? map_tensors(result, [&](const Tensor& tensor) { return policy->result(tensor); }) : result;

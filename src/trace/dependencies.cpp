@@ -1,38 +1,32 @@
 #include "trace/dependencies.hpp"
 
 #include <algorithm>
-#include <utility>
 
-#include "core/scope_exit.hpp"
-#include "core/tensor_detail.hpp"
+#include "core/thread_context.hpp"
 
 namespace engine::detail {
-namespace {
-
-thread_local Dependencies* collecting = nullptr;
-
-}  // namespace
 
 Dependencies Dependencies::of(const std::function<void()>& trace) {
   Dependencies all;
-  {
-    const ScopeExit restore([outer = std::exchange(collecting, &all)] { collecting = outer; });
-    trace();
+  const ContextScope<&ThreadContext::dependencies> collecting(&all);
+  trace();
+  for (Item& item : all.items_) {
+    item.revision->add(all.watcher_);
+    item.traced = item.revision->state();
   }
-  all.checked_edits_ = edits();
-  for (Item& item : all.items_) item.traced = item.version();
   return all;
 }
 
-void Dependencies::note(Version version) {
-  if (collecting != nullptr) collecting->items_.push_back({std::move(version)});
+void Dependencies::note(std::shared_ptr<Revision> revision, bool is_needed) {
+  if (Dependencies* all = thread_context().dependencies)
+    all->items_.push_back({std::move(revision), is_needed});
 }
 
 bool Dependencies::are_unchanged() const {
-  if (const std::uint64_t now = edits(); std::exchange(checked_edits_, now) != now) {
+  if (const std::uint64_t now = watcher_.changes(); std::exchange(checked_changes_, now) != now) {
     are_unchanged_ = std::ranges::all_of(items_, [](const Item& item) {
-      const std::optional<std::uint64_t> version = item.version();
-      return !version || version == item.traced;
+      const Revision::State& state = item.revision->state();
+      return state == item.traced || (state.has_ended && !item.is_needed);
     });
   }
   return are_unchanged_;

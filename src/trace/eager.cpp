@@ -1,10 +1,13 @@
 #include "trace/eager.hpp"
 
+#include <atomic>
+
 #include "core/fail.hpp"
 #include "core/run_context.hpp"
 #include "core/streams.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/thread_context.hpp"
 #include "engine/core/parallel.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/inference.hpp"
@@ -17,8 +20,6 @@ namespace engine {
 namespace detail {
 namespace {
 
-thread_local const ExecutionOptions* eager_options = nullptr;
-
 Operand operand_of(const Tensor& tensor) {
   return {tensor.dtype(), tensor.shape().sizes(), tensor.strides(), {}};
 }
@@ -29,18 +30,15 @@ Tensor evaluate_view(const Op& op, const Tensor& input, const Shape& shape, cons
   return view_of(input, shape, layout->strides, layout->offset);
 }
 
-/// For inputs of one dtype. Recent answers are remembered by the operator's loop, which outlives its record.
+/// For inputs of one dtype. Inference would take longer than a small call, so its answers are kept.
 DType result_dtype(const Op& op, std::span<const Tensor> inputs) {
-  struct Answer {
-    decltype(Op::row_kernel) asked;
-    DType input;
-    DType result;
-  };
-  thread_local std::array<Answer, 31> answers{};
-  Answer& answer = answers[reinterpret_cast<std::uintptr_t>(op.row_kernel) % answers.size()];
-  if (answer.asked != op.row_kernel || answer.input != inputs[0].dtype())
-    answer = {op.row_kernel, inputs[0].dtype(), infer_types(op, types_of(inputs), {})[0].dtype};
-  return answer.result;
+  const auto infer = [&] { return infer_types(op, types_of(inputs), {})[0].dtype; };
+  if (op.id == op::hosts || op.id >= op::count) return infer();
+  constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::float64) + 1;
+  static std::array<std::array<std::atomic<std::optional<DType>>, dtype_count>, op::count> answers;
+  auto& answer = answers[op.id][static_cast<std::size_t>(inputs[0].dtype())];
+  if (!answer.load()) answer = infer();
+  return *answer.load();
 }
 
 /// Preparing a kernel takes longer than an elementwise operator's own loop over a few elements.
@@ -48,7 +46,7 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
   constexpr std::size_t max_inputs = 3;
   constexpr std::int64_t max_count = 64;
   if (op.row_kernel == nullptr || inputs.size() != op.inputs.least || inputs.size() > max_inputs ||
-      !attributes.empty() || eager_options != nullptr)
+      !attributes.empty() || thread_context().eager_options != nullptr)
     return {};
   const TensorType& type = inputs[0].type();
   const std::int64_t count = inputs[0].count();
@@ -62,12 +60,11 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
   }
   if (!inputs[0].is_contiguous()) return {};
   const DType dtype = result_dtype(op, inputs);
-  std::shared_ptr<void> storage = allocate(count * size_of(dtype));
-  auto* data = static_cast<std::byte*>(storage.get());
-  operands[inputs.size()] = data;
+  Tensor result = empty_strided({dtype, type.shape}, inputs[0].strides());
+  operands[inputs.size()] = result.data();
   constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
   op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
-  return TensorAccess::make({{dtype, type.shape}, inputs[0].strides(), data, std::move(storage)});
+  return result;
 }
 
 Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span<const Tensor> inputs,
@@ -94,7 +91,7 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
       kernel.scratch_bytes > 0 ? allocate(kernel.scratch_bytes, request.device) : nullptr;
   static DrawCount draws;
   const std::shared_ptr<Stacks> stacks = op::uses_stack(request.op().id) ? Stacks::eager() : nullptr;
-  const RunContext context{stacks.get(), &draws, current_print_file()};
+  const RunContext context{stacks.get(), &draws, thread_context().print_file};
   const auto run = [&](Stream* stream) {
     kernel.run({pointers.data(), pointers.data() + inputs.size(), scratch.get(), stream, nullptr, &context});
   };
@@ -108,7 +105,7 @@ Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span
 
 /// The parts of a decomposition may pass through infinity, so only the whole is checked.
 Tensors evaluate_checked(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes) {
-  ExecutionOptions options = *eager_options;
+  ExecutionOptions options = *thread_context().eager_options;
   options.check_finite = false;
   const EagerScope unchecked(options);
   Tensors outputs = evaluate(op, inputs, attributes);
@@ -121,6 +118,7 @@ Tensors evaluate_checked(const Op& op, std::span<const Tensor> inputs, const Att
 Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes& attributes,
                  bool may_overwrite_first) {
   if (Tensor small = evaluate_directly(op, inputs, attributes); small.defined()) return {std::move(small)};
+  const ExecutionOptions* eager_options = thread_context().eager_options;
   if (eager_options != nullptr && eager_options->check_finite && !op.view && !op::is_control(op.id))
     return evaluate_checked(op, inputs, attributes);
   const TensorTypes input_types = types_of(inputs);
@@ -163,8 +161,9 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
 }  // namespace detail
 
 EagerScope::EagerScope(const ExecutionOptions& options)
-    : options_(detail::resolve(options)), outer_(std::exchange(detail::eager_options, &options_)) {}
+    : options_(detail::resolve(options)),
+      outer_(std::exchange(detail::thread_context().eager_options, &options_)) {}
 
-EagerScope::~EagerScope() { detail::eager_options = outer_; }
+EagerScope::~EagerScope() { detail::thread_context().eager_options = outer_; }
 
 }  // namespace engine

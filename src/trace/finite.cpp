@@ -15,7 +15,7 @@ bool is_infinite_value(double value) { return std::isinf(value); }
 /// The first such element's position.
 std::optional<Ints> find_element(const Tensor& tensor, bool (*matches)(double)) {
   if (!is_floating(tensor.dtype())) return std::nullopt;
-  const Tensor dense = TensorAccess::converted(tensor, DType::float64);
+  const Tensor dense = cast_on_cpu(tensor, DType::float64);
   const std::span elements(static_cast<const double*>(dense.data()), dense.count());
   std::int64_t flat = std::ranges::find_if(elements, matches) - elements.begin();
   if (flat == std::ssize(elements)) return std::nullopt;

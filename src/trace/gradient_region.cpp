@@ -16,7 +16,7 @@ Tensors mark(Node node, const Tensors& inputs, const Tensors& like) {
   }
   for (const Tensor& tensor : like) {
     outputs.push_back(view_of(tensor, tensor.shape(), tensor.strides()));
-    TensorAccess::impl(outputs.back()).is_view = TensorAccess::impl(tensor).is_view;
+    set_is_view(outputs.back(), is_view(tensor));
   }
   for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer)
     active->tape->note(*node.op, inputs, outputs, node.attributes, true);
@@ -38,14 +38,14 @@ void for_each_tape(const Tensor& token, const Visit& visit) {
 
 }  // namespace
 
-Region::Region(const Tensors& given, bool always) {
+GradientRegion::GradientRegion(const Tensors& given, bool always) {
   inputs = mark({.op = &builtin(op::enter), .attributes = {attr::always(always)}}, given,
                 with_first(Tensor::scalar(0.0F), given));
   token = inputs[0];
   inputs.erase(inputs.begin());
 }
 
-Tensors Region::leave(const Tensors& outputs, const TensorsFunction& backward) const {
+Tensors GradientRegion::leave(const Tensors& outputs, const TensorsFunction& backward) const {
   Node node{.op = &builtin(op::leave), .attributes = {attr::recompute(false)}};
   if (Recorder* recorder = Recorder::current(); recorder != nullptr) {
     TensorTypes types;
@@ -60,7 +60,7 @@ Tensors Region::leave(const Tensors& outputs, const TensorsFunction& backward) c
   return mark(std::move(node), with_first(token, outputs), outputs);
 }
 
-Tensors Region::leave_to_recompute(const Tensors& outputs) const {
+Tensors GradientRegion::leave_to_recompute(const Tensors& outputs) const {
   Tensors left = mark({.op = &builtin(op::leave), .attributes = {attr::recompute(true)}},
                       with_first(token, outputs), outputs);
   if (!outputs.empty()) for_each_tape(token, [](Tape& tape, ValueId value) { tape.release_since(value); });

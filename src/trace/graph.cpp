@@ -4,7 +4,6 @@
 #include "core/tensor_detail.hpp"
 #include "engine/core/checked_cast.hpp"
 #include "ir/ir_text.hpp"
-#include "platform/file.hpp"
 #include "trace/provenance.hpp"
 #include "trace/tracer.hpp"
 

@@ -1,12 +1,10 @@
 #pragma once
 
+#include "core/thread_context.hpp"
 #include "engine/graph/function.hpp"
 #include "engine/graph/op.hpp"
 
 namespace engine::detail {
-
-class Recorder;
-class Tape;
 
 /// Mixed precision, which casts the inputs of each call.
 class PrecisionPolicy {
@@ -29,31 +27,14 @@ struct ActiveTape {
   const ActiveTape* outer;
 };
 
-/// What happens to this thread's operator calls.
-struct Mode {
-  Recorder* recorder = nullptr;  // null if they run at once
-  const ActiveTape* tapes = nullptr;
-  const PrecisionPolicy* precision = nullptr;
-  int differentiations = 0;  // how many of the functions that are running are being differentiated
-};
-
-Mode& mode();
+inline const Mode& mode() { return thread_context().mode; }
 
 /// Whether a trace, a gradient or mixed precision must see each call, so that no compiled graph can stand in.
 inline bool is_transformed() {
   return mode().recorder != nullptr || mode().tapes != nullptr || mode().precision != nullptr;
 }
 
-class ModeScope {
- public:
-  explicit ModeScope(const Mode& inner) : outer_(std::exchange(mode(), inner)) {}
-  ModeScope(const ModeScope&) = delete;
-  ModeScope& operator=(const ModeScope&) = delete;
-  ~ModeScope() { mode() = outer_; }
-
- private:
-  Mode outer_;
-};
+using ModeScope = ContextScope<&ThreadContext::mode>;
 
 /// Sends calls straight to a recorder or, for null, runs them at once; no transform around it sees them.
 struct RecorderScope : ModeScope {

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/symbols.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/core/host.hpp"
 #include "ir/control_ops.hpp"
 
@@ -30,7 +31,7 @@ Recorder::Recorder(Ir& ir) : ir_(ir), id_(++last_recording) {}
 void Recorder::adopt_constants() {
   for (ValueId value = 0; value < ir_.values.size(); ++value) {
     const Tensor& constant = ir_.values[value].constant;
-    if (constant.defined()) constants_.emplace(&TensorAccess::impl(constant), value);
+    if (constant.defined()) constants_.emplace(identity_of(constant), value);
   }
 }
 
@@ -43,8 +44,8 @@ Tensors Recorder::record(const Op& op, std::span<const Tensor> inputs, Attribute
   }
   Tensors outputs = add_node(std::move(node), types);
   if (op.view && outputs[0].is_traced()) {
-    TensorAccess::impl(outputs[0]).storage = TensorAccess::impl(inputs[0]).storage;
-    TensorAccess::impl(outputs[0]).is_view = true;
+    share_storage(outputs[0], inputs[0]);
+    set_is_view(outputs[0], true);
   }
   return outputs;
 }
@@ -127,22 +128,23 @@ ValueIds Recorder::values_of(std::span<const Tensor> all) {
 }
 
 ValueId Recorder::id_of(const Tensor& tensor) {
-  const TensorImpl& impl = TensorAccess::impl(tensor);
   if (tensor.is_traced()) {
-    require_own(impl.recording);
-    return impl.value;
+    const auto [recording, value] = traced_value(tensor);
+    require_own(recording);
+    return value;
   }
-  const auto known = constants_.find(&impl);
+  const TensorIdentity identity = identity_of(tensor);
+  const auto known = constants_.find(identity);
   if (known != constants_.end()) return known->second;
-  if (!impl.variable && needs_copy(tensor)) {
+  if (!is_variable(tensor) && needs_copy(tensor)) {
     originals_.push_back(tensor);
     const ValueId copy = id_of(snapshot(tensor));
-    return constants_[&impl] = copy;
+    return constants_[identity] = copy;
   }
-  const ValueId value = constants_[&impl] = ir_.add_value({.type = {tensor.type()}, .constant = tensor});
-  if (impl.variable) {
-    ir_.values[value].is_frozen = !impl.variable->requires_grad;
-    const std::string& name = impl.variable->name;
+  const ValueId value = constants_[identity] = ir_.add_value({.type = {tensor.type()}, .constant = tensor});
+  if (is_variable(tensor)) {
+    ir_.values[value].is_frozen = !variable_of(tensor).requires_grad;
+    const std::string& name = variable_of(tensor).name;
     if (!name.empty() && ir_.named_values.emplace(name, value).second) ir_.values[value].name = name;
   }
   return value;
@@ -151,8 +153,7 @@ ValueId Recorder::id_of(const Tensor& tensor) {
 Tensor Recorder::tensor(ValueId value) const {
   const ValueInfo& info = ir_.values[value];
   if (info.constant.defined()) return info.constant;
-  // The storage is only a token, by which an in-place operator sees whether the tensor has aliases.
-  return TensorAccess::make({info.type.tensor, {}, nullptr, std::make_shared<char>(), id_, value});
+  return make_traced(info.type.tensor, {id_, value});
 }
 
 Tensors Recorder::tensors(const ValueIds& values) const {

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/tensor_detail.hpp"
 #include "ir/ir.hpp"
 #include "trace/mode.hpp"
 
@@ -63,7 +64,7 @@ class Recorder {
  private:
   Ir& ir_;
   std::uint64_t id_;
-  std::unordered_map<const TensorImpl*, ValueId> constants_;
+  std::unordered_map<TensorIdentity, ValueId> constants_;
   Tensors originals_;  // of the constants that were copied, so that their keys stay theirs
 };
 

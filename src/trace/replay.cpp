@@ -91,14 +91,14 @@ Replay Replay::for_nodes(std::span<const Node> nodes) const {
 }
 
 void Replay::enter(const Node& node, const Tensors& inputs) {
-  const Region region(inputs, node.attributes.get(attr::always));
+  const GradientRegion region(inputs, node.attributes.get(attr::always));
   regions_.insert_or_assign(node.outputs[0], region);
   bind(node.outputs[0], region.token);
   bind({node.outputs.begin() + 1, node.outputs.end()}, region.inputs);
 }
 
 void Replay::leave(const Node& node, const Tensors& outputs, const TensorsFunction& backward) {
-  const Region& region = regions_.at(node.inputs[0]);
+  const GradientRegion& region = regions_.at(node.inputs[0]);
   bind(node.outputs, node.attributes.get(attr::recompute) ? region.leave_to_recompute(outputs)
                                                           : region.leave(outputs, backward));
 }

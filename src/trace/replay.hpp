@@ -43,7 +43,7 @@ class Replay {
 
   std::shared_ptr<const Ir> ir_;
   std::unordered_map<ValueId, Tensor> tensors_;
-  std::unordered_map<ValueId, Region> regions_;  // by token
+  std::unordered_map<ValueId, GradientRegion> regions_;  // by token
   Bindings sizes_;
   bool copies_reads_ = false;
 };

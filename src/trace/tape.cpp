@@ -4,19 +4,20 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "ir/control_ops.hpp"
 
 namespace engine::detail {
 namespace {
 
 std::vector<std::weak_ptr<Tape>>& tapes_of_thread() {
-  thread_local std::vector<std::weak_ptr<Tape>> tapes;
+  std::vector<std::weak_ptr<Tape>>& tapes = thread_context().live_tapes;
   std::erase_if(tapes, std::mem_fn(&std::weak_ptr<Tape>::expired));
   return tapes;
 }
 
 /// Memory that the host owns has no storage, and counts as one block.
-const void* storage_of(const Tensor& tensor) { return TensorAccess::impl(tensor).storage.get(); }
+const void* block_of(const Tensor& tensor) { return storage_of(tensor).get(); }
 
 bool overlap(const Tensor& a, const Tensor& b) {
   return !a.is_traced() &&
@@ -26,8 +27,6 @@ bool overlap(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 std::shared_ptr<Tape> Tape::make() {
-  static constexpr CopyObserver observer{cloned, overwriting};
-  copy_observer() = &observer;
   auto tape = std::make_shared<Tape>();
   tapes_of_thread().push_back(tape);
   return tape;
@@ -43,8 +42,8 @@ ValueId Tape::add(const Tensor& tensor, bool is_tracked) {
 
 void Tape::hold(ValueId value, const Tensor& tensor, bool is_tracked) {
   ir_.values[value].constant = tensor;
-  by_storage_.emplace(storage_of(tensor), value);
-  if (is_tracked) tracked_[&TensorAccess::impl(tensor)] = value;
+  by_storage_.emplace(block_of(tensor), value);
+  if (is_tracked) tracked_[identity_of(tensor)] = value;
 }
 
 ValueId Tape::watch(const Tensor& tensor) {
@@ -52,12 +51,11 @@ ValueId Tape::watch(const Tensor& tensor) {
   return known ? *known : add(tensor, true);
 }
 
-void Tape::forget(const Tensor& tensor) { tracked_.erase(&TensorAccess::impl(tensor)); }
+void Tape::forget(const Tensor& tensor) { tracked_.erase(identity_of(tensor)); }
 
 std::optional<ValueId> Tape::find(const Tensor& tensor) const {
-  const TensorImpl& impl = TensorAccess::impl(tensor);
-  if (const auto found = tracked_.find(&impl); found != tracked_.end()) return found->second;
-  if (impl.storage && changed_.contains(impl.storage)) {
+  if (const auto found = tracked_.find(identity_of(tensor)); found != tracked_.end()) return found->second;
+  if (storage_of(tensor) && changed_.contains(storage_of(tensor))) {
     fail<RuntimeError>(
         "a {} was changed in place through another view, so its gradient is unknown; use the operator that "
         "returns a new tensor",
@@ -89,24 +87,19 @@ void Tape::release_since(ValueId token) {
   for (auto node = nodes_.rbegin(); node->outputs[0] != token; ++node) {
     for (const ValueId output : node->outputs) {
       Tensor& held = ir_.values[output].constant;
-      if (!can_recompute(*node) || !held.defined() || !TensorAccess::is_last_handle(held)) continue;
+      if (!can_recompute(*node) || !held.defined() || !is_last_handle(held)) continue;
       forget(held);
       held = {};
     }
   }
 }
 
-void Tape::cloned(const Tensor& source, const Tensor& clone) {
-  for (const ActiveTape* active = mode().tapes; active != nullptr; active = active->outer)
-    active->tape->note(builtin(op::barrier), {&source, 1}, {&clone, 1}, {});
-}
+bool Tape::any_lives() { return !tapes_of_thread().empty(); }
 
 /// Each tape keeps a copy of what it holds of that memory. The target then stands for the source, except
 /// that a variable remains what its gradient is taken for.
-void Tape::overwriting(const Tensor& target, const Tensor& source) {
-  if (tapes_of_thread().empty()) copy_observer() = nullptr;
-  std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>>
-      copies;  // shared, so that nested tapes agree
+void Tape::before_overwriting(const Tensor& target, const Tensor& source) {
+  std::unordered_map<TensorIdentity, std::pair<Tensor, Tensor>> copies;  // shared, so that nested tapes agree
   for (const std::weak_ptr<Tape>& weak : tapes_of_thread()) {
     Tape& tape = *weak.lock();
     const std::optional<ValueId> from =
@@ -114,13 +107,13 @@ void Tape::overwriting(const Tensor& target, const Tensor& source) {
     std::optional<ValueId> variable;
     bool has_gradient = from.has_value();
 
-    const auto [begin, end] = tape.by_storage_.equal_range(storage_of(target));
+    const auto [begin, end] = tape.by_storage_.equal_range(block_of(target));
     ValueIds holders;
     for (auto entry = begin; entry != end; ++entry) holders.push_back(entry->second);
     for (const ValueId value : holders) {
       const Tensor held = tape.ir_.values[value].constant;
       if (!held.defined() || !overlap(held, target)) continue;
-      const TensorImpl* handle = &TensorAccess::impl(held);
+      TensorIdentity handle = identity_of(held);
       if (!copies.contains(handle)) copies[handle] = {held, unobserved_clone(held)};
       const bool was_tracked = tape.tracked_.erase(handle) > 0;
       tape.hold(value, copies[handle].second, was_tracked);
@@ -128,7 +121,7 @@ void Tape::overwriting(const Tensor& target, const Tensor& source) {
       has_gradient = has_gradient || was_tracked;
     }
     if (is_variable(target) ? !variable : !has_gradient) continue;
-    if (!variable && storage_of(target) != nullptr) tape.changed_.insert(TensorAccess::impl(target).storage);
+    if (!variable && block_of(target) != nullptr) tape.changed_.insert(storage_of(target));
     const ValueId now = tape.add(target, true);
     if (variable || from)
       tape.nodes_.push_back({&builtin(op::barrier), {variable ? *variable : *from}, {now}});

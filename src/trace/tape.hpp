@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/tensor_detail.hpp"
 #include "ir/stacks.hpp"
 #include "trace/recorder.hpp"
 
@@ -13,6 +14,10 @@ class Tape {
  public:
   /// From now until its end it also follows this thread's writes to tensors.
   static std::shared_ptr<Tape> make();
+  /// Whether this thread has any.
+  static bool any_lives();
+  /// Lets each keep what it needs of that memory. `source` is undefined if a compiled graph does the writing.
+  static void before_overwriting(const Tensor& target, const Tensor& source);
 
   const Ir& ir() const { return ir_; }
   std::deque<Node>& nodes() { return nodes_; }
@@ -33,15 +38,12 @@ class Tape {
   void release_since(ValueId token);
 
  private:
-  static void cloned(const Tensor& source, const Tensor& clone);
-  static void overwriting(const Tensor& target, const Tensor& source);
-
   ValueId add(const Tensor& tensor, bool is_tracked);
   void hold(ValueId value, const Tensor& tensor, bool is_tracked);
 
   Ir ir_;  // only its values
   std::deque<Node> nodes_;
-  std::unordered_map<const TensorImpl*, ValueId> tracked_;
+  std::unordered_map<TensorIdentity, ValueId> tracked_;
   std::unordered_multimap<const void*, ValueId> by_storage_;
   /// Memory that was written to, so that only the tracked handles of it have a known gradient.
   std::set<std::weak_ptr<void>, std::owner_less<>> changed_;

@@ -6,6 +6,7 @@
 #include "core/scope_exit.hpp"
 
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/graph/control.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/tape.hpp"
@@ -199,8 +200,7 @@ Tensors Tracer::while_loop(const Function& condition, const Function& body, cons
         return call(condition, {state.begin(), state.end()}).tensor();
       },
       step, initial);
-  for (std::size_t i = 0; i < last.size(); ++i)
-    TensorAccess::impl(last[i]).storage = TensorAccess::impl(initial[i]).storage;  // no step may run
+  for (std::size_t i = 0; i < last.size(); ++i) share_storage(last[i], initial[i]);  // no step may run
   return last;
 }
 
@@ -218,18 +218,16 @@ void Tracer::rebind(const Tensor& target, const Tensor& value) {
   const OpenBlock& open = open_.back();
   if (value_of(target) + open.block.parameters.size() < open.first_value)
     fail<RuntimeError>("a function cannot change in place a tensor that it captured; pass it as an argument");
-  TensorImpl& impl = TensorAccess::impl(target);
-  impl.value = value_of(value);
-  impl.type = value.type();
+  retarget(target, value.type(), value_of(value));
 }
 
 bool Tracer::owns(const Tensor& candidate) {
   return candidate.is_traced() && value_of(candidate) >= open_.back().first_value &&
-         TensorAccess::impl(candidate).storage.use_count() == 1;
+         storage_of(candidate).use_count() == 1;
 }
 
 void Tracer::mark_aliased(const Value& value) {
-  if (value.is_tensor()) aliases_.push_back(TensorAccess::impl(value.tensor()).storage);
+  if (value.is_tensor()) aliases_.push_back(storage_of(value.tensor()));
 }
 
 ValueId Tracer::leaf_value(const Value& value) {
@@ -279,8 +277,7 @@ bool Tracer::is_differentiated(const Tensor& tensor) const {
 }
 
 bool Tracer::needs_copy(const Tensor& tensor) const {
-  const bool may_change =
-      constants_ == Constants::copied && TensorAccess::impl(tensor).access != Access::constant;
+  const bool may_change = constants_ == Constants::copied && !is_constant(tensor);
   // One that is being differentiated keeps its identity, by which a run sees that its gradient would be lost.
   return Recorder::needs_copy(tensor) || (may_change && !is_differentiated(tensor));
 }

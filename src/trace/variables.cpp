@@ -3,8 +3,10 @@
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/eager.hpp"
+#include "trace/tape.hpp"
 #include "trace/tracer.hpp"
 
 namespace engine::detail {
@@ -27,7 +29,7 @@ void apply_in_place(const Op& op, std::span<const Tensor> inputs) {
                 .overlaps(target.data(), Extent(other.type(), other.strides()), other.data());
   };
   const Mode& now = mode();
-  const bool is_unobserved = now.recorder == nullptr && now.tapes == nullptr && copy_observer() == nullptr;
+  const bool is_unobserved = now.recorder == nullptr && now.tapes == nullptr && !Tape::any_lives();
   if (!is_unobserved || !target.is_contiguous() || !std::ranges::all_of(inputs.subspan(1), is_apart))
     return overwrite(target, engine::apply(op, inputs)[0]);
   const Tensor result = evaluate(op, inputs, {}, true)[0];

@@ -9,8 +9,8 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "io/bytes.hpp"
 #include "io/csv/table.hpp"
-#include "platform/file.hpp"
 
 namespace engine::train {
 

@@ -8,9 +8,9 @@
 #include "dist/annotations.hpp"
 #include "dist/residence.hpp"
 #include "engine/nn/containers.hpp"
+#include "io/bytes.hpp"
 #include "nn/cell_state.hpp"
 #include "nn/logits.hpp"
-#include "platform/file.hpp"
 #include "train/checkpoint_file.hpp"
 #include "train/model_step.hpp"
 
@@ -52,7 +52,7 @@ class Model::Trainer {
       : model_(model),
         progress_(model.progress_),
         options_(options),
-        team_(*model.network_),
+        ranks_(*model.network_),
         batches_(data.size()),
         run_{model, epochs, progress_.steps_per_epoch, progress_.epochs, progress_.steps},
         feed_(data, progress_.data_epoch, progress_.data_batch,
@@ -63,8 +63,8 @@ class Model::Trainer {
 
   void run() {
     model_.step_->set_train();
-    run_.is_first_rank = team_.is_first();
-    team_.require_agreement(
+    run_.is_first_rank = ranks_.is_first();
+    ranks_.require_agreement(
         "the run", {fmt::format("steps {} to {}", progress_.steps, run_.epochs * run_.steps_per_epoch)});
     try {
       const std::optional<std::int64_t> first_update = expected_updates();
@@ -75,7 +75,7 @@ class Model::Trainer {
             "every update was skipped, because its gradients were not finite; look for NaN in the data");
       notify(&Callback::end);
     } catch (const std::exception& error) {
-      team_.give_up(error);
+      ranks_.give_up(error);
       throw;
     }
   }
@@ -89,7 +89,7 @@ class Model::Trainer {
   }
 
   bool goes_on() {
-    run_.is_stop_requested = team_.sum(run_.is_stop_requested ? 1 : 0, "deciding whether to go on") > 0;
+    run_.is_stop_requested = ranks_.sum(run_.is_stop_requested ? 1 : 0, "deciding whether to go on") > 0;
     return !run_.is_stop_requested;
   }
 
@@ -121,7 +121,7 @@ class Model::Trainer {
         progress_.epochs + 1 == run_.epochs && progress_.steps_in_epoch + 1 == run_.steps_per_epoch;
     const BatchFeed::Batch batch = feed_.next();
     const ModelStep::Outcome outcome =
-        with_context([&] { return model_.step_->take(team_, batch, is_last); },
+        with_context([&] { return model_.step_->take(ranks_, batch, is_last); },
                      [&] { return fmt::format("step {}", progress_.steps + 1); });
     run_.rows = static_cast<std::int64_t>(outcome.rows.all);
     run_.loss = outcome.loss;
@@ -148,7 +148,7 @@ class Model::Trainer {
   Model& model_;
   Progress& progress_;
   const TrainOptions& options_;
-  Team team_;
+  ProcessGroup ranks_;
   std::int64_t batches_;
   RunContext run_;
   BatchFeed feed_;
@@ -210,10 +210,10 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
   require_batches(data);
   whole().set_train(false);
   for (const auto& [name, metric] : metrics_) metric->clear();
-  const Team team(*network_);
-  team.require_agreement("the data", {fmt::format("{} batches", data.size())});
+  const ProcessGroup ranks(*network_);
+  ranks.require_agreement("the data", {fmt::format("{} batches", data.size())});
   // Each rank has followed its own rows' statistics. Those of rank 0 are the ones that are saved.
-  for (const Parameter& each : team.is_data_parallel() ? network_->untrainable_params() : Parameters()) {
+  for (const Parameter& each : ranks.is_data_parallel() ? network_->untrainable_params() : Parameters()) {
     residence_of(each).is_agreed = false;
     agree_on(each);
   }
@@ -226,19 +226,20 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
     const BatchFeed::Batch batch = feed.next();
     if (batch.columns.size() < 2)
       fail("evaluating needs the data and then a label, got {} columns", batch.columns.size());
-    const BatchRows rows(team, batch, loss);
+    const BatchRows rows(ranks, batch, loss);
     const Values outputs = evaluated_->invoke({batch.columns.begin(), batch.columns.end() - 1}).items();
     const bool has_logits = outputs.size() > 1;
-    const Tensor label = team.joins_rows() ? from_ranks(batch.columns.back()).tensor() : batch.columns.back();
+    const Tensor label =
+        ranks.joins_rows() ? from_ranks(batch.columns.back()).tensor() : batch.columns.back();
     if (loss_fn_) {
       const Value prediction = loss.logits ? Value(first_output(outputs[has_logits ? 1 : 0])) : outputs[0];
-      total_loss +=
-          loss_of_team(team, loss_fn_->invoke(Value::list(prediction, label)), rows, loss) * rows.all_counted;
+      total_loss += loss_of_batch(ranks, loss_fn_->invoke(Value::list(prediction, label)), rows, loss) *
+                    rows.all_counted;
       total_rows += rows.all_counted;
     }
     if (metrics_.empty()) continue;
     const auto of_each_rank = [&](const Tensor& own) {
-      return team.is_data_parallel() ? gather_uneven(own, "the metrics") : Tensors{own};
+      return ranks.is_data_parallel() ? gather_uneven(own, "the metrics") : Tensors{own};
     };
     const Tensors counts = of_each_rank(Tensor::scalar(batch.rows));
     const Tensors predictions = of_each_rank(first_output(outputs[0]));
@@ -265,7 +266,7 @@ Tensor Model::predict_from(const Values& inputs) {
 
 void Model::save_checkpoint(const std::filesystem::path& path, const std::optional<Graph>& graph) const {
   const Tensor own_state = Tensor::from({random_state().load()});
-  const bool is_shared = Team(whole()).size() > 1;
+  const bool is_shared = ProcessGroup(whole()).size() > 1;
   const RunPosition position{
       progress_,
       (is_shared ? dist::all_gather(own_state, 0, dist::Group().labelled("a checkpoint")) : own_state)
@@ -284,7 +285,7 @@ LoadReport Model::resume(const std::filesystem::path& path) {
   progress_ = checkpoint.position->progress;
   // A rank that the saved run did not have gets a stream of its own.
   const std::vector<std::uint64_t>& states = checkpoint.position->random_states;
-  const std::size_t rank = Team(whole()).size() > 1 ? dist::rank() : 0;
+  const std::size_t rank = ProcessGroup(whole()).size() > 1 ? dist::rank() : 0;
   random_state() = rank < states.size() ? states[rank] : derive_seed(states[0] + rank);
   is_resumed_ = true;
   return load_parameters(whole(), checkpoint.tensors);

@@ -36,7 +36,7 @@ double count_non_finite(const nn::Cell& cell) {
     const Tensor whole = is_in_pieces(each) ? dist::gather_parameter(each) : Tensor(each);
     count += static_cast<double>(whole.count()) - sum(is_finite(whole)).item<double>();
   }
-  return Team(cell).sum(count, "a checkpoint");
+  return ProcessGroup(cell).sum(count, "a checkpoint");
 }
 
 std::int64_t updates_of(const Model& model) { return model.optimizer().global_step().item<std::int64_t>(); }
@@ -100,7 +100,8 @@ fs::path ModelCheckpoint::choose_path(const RunContext& run) {
   if (run.is_first_rank && (!prefix_number_ || is_another_runs(path_with(*prefix_number_))))
     prefix_number_ = free_prefix_number(run);
   const double own = run.is_first_rank ? static_cast<double>(*prefix_number_) : 0;
-  return path_with(static_cast<std::int64_t>(Team(run.model.whole()).sum(own, "a checkpoint's name")));
+  return path_with(
+      static_cast<std::int64_t>(ProcessGroup(run.model.whole()).sum(own, "a checkpoint's name")));
 }
 
 void ModelCheckpoint::save(const RunContext& run) {

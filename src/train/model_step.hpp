@@ -4,15 +4,15 @@
 #include "engine/train/model.hpp"
 #include "nn/labels.hpp"
 #include "train/batch_feed.hpp"
-#include "train/stepper.hpp"
 #include "train/process_group.hpp"
+#include "train/stepper.hpp"
 
 namespace engine::detail {
 
 /// The rows of a batch on this rank and on all. A row counts as much as the loss heeds of its labels.
 struct BatchRows {
-  /// All members of the team must call this.
-  BatchRows(const Team& team, const BatchFeed::Batch& batch, const LossTraits& loss);
+  /// All members of the group must call this.
+  BatchRows(const ProcessGroup& ranks, const BatchFeed::Batch& batch, const LossTraits& loss);
 
   double own;
   double all;
@@ -20,8 +20,9 @@ struct BatchRows {
   double all_counted;
 };
 
-/// The loss of the whole batch as one number, given this rank's. All members of the team must call this.
-double loss_of_team(const Team& team, const Tensor& own, const BatchRows& rows, const LossTraits& loss);
+/// The loss of the whole batch as one number, given this rank's. All members of the group must call this.
+double loss_of_batch(const ProcessGroup& ranks, const Tensor& own, const BatchRows& rows,
+                     const LossTraits& loss);
 
 class ModelStep : public nn::CellOf<ModelStep> {
  public:
@@ -37,7 +38,7 @@ class ModelStep : public nn::CellOf<ModelStep> {
             const train::ModelOptions& options);
 
   /// Trains on a batch, after which nothing stays accumulated if it `is_last`.
-  Outcome take(const Team& team, const BatchFeed::Batch& batch, bool is_last);
+  Outcome take(const ProcessGroup& ranks, const BatchFeed::Batch& batch, bool is_last);
   const Stepper& stepper() const { return stepper_; }
 
   Tensors construct(const Values& columns) const;

@@ -6,7 +6,6 @@
 #include "dist/residence.hpp"
 #include "kernel/ranks.hpp"
 #include "nn/cell_state.hpp"
-#include "platform/file.hpp"
 
 namespace engine::detail {
 
@@ -16,7 +15,8 @@ std::string class_of(const nn::Cell& cell) { return cell.id().substr(0, cell.id(
 
 }  // namespace
 
-Team::Team(const nn::Cell& cell) : options_(parallel_options_within(cell).value_or(dist::ParallelOptions())) {
+ProcessGroup::ProcessGroup(const nn::Cell& cell)
+    : options_(parallel_options_within(cell).value_or(dist::ParallelOptions())) {
   const bool has_pieces = std::ranges::any_of(
       cell.get_parameters(), [](const Parameter& each) { return layout_of(each).has_value(); });
   if (options_.mode == dist::Mode::stand_alone && has_pieces)
@@ -24,17 +24,17 @@ Team::Team(const nn::Cell& cell) : options_(parallel_options_within(cell).value_
   if (options_.mode != dist::Mode::stand_alone) size_ = dist::size();
 }
 
-bool Team::is_first() const { return size_ == 1 || dist::rank() == 0; }
+bool ProcessGroup::is_first() const { return size_ == 1 || dist::rank() == 0; }
 
-double Team::sum(double value, const std::string& label) const {
+double ProcessGroup::sum(double value, const std::string& label) const {
   return size_ == 1 ? value : sum_over_ranks(value, label);
 }
 
-void Team::require_agreement(const std::string& subject, const Strings& lines) const {
+void ProcessGroup::require_agreement(const std::string& subject, const Strings& lines) const {
   if (size_ > 1) detail::require_agreement(subject, lines);
 }
 
-void Team::require_same_model(nn::Cell& network, const optim::Optimizer& optimizer) const {
+void ProcessGroup::require_same_model(nn::Cell& network, const optim::Optimizer& optimizer) const {
   Strings parts = describe_weights(optimizer.parameters());
   network.apply([&](const nn::Cell& cell) { parts.push_back("a " + class_of(cell)); });
   parts.push_back(fmt::format("{} at the rate {}", class_of(optimizer), optimizer.learning_rate()));
@@ -50,7 +50,7 @@ void Team::require_same_model(nn::Cell& network, const optim::Optimizer& optimiz
   require_agreement("the first weights, which parameter_broadcast or one seed would make equal", values);
 }
 
-void Team::give_up(const std::exception& cause) const {
+void ProcessGroup::give_up(const std::exception& cause) const {
   if (size_ > 1) transport()->give_up(cause.what());
 }
 

@@ -5,11 +5,11 @@
 
 namespace engine::detail {
 
-/// The ranks that run a cell together, by its parallel mode. A cell without one has a team of this process
+/// The ranks that run a cell together, by its parallel mode. A cell without one has a group of this process
 /// alone, which never joins the job.
-class Team {
+class ProcessGroup {
  public:
-  explicit Team(const nn::Cell& cell);
+  explicit ProcessGroup(const nn::Cell& cell);
 
   int size() const { return size_; }
   bool is_first() const;

@@ -16,7 +16,7 @@ WithLossCell::WithLossCell(const Held<Cell>& backbone, const Held<Cell>& loss_fn
       loss_fn_(child("loss_fn", loss_fn)) {
   inherit_jit_config(*this, backbone_);
   // Seeing an eager call's last operator takes a tape, under which no graph runs compiled.
-  set_compiled(CellAccess::state(backbone_).is_compiled && LossTraits(loss_fn).logits);
+  set_compiled(state_of(backbone_).is_compiled && LossTraits(loss_fn).logits);
 }
 
 Tensor WithLossCell::construct(const Values& inputs_and_label) const {

@@ -98,9 +98,9 @@ void Stepper::update_in_next_call() const {
 
 std::tuple<Tensor, Tensor, Tensor> Stepper::run(const Values& inputs,
                                                 const std::function<Tensor(const Tensor&)>& weight_of) const {
-  const Team team(network_);
-  if (team.is_data_parallel() && !is_compared_) team.require_same_model(network_, optimizer_);
-  is_compared_ = team.is_data_parallel();
+  const ProcessGroup ranks(network_);
+  if (ranks.is_data_parallel() && !is_compared_) ranks.require_same_model(network_, optimizer_);
+  is_compared_ = ranks.is_data_parallel();
   const Device device = optimizer_.parameters()[0].device();
   for (const Parameter& each : state()) each.move_to(device);
   if (accumulates()) is_last_call_.move_to(device);
@@ -117,11 +117,11 @@ std::tuple<Tensor, Tensor, Tensor> Stepper::run(const Values& inputs,
   const Tensor scale =
       scale_ ? scale_->scale() * 1 : TensorLike(sens_).as(promote(loss.dtype(), DType::float32));  // a copy
   // The mean is taken first, so that half floats overflow where those of one rank with the whole batch would.
-  Tensor seed = team.is_data_parallel() && team.options().gradients_mean ? scale / team.size() : scale;
+  Tensor seed = ranks.is_data_parallel() && ranks.options().gradients_mean ? scale / ranks.size() : scale;
   if (weight_of) seed = seed * weight_of(loss);
   const Pullback::Gradients found = pullback({broadcast_to(seed, loss.shape())}, optimizer_.skips_unused());
   Gradients gradients{{found.weights, found.used}};
-  if (team.is_data_parallel()) {
+  if (ranks.is_data_parallel()) {
     gradients = {summed_over_ranks(optimizer_.parameters(), gradients)};
     for (const Parameter& weight : optimizer_.parameters()) gradients.is_own.push_back(is_layerwise(weight));
   }

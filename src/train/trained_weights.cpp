@@ -1,10 +1,12 @@
 #include "train/trained_weights.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/variable.hpp"
 #include "engine/train/step.hpp"
 #include "ir/stacks.hpp"
 #include "nn/cell_state.hpp"
@@ -16,7 +18,7 @@ namespace engine {
 namespace detail {
 namespace {
 
-using Variables = std::unordered_set<const TensorImpl*>;
+using Variables = std::unordered_map<TensorIdentity, Tensor>;
 
 bool is_flat(const Node& node) {
   return node.is_any(
@@ -40,7 +42,7 @@ Variables weights_behind(const Tensor& loss, Tracer& tracer) {
     pending.pop_back();
     if (!can_have_gradient(value.type)) continue;
     if (value.constant.defined() && is_variable(value.constant) && !value.is_frozen)
-      weights.insert(&TensorAccess::impl(value.constant));
+      weights.emplace(identity_of(value.constant), value.constant);
     if (node == nullptr || is_flat(*node) || !seen.insert(node).second) continue;
     pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     for (const Block* block : producers.blocks_of(*node))
@@ -55,20 +57,20 @@ void check_trained_weights(const Tensor& loss, const nn::Cell& network, const Pa
   Tracer* tracer = Tracer::current();
   if (tracer == nullptr) return;
   const Variables used = weights_behind(loss, *tracer);
-  const auto is_used = [&](const Parameter& weight) { return used.contains(&TensorAccess::impl(weight)); };
+  const auto is_used = [&](const Parameter& weight) { return used.contains(identity_of(weight)); };
   const Parameters owned = network.get_parameters();
   const Parameters foreign = without(trained, owned);
 
   Variables strays = used;
   for (const Parameters* known : {&owned, &foreign}) {
-    for (const Parameter& weight : *known) strays.erase(&TensorAccess::impl(weight));
+    for (const Parameter& weight : *known) strays.erase(identity_of(weight));
   }
-  for (const TensorImpl* stray : strays)
+  for (const auto& [identity, stray] : strays)
     fail(
         "the loss depends on the {} parameter '{}', which belongs to no cell of the network and so would be "
         "neither trained nor saved; add it with `parameter` or its cell with `child`, or call "
         "set_requires_grad(false)",
-        stray->type, stray->variable->name);
+        stray.type(), variable_of(stray).name);
 
   const Parameters untrained = without(owned, trained);
   const auto old = std::ranges::find_if_not(foreign, is_used);
@@ -95,7 +97,7 @@ Parameters train::unused_params(nn::Cell& network, const Tensors& inputs) {
     traced.emplace_back(tracer.input(std::to_string(traced.size()), input.type()));
   const Variables used = weights_behind(first_output(network.invoke(traced)), tracer);
   Parameters unused = network.trainable_params();
-  std::erase_if(unused, [&](const Parameter& weight) { return used.contains(&TensorAccess::impl(weight)); });
+  std::erase_if(unused, [&](const Parameter& weight) { return used.contains(identity_of(weight)); });
   return unused;
 }
 

@@ -8,8 +8,8 @@
 #include <fstream>
 
 #include "core/scope_exit.hpp"
+#include "io/bytes.hpp"
 #include "io/external_data.hpp"
-#include "platform/file.hpp"
 #include "support/testing.hpp"
 
 namespace fs = std::filesystem;

@@ -3,7 +3,7 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 #include "support/testing.hpp"
 
 namespace onnx_writer {

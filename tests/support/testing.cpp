@@ -46,7 +46,7 @@ std::string difference(const Tensors& actual, const Tensors& expected, Tolerance
 }
 
 Tensor values(const std::vector<double>& elements, const Shape& shape, DType dtype) {
-  return detail::TensorAccess::converted(Tensor::from(elements, shape), dtype);
+  return detail::cast_on_cpu(Tensor::from(elements, shape), dtype);
 }
 
 Tensor values(const std::vector<double>& elements, DType dtype) {

@@ -17,11 +17,11 @@ using namespace engine;
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Job = std::function<void()>;
+using Work = std::function<void()>;
 
-double seconds_of(const Job& job, int repeats = 1) {
+double seconds_of(const Work& work, int repeats = 1) {
   const auto start = Clock::now();
-  for (int i = 0; i < repeats; ++i) job();
+  for (int i = 0; i < repeats; ++i) work();
   return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
 }
 
@@ -31,7 +31,7 @@ double median(std::vector<double> values) {
 }
 
 /// The median time of the first over that of the second, in alternating rounds.
-double time_ratio(const Job& first, const Job& second, int repeats) {
+double time_ratio(const Work& first, const Work& second, int repeats) {
   std::vector<double> ratios(9);
   for (double& ratio : ratios) ratio = seconds_of(first, repeats) / seconds_of(second, repeats);
   return median(ratios);
@@ -51,7 +51,7 @@ struct Routed : nn::CellOf<Routed> {
   nn::CellList& experts = child<nn::CellList>("experts");
 };
 
-Job running(const CompiledGraph& graph, Tensors inputs) {
+Work running(const CompiledGraph& graph, Tensors inputs) {
   return [session = std::make_shared<Session>(graph), inputs = std::move(inputs),
           outputs = Tensors(graph.outputs().size())]() mutable { session->run(inputs, outputs); };
 }
@@ -124,7 +124,7 @@ void measure_cache() {
   builder.output("y", tanh(key));
   builder.output("next", concat({builder.input("keys", DType::float32, {1, 8, "past", 64}), key}, 2));
   const Graph graph = builder.finish();
-  const auto appending = [&](std::int64_t rows) -> Job {
+  const auto appending = [&](std::int64_t rows) -> Work {
     const auto session = std::make_shared<Session>(compile(graph, {.state = {{"keys", "next", rows + 200}}}));
     session->set_state("keys", ones({1, 8, rows, 64}));
     return [session, rows, inputs = Tensors{ones({1, 8, 1, 64})}, outputs = Tensors(1)]() mutable {
@@ -132,7 +132,7 @@ void measure_cache() {
       for (int token = 0; token < 200; ++token) session->run(inputs, outputs);
     };
   };
-  const Job long_cache = appending(1848);
+  const Work long_cache = appending(1848);
   const double ratio = time_ratio(long_cache, appending(1), 20);
   row("a row into a `Session`'s cache of 2,048 rows against one of 200", "1.2x",
       fmt::format("{:.2f}x ({:.2f} us)", ratio, 1e6 * seconds_of(long_cache, 20) / 200));
@@ -140,7 +140,7 @@ void measure_cache() {
 
 /// A detector whose threshold, and so the number of its results, changes from run to run.
 void measure_selection() {
-  const auto detector = [](bool selects) -> Job {
+  const auto detector = [](bool selects) -> Work {
     const auto network = [&](Tensor x, const Tensor& threshold) {
       Generator random(1);
       for (const std::int64_t filters : {16, 32, 64, 64})

@@ -247,8 +247,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   std::signal(SIGINT, note_interrupt);
   std::signal(SIGTERM, note_interrupt);
   const CompileOptions& execution = source.compile;
-  const EagerScope eager(
-      {execution.threads, execution.backend, execution.allow_tf32, execution.check_finite});
+  const EagerScope eager(execution_options(execution));
   const Graph stored = load(source.model, {.dump_folder = source.dump_folder});
   const Graph graph = runnable(stored, source);
   if (graph.outputs().empty()) throw ValueError("the model has no output");
@@ -276,8 +275,8 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
     note("frozen: {}\n", fmt::join(frozen, ", "));
   if (cell.trainable_params().empty())
     throw ValueError("the model has no weight to train: all are frozen, or serve only its later outputs");
-  network.set_jit_config({execution.optimize ? nn::JitLevel::O3 : nn::JitLevel::O0, execution.threads,
-                          execution.backend, execution.allow_tf32, execution.check_finite});
+  network.set_jit_config(
+      execution_options(execution, nn::JitConfig{execution.optimize ? nn::JitLevel::O2 : nn::JitLevel::O0}));
   if (dist::size() > 1) {
     network.set_parallel(
         is_data_parallel ? dist::ParallelOptions{.mode = dist::Mode::data_parallel, .gradients_mean = true}

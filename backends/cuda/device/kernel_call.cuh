@@ -51,19 +51,19 @@ struct Failure {
   int64 high;
 };
 
-inline constexpr int max_batch_jobs = 32;
+inline constexpr int max_batch_calls = 32;
 inline constexpr int max_batch_bytes = 4096;
 
-/// A launch does several jobs of one type, which follow this in its only argument.
+/// A launch does several kernel calls of one type, which follow this in its only argument.
 struct BatchHeader {
   Status* status;
   Failure* failure;
-  unsigned ends[max_batch_jobs];  // of each job's blocks
+  unsigned ends[max_batch_calls];  // of each kernel call's blocks
 };
 
-HOST_DEVICE constexpr int64 jobs_per_batch(int64 job_bytes) {
-  const int64 fitting = (max_batch_bytes - static_cast<int64>(sizeof(BatchHeader))) / job_bytes;
-  return fitting < max_batch_jobs ? fitting : max_batch_jobs;
+HOST_DEVICE constexpr int64 calls_per_batch(int64 call_bytes) {
+  const int64 fitting = (max_batch_bytes - static_cast<int64>(sizeof(BatchHeader))) / call_bytes;
+  return fitting < max_batch_calls ? fitting : max_batch_calls;
 }
 
 }  // namespace engine::cuda

@@ -5,7 +5,8 @@
 
 namespace engine::cuda {
 
-/// With several `parts`, each block leaves a partial state, and a second job of this type joins those.
+/// With several `parts`, each block leaves a partial state, and a second kernel call of this type joins
+/// those.
 template <class Reducer, int KeptRank, int ReducedRank>
 struct Reduce {
   using State = typename Reducer::State;
@@ -15,15 +16,16 @@ struct Reduce {
   __device__ void run(const Thread& thread) const {
     const int64 group = parts.quotient(thread.block);
     const int64 part = thread.block - group * parts.value;
-    const int64 result = group * teams.per_block() + teams.team_of(thread);
-    const int lane = teams.lane_of(thread);
+    const int64 result = group * lane_groups.per_block() + lane_groups.group_of(thread);
+    const int lane = lane_groups.lane_of(thread);
     const auto start = kept.at(result < kept.count ? result : 0);
     State state = Reducer::none();
     if (result < kept.count) {
       state = partials_to_join > 0 ? joined_partials(result, lane)
-                                   : joined_elements(start, part * teams.lanes + lane);
+                                   : joined_elements(start, part * lane_groups.lanes + lane);
     }
-    state = teams.join(thread, state, [](const State& a, const State& b) { return Reducer::join(a, b); });
+    state =
+        lane_groups.join(thread, state, [](const State& a, const State& b) { return Reducer::join(a, b); });
     if (lane != 0 || result >= kept.count) return;
     if (parts.value > 1) {
       partials[result * parts.value + part] = state;
@@ -35,7 +37,7 @@ struct Reduce {
   HOST_DEVICE State joined_elements(const Offsets<inputs + 1>& start, int64 first) const {
     State state = Reducer::none();
 #pragma unroll 4
-    for (int64 i = first; i < reduced.count; i += parts.value * teams.lanes) {
+    for (int64 i = first; i < reduced.count; i += parts.value * lane_groups.lanes) {
       Offsets<inputs> offsets = reduced.at(i);
 #pragma unroll
       for (int input = 0; input < inputs; ++input) offsets.of[input] += start[input];
@@ -46,7 +48,7 @@ struct Reduce {
 
   HOST_DEVICE State joined_partials(int64 result, int lane) const {
     State state = Reducer::none();
-    for (int64 i = lane; i < partials_to_join; i += teams.lanes)
+    for (int64 i = lane; i < partials_to_join; i += lane_groups.lanes)
       state = Reducer::join(state, partials[result * partials_to_join + i]);
     return state;
   }
@@ -56,7 +58,7 @@ struct Reduce {
   const void* operands[inputs];
   void* results[2];
   State* partials;
-  Teams teams;
+  LaneGroups lane_groups;
   Divisor parts;
   int64 partials_to_join;
 };

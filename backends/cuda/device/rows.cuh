@@ -9,13 +9,14 @@ namespace engine::cuda {
 struct Row {
   template <class Visit>
   HOST_DEVICE void for_each(const Visit& visit) const {
-    for (int64 column = teams.lane_of(thread); column < length; column += teams.lanes) visit(column);
+    for (int64 column = lane_groups.lane_of(thread); column < length; column += lane_groups.lanes)
+      visit(column);
   }
 
   template <class T, class Term, class Combine>
   __device__ T fold(T total, const Term& term, const Combine& combine) const {
     for_each([&](int64 column) { total = combine(total, term(column)); });
-    return teams.join(thread, total, combine);
+    return lane_groups.join(thread, total, combine);
   }
 
   template <class T, class Term>
@@ -29,7 +30,7 @@ struct Row {
   }
 
   const Thread& thread;
-  const Teams& teams;
+  const LaneGroups& lane_groups;
   int64 number;
   int64 start;
   int64 length;
@@ -38,13 +39,13 @@ struct Row {
 template <class Body>
 struct Rows {
   __device__ void run(const Thread& thread) const {
-    const int64 row = thread.block * teams.per_block() + teams.team_of(thread);
-    body.run({thread, teams, row, row * length, row < rows ? length : 0});
+    const int64 row = thread.block * lane_groups.per_block() + lane_groups.group_of(thread);
+    body.run({thread, lane_groups, row, row * length, row < rows ? length : 0});
   }
 
   int64 rows;
   int64 length;
-  Teams teams;
+  LaneGroups lane_groups;
   Body body;
 };
 
@@ -119,9 +120,9 @@ struct LayerNormGradient {
       return static_cast<Real>(load<Dy>(dy, row.start + i)) * load<Gamma>(gamma, i);
     };
     const Real shift = row.mean<Real>(slope);
-    const Real stretch = row.mean<Real>([&](int64 i) { return slope(i) * unit[i]; });
+    const Real projection = row.mean<Real>([&](int64 i) { return slope(i) * unit[i]; });
     row.for_each([&](int64 i) {
-      dx[row.start + i] = (slope(i) - shift - unit[i] * stretch) * unit.scale;
+      dx[row.start + i] = (slope(i) - shift - unit[i] * projection) * unit.scale;
       if (i > 0) return;
       means[row.number] = unit.mean;
       scales[row.number] = unit.scale;

@@ -1,12 +1,12 @@
-// How a job's work is spread over threads. Each field of a job has 8 bytes, and the host writes them in
-// order.
+// How a kernel call's work is spread over threads. Each field of a kernel call has 8 bytes, and the host
+// writes them in order.
 #pragma once
 
 #include "elements.cuh"
 
 namespace engine::cuda {
 
-/// One thread's place in its job.
+/// One thread's place in its kernel call.
 struct Thread {
   HOST_DEVICE int64 number() const { return block * block_size + index; }
 
@@ -19,20 +19,20 @@ struct Thread {
   int index;
 };
 
-template <class Job>
+template <class KernelCall>
 struct Batch {
   BatchHeader header;
-  Job jobs[jobs_per_batch(sizeof(Job))];
+  KernelCall calls[calls_per_batch(sizeof(KernelCall))];
 };
 
-template <class Job>
-__device__ void run(const Batch<Job>& batch) {
+template <class KernelCall>
+__device__ void run(const Batch<KernelCall>& batch) {
   const BatchHeader& header = batch.header;
   if ((header.status->shut_guards | header.status->has_failed) != 0) return;
-  int job = 0;
-  while (blockIdx.x >= header.ends[job]) ++job;
-  batch.jobs[job].run(
-      {header, blockIdx.x - (job == 0 ? 0 : header.ends[job - 1]), static_cast<int>(threadIdx.x)});
+  int call = 0;
+  while (blockIdx.x >= header.ends[call]) ++call;
+  batch.calls[call].run(
+      {header, blockIdx.x - (call == 0 ? 0 : header.ends[call - 1]), static_cast<int>(threadIdx.x)});
 }
 
 /// Opens a guard or, without a condition, ends one.
@@ -43,7 +43,7 @@ struct Guard {
 __device__ inline void run(const Batch<Guard>& batch) {
   if (threadIdx.x != 0) return;
   unsigned& shut = batch.header.status->shut_guards;
-  const bool* condition = batch.jobs[0].condition;
+  const bool* condition = batch.calls[0].condition;
   if (condition == nullptr) {
     shut -= shut > 0 ? 1 : 0;
   } else if (shut > 0 || !*condition) {
@@ -81,18 +81,18 @@ struct Space {
   } axes[Rank];  // the fastest first
 };
 
-/// A block's threads as teams of `lanes`, a power of two, that each work on one result. A team's threads are
-/// `spacing` apart: 1, or the number of teams.
-struct Teams {
+/// A block's threads as groups of `lanes`, a power of two, that each work on one result. A group's threads
+/// are `spacing` apart: 1, or the number of groups.
+struct LaneGroups {
   HOST_DEVICE int per_block() const { return block_size / static_cast<int>(lanes); }
-  HOST_DEVICE int team_of(const Thread& thread) const {
+  HOST_DEVICE int group_of(const Thread& thread) const {
     return spacing == 1 ? thread.index / static_cast<int>(lanes) : thread.index % static_cast<int>(spacing);
   }
   HOST_DEVICE int lane_of(const Thread& thread) const {
     return thread.index / static_cast<int>(spacing) % static_cast<int>(lanes);
   }
 
-  /// Gives each thread its team's total, in a fixed order. All threads of the block must call it.
+  /// Gives each thread its group's total, in a fixed order. All threads of the block must call it.
   template <class State, class Combine>
   __device__ State join(const Thread& thread, State own, const Combine& combine) const {
     if (lanes == 1) return own;

@@ -1,6 +1,6 @@
 // The gradient of a convolution's weight is a matrix product whose depth is the output pixels. A row of A is
 // one tap of one channel, read in place across the images, and B is dy. Few weights give too few tasks, so
-// the depth may be cut into shares too, whose results are then added.
+// the depth may be cut into splits too, whose results are then added.
 #include <numeric>
 
 #include "core/integers.hpp"
@@ -48,31 +48,31 @@ class WeightGradient {
                              request.threads)) {
     const Index tasks = groups_ * gemm_.panels() * blocks_;
     if (tasks < Index{8} * threads_)
-      shares_ = std::min(threads_ / std::gcd(tasks, threads_), gemm_.max_shares());
+      splits_ = std::min(threads_ / std::gcd(tasks, threads_), gemm_.max_splits());
   }
 
   Index scratch_bytes() const {
-    return round_up(threads_ * worker_floats() + (shares_ > 1 ? shares_ * weights_ : 0), 16) *
+    return round_up(threads_ * worker_floats() + (splits_ > 1 ? splits_ * weights_ : 0), 16) *
            Index{sizeof(float)};
   }
 
   void run(const KernelArgs& args, const float* images) const {
     auto* scratch = static_cast<float*>(args.scratch);
-    float* results = shares_ > 1 ? scratch + threads_ * worker_floats() : args.output<float>();
-    const Ints grid{shares_, groups_, blocks_, gemm_.panels()};
+    float* results = splits_ > 1 ? scratch + threads_ * worker_floats() : args.output<float>();
+    const Ints grid{splits_, groups_, blocks_, gemm_.panels()};
     parallel_for(threads_, product(grid), [&](Index task, int worker) {
       const Ints at = digits(task, grid);
       run_block(images, args.input<float>(1), at[0], at[1], at[2], at[3], scratch + worker * worker_floats(),
                 results + at[0] * weights_);
     });
-    if (shares_ > 1)
-      kernels_->reduce(Combine::sum, results, shares_, weights_, weights_, 1, args.output<float>());
+    if (splits_ > 1)
+      kernels_->reduce(Combine::sum, results, splits_, weights_, weights_, 1, args.output<float>());
   }
 
  private:
   Index worker_floats() const { return gemm_.scratch_floats() + max_block_rows * gemm_.panel_width(); }
 
-  void run_block(const float* images, const float* dy, Index share, Index group, Index block, Index panel,
+  void run_block(const float* images, const float* dy, Index split, Index group, Index block, Index panel,
                  float* scratch, float* result) const {
     const Index rows = gemm_.shape().rows;
     const Index begin = rows * block / blocks_;
@@ -81,7 +81,7 @@ class WeightGradient {
     const Index first_filter = group * gemm_.shape().columns;
     float* sums = scratch + gemm_.scratch_floats();
     gemm_.multiply_into(
-        sums, {images + group * group_channels_, dy + first_filter, scratch, nullptr, {}, share, shares_},
+        sums, {images + group * group_channels_, dy + first_filter, scratch, nullptr, {}, split, splits_},
         begin, end, panel);
     kernels_->transpose(sums, width, end - begin, gemm_.columns_of(panel),
                         result + (first_filter + panel * width) * rows + begin, rows);
@@ -94,7 +94,7 @@ class WeightGradient {
   Gemm gemm_;
   Index blocks_;
   int threads_;
-  Index shares_ = 1;
+  Index splits_ = 1;
 };
 
 }  // namespace

@@ -125,23 +125,23 @@ std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, 
   request.outputs[0].require_order(detail::order_with_last(request.outputs[0].sizes.size(), {0}));
   const Index weights = request.outputs[0].count();
   const Index lines = window.images * window.y.output;
-  const Index shares = std::min<Index>(lines, 16);
+  const Index splits = std::min<Index>(lines, 16);
   const int threads = threads_for(request.inputs[1].count() * 4, request.threads);
   const auto run = [=, kernels = &microkernels()](const KernelArgs& args) {
     auto* partial = static_cast<float*>(args.scratch);
-    parallel_for(threads, shares, [&](Index share, int) {
-      std::fill_n(partial + share * weights, weights, 0.0F);
-      for (Index line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
+    parallel_for(threads, splits, [&](Index split, int) {
+      std::fill_n(partial + split * weights, weights, 0.0F);
+      for (Index line = lines * split / splits; line < lines * (split + 1) / splits; ++line) {
         const float* image =
             args.input<float>(0) + line / window.y.output * window.y.input * window.x.input * window.channels;
         const float* dy = args.input<float>(1) + line * window.x.output * window.channels;
         kernels->depthwise_weight_gradient({image, &window.y, &window.x, line % window.y.output,
-                                            window.channels, false, dy, partial + share * weights});
+                                            window.channels, false, dy, partial + split * weights});
       }
     });
-    kernels->reduce(Combine::sum, partial, shares, weights, weights, 1, args.output<float>());
+    kernels->reduce(Combine::sum, partial, splits, weights, weights, 1, args.output<float>());
   };
-  return Kernel{run, shares * weights * Index{sizeof(float)}};
+  return Kernel{run, splits * weights * Index{sizeof(float)}};
 }
 
 }  // namespace engine::simd

@@ -97,9 +97,9 @@ class WinogradConvolution {
     float* weights = weights_.defined() ? static_cast<float*>(weights_.data())
                                         : static_cast<float*>(args.scratch) + threads_ * worker_floats();
     if (!weights_.defined()) transform_weights(args.input<float>(1), weights, threads_);
-    parallel_for(threads_, blocks_ * shares_, [&](Index task, int worker) {
+    parallel_for(threads_, blocks_ * splits_, [&](Index task, int worker) {
       const Index block = task % blocks_;
-      const Index share = task / blocks_;
+      const Index split = task / blocks_;
       const Index first = patches_.count * block / blocks_;
       const Index count = patches_.count * (block + 1) / blocks_ - first;
       float* inputs = static_cast<float*>(args.scratch) + worker * worker_floats();
@@ -110,7 +110,7 @@ class WinogradConvolution {
         transforms_.input(pixels.data(), window_.channels, points, point_stride(), 2 * m_ * window_.channels);
         outliers[i] = has_outlier(patches_, first + i, pixels, window_.channels, points, point_stride());
       }
-      for (Index panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_; ++panel)
+      for (Index panel = panels_ * split / splits_; panel < panels_ * (split + 1) / splits_; ++panel)
         finish_panel(args, first, count, panel, inputs, weights + panel * gemm_.packed_floats(), outliers);
     });
   }
@@ -125,8 +125,8 @@ class WinogradConvolution {
     const Index longest = std::clamp<Index>(round_up(gemm_.packed_floats() * panels_ / 8192, max_tile_rows),
                                             24, max_block_size);
     blocks_ = ceil_div(patches_.count, longest);
-    if (blocks_ < threads_) shares_ = std::min(panels_, ceil_div(threads_, blocks_));
-    if (shares_ == 1) blocks_ = std::min(round_up(blocks_, threads_), patches_.count);
+    if (blocks_ < threads_) splits_ = std::min(panels_, ceil_div(threads_, blocks_));
+    if (splits_ == 1) blocks_ = std::min(round_up(blocks_, threads_), patches_.count);
     block_size_ = ceil_div(patches_.count, blocks_);
   }
 
@@ -224,7 +224,7 @@ class WinogradConvolution {
   Tensor weights_;
   Index blocks_ = 1;
   Index block_size_ = 1;
-  Index shares_ = 1;
+  Index splits_ = 1;
 };
 
 }  // namespace

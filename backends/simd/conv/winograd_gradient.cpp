@@ -68,7 +68,7 @@ class WinogradWeightGradient {
     return points * (x_stride() + dy_stride() + sum_stride()) + round_up(tap_floats(), line_floats);
   }
 
-  void run_block(const KernelArgs& args, Index share, Index filter, Index channel, float* x,
+  void run_block(const KernelArgs& args, Index split, Index filter, Index channel, float* x,
                  float* result) const {
     const Index channels = std::min(block_, channels_ - channel);
     const Index filters = std::min(width_, filters_ - filter);
@@ -78,8 +78,8 @@ class WinogradWeightGradient {
     bool has_direct_taps = false;
     if (round_up(filters, kernels_->lanes) < width_) std::fill(dy, sums, 0.0F);
 
-    const Index begin = patches_.count * share / grid_[0];
-    const Index end = patches_.count * (share + 1) / grid_[0];
+    const Index begin = patches_.count * split / grid_[0];
+    const Index end = patches_.count * (split + 1) / grid_[0];
     for (Index first = begin; first < end; first += chunk_patches) {
       const Index count = std::min(chunk_patches, end - first);
       for (Index i = 0; i < count; ++i) {
@@ -135,7 +135,7 @@ class WinogradWeightGradient {
   Index width_;  // of a panel of filters
   Index block_;  // of channels
   int threads_;
-  Ints grid_;  // shares of the patches, panels and blocks
+  Ints grid_;  // splits of the patches, panels and blocks
   std::vector<Gemm> by_depth_;
 };
 

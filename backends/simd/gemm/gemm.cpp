@@ -9,8 +9,8 @@ using namespace detail;
 
 namespace {
 
-// 128 KB, so that this slab and the next fit any second-level cache.
-constexpr Index slab_floats = 32768;
+// 128 KB, so that this K block and the next fit any second-level cache.
+constexpr Index k_block_floats = 32768;
 
 /// Lines that follow each other without a gap are one line.
 RowMap joined(RowMap map) {
@@ -72,56 +72,57 @@ Gemm::Gemm(GemmShape shape)
       packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)),
       has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
   shape_.a = joined(shape_.a);
-  const Index slab_depth = slab_floats / round_up(panel_width_, 32);
+  const Index k_block_depth = k_block_floats / round_up(panel_width_, 32);
   const Index segments = std::ssize(shape_.segments);
   const Index depth = shape_.segment_depth;
-  // Short segments share a slab; long ones are cut into equal parts.
-  const Index together = std::max<Index>(1, slab_depth / depth);
-  const Index part = ceil_div(depth, ceil_div(depth, slab_depth));
+  // Short segments share a K block; long ones are cut into equal parts.
+  const Index together = std::max<Index>(1, k_block_depth / depth);
+  const Index part = ceil_div(depth, ceil_div(depth, k_block_depth));
   for (Index first = 0; first < segments; first += together) {
     for (Index k = 0; k < depth; k += part) {
-      const Slab slab{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
-                      first * depth + k};
-      for (Index i = 0; i < slab.segments; ++i)
+      const KBlock k_block{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
+                           first * depth + k};
+      for (Index i = 0; i < k_block.segments; ++i)
         offsets_.push_back(shape_.segments[first + i] + k * shape_.a_step);
-      slabs_.push_back(slab);
-      scratch_floats_ =
-          std::max(scratch_floats_, round_up(slab.segments * slab.segment_depth * panel_width_, line_floats));
+      k_blocks_.push_back(k_block);
+      scratch_floats_ = std::max(
+          scratch_floats_, round_up(k_block.segments * k_block.segment_depth * panel_width_, line_floats));
     }
   }
 }
 
-Index Gemm::packed_offset(Index panel, const Slab& slab) const {
-  return panel * panel_width_ * shape_.depth() + slab.start * vectors_of(panel) * kernels_->lanes;
+Index Gemm::packed_offset(Index panel, const KBlock& k_block) const {
+  return panel * panel_width_ * shape_.depth() + k_block.start * vectors_of(panel) * kernels_->lanes;
 }
 
-void Gemm::pack_slab(const float* b, Index panel, const Slab& slab, float* into) const {
-  kernels_->pack(b + slab.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
-                 shape_.b_depth_stride, shape_.b_column_stride, slab.segments * slab.segment_depth,
+void Gemm::pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const {
+  kernels_->pack(b + k_block.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
+                 shape_.b_depth_stride, shape_.b_column_stride, k_block.segments * k_block.segment_depth,
                  columns_of(panel), vectors_of(panel) * kernels_->lanes, into);
 }
 
 void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
-  for (const Slab& slab : slabs_) pack_slab(b, panel, slab, packed + packed_offset(panel, slab));
+  for (const KBlock& k_block : k_blocks_)
+    pack_k_block(b, panel, k_block, packed + packed_offset(panel, k_block));
 }
 
-/// B usually comes from far away, so the tiles fetch what follows a slab while they use it.
-Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const {
-  const bool is_last_slab = &slab == &slabs_.back();
-  if (is_last_slab && panel + 1 == panels_) return {};
-  const Index depth = slab.segments * slab.segment_depth;
+/// B usually comes from far away, so the tiles fetch what follows a K block while they use it.
+Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const KBlock& k_block) const {
+  const bool is_last_k_block = &k_block == &k_blocks_.back();
+  if (is_last_k_block && panel + 1 == panels_) return {};
+  const Index depth = k_block.segments * k_block.segment_depth;
   const Index width = packed_width(panel);
-  if (operands.scratch == nullptr) return {operands.b + packed_offset(panel, slab) + depth * width};
+  if (operands.scratch == nullptr) return {operands.b + packed_offset(panel, k_block) + depth * width};
   if (shape_.b_column_stride == shape_.depth() && panel + 1 < panels_)
-    return {operands.b + (panel + 1) * panel_width_ * shape_.depth() + slab.start * width};
+    return {operands.b + (panel + 1) * panel_width_ * shape_.depth() + k_block.start * width};
   if (shape_.b_column_stride != 1) return {};
   return {operands.b + panel * panel_width_ +
-              (is_last_slab ? panel_width_ : (slab.start + depth) * shape_.b_depth_stride),
+              (is_last_k_block ? panel_width_ : (k_block.start + depth) * shape_.b_depth_stride),
           shape_.b_depth_stride};
 }
 
 bool Gemm::is_one_strip() const {
-  return slabs_.size() == 1 && shape_.a_step == 1 && shape_.a.per_line >= shape_.rows &&
+  return k_blocks_.size() == 1 && shape_.a_step == 1 && shape_.a.per_line >= shape_.rows &&
          shape_.rows <= kernels_->tile_rows[panel_vectors_ - 1];
 }
 
@@ -131,7 +132,7 @@ void Gemm::multiply_strip(const float* a, const float* packed, float* c, const F
   tile.repeats = 1;
   tile.a_advance = tile.prefetch_step = 0;
   tile.segment_offsets = offsets_.data();
-  tile.segments = slabs_[0].segments;
+  tile.segments = k_blocks_[0].segments;
   tile.depth = shape_.segment_depth;
   tile.step = 1;
   tile.c_stride = shape_.c_stride;
@@ -154,30 +155,32 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
   tile.columns = columns_of(panel);
   tile.step = shape_.a_step;
   tile.prefetches_output = has_large_output_;
-  std::span<const Slab> slabs = slabs_;
-  if (operands.shares > 1) {
-    const auto bound = [&](Index share) { return slabs_.begin() + max_shares() * share / operands.shares; };
-    slabs = {bound(operands.share), bound(operands.share + 1)};
+  std::span<const KBlock> k_blocks = k_blocks_;
+  if (operands.splits > 1) {
+    const auto bound = [&](Index split) {
+      return k_blocks_.begin() + max_splits() * split / operands.splits;
+    };
+    k_blocks = {bound(operands.split), bound(operands.split + 1)};
   }
-  for (const Slab& slab : slabs) {
-    tile.segment_offsets = &offsets_[slab.first_offset];
-    tile.segments = slab.segments;
-    tile.depth = slab.segment_depth;
-    tile.accumulates = operands.accumulates || &slab != slabs.data();
+  for (const KBlock& k_block : k_blocks) {
+    tile.segment_offsets = &offsets_[k_block.first_offset];
+    tile.segments = k_block.segments;
+    tile.depth = k_block.segment_depth;
+    tile.accumulates = operands.accumulates || &k_block != k_blocks.data();
     tile.b_stride = width;
     if (operands.scratch == nullptr) {
-      tile.b = operands.b + packed_offset(panel, slab);
+      tile.b = operands.b + packed_offset(panel, k_block);
     } else if (end - begin <= 2 * max_tile_rows && shape_.b_column_stride == 1 && tile.columns == width) {
       // So few rows would not repay the packing.
-      tile.b = operands.b + slab.start * shape_.b_depth_stride + column;
+      tile.b = operands.b + k_block.start * shape_.b_depth_stride + column;
       tile.b_stride = shape_.b_depth_stride;
     } else {
-      pack_slab(operands.b, panel, slab, operands.scratch);
+      pack_k_block(operands.b, panel, k_block, operands.scratch);
       tile.b = operands.scratch;
     }
     tile.c = c;
-    tile.finish = &slab == &slabs.back() ? advanced(operands.finish, begin, column) : Finish();
-    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, slab));
+    tile.finish = &k_block == &k_blocks.back() ? advanced(operands.finish, begin, column) : Finish();
+    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, k_block));
   }
 }
 
@@ -192,8 +195,8 @@ void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index v
   if (tiles == 0) return;
   const Index taller_tiles = count % tiles;
   const Index strided_tiles = next.stride == 0 ? 0 : interval * ceil_div(width, line_floats);
-  // All tiles share in fetching a consecutive slab, so that none has to wait.
-  const Index share =
+  // All tiles share in fetching a consecutive K block, so that none has to wait.
+  const Index split =
       std::min<Index>((static_cast<std::uint32_t>(width) + tiles - 1) / tiles, line_floats / interval);
 
   const Microkernels::Tiles& functions =
@@ -216,7 +219,7 @@ void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index v
     } else if (done < strided_tiles) {
       prefetch(next.first + done % interval * next.stride + done / interval * line_floats, next.stride);
     } else if (next.first != nullptr && next.stride == 0) {
-      prefetch(next.first + done * share * tile.segments * tile.depth, share);
+      prefetch(next.first + done * split * tile.segments * tile.depth, split);
     } else {
       prefetch(tile.b, 0);
     }

@@ -39,9 +39,9 @@ struct GemmOperands {
   float* scratch = nullptr;
   float* c = nullptr;
   Finish finish{};
-  /// The depth is cut into `shares`, and only this one is summed.
-  Index share = 0;
-  Index shares = 1;
+  /// Split-K: the depth is cut into `splits`, and only this one is summed.
+  Index split = 0;
+  Index splits = 1;
   bool accumulates = false;  // adds to what C holds
 };
 
@@ -57,7 +57,7 @@ class Gemm {
     return std::min(panel_width_, shape_.columns - panel * panel_width_);
   }
   Index packed_width(Index panel) const { return vectors_of(panel) * kernels_->lanes; }
-  Index max_shares() const { return std::ssize(slabs_); }
+  Index max_splits() const { return std::ssize(k_blocks_); }
   Index packed_floats() const { return packed_floats_; }
   Index scratch_floats() const { return scratch_floats_; }
 
@@ -74,27 +74,27 @@ class Gemm {
   void multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const;
 
  private:
-  /// A stretch of the depth whose part of a panel stays in the cache while the rows pass over it.
-  struct Slab {
+  /// A range of the depth, K, whose part of a panel stays in the cache while the rows pass over it.
+  struct KBlock {
     std::size_t first_offset;
     Index segments;
     Index segment_depth;
     Index start;
   };
 
-  /// Where the slab after this one lies, if there is one.
+  /// Where the K block after this one lies, if there is one.
   struct Lookahead {
     const float* first = nullptr;
     Index stride = 0;  // from one step of its depth to the next, or 0 if it has no gaps
   };
 
-  Lookahead lookahead(const GemmOperands& operands, Index panel, const Slab& slab) const;
-  /// Runs the tiles for these rows over the slab that `tile` describes.
+  Lookahead lookahead(const GemmOperands& operands, Index panel, const KBlock& k_block) const;
+  /// Runs the tiles for these rows over the K block that `tile` describes.
   void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next) const;
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
 
-  Index packed_offset(Index panel, const Slab& slab) const;
-  void pack_slab(const float* b, Index panel, const Slab& slab, float* into) const;
+  Index packed_offset(Index panel, const KBlock& k_block) const;
+  void pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const;
 
   const Microkernels* kernels_;
   GemmShape shape_;
@@ -105,7 +105,7 @@ class Gemm {
   Index packed_floats_;
   Index scratch_floats_ = 0;
   bool has_large_output_;
-  std::vector<Slab> slabs_;
+  std::vector<KBlock> k_blocks_;
   std::vector<Index> offsets_;
 };
 

@@ -2,20 +2,41 @@
 
 #include <string>
 
+// ExecutionOptions, CompileOptions and JitConfig get their common members from these two. A base class would
+// not do, since a designated initialiser cannot name its members.
+
+#define ENGINE_RESOURCE_OPTIONS                                                                           \
+  /** 0 means every CPU that the process may use. */                                                      \
+  int threads = 0;                                                                                        \
+  /** Use only this backend, and reference kernels for what it declines. "reference" uses no backend, and \
+      the empty name every linked one. */                                                                 \
+  std::string backend{};
+
+#define ENGINE_NUMERIC_OPTIONS                                                                            \
+  /** Lets a GPU round the factors of float32 products and convolutions to 10 bits of mantissa. */        \
+  bool allow_tf32 = false;                                                                                \
+  /** The first operator that gives NaN, or infinity from finite inputs, throws a RuntimeError that names \
+      it. This is slow, and graphs are not optimised. */                                                  \
+  bool check_finite = false;
+
 namespace engine {
 
+/// How operators run.
 struct ExecutionOptions {
-  /// 0 means every CPU that the process may use.
-  int threads = 0;
-  /// Use only this backend, and reference kernels for what it declines; "reference" uses no backend.
-  /// Empty means every linked one.
-  std::string backend{};
-  /// Lets a GPU round the factors of float32 products and convolutions to 10 bits of mantissa.
-  bool allow_tf32 = false;
-  /// The first operator that gives NaN, or infinity from finite inputs, throws a RuntimeError that names it.
-  /// It is slow.
-  bool check_finite = false;
+  ENGINE_RESOURCE_OPTIONS
+  ENGINE_NUMERIC_OPTIONS
 };
+
+/// `rest` with the execution options of `from`. Each may be an ExecutionOptions, a CompileOptions or a
+/// JitConfig.
+template <class To = ExecutionOptions, class From>
+To execution_options(const From& from, To rest = {}) {
+  rest.threads = from.threads;
+  rest.backend = from.backend;
+  rest.allow_tf32 = from.allow_tf32;
+  rest.check_finite = from.check_finite;
+  return rest;
+}
 
 /// Sets how this thread runs eager operators, until the scope ends.
 class EagerScope {

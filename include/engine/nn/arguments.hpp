@@ -74,6 +74,37 @@ template <class Cell>
 concept TakesValues = requires(Cell& cell, const Values& values) { cell.construct(values); };
 
 template <class Cell, class... Arguments>
+concept Takes =
+    TakesValues<Cell> || requires(Cell& cell, const Arguments&... all) { cell.construct(all...); };
+
+/// A name that two bases have is ambiguous. That finds a member whatever its overloads.
+struct MemberNames {
+  int construct;
+  int forward;
+};
+template <class Cell>
+struct WithMemberNames : Cell, MemberNames {};
+
+template <class Cell>
+constexpr bool has_forward_for_construct() {
+  if constexpr (std::is_final_v<Cell>) {
+    return requires { &Cell::forward; } && !Takes<Cell, Tensor> && !requires { &Cell::construct; };
+  } else {
+    return !requires { &WithMemberNames<Cell>::forward; } && requires { &WithMemberNames<Cell>::construct; };
+  }
+}
+
+/// Says what is wrong with a call, in place of the errors that trying it would give.
+template <class Cell, class... Arguments>
+constexpr bool check_call() {
+  constexpr bool fits = Takes<Cell, Arguments...>;
+  constexpr bool is_reported = fits || has_forward_for_construct<Cell>();  // CellOf says that itself
+  static_assert(is_reported,
+                "the cell has no public `construct` that takes this number of arguments, of these types");
+  return fits;
+}
+
+template <class Cell, class... Arguments>
 auto construct(Cell& cell, const Arguments&... arguments) {
   if constexpr (TakesValues<Cell>) {
     return cell.construct(Value::list(arguments...));

@@ -28,19 +28,16 @@ struct CellOptions {
 };
 
 enum class JitLevel : std::uint8_t {
-  O0,  // no optimisation
-  O1,  // simplification
-  O2,  // and fusion
-  O3,  // all there is
+  O0,  ///< No optimisation.
+  O1,  ///< Simplification.
+  O2,  ///< Simplification and fusion.
+  O3,  ///< A synonym of O2.
 };
 
 struct JitConfig {
   JitLevel level = JitLevel::O3;
-  /// As in ExecutionOptions.
-  int threads = 0;
-  std::string backend{};
-  bool allow_tf32 = false;
-  bool check_finite = false;
+  ENGINE_RESOURCE_OPTIONS
+  ENGINE_NUMERIC_OPTIONS
 };
 
 struct ServerOptions {
@@ -72,6 +69,11 @@ class Cell : public Holdable {
 
   /// Calls the cell when its class is not known.
   Value invoke(const Values& inputs);
+  /// The same with the inputs one by one, as in `list[0](x)`.
+  template <class... Inputs>
+  Value operator()(const Inputs&... inputs) {
+    return invoke(Value::list(inputs...));
+  }
   /// The function refers to this cell, as a Held does.
   operator Function() &;
 
@@ -193,6 +195,23 @@ class Cell : public Holdable {
   T& child(const std::string& name, Arguments&&... arguments) {
     return child(name, T(std::forward<Arguments>(arguments)...));
   }
+  /// The same with options in braces, as in `child<nn::Conv2d>("c", 3, 8, 3, {.stride = {2}})`. The class
+  /// names their type `Options`.
+  template <std::derived_from<Cell> T, class A, class Options = typename T::Options>
+  T& child(const std::string& name, A&& a, Options&& options) {
+    return child(name, T(std::forward<A>(a), std::forward<Options>(options)));
+  }
+  /// The same after two arguments.
+  template <std::derived_from<Cell> T, class A, class B, class Options = typename T::Options>
+  T& child(const std::string& name, A&& a, B&& b, Options&& options) {
+    return child(name, T(std::forward<A>(a), std::forward<B>(b), std::forward<Options>(options)));
+  }
+  /// The same after three.
+  template <std::derived_from<Cell> T, class A, class B, class C, class Options = typename T::Options>
+  T& child(const std::string& name, A&& a, B&& b, C&& c, Options&& options) {
+    return child(
+        name, T(std::forward<A>(a), std::forward<B>(b), std::forward<C>(c), std::forward<Options>(options)));
+  }
   /// Adds a child that others may hold too.
   template <class T>
   T& child(const std::string& name, const Held<T>& cell) {
@@ -257,7 +276,8 @@ class CellOf : public Cell {
   /// That graph. A Session runs it without allocating.
   template <class... Arguments>
   CompiledGraph compile(const Arguments&... arguments) {
-    return compiled_graph(detail::invocation(self(), arguments...));
+    if constexpr (detail::check_call<Derived, Arguments...>())
+      return compiled_graph(detail::invocation(self(), arguments...));
   }
 
  private:
@@ -265,11 +285,19 @@ class CellOf : public Cell {
 
   template <class... Arguments>
   auto dispatch_call(bool compiled, const Arguments&... arguments) {
-    using Result = decltype(detail::construct(self(), arguments...));
-    return run_call(detail::invocation(self(), arguments...), compiled).template as<Result>();
+    if constexpr (detail::check_call<Derived, Arguments...>()) {
+      using Result = decltype(detail::construct(self(), arguments...));
+      return run_call(detail::invocation(self(), arguments...), compiled).template as<Result>();
+    } else {
+      return Value();
+    }
   }
 
-  Value construct_from(const Values& inputs) final { return detail::construct_from(self(), inputs); }
+  Value construct_from(const Values& inputs) final {
+    static_assert(!detail::has_forward_for_construct<Derived>(),
+                  "a cell's forward pass is named `construct`: rename `forward`");
+    return detail::construct_from(self(), inputs);
+  }
 
   std::optional<Function> custom_gradient() final {
     if constexpr (requires { &Derived::bprop; }) {

@@ -17,6 +17,8 @@ struct DenseOptions {
 /// `x * weight^T + bias` on the last axis.
 class Dense : public CellOf<Dense> {
  public:
+  using Options = DenseOptions;
+
   Dense(std::int64_t in_channels, std::int64_t out_channels, const DenseOptions& options = {});
   Tensor construct(const Tensor& x) const;
 
@@ -40,6 +42,8 @@ struct ConvLayerOptions {
 /// What the convolution layers share. A kernel size is one number for all axes, or one each.
 class Convolution : public CellOf<Convolution> {
  public:
+  using Options = ConvLayerOptions;
+
   Tensor construct(const Tensor& x) const;
 
   Parameter weight;
@@ -91,6 +95,8 @@ struct PoolLayerOptions {
 
 class Pooling : public CellOf<Pooling> {
  public:
+  using Options = PoolLayerOptions;
+
   Tensor construct(const Tensor& x) const;
 
  protected:
@@ -140,6 +146,8 @@ struct EmbeddingOptions {
 
 class Embedding : public CellOf<Embedding> {
  public:
+  using Options = EmbeddingOptions;
+
   Embedding(std::int64_t vocab_size, std::int64_t embedding_size, const EmbeddingOptions& options = {});
   Tensor construct(const Tensor& ids) const;
 

@@ -19,6 +19,8 @@ struct BatchNormOptions {
 /// with the mean and the unbiased variance.
 class BatchNorm : public CellOf<BatchNorm> {
  public:
+  using Options = BatchNormOptions;
+
   explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
   Tensor construct(const Tensor& x) const;
 

@@ -44,6 +44,8 @@ namespace nn {
 /// and so on for each layer.
 class LSTM : public CellOf<LSTM> {
  public:
+  using Options = RnnOptions;
+
   using State = std::pair<Tensor, Tensor>;  // h and c
 
   LSTM(std::int64_t input_size, std::int64_t hidden_size, const RnnOptions& options = {});
@@ -57,6 +59,8 @@ class LSTM : public CellOf<LSTM> {
 
 class GRU : public CellOf<GRU> {
  public:
+  using Options = RnnOptions;
+
   GRU(std::int64_t input_size, std::int64_t hidden_size, const RnnOptions& options = {});
   std::pair<Tensor, Tensor> construct(const Tensor& x, const Tensor& h = {},
                                       const Tensor& lengths = {}) const;

@@ -18,6 +18,8 @@ struct MultiheadAttentionOptions {
 
 class MultiheadAttention : public CellOf<MultiheadAttention> {
  public:
+  using Options = MultiheadAttentionOptions;
+
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {});
 
@@ -49,6 +51,8 @@ struct TransformerEncoderLayerOptions {
 
 class TransformerEncoderLayer : public CellOf<TransformerEncoderLayer> {
  public:
+  using Options = TransformerEncoderLayerOptions;
+
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
                           const TransformerEncoderLayerOptions& options = {});
   Tensor construct(const Tensor& src, const Tensor& src_mask = {},

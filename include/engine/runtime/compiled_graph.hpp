@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/graph/execution.hpp"
 #include "engine/graph/graph.hpp"
 
 namespace engine {
@@ -26,9 +27,7 @@ struct State {
 };
 
 struct CompileOptions {
-  /// As in ExecutionOptions.
-  int threads = 0;
-  std::string backend{};
+  ENGINE_RESOURCE_OPTIONS
   /// Without it, each node runs as it was recorded.
   bool optimize = true;
   /// How many input shapes keep their plan. The one unused for longest makes room for a new one.
@@ -40,10 +39,7 @@ struct CompileOptions {
   /// Runs there, and copies the inputs that are on the CPU. By default a graph runs where its inputs and
   /// parameters are.
   Device device{};
-  /// As in ExecutionOptions.
-  bool allow_tf32 = false;
-  /// As in ExecutionOptions. The graph is then not optimised.
-  bool check_finite = false;
+  ENGINE_NUMERIC_OPTIONS
   /// With any, only a Session can run the graph.
   std::vector<State> state{};
 };

@@ -11,8 +11,8 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "io/bytes.hpp"
 #include "io/csv/rows.hpp"
-#include "platform/file.hpp"
 
 namespace engine {
 
@@ -262,7 +262,7 @@ class TableReader {
 
 Table detail::read_csv(const std::filesystem::path& path, bool has_several_columns) {
   return about_file(path, [&] {
-    const SharedBytes file = InputFile(path).read();
+    const SharedBytes file = read_bytes(InputFile(path));
     const auto read = [&](std::string_view text) { return TableReader(text).read(has_several_columns); };
     if (file.bytes.starts_with("\xff\xfe") || file.bytes.starts_with("\xfe\xff"))
       return read(from_utf16(file.bytes));

@@ -1,13 +1,14 @@
 // The file format is MindSpore's, in proto2:
 //   Print  { repeated Value value = 1; }
 //   Value  { oneof { string desc = 1; Tensor tensor = 2; } }
-#include "core/host.hpp"
+#include "core/log.hpp"
 #include "core/run_context.hpp"
+#include "core/thread_context.hpp"
 #include "engine/ops/debug.hpp"
+#include "io/bytes.hpp"
 #include "io/protobuf/tensor_message.hpp"
 #include "io/protobuf/wire.hpp"
 #include "ops/families.hpp"
-#include "platform/file.hpp"
 
 namespace engine {
 namespace detail {
@@ -100,10 +101,10 @@ void PrintLine::add_number(const Tensor& number) {
 PrintToFile::PrintToFile(const std::filesystem::path& path) {
   detail::about_file(path, [&] { detail::AtomicFile(path).commit(); });
   path_ = std::filesystem::absolute(path);
-  outer_ = std::exchange(detail::current_print_file(), &path_);
+  outer_ = std::exchange(detail::thread_context().print_file, &path_);
 }
 
-PrintToFile::~PrintToFile() { detail::current_print_file() = outer_; }
+PrintToFile::~PrintToFile() { detail::thread_context().print_file = outer_; }
 
 std::vector<Printed> parse_print(const std::filesystem::path& path) {
   return detail::about_file(path, [&] {

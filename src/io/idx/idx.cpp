@@ -5,7 +5,7 @@
 
 #include "core/tensor_detail.hpp"
 #include "engine/io/tensor_files.hpp"
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 
 namespace engine {
 

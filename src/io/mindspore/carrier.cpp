@@ -39,7 +39,7 @@ auto find_form(Forms& forms, const Item& item) {
 }
 
 Tensor placeholder(const TensorType& type) {
-  const Tensor zero = TensorAccess::converted(Tensor::scalar(0), type.dtype);
+  const Tensor zero = cast_on_cpu(Tensor::scalar(0), type.dtype);
   return type.shape.empty() ? zero : broadcast_to(zero, type.shape);
 }
 

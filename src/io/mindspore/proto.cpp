@@ -1,9 +1,9 @@
 #include "io/mindspore/proto.hpp"
 
 #include "core/tensor_detail.hpp"
+#include "io/bytes.hpp"
 #include "io/external_data.hpp"
 #include "io/protobuf/wire.hpp"
-#include "platform/file.hpp"
 
 namespace engine::detail::mindir {
 namespace {

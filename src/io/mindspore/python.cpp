@@ -189,7 +189,7 @@ Item convert_scalar_cast(Call& call) {
   const DType dtype = call.option(1, "dtype").dtype();
   if (number.is<Dim>() && is_integer(dtype)) return number;
   const Tensor tensor = number.tensor();
-  return number_in(tensor.is_traced() ? cast(tensor, dtype) : TensorAccess::converted(tensor, dtype));
+  return number_in(tensor.is_traced() ? cast(tensor, dtype) : cast_on_cpu(tensor, dtype));
 }
 
 }  // namespace

@@ -3,20 +3,13 @@
 #include "core/tensor_detail.hpp"
 
 namespace engine::detail::mindir {
-namespace {
-
-const TensorImpl* identity(const Tensor& tensor) { return &TensorAccess::impl(tensor); }
-
-}  // namespace
-
-Tensor new_handle(const Tensor& tensor) { return TensorAccess::make(TensorAccess::impl(tensor)); }
 
 void InPlaceUpdates::overwrite(const Tensor& target, const Tensor& value) {
-  if (protected_.contains(identity(target))) unsupported("changing a weight or a view in place");
-  if (updates_.try_emplace(identity(target), Update{target, value}).second) log_.push_back(target);
+  if (protected_.contains(identity_of(target))) unsupported("changing a weight or a view in place");
+  if (updates_.try_emplace(identity_of(target), Update{target, value}).second) log_.push_back(target);
 }
 
-void InPlaceUpdates::protect(const Tensor& tensor) { protected_.emplace(identity(tensor), tensor); }
+void InPlaceUpdates::protect(const Tensor& tensor) { protected_.emplace(identity_of(tensor), tensor); }
 
 Item InPlaceUpdates::current(const Item& item) const {
   if (updates_.empty()) return item;
@@ -27,8 +20,8 @@ Item InPlaceUpdates::current(const Item& item) const {
   }
   if (!item.is<Tensor>()) return item;
   Tensor tensor = item.tensor();
-  while (updates_.contains(identity(tensor))) {
-    tensor = updates_.at(identity(tensor)).value;
+  while (updates_.contains(identity_of(tensor))) {
+    tensor = updates_.at(identity_of(tensor)).value;
     if (!tensor.defined()) unsupported("using a tensor after a branch or loop has changed it in place");
   }
   return tensor;
@@ -37,12 +30,12 @@ Item InPlaceUpdates::current(const Item& item) const {
 Item InPlaceUpdates::forget(const Tensors& targets, const Item& result) {
   for (const Tensor& target : targets) overwrite(target, new_handle(target));
   Item handed_on = current(result);
-  for (const Tensor& target : targets) updates_.at(identity(target)).value = {};
+  for (const Tensor& target : targets) updates_.at(identity_of(target)).value = {};
   return handed_on;
 }
 
 void InPlaceUpdates::undo(std::size_t first, Tensors& targets) {
-  for (; log_.size() > first; log_.pop_back()) updates_.erase(identity(targets.emplace_back(log_.back())));
+  for (; log_.size() > first; log_.pop_back()) updates_.erase(identity_of(targets.emplace_back(log_.back())));
 }
 
 }  // namespace engine::detail::mindir

@@ -2,12 +2,10 @@
 
 #include <map>
 
+#include "core/tensor_detail.hpp"
 #include "io/mindspore/item.hpp"
 
 namespace engine::detail::mindir {
-
-/// The same value, which a change in place through the other handle leaves alone.
-Tensor new_handle(const Tensor& tensor);
 
 /// Follows operators that change a tensor in place, as `i += 1` does. We compute a new tensor instead, so a
 /// later use of the old one must get that, or be refused.
@@ -38,8 +36,8 @@ class InPlaceUpdates {
   void undo(std::size_t first, Tensors& targets);
 
   Tensors log_;
-  std::map<const TensorImpl*, Update> updates_;
-  std::map<const TensorImpl*, Tensor> protected_;
+  std::map<TensorIdentity, Update> updates_;
+  std::map<TensorIdentity, Tensor> protected_;
 };
 
 }  // namespace engine::detail::mindir

@@ -128,10 +128,10 @@ Item convert_max_pool_with_positions(Call& call) {
   return Tuple({pool_in_fewest_axes(max_pool, x, per_axis(call.attribute("ksize"), x), options), Opaque()});
 }
 
-/// Each axis in turn is cut into nearly equal stretches, which may overlap. A size of -1 leaves it alone.
+/// Each axis in turn is cut into nearly equal bins, which may overlap. A size of -1 leaves it alone.
 Converter adaptive_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool)) {
   return [reduce](Call& call) {
-    constexpr std::int64_t max_stretches = 4096;
+    constexpr std::int64_t max_bins = 4096;
     Tensor x = call[0];
     const Ints counts = call.option(1, "output_size").integers();
     if (counts.size() != 2) fail("expected a height and a width, got {}", counts);
@@ -139,14 +139,13 @@ Converter adaptive_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bo
     for (const std::int64_t axis : {-2, -1}) {
       const std::int64_t count = counts[axis + 2];
       if (count == -1) continue;
-      if (count < 1 || count > max_stretches)
-        fail("an output size must be 1 to {}, got {}", max_stretches, count);
+      if (count < 1 || count > max_bins) fail("an output size must be 1 to {}, got {}", max_bins, count);
       const Dim size = x.dim(axis);
-      Tensors stretches;
+      Tensors bins;
       for (std::int64_t i = 0; i < count; ++i)
-        stretches.push_back(
+        bins.push_back(
             reduce(slice(x, axis, size * i / count, (size * (i + 1) + count - 1) / count), {axis}, true));
-      x = concat(stretches, axis);
+      x = concat(bins, axis);
     }
     return x;
   };

@@ -87,7 +87,7 @@ NpyParts encode_npy(const Tensor& tensor) {
   fields.resize(length - 1, ' ');
   return {fmt::format("{}\x01{}{}{}{}\n", magic, '\0', static_cast<char>(length),
                       static_cast<char>(length >> 8), fields),
-          TensorAccess::converted(tensor, dtype)};
+          cast_on_cpu(tensor, dtype)};
 }
 
 bool is_npy(std::string_view bytes) { return bytes.starts_with(magic) && bytes.size() >= 12; }

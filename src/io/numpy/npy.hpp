@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 
 namespace engine::detail {
 

@@ -82,7 +82,7 @@ void add_member(TensorFile& content, const std::string& name, const SharedBytes&
 }  // namespace
 
 TensorFile read_npz(const std::filesystem::path& path) {
-  const SharedBytes file = InputFile(path).read();
+  const SharedBytes file = read_bytes(InputFile(path));
   const Archive archive(file.bytes);
   TensorFile content;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {

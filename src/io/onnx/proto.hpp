@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <array>
-#include "platform/file.hpp"
+#include "io/bytes.hpp"
 
 namespace engine::detail::onnx {
 

@@ -20,7 +20,7 @@ bool is_small_integer(const TensorType& type) {
 }
 
 Tensor to_tensor(const Ints& values, const TensorType& type) {
-  return TensorAccess::converted(Tensor::from(std::span<const std::int64_t>(values), type.shape), type.dtype);
+  return cast_on_cpu(Tensor::from(std::span<const std::int64_t>(values), type.shape), type.dtype);
 }
 
 Shape to_elements(const Tensor& tensor) { return Ints(tensor.to_vector<std::int64_t>()); }

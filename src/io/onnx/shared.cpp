@@ -21,7 +21,7 @@ bool has_symbol_after(const Dim& size, int count) {
 Dim is_equal(const Dim& a, const Dim& b) { return differ(a, b) ? 0 : 1 - min(max(a - b, b - a), 1); }
 
 Tensor as_scalar(const Dim& size, DType dtype) {
-  if (size.is_static()) return TensorAccess::converted(Tensor::scalar(size.value()), dtype);
+  if (size.is_static()) return cast_on_cpu(Tensor::scalar(size.value()), dtype);
   return cast(reshape(sizes_as_tensor({size}), {}), dtype);
 }
 

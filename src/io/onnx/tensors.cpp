@@ -29,10 +29,9 @@ struct TypedData {
     if (type.dtype == DType::float32) return Tensor::from(floats, type.shape);
     if (type.dtype == DType::float64) return Tensor::from(doubles, type.shape);
     const bool is_half = is_floating(type.dtype);
-    Tensor narrowed =
-        TensorAccess::converted(Tensor::from(integers, type.shape), is_half ? DType::uint16 : type.dtype);
-    TensorAccess::impl(narrowed).type.dtype = type.dtype;
-    return narrowed;
+    const Tensor narrowed =
+        cast_on_cpu(Tensor::from(integers, type.shape), is_half ? DType::uint16 : type.dtype);
+    return Tensor::wrap(narrowed.data(), type.dtype, type.shape, {}, storage_of(narrowed));
   }
 };
 

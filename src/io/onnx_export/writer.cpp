@@ -3,12 +3,12 @@
 #include "core/fail.hpp"
 #include "core/symbols.hpp"
 #include "core/tensor_detail.hpp"
+#include "io/bytes.hpp"
 #include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
 #include "ir/control_ops.hpp"
 #include "ir/stacks.hpp"
-#include "platform/file.hpp"
 #include "runtime/pipeline.hpp"
 #include "trace/provenance.hpp"
 
@@ -108,7 +108,7 @@ Name Writer::integers(const Ints& values) {
 }
 
 Name Writer::zeros(const TensorType& type) {
-  return add("Expand", {constant(TensorAccess::converted(Tensor::scalar(0), type.dtype)), sizes(type.shape)});
+  return add("Expand", {constant(cast_on_cpu(Tensor::scalar(0), type.dtype)), sizes(type.shape)});
 }
 
 Name Writer::sizes(const Shape& shape) {

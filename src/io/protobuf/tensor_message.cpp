@@ -1,8 +1,8 @@
 #include "io/protobuf/tensor_message.hpp"
 
 #include "core/tensor_text.hpp"
+#include "io/bytes.hpp"
 #include "io/protobuf/wire.hpp"
-#include "platform/file.hpp"
 
 namespace engine::detail {
 

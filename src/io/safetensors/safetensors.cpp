@@ -100,8 +100,8 @@ void require_disjoint(std::vector<Entry> entries) {
 
 std::map<std::string, std::string> read_safetensors_metadata(const std::filesystem::path& path) {
   const InputFile file(path);
-  const std::size_t length = header_length(file.read(length_bytes).bytes, file.size());
-  return metadata_in(JsonDocument(file.read(length_bytes + length).bytes.substr(length_bytes)).root());
+  const std::size_t length = header_length(read_bytes(file, length_bytes).bytes, file.size());
+  return metadata_in(JsonDocument(read_bytes(file, length_bytes + length).bytes.substr(length_bytes)).root());
 }
 
 TensorFile read_safetensors(const std::filesystem::path& path) {

@@ -13,7 +13,7 @@ constexpr const char* map_key = "weight_map";
 
 /// The names of the tensors, by shard.
 std::map<std::string, std::set<std::string>> read_index(const std::filesystem::path& path) {
-  const JsonDocument document(InputFile(path).read().bytes);
+  const JsonDocument document(read_bytes(InputFile(path)).bytes);
   if (!document.root().contains(map_key))
     fail<FileError>("this is not the index of a safetensors file in shards: it has no \"{}\"", map_key);
   std::map<std::string, std::set<std::string>> shards;
@@ -25,7 +25,7 @@ std::map<std::string, std::set<std::string>> read_index(const std::filesystem::p
 }  // namespace
 
 bool is_shard_index(const std::filesystem::path& path) {
-  return JsonDocument(InputFile(path).read().bytes).root().contains(map_key);
+  return JsonDocument(read_bytes(InputFile(path)).bytes).root().contains(map_key);
 }
 
 TensorFile read_shards(const std::filesystem::path& index) {

@@ -6,9 +6,6 @@
 
 namespace engine::detail {
 
-/// Whether this thread is in a CancelScope.
-bool can_be_cancelled();
-
 /// To the host's sink, or else to standard output.
 void log_line(std::string_view line);
 
