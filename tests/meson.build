@@ -115,8 +115,9 @@ endif
 
 # The manual's C++ samples must compile.
 pages = []
-foreach page : ['backends', 'cells', 'coming-from', 'debugging', 'distributed', 'embedding', 'getting-started', 'gpu',
-                'gradients', 'graphs', 'mindspore', 'onnx', 'tensors', 'training']
+foreach page : ['guide/backends', 'guide/cells', 'guide/coming-from', 'guide/debugging', 'guide/distributed',
+                'guide/embedding', 'guide/getting-started', 'guide/gpu', 'guide/gradients', 'guide/graphs', 'guide/tensors',
+                'guide/training', 'guide/models', 'guide/serving', 'reference/mindspore', 'reference/onnx']
   pages += files('../docs' / page + '.md')
 endforeach
 samples = static_library('samples',

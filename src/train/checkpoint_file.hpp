@@ -1,4 +1,4 @@
-// A checkpoint is a .safetensors or .ckpt file with a tensor per parameter. docs/files.md has its metadata.
+// A checkpoint is a .safetensors or .ckpt file with a tensor per parameter. docs/reference/files.md has its metadata.
 #pragma once
 
 #include "engine/train/checkpoint.hpp"

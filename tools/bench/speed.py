@@ -1,4 +1,4 @@
-"""Prints the speed beside the peers', and draws the README's chart. docs/performance.md has the method."""
+"""Prints the speed beside the peers', and draws the README's chart. docs/reference/performance.md has the method."""
 
 import argparse
 import statistics
@@ -188,7 +188,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
-        "--chart", type=Path, help="draw the ratios at the last count of threads, as in docs/speed.svg"
+        "--chart", type=Path, help="draw the ratios at the last count of threads, as in docs/reference/speed.svg"
     )
     given = parser.parse_args()
     chosen = given.workloads or known

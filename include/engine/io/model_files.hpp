@@ -13,7 +13,7 @@ struct LoadOptions {
   /// This is then asked for its value, and may return an undefined tensor. Each run checks that it gets the
   /// same.
   std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
-  /// ONNX has changed the meaning of a few attributes without a new opset; docs/onnx.md lists them. They get
+  /// ONNX has changed the meaning of a few attributes without a new opset; docs/reference/onnx.md lists them. They get
   /// their newest meaning or, with this, an UnsupportedError.
   bool refuse_changed_meanings = false;
   /// The model's `tensordump` nodes may write below this folder, and nowhere else. Without one, a run that

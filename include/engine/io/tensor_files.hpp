@@ -43,7 +43,7 @@ struct Table {
   Tensor values;                   // float64[rows, columns]
 };
 
-/// Reads a table of numbers. docs/files.md says which forms of CSV it takes.
+/// Reads a table of numbers. docs/reference/files.md says which forms of CSV it takes.
 Table load_csv(const std::filesystem::path& path);
 
 }  // namespace engine

@@ -1,5 +1,5 @@
 // A JSON graph is traced like a C++ function: each node is an ordinary call, and each of its functions is a
-// Function. docs/files.md describes the format.
+// Function. docs/reference/files.md describes the format.
 #include <deque>
 #include <set>
 

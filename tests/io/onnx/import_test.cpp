@@ -128,7 +128,7 @@ TEST_CASE("strings and narrow types are refused by name") {
 TEST_CASE("the manual lists the ONNX operators that are imported") {
   const std::string table = enginectl({"ops", "--onnx"}).out;
   CHECK(contains(table, "GridSample"));
-  CHECK(contains(read_file(SOURCE_FOLDER "/docs/onnx.md"), table));
+  CHECK(contains(read_file(SOURCE_FOLDER "/docs/reference/onnx.md"), table));
 }
 
 TEST_CASE("external data loads from beside the model, through a cache's links too, and from nowhere else") {

@@ -7,29 +7,17 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
+from documentation import broken_links, names_without_comment
+from layers import includes_from_above
+
 CLANG_FORMAT = "clang-format-16"
 CLANG_TIDY = "clang-tidy-16"
-
-# A folder may include those of a lower rank.
-LAYERS = {
-    "core": 0,
-    "graph": 1,
-    "ops": 2,
-    "passes": 3,
-    "autodiff": 4,
-    "dist": 5,
-    "runtime": 6,
-    "io": 7,
-    "nn": 8,
-    "train": 9,
-    "interop": 10,
-    "c": 10,
-}
-BACKEND_RANK = LAYERS["ops"] + 1
+SETTINGS = Path(".clang-tidy").resolve()
 
 
 def tracked(*patterns: str) -> list[str]:
@@ -41,18 +29,10 @@ def succeeds(*command: str) -> bool:
     return subprocess.run(command, check=False).returncode == 0
 
 
-def includes_follow_layers(sources: list[str]) -> bool:
-    violations = []
-    for source in sources:
-        place = re.match(r"(src|include/engine|backends)/(\w+)/", source)
-        if place is None:
-            continue
-        rank = BACKEND_RANK if place[1] == "backends" else LAYERS[place[2]]
-        for folder in re.findall(r'#include ["<](?:engine/)?(\w+)/', Path(source).read_text()):
-            if folder != place[2] and LAYERS.get(folder, -1) >= rank:
-                violations.append(f"{source}: includes {folder}/, which is not below it")
-    print(*violations, sep="\n", end="\n" if violations else "")
-    return not violations
+def reports_nothing(problems: Iterable[str]) -> bool:
+    found = list(problems)
+    print(*found, sep="\n", end="\n" if found else "")
+    return not found
 
 
 @cache
@@ -66,11 +46,10 @@ def tidy(entry: dict[str, str], verdicts: Path, version: bytes) -> bool:
     compiler, *flags = [word for word in words[: words.index("-MD")] if word != "-Werror"]
     rule = subprocess.check_output([compiler, *flags, "-M", entry["file"]], cwd=folder, text=True)
     inputs = [(folder / name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
-    settings = [parent / ".clang-tidy" for parent in inputs[0].parents if (parent / ".clang-tidy").exists()]
-    verdict = verdicts / hashlib.sha256(version + b"".join(map(digest, settings + inputs))).hexdigest()
+    verdict = verdicts / hashlib.sha256(version + b"".join(map(digest, [SETTINGS, *inputs]))).hexdigest()
     if verdict.exists():
         return True
-    command = [CLANG_TIDY, "--quiet", entry["file"], "--", *flags]
+    command = [CLANG_TIDY, "--quiet", f"--config-file={SETTINGS}", entry["file"], "--", *flags]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -81,7 +60,7 @@ def tidy(entry: dict[str, str], verdicts: Path, version: bytes) -> bool:
 
 def tidy_all(build: Path, verdicts: Path) -> bool:
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    ours = [entry for name, entry in entries.items() if name.startswith("../") and "subprojects/" not in name]
+    ours = [entry for name, entry in entries.items() if re.match(r"\.\./(?!subprojects/)|.*-unity\d+\.cpp$", name)]
     verdicts.mkdir(parents=True, exist_ok=True)
     check = partial(tidy, verdicts=verdicts, version=subprocess.check_output([CLANG_TIDY, "--version"]))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -101,7 +80,9 @@ def main() -> None:
 
     outcomes = {
         "clang-format": succeeds(CLANG_FORMAT, "--dry-run", "--Werror", *cpp),
-        "layers": includes_follow_layers(cpp),
+        "layers": reports_nothing(includes_from_above(cpp)),
+        "comments": reports_nothing(names_without_comment()),
+        "links": reports_nothing(broken_links(tracked("*.md"))),
         "ruff": succeeds("ruff", "check", *python) & succeeds("ruff", "format", "--check", *python),
         "mypy": succeeds("mypy", *python),
         "clang-tidy": tidy_all(arguments.build, arguments.cache),
