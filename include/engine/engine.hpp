@@ -1,6 +1,7 @@
-// The whole public API, except interop/, the C API, and what only a backend or a new operator needs:
-// core/parallel.hpp, graph/backend.hpp, ops/define.hpp, ops/registry.hpp. Nothing in engine::detail is
-// public.
+/// @file
+/// Includes the whole C++ API, except interop/ and what only a backend or a new operator needs:
+/// core/parallel.hpp, graph/backend.hpp, ops/define.hpp and ops/registry.hpp. The C API is in engine.h.
+/// Nothing in `engine::detail` is public.
 #pragma once
 
 #include "engine/autodiff/grad.hpp"

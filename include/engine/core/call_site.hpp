@@ -1,5 +1,6 @@
-// How errors and recorded nodes learn the file and line of the program's call. Define ENGINE_NO_CALL_SITES to
-// keep them out of a program.
+/// @file
+/// How errors and recorded nodes learn the file and line of the program's call. Define ENGINE_NO_CALL_SITES
+/// to keep them out of a program.
 #pragma once
 
 #include <concepts>
@@ -8,6 +9,7 @@
 #ifdef ENGINE_NO_CALL_SITES
 #define ENGINE_CALLER_FILE nullptr
 #else
+/// As a default argument, the caller's file name; null with ENGINE_NO_CALL_SITES.
 #define ENGINE_CALLER_FILE __builtin_FILE()
 #endif
 
@@ -51,10 +53,12 @@ class CallSite {
 
 }  // namespace detail
 
-/// A parameter that takes whatever a T takes, and notes where the call stands. Not for variables.
+/// A parameter type that takes whatever a T takes, and notes the caller's file and line for error messages.
+/// Read `Located<Tensor>` in a signature as `Tensor`. Do not use it for variables.
 template <class T>
 class Located : public T {
  public:
+  /// Converts `value` to a T. The compiler fills in `file` and `line`.
   template <class From>
     requires(!std::same_as<std::remove_cvref_t<From>, Located> && std::convertible_to<From, T>)
   Located(From&& value, const char* file = ENGINE_CALLER_FILE, int line = __builtin_LINE())

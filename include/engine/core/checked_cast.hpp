@@ -4,9 +4,9 @@
 
 namespace engine {
 
-/// The conversion for data from outside the program. Unlike `cast`, it throws a ValueError that names the
-/// first element which `dtype` cannot hold. Only a float that becomes another float may be rounded, and not
-/// to infinity. It needs the elements, so it runs at once, also while tracing.
+/// Converts data from outside the program, and throws a ValueError that names the first element which `dtype`
+/// cannot hold. Only a float that becomes another float may be rounded, and not to infinity. Unlike `cast` it
+/// needs the elements, so it runs at once, also while tracing.
 Tensor checked_cast(const Tensor& data, DType dtype);
 
 /// Whether `checked_cast` would succeed.

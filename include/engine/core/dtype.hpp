@@ -9,6 +9,7 @@
 
 namespace engine {
 
+/// The type of a tensor's elements.
 enum class DType : std::uint8_t {
   boolean,
   int8,
@@ -28,7 +29,9 @@ enum class DType : std::uint8_t {
 /// IEEE 754 half precision. A storage type: arithmetic happens in float.
 struct Float16 {
   Float16() = default;
+  /// Rounds to the nearest half-precision value.
   explicit Float16(float value);
+  /// Widens without loss.
   operator float() const;
   std::uint16_t bits = 0;
 };
@@ -36,11 +39,14 @@ struct Float16 {
 /// The upper half of a float32. A storage type: arithmetic happens in float.
 struct BFloat16 {
   BFloat16() = default;
+  /// Rounds to the nearest bfloat16 value.
   explicit BFloat16(float value);
+  /// Widens without loss.
   operator float() const;
   std::uint16_t bits = 0;
 };
 
+/// Float16 or BFloat16.
 template <class T>
 concept HalfFloat = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 
@@ -48,10 +54,11 @@ concept HalfFloat = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 template <class T>
 concept Element = HalfFloat<T> || (std::is_arithmetic_v<T> && sizeof(T) <= 8);
 
-/// The type in which arithmetic on T is done.
+/// The type in which arithmetic on T is done: float for the half floats, otherwise T.
 template <class T>
 using Computed = std::conditional_t<HalfFloat<T>, float, T>;
 
+/// The dtype of a C++ type: `dtype_of<float>` is `DType::float32`.
 template <Element T>
 inline constexpr DType dtype_of = [] {
   using enum DType;
@@ -62,8 +69,11 @@ inline constexpr DType dtype_of = [] {
   return static_cast<DType>(static_cast<int>(std::is_signed_v<T> ? int8 : uint8) + log_size);
 }();
 
+/// Whether the dtype is float16, bfloat16, float32 or float64.
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float16; }
+/// Whether the dtype is a signed or unsigned integer; bool is not.
 constexpr bool is_integer(DType dtype) { return dtype != DType::boolean && !is_floating(dtype); }
+/// Whether the dtype is one of uint8 to uint64; bool is not.
 constexpr bool is_unsigned(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::uint64; }
 
 /// Calls `visit.template operator()<T>()` with the C++ type of `dtype`.
@@ -86,7 +96,7 @@ constexpr decltype(auto) dispatch(DType dtype, Visit&& visit) {
   }
 }
 
-/// As `dispatch`, for a dtype known to be floating.
+/// Calls `visit.template operator()<T>()` with the C++ type of `dtype`, which must be floating.
 template <class Visit>
 constexpr decltype(auto) dispatch_floating(DType dtype, Visit&& visit) {
   switch (dtype) {
@@ -121,12 +131,14 @@ To convert(From value) {
   }
 }
 
-/// The dtype in which a binary operator combines `a` and `b`.
+/// The dtype in which a binary operator combines `a` and `b`. A float wins over an integer, and either over
+/// bool; otherwise it is the smallest dtype that holds both. Throws TypeError for uint64 with a signed
+/// integer.
 DType promote(DType a, DType b);
 
-/// "float32", "int64", "bool" and so on.
+/// The dtype's name: "float32", "int64", "bool" and so on.
 std::string_view to_string(DType dtype);
-/// The inverse of `to_string`, in any letter case.
+/// The dtype named "float32", "bool" and so on, in any letter case. Throws TypeError for other names.
 DType parse_dtype(std::string_view name);
 
 }  // namespace engine

@@ -10,7 +10,7 @@ namespace engine {
 /// The base of every exception that the library throws.
 class Error : public std::exception {
  public:
-  /// During one of the program's operator calls, its file and line are appended.
+  /// An error with this message. During an operator call, the caller's file and line are appended.
   explicit Error(std::string message);
   const char* what() const noexcept override { return message_.c_str(); }
 
@@ -55,7 +55,7 @@ struct MemoryError : RuntimeError {
   using RuntimeError::RuntimeError;
 };
 
-/// See CancelScope.
+/// A run was stopped by the token or the deadline of a CancelScope.
 struct CancelledError : RuntimeError {
   using RuntimeError::RuntimeError;
 };

@@ -1,4 +1,5 @@
-// For a host that keeps track of files, or saves its own beside the library's.
+/// @file
+/// For a host that keeps track of files, or saves its own beside the library's.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +9,14 @@
 
 namespace engine {
 
+/// What the library is about to do with a file, as `set_file_observer` reports it.
 enum class FileAccess : std::uint8_t { read, write };
 
-/// `observer` hears of each file before the library reads or writes it, also of those that another file
-/// names, such as a model's external data. It may throw to forbid that. Any thread may call it.
+/// Has `observer` called before the library reads or writes any file, including one that another file names,
+/// such as a model's external data. It may throw to forbid the access. Any thread may call it.
 void set_file_observer(std::function<void(const std::filesystem::path&, FileAccess)> observer);
 
-/// Writes the file whole or not at all, as every save does.
+/// Writes `text` to a file, whole or not at all, as every save does.
 void save_text(std::string_view text, const std::filesystem::path& path);
 
 /// Throws the FileError that a save would if `path` exists and may not be replaced. It changes nothing.

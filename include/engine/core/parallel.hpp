@@ -4,6 +4,7 @@
 
 namespace engine {
 
+/// The most threads that one run can use.
 inline constexpr int max_threads = 256;
 
 namespace detail {
@@ -12,8 +13,8 @@ void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const v
 void share_machine_between(int processes);
 }  // namespace detail
 
-/// The size of the host's pool, or else the number of CPUs that this process may run on; in a job, at most
-/// its share of the machine's.
+/// The default thread count: the size of the host's pool, or else the number of CPUs that this process may
+/// run on. In an MPI job it is at most this process's part of the machine.
 int available_threads();
 
 /// Calls `body(task, worker)` for each task in [0, tasks) on up to `threads` threads, the caller among them.

@@ -12,6 +12,7 @@
 
 namespace engine {
 
+/// The most axes that a tensor can have.
 inline constexpr std::size_t max_rank = 32;
 
 /// The sizes of a tensor's axes. While tracing they may be symbolic, and after branches that disagree
@@ -20,7 +21,9 @@ class Shape : public SmallVector<Dim> {
  public:
   using SmallVector::SmallVector;
   Shape() = default;
+  /// From numbers and symbols, as in `{"batch", 3}`.
   Shape(std::initializer_list<Dim> dims);
+  /// From sizes that are all numbers.
   Shape(const Ints& sizes);
   // Out of line, since inlining them everywhere slows compiling down.
   Shape(const Shape& other);
@@ -28,21 +31,26 @@ class Shape : public SmallVector<Dim> {
   Shape& operator=(const Shape& other);
   Shape& operator=(Shape&& other) noexcept;
   ~Shape();
+  /// A shape whose number of axes is known only when the graph runs.
   static Shape unranked();
 
+  /// Whether the number of axes is known.
   bool has_rank() const { return has_rank_; }
-  /// Throws if the rank is known only at run time.
+  /// The number of axes. Throws ValueError if that is known only at run time.
   std::size_t rank() const;
+  /// Whether the rank is known and every size is a number.
   bool is_static() const;
   /// The sizes as numbers. Throws if one is symbolic.
   Ints sizes() const;
   /// The number of elements.
   Dim count() const;
-  /// The position of `axis`, which counts from the end if negative.
+  /// The position of `axis`, which counts from the end if negative. Throws ValueError if it is out of range.
   std::size_t axis(std::int64_t axis) const;
 
+  /// This shape with each symbol that `bindings` has replaced by its value.
   Shape substitute(const Bindings& bindings) const;
 
+  /// Equality of expressions: shapes with different symbols may still be equal at run time.
   friend bool operator==(const Shape& a, const Shape& b) {
     return a.has_rank_ == b.has_rank_ &&
            static_cast<const SmallVector&>(a) == static_cast<const SmallVector&>(b);
@@ -52,9 +60,10 @@ class Shape : public SmallVector<Dim> {
   bool has_rank_ = true;
 };
 
-/// NumPy broadcasting.
+/// The shape to which `a` and `b` broadcast, by NumPy's rules. Throws if they cannot.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
+/// A dtype and a shape: all that is known of a tensor while tracing.
 struct TensorType {
   DType dtype = DType::float32;
   Shape shape;
@@ -62,9 +71,9 @@ struct TensorType {
   friend bool operator==(const TensorType&, const TensorType&) = default;
 };
 
-/// "[batch, 3]"
+/// The shape as text, such as "[batch, 3]".
 std::string to_string(const Shape& shape);
-/// "float32[batch, 3]"
+/// The type as text, such as "float32[batch, 3]".
 std::string to_string(const TensorType& type);
 
 }  // namespace engine

@@ -23,18 +23,19 @@ class TensorOf : public Tensor {
   /// Shares the elements of `tensor`. Throws TypeError unless they are Ts.
   TensorOf(const Tensor& tensor) : Tensor(tensor) { detail::require_dtype(tensor, dtype_of<T>); }
 
-  /// Uninitialised, row-major.
+  /// A new row-major tensor whose elements are not initialised.
   static TensorOf empty(const Shape& shape) { return Tensor::empty(shape, dtype_of<T>); }
 
-  /// Uses the host's memory without copying. It must outlive the tensor.
+  /// A row-major tensor over the host's memory, without a copy. The memory must outlive the tensor.
   static TensorOf wrap(std::span<T> memory, const Shape& shape) {
     detail::require_count(memory.size(), shape);
     return Tensor::wrap(memory.data(), dtype_of<T>, shape);
   }
 
+  /// The address of the first element, in its device's memory. The others follow by `strides()`.
   T* data() const { return static_cast<T*>(Tensor::data()); }
 
-  /// All elements. Throws unless the tensor is contiguous.
+  /// All elements. Throws ValueError unless the tensor is contiguous and on the CPU.
   std::span<T> span() const { return {data(), detail::contiguous_count(*this)}; }
 
   /// One element, bounds-checked. Negative indices count from the end.

@@ -12,9 +12,11 @@
 
 namespace engine {
 
+/// A list of texts, as an Attribute can hold.
 using Strings = std::vector<std::string>;
 
-/// A Dim or Shape may be symbolic; kernels see it with every symbol replaced.
+/// The value of one non-tensor argument of an operator. A Dim or Shape may be symbolic; kernels see it with
+/// every symbol replaced.
 using Attribute = std::variant<bool, std::int64_t, double, std::string, DType, Ints, Dim, Shape, Strings>;
 
 /// An attribute's name together with its type, so that the compiler checks both.
@@ -31,9 +33,11 @@ struct AttributeKey {
 /// The named, non-tensor arguments of one operator call.
 class Attributes {
  public:
+  /// An attribute's name and value.
   using Entry = std::pair<std::string, Attribute>;
 
   Attributes() = default;
+  /// From pairs of a name and a value, as in `{{"keep_dims", true}}`.
   Attributes(std::initializer_list<Entry> entries);
   // Out of line, as Shape's are.
   Attributes(const Attributes& other);
@@ -42,35 +46,45 @@ class Attributes {
   Attributes& operator=(Attributes&& other) noexcept;
   ~Attributes();
 
-  /// Null if absent.
+  /// The attribute with this name, or null.
   const Attribute* find(std::string_view name) const;
+  /// The value with this name. Throws TypeError if it is absent or is not a T.
   template <class T>
   const T& get(std::string_view name) const {
     const T* value = std::get_if<T>(find(name));
     if (value == nullptr) throw_missing(name);
     return *value;
   }
+  /// Adds an attribute, or replaces the one with this name.
   void set(std::string_view name, Attribute value);
 
+  /// Whether an attribute has the key's name.
   template <class T>
   bool has(AttributeKey<T> key) const {
     return find(key.name) != nullptr;
   }
+  /// The value for this key. Throws TypeError if it is absent or is not a T.
   template <class T>
   const T& get(AttributeKey<T> key) const {
     return get<T>(key.name);
   }
+  /// Adds an attribute, or replaces the one with the key's name.
   template <class T>
   void set(AttributeKey<T> key, std::type_identity_t<T> value) {
     set(key.name, std::move(value));
   }
 
+  /// A copy in which each Dim and Shape has the symbols of `bindings` replaced.
   Attributes substitute(const Bindings& bindings) const;
+  /// Adds the names of the symbols in each Dim and Shape to `symbols`.
   void collect_symbols(std::set<std::string>& symbols) const;
 
+  ///@{
+  /// @brief The attributes as a range of Entry, in the order in which they were added.
   bool empty() const { return entries_.empty(); }
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
+  ///@}
 
  private:
   [[noreturn]] static void throw_missing(std::string_view name);
@@ -78,7 +92,7 @@ class Attributes {
   std::vector<Entry> entries_;
 };
 
-/// `axis=1, keep_dims=false`. Attributes that differ have different texts.
+/// The attributes as text, such as `axis=1, keep_dims=false`. Attributes that differ have different texts.
 std::string to_string(const Attributes& attributes);
 
 }  // namespace engine

@@ -13,22 +13,24 @@ class Transport;
 struct Ir;
 }  // namespace detail
 
-/// A library of kernels.
+/// A library of kernels. A program gets one by linking it; see ENGINE_LINK_BACKEND.
 struct Backend {
-  std::string name;
+  std::string name;  ///< What `ExecutionOptions::backend` selects it by.
   std::string description;
   /// The linked backend with the highest priority that accepts a request gets it.
   int priority = 0;
   /// Returns a kernel, or nothing to decline. No operand of the request is empty.
   std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
-  /// Whether it is also offered groups with several outputs; see `KernelRequest::results`.
+  /// Whether the backend is also offered groups with several outputs; see `KernelRequest::results`.
   bool takes_several_outputs = false;
-  /// Whether it is also offered operands with bounded axes; see `Operand::bounded`.
+  /// Whether the backend is also offered operands with bounded axes; see `Operand::bounded`.
   bool takes_bounded_sizes = false;
 
-  // The rest is for the library's own backends, and may change.
+  /// @name For the library's own backends
+  /// These members may change.
+  ///@{
 
-  /// Replaces patterns in a simplified graph by operators of its own, which have a decomposition.
+  /// Replaces patterns in a simplified graph by the backend's own operators, which have a decomposition.
   void (*fuse)(detail::Ir& graph) = nullptr;
   /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
   /// valid.
@@ -36,8 +38,9 @@ struct Backend {
   /// Gives the device of this number, or this process's own, and the same object for it each time. Throws
   /// RuntimeError if the machine has none.
   detail::DeviceDriver& (*open_device)(std::optional<int> number) = nullptr;
-  /// As `prepare`, for the requests on its devices. Their operands may be empty.
+  /// As `prepare`, for the requests on the backend's devices. Their operands may be empty.
   std::optional<Kernel> (*prepare_on_device)(KernelRequest& request) = nullptr;
+  ///@}
 };
 
 /// The backends on the program's link line, by falling priority.

@@ -5,13 +5,15 @@
 // ExecutionOptions, CompileOptions and JitConfig get their common members from these two. A base class would
 // not do, since a designated initialiser cannot name its members.
 
+/// Declares `threads` and `backend` in ExecutionOptions, CompileOptions and JitConfig. Not for programs.
 #define ENGINE_RESOURCE_OPTIONS                                                                           \
-  /** 0 means every CPU that the process may use. */                                                      \
+  /** How many threads to use; 0 means every CPU that the process may use. */                             \
   int threads = 0;                                                                                        \
   /** Use only this backend, and reference kernels for what it declines. "reference" uses no backend, and \
       the empty name every linked one. */                                                                 \
   std::string backend{};
 
+/// Declares the numeric options of ExecutionOptions, CompileOptions and JitConfig. Not for programs.
 #define ENGINE_NUMERIC_OPTIONS                                                                            \
   /** Lets a GPU round the factors of float32 products and convolutions to 10 bits of mantissa. */        \
   bool allow_tf32 = false;                                                                                \
@@ -21,14 +23,14 @@
 
 namespace engine {
 
-/// How operators run.
+/// How eager operators run; see EagerScope.
 struct ExecutionOptions {
   ENGINE_RESOURCE_OPTIONS
   ENGINE_NUMERIC_OPTIONS
 };
 
-/// `rest` with the execution options of `from`. Each may be an ExecutionOptions, a CompileOptions or a
-/// JitConfig.
+/// `rest` with the `threads`, `backend`, `allow_tf32` and `check_finite` of `from`. Each may be an
+/// ExecutionOptions, a CompileOptions or a JitConfig.
 template <class To = ExecutionOptions, class From>
 To execution_options(const From& from, To rest = {}) {
   rest.threads = from.threads;
@@ -41,6 +43,7 @@ To execution_options(const From& from, To rest = {}) {
 /// Sets how this thread runs eager operators, until the scope ends.
 class EagerScope {
  public:
+  /// Replaces the options of any outer scope, as in `EagerScope scope({.threads = 1});`.
   explicit EagerScope(const ExecutionOptions& options);
   EagerScope(const EagerScope&) = delete;
   EagerScope& operator=(const EagerScope&) = delete;

@@ -17,6 +17,7 @@
 namespace engine {
 
 class Value;
+/// A list of values, such as a call's arguments or a tuple's items.
 using Values = std::vector<Value>;
 
 /// A function, or a function object with one call operator that is not a template.
@@ -36,8 +37,10 @@ inline constexpr bool is_vector = false;
 template <class T>
 inline constexpr bool is_vector<std::vector<T>> = true;
 
+/// @cond
 template <class F>
 struct SignatureOf : SignatureOf<decltype(std::function{std::declval<F>()})> {};
+/// @endcond
 template <class R, class... Parameters>
 struct SignatureOf<std::function<R(Parameters...)>> {
   using Result = R;
@@ -52,15 +55,17 @@ void require_arity(std::size_t expected, std::size_t given);
 /// Its parameters and its result are tensors, functions, or tuples and vectors of those.
 class Function {
  public:
+  /// Wraps a function or a lambda whose parameters are not `auto`. `name` labels it in a recorded graph.
   template <Callable F>
   Function(F callable, std::string name = {});
 
   /// A function that takes any number of arguments.
   static Function variadic(std::function<Value(const Values&)> body, std::string name = {});
 
-  /// As `call`, except that host code is traced in line.
+  /// Calls the function. While tracing, a C++ function is recorded in line; `call` would record a node.
   template <class... Arguments>
   Value operator()(const Arguments&... arguments) const;
+  /// Calls the function with a list of arguments. While tracing, a C++ function is recorded in line.
   Value invoke(const Values& arguments) const;
 
  private:
@@ -75,16 +80,22 @@ class Value {
  public:
   /// The empty tuple, which a function without a result returns.
   Value() = default;
+  /// Holds a tensor, sharing its elements.
   Value(Tensor tensor) : content_(std::move(tensor)) {}
+  /// Holds a function.
   Value(Function function) : content_(std::move(function)) {}
+  /// Holds a C++ function or a lambda, as a Function.
   template <Callable F>
   Value(F callable) : Value(Function(std::move(callable))) {}
+  /// A tuple of the vector's items.
   template <class T>
   Value(const std::vector<T>& items) : content_(Values(items.begin(), items.end())) {}
+  /// A tuple of the items of a `std::tuple`, `std::pair` or `std::array`.
   template <detail::TupleLike Tuple>
   Value(const Tuple& items)
       : content_(std::apply([](const auto&... item) { return list(item...); }, items)) {}
 
+  /// A list with one value for each argument.
   template <class... Items>
   static Values list(const Items&... items) {
     Values values;
@@ -92,15 +103,22 @@ class Value {
     return values;
   }
 
+  /// Whether this is a tensor, as opposed to a function or a tuple.
   bool is_tensor() const { return std::holds_alternative<Tensor>(content_); }
+  /// Whether this is a function, as opposed to a tensor or a tuple.
   bool is_function() const { return std::holds_alternative<Function>(content_); }
 
-  // These throw TypeError if the value is of another kind.
+  /// The tensor. Throws TypeError for a function or a tuple.
   const Tensor& tensor() const;
+  /// The function. Throws TypeError for a tensor or a tuple.
   const Function& function() const;
+  /// The tuple's items. Throws TypeError for a tensor or a function.
   const Values& items() const;
+  /// One item of a tuple. Throws IndexError past the end, and TypeError if this is no tuple.
   const Value& operator[](std::size_t i) const;
+  /// Converts implicitly, as `tensor()` does.
   operator Tensor() const { return tensor(); }
+  /// Converts implicitly, as `function()` does.
   operator Function() const { return function(); }
 
   /// Converts to a tensor, a function, or a tuple, array or vector of those.

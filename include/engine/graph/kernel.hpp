@@ -1,4 +1,5 @@
-// What a backend, or an operator's reference kernel, is asked and what it answers.
+/// @file
+/// What a backend, or an operator's reference kernel, is asked and what it answers.
 #pragma once
 
 #include <cstddef>
@@ -44,16 +45,16 @@ struct BoundedAxis {
 /// An input or output of a kernel.
 struct Operand {
   DType dtype = DType::float32;
-  /// For a bounded axis, the bound.
+  /// The size of each axis; for a bounded axis, the bound.
   Ints sizes;
-  /// In elements. A kernel that wants another layout changes them with the functions below; the engine
-  /// then converts the input, or lets later kernels read the output as it is.
+  /// The strides, in elements. A kernel that wants another layout asks with `require_contiguous` or
+  /// `require_order`; the engine then converts the input, or lets later kernels read the output as it is.
   Ints strides;
   /// The value, if it is the same in every run. It keeps its own strides.
   Tensor constant;
-  /// Only a backend that `takes_bounded_sizes` sees any.
+  /// The axes whose size differs from run to run. Only a backend that `takes_bounded_sizes` sees any.
   std::vector<BoundedAxis> bounded{};
-  /// For an output that goes into a concatenation, the sizes of that. See `allow_row_gaps`.
+  /// For an output that goes into a concatenation, the concatenation's sizes. See `allow_row_gaps`.
   std::vector<std::int64_t> whole_sizes{};
 
   /// The number of elements.
@@ -62,8 +63,8 @@ struct Operand {
   void require_contiguous();
   /// Asks for gap-free memory, with the axes listed from the slowest to the fastest.
   void require_order(const Ints& order);
-  /// The same for an output whose rows, along the fastest axis, need not follow each other. The kernel can
-  /// then write straight into a concatenation along that axis, and must read the strides.
+  /// Asks for an output in this order of axes, as `require_order` does, but allows gaps between its rows. The
+  /// kernel can then write straight into a concatenation along the fastest axis, and must read the strides.
   void allow_row_gaps(const Ints& order);
 };
 
@@ -71,9 +72,10 @@ struct Operand {
 struct Step {
   const Op* op = nullptr;
   Attributes attributes{};
-  /// An index below the number of the kernel's inputs names one of them; the ones after name earlier steps.
+  /// Where each input comes from. An index below the number of the kernel's inputs names one of them; the
+  /// ones after name earlier steps.
   SmallVector<std::size_t, 4> inputs{};
-  DType dtype = DType::float32;  ///< Of the first result.
+  DType dtype = DType::float32;  ///< The dtype of the first result.
 };
 
 /// One of the results of one of a kernel's steps.
@@ -85,8 +87,8 @@ struct StepResult {
 /// Keeps one prepacked copy of each weight for all the plans of a compiled model.
 class WeightCache {
  public:
-  /// What `make` returned when this constant and `format` were first asked for. The kernel must hold the
-  /// handle.
+  /// The prepacked copy of `constant` in this `format`, for which `make` is called only the first time. The
+  /// kernel must hold the handle.
   Tensor get(const Tensor& constant, std::string_view format, const std::function<Tensor()>& make);
   /// Forgets the copies that no kernel holds.
   void release_unused();
@@ -103,13 +105,13 @@ class WeightCache {
 struct KernelRequest {
   std::vector<Step> steps;
   std::vector<Operand> inputs;
-  /// They overlap the inputs only as the kernel allows.
+  /// The outputs, which overlap the inputs only as `Kernel::may_alias` allows.
   std::vector<Operand> outputs;
-  int threads = 1;
-  WeightCache* weights = nullptr;  ///< Not null if an input is constant.
+  int threads = 1;                 ///< How many threads the kernel may use.
+  WeightCache* weights = nullptr;  ///< For prepacked weights. Not null if an input is constant.
   /// Where the operands and the scratch memory will be. A `constant` is on the CPU all the same.
   Device device{};
-  bool allow_tf32 = false;
+  bool allow_tf32 = false;  ///< See `ExecutionOptions::allow_tf32`.
   /// For a group, which result each output is. Empty for a single call, whose outputs are its results.
   std::vector<StepResult> results{};
   /// The backends that may take this request or its parts, by falling priority.
@@ -122,7 +124,7 @@ struct KernelRequest {
   const T& attribute(std::string_view name) const {
     return steps[0].attributes.get<T>(name);
   }
-  /// The same by its key.
+  /// An attribute of the first step, by its typed key.
   template <class T>
   const T& attribute(AttributeKey<T> key) const {
     return steps[0].attributes.get(key);
@@ -135,9 +137,9 @@ struct KernelRequest {
 struct KernelArgs {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
-  void* scratch = nullptr;                      ///< 64-byte aligned, or as its device aligns.
+  void* scratch = nullptr;                      ///< Working memory, 64-byte aligned or as its device aligns.
   detail::Stream* stream = nullptr;             ///< Where a device's kernel queues its work.
-  const std::int64_t* sizes = nullptr;          ///< Those of the bounded axes in this run.
+  const std::int64_t* sizes = nullptr;          ///< The sizes of the bounded axes in this run.
   const detail::RunContext* context = nullptr;  ///< What the library's own kernels keep between calls.
 
   /// The first element of an input.
@@ -161,16 +163,16 @@ struct Alias {
 /// Prepared code. Several threads may run it at once, so it writes only to its outputs and scratch memory,
 /// and it should not allocate.
 struct Kernel {
-  std::function<void(const KernelArgs&)> run;
-  std::int64_t scratch_bytes = 0;
+  std::function<void(const KernelArgs&)> run;  ///< Computes the outputs.
+  std::int64_t scratch_bytes = 0;              ///< How much `KernelArgs::scratch` a run needs.
   /// Whether any output may take the memory of any input, as in an elementwise kernel.
   bool works_in_place = false;
-  detail::Launch launch = detail::Launch::direct;
-  /// Otherwise, the pairs that may.
+  detail::Launch launch = detail::Launch::direct;  ///< For the library's own device backends.
+  /// Without `works_in_place`, the pairs of an output and an input that may share memory.
   std::vector<Alias> aliases{};
 
-  /// Whether the two may be the same memory. The engine makes them so only if they have the same type and
-  /// layout, and nothing reads the input later.
+  /// Whether this output and this input may be the same memory. The engine makes them so only if they have
+  /// the same type and layout, and nothing reads the input later.
   bool may_alias(std::size_t output, std::size_t input) const;
 };
 

@@ -1,4 +1,5 @@
-// Exchanges tensors with any DLPack library, without copying. It needs DLPack 0.6 or later.
+/// @file
+/// Exchanges tensors with any DLPack library, without copying. It needs DLPack 0.6 or later.
 #pragma once
 
 #include <dlpack/dlpack.h>
@@ -83,21 +84,22 @@ inline Tensor wrap_dlpack(const DLTensor& source, std::shared_ptr<void> owner) {
 
 }  // namespace detail
 
-/// The receiver must call its `deleter`. Until then it keeps the elements alive. This form has no read-only
-/// flag, so a read-only tensor is copied.
+/// Exports a tensor without copying. The receiver must call the result's `deleter`; until then the elements
+/// stay alive. DLManagedTensor has no read-only flag, so a read-only tensor is copied.
 inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
   return detail::export_as<DLManagedTensor>(tensor.is_read_only() ? tensor.clone() : tensor);
 }
 
-/// Takes ownership, also if it throws: the `deleter` runs when the last tensor on these elements ends.
+/// Imports a tensor without copying. It takes ownership, also if it throws: the `deleter` runs when the last
+/// tensor on these elements ends.
 inline Tensor from_dlpack(DLManagedTensor* managed) {
   const auto owner = detail::take_over(managed);
   return detail::wrap_dlpack(managed->dl_tensor, owner);
 }
 
 #if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION == 1
-// The same for DLPack 1, with its read-only flag.
 
+/// Exports a tensor for DLPack 1, with its read-only flag. The receiver must call its `deleter`.
 inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
   auto* managed = detail::export_as<DLManagedTensorVersioned>(tensor);
   managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
@@ -105,6 +107,7 @@ inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
   return managed;
 }
 
+/// Imports a DLPack 1 tensor, and keeps its read-only flag. It takes ownership, also if it throws.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   const auto owner = detail::take_over(managed);
   // Another major version may lay out all but the deleter differently.

@@ -1,5 +1,6 @@
-// Views between tensors and Eigen's dense matrices, without copying. It needs Eigen 3.4 or later. A view does
-// not keep the memory alive.
+/// @file
+/// Views between tensors and Eigen's dense matrices, without copying. It needs Eigen 3.4 or later. A view
+/// does not keep the memory alive.
 #pragma once
 
 #include <Eigen/Core>
@@ -9,11 +10,13 @@
 
 namespace engine {
 
+/// An Eigen matrix over a tensor's elements, with any strides; `to_eigen` returns one.
 template <class T>
 using EigenView = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>,
                              Eigen::Unaligned, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
 
-/// A matrix on the CPU, with any strides, or a vector as one column.
+/// Views a matrix on the CPU as an Eigen matrix, or a vector as one column. The tensor's dtype must be that
+/// of T, and the view does not keep its memory alive.
 template <Element T>
 EigenView<T> to_eigen(const Tensor& tensor) {
   if (!tensor.device().is_cpu() || tensor.rank() < 1 || tensor.rank() > 2) {
@@ -27,8 +30,8 @@ EigenView<T> to_eigen(const Tensor& tensor) {
           {tensor.strides()[0], is_matrix ? tensor.strides()[1] : 1}};
 }
 
-/// A matrix, array, map, block or transpose, in either storage order. One whose type makes it a vector has
-/// rank 1. A const one gives a read-only tensor.
+/// Views an Eigen matrix, array, map, block or transpose as a tensor, which must not outlive the memory.
+/// Either storage order works. A type that is a vector gives rank 1, and a const one a read-only tensor.
 template <class Dense>
   requires Element<typename std::remove_cvref_t<Dense>::Scalar>
 Tensor from_eigen(Dense&& dense) {

@@ -1,4 +1,6 @@
-// The extension, in any letter case, names the format. A save replaces the file whole or not at all.
+/// @file
+/// Loading and saving models. The extension, in any letter case, names the format. A save replaces the file
+/// whole or not at all.
 #pragma once
 
 #include <filesystem>
@@ -8,28 +10,30 @@
 
 namespace engine {
 
+/// The options of `load`.
 struct LoadOptions {
-  /// Some ONNX models take a list of axes, or the like, as an input, which is needed to build the graph.
-  /// This is then asked for its value, and may return an undefined tensor. Each run checks that it gets the
-  /// same.
+  /// Gives the value of an ONNX input that is needed to build the graph, such as a list of axes. It may
+  /// return an undefined tensor. Each run checks that it gets the same value.
   std::function<Tensor(const std::string& name, std::size_t position)> input_value{};
-  /// ONNX has changed the meaning of a few attributes without a new opset; docs/reference/onnx.md lists them. They get
-  /// their newest meaning or, with this, an UnsupportedError.
+  /// Throws UnsupportedError for the few attributes whose meaning ONNX has changed without a new opset.
+  /// Without it they get their newest meaning. docs/reference/onnx.md lists them.
   bool refuse_changed_meanings = false;
   /// The model's `tensordump` nodes may write below this folder, and nowhere else. Without one, a run that
   /// reaches such a node fails.
   std::filesystem::path dump_folder{};
 };
 
-/// Reads ".onnx", ".mindir", ".safetensors" or ".json". An UnsupportedError names every missing operator.
-/// The graph does not depend on the file afterwards.
+/// Reads a model from an ".onnx", ".mindir", ".safetensors" or ".json" file. An UnsupportedError names every
+/// missing operator. The graph does not depend on the file afterwards. Run it with `compile`, or train it as
+/// an nn::GraphCell.
 Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Whether `load` takes this file, as opposed to `load_tensors`: a ".safetensors" or ".json" file may be
 /// either.
 bool is_model_file(const std::filesystem::path& path);
 
-/// Writes ".safetensors", the native model; ".json", the same graph with its weights as text; or ".onnx".
+/// Writes a model, whole or not at all, in the format that the extension names. That is ".safetensors", the
+/// native model; ".json", the same graph with its weights as text; or ".onnx".
 void save(const Graph& graph, const std::filesystem::path& path);
 
 }  // namespace engine

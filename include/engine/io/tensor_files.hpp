@@ -1,4 +1,6 @@
-// The extension, in any letter case, names the format. A save replaces the file whole or not at all.
+/// @file
+/// Loading and saving tensors. The extension, in any letter case, names the format. A save replaces the file
+/// whole or not at all.
 #pragma once
 
 #include <filesystem>
@@ -9,38 +11,43 @@
 
 namespace engine {
 
-/// Reads ".npy", or ".pb" holding an ONNX TensorProto.
+/// Reads one tensor from a ".npy" file, or from a ".pb" file that holds an ONNX TensorProto.
 Tensor load_tensor(const std::filesystem::path& path);
-/// Writes ".npy". NumPy has no bfloat16, so that is stored as float32.
+/// Writes one tensor as a ".npy" file. NumPy has no bfloat16, so that is stored as float32.
 void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
 
-/// ".npz", ".safetensors" or MindSpore's ".ckpt". Loading also takes the ".json" index of a ".safetensors"
-/// file in shards, and leaves out what an ".npz" file holds besides numbers.
+/// Reads the tensors of an ".npz", ".safetensors" or MindSpore ".ckpt" file, or of the shards that a ".json"
+/// index names. It leaves out what an ".npz" file holds besides numbers. `train::load_parameters` puts the
+/// result into a cell.
 NamedTensors load_tensors(const std::filesystem::path& path);
+/// Writes named tensors as ".npz", ".safetensors" or MindSpore's ".ckpt", whole or not at all.
 void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);
 
-/// All that such a file holds.
+/// All that an ".npz", ".safetensors" or ".ckpt" file holds.
 struct TensorFile {
   NamedTensors tensors;
-  /// An ".npz" file has room for none, and a ".ckpt" file only for the keys that start with "engine.".
+  /// Texts by key. An ".npz" file has room for none, and a ".ckpt" file only for the keys that start with
+  /// "engine.", which are the library's.
   std::map<std::string, std::string> metadata{};
   /// The entries that are not tensors, such as arrays of strings, each with the reason.
   std::map<std::string, std::string> skipped{};
 
-  /// Throws a FileError that says why there is no such tensor.
+  /// The tensor with this name. If there is none, it throws a FileError that says why.
   const Tensor& at(const std::string& name) const;
 };
 
+/// Reads a file as `load_tensors` does, along with its metadata and the entries that were skipped.
 TensorFile load_tensor_file(const std::filesystem::path& path);
-/// Returns the keys of the metadata that the format has no room for.
+/// Like `save_tensors`, with metadata. Returns the metadata keys that the format has no room for.
 std::vector<std::string> save_tensor_file(const TensorFile& content, const std::filesystem::path& path);
 
-/// Reads the format of MNIST, gzipped or not, whatever the file is called.
+/// Reads an IDX file, the format of MNIST, gzipped or not, whatever the file is called.
 Tensor load_idx(const std::filesystem::path& path);
 
+/// What `load_csv` returns.
 struct Table {
-  std::vector<std::string> names;  // empty if the file has no header
-  Tensor values;                   // float64[rows, columns]
+  std::vector<std::string> names;  ///< The columns' names; empty if the file has no header.
+  Tensor values;                   ///< float64[rows, columns]
 };
 
 /// Reads a table of numbers. docs/reference/files.md says which forms of CSV it takes.

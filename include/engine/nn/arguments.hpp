@@ -1,4 +1,5 @@
-// How the arguments of a call reach a cell's `construct`, and what may be declared about them.
+/// @file
+/// How the arguments of a call reach a cell's `construct`, and what may be declared about them.
 #pragma once
 
 #include <optional>
@@ -30,20 +31,27 @@ std::string setting_text(const T& setting) {
 
 namespace nn {
 
-/// One argument of a cell: a tensor's type, in which -1 or a symbol is any size; a tuple; or a number.
+/// One argument of a cell, as `Cell::set_inputs` declares it: a tensor's type, a tuple or a number.
 class InputSpec {
  public:
+  /// A tensor of this type, in which -1 or a symbol is any size.
   InputSpec(TensorType type) : content_(std::move(type)) {}
+  /// A tensor of this dtype and shape, in which -1 or a symbol is any size.
   InputSpec(DType dtype, const Shape& shape) : InputSpec(TensorType{dtype, shape}) {}
+  /// A tensor with the dtype and shape of the example.
   InputSpec(const Tensor& example) : InputSpec(example.type()) {}
+  /// A number or an enumerator, which each call must pass with this value.
   template <class T>
     requires std::is_arithmetic_v<T> || std::is_enum_v<T>
   InputSpec(T number) : content_(detail::setting_text(number)) {}
+  /// A tuple or vector with these items.
   static InputSpec tuple(std::vector<InputSpec> items) { return InputSpec(std::move(items), 0); }
 
-  // Each is null if the argument is of another kind.
+  /// The declared type, or null if the argument is not a tensor.
   const TensorType* tensor() const { return std::get_if<TensorType>(&content_); }
+  /// The declared items, or null if the argument is not a tuple.
   const std::vector<InputSpec>* items() const { return std::get_if<std::vector<InputSpec>>(&content_); }
+  /// The declared value as text, or null if the argument is not a number.
   const std::string* number() const { return std::get_if<std::string>(&content_); }
 
  private:

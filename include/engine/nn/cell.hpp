@@ -19,14 +19,17 @@ struct CellAccess;
 
 namespace engine::nn {
 
+/// Named values that a cell carries, and that its `construct` can read from `Cell::flags`.
 using Flags = std::map<std::string, Attribute, std::less<>>;
 
+/// What a cell class can pass to the constructor of CellOf.
 struct CellOptions {
   /// Whether `child` renames the child's parameters to `<child>.<path>`. Wrappers turn it off.
   bool auto_prefix = true;
-  Flags flags{};
+  Flags flags{};  ///< The flags that the cell starts with.
 };
 
+/// How much a cell's graphs are optimised.
 enum class JitLevel : std::uint8_t {
   O0,  ///< No optimisation.
   O1,  ///< Simplification.
@@ -34,20 +37,23 @@ enum class JitLevel : std::uint8_t {
   O3,  ///< A synonym of O2.
 };
 
+/// How a cell is compiled and run; see `Cell::set_jit_config`.
 struct JitConfig {
   JitLevel level = JitLevel::O3;
   ENGINE_RESOURCE_OPTIONS
   ENGINE_NUMERIC_OPTIONS
 };
 
+/// The options of `Cell::set_param_ps`.
 struct ServerOptions {
-  int server = 0;
-  bool recurse = true;
+  int server = 0;       ///< The rank that keeps the parameters.
+  bool recurse = true;  ///< Whether the descendants' parameters are included.
 };
 
+/// Refers to a hook that was registered on a cell. The hook stays when the handle ends.
 class HookHandle {
  public:
-  /// Does nothing if the hook, or its cell, is gone.
+  /// Removes the hook. Does nothing if the hook, or its cell, is gone.
   void remove() const;
 
  private:
@@ -67,26 +73,29 @@ class Cell : public Holdable {
   Cell& operator=(Cell&&) = delete;
   virtual ~Cell();
 
-  /// Calls the cell when its class is not known.
+  /// Calls the cell with a list of inputs, which works when its class is not known.
   Value invoke(const Values& inputs);
-  /// The same with the inputs one by one, as in `list[0](x)`.
+  /// Calls a cell whose class is not known, as in `list[0](x)`.
   template <class... Inputs>
   Value operator()(const Inputs&... inputs) {
     return invoke(Value::list(inputs...));
   }
-  /// The function refers to this cell, as a Held does.
+  /// The cell as a function, for `grad` or `switch_layer`. It refers to the cell, and does not keep it alive.
   operator Function() &;
 
-  /// `Class(number)`
+  /// The cell's class and a number of its own, such as `Dense(3)`. Hooks are given this.
   std::string id() const;
 
   // ---- The tree
 
-  /// Own parameters first, then those of the children, depth first. A shared one is listed once.
+  /// The cell's parameters and, with `recurse`, its descendants', depth first. A shared one is listed once.
   Parameters get_parameters(bool recurse = true) const;
+  /// The parameters that have `requires_grad`, which is the list to give an optimizer.
   Parameters trainable_params(bool recurse = true) const;
+  /// The parameters without `requires_grad`, such as frozen weights and moving statistics.
   Parameters untrainable_params(bool recurse = true) const;
 
+  /// The direct children with their names, in the order in which they were added.
   std::vector<std::pair<std::string, Cell*>> children() const;
   /// Adds a child or replaces the one of this name, and names its parameters by their path. If the old one is
   /// a member made by `child`, calls of that member go to the new one, which may itself wrap the old.
@@ -94,7 +103,7 @@ class Cell : public Holdable {
   /// Calls `visit` on each cell once: the children first, then this one.
   Cell& apply(const std::function<void(Cell&)>& visit);
 
-  /// Moves all parameters, so that the cell runs there. An optimizer's state follows its weights.
+  /// Moves all parameters to a device, so that the cell runs there. An optimizer's state follows its weights.
   Cell& to(Device device);
   /// Fills the parameters that were made under NoInitParameters.
   void init_parameters_data() const;
@@ -104,13 +113,19 @@ class Cell : public Holdable {
 
   // ---- Modes. Compiled graphs follow each change.
 
+  /// The flags of this cell, from CellOptions and `add_flags`.
   const Flags& flags() const;
+  /// Sets these flags on this cell alone, and keeps its others. Compiled graphs follow the change.
   Cell& add_flags(const Flags& flags);
+  /// Sets these flags on this cell and all its descendants.
   Cell& add_flags_recursive(const Flags& flags);
 
+  /// Whether the cell is in training mode; see `set_train`.
   bool training() const;
-  /// "train" or "predict"
+  /// "train" in training mode, otherwise "predict".
   std::string_view phase() const { return training() ? "train" : "predict"; }
+  /// Puts the cell and its descendants in training mode or, with false, in the prediction mode that they
+  /// start in. Layers such as Dropout and BatchNorm follow it, also when compiled.
   Cell& set_train(bool mode = true);
 
   /// Computes in float16, bfloat16 or float32, as do all descendants. Parameters keep their dtype.
@@ -118,12 +133,13 @@ class Cell : public Holdable {
   /// Keeps only the cell's inputs and outputs for the backward pass, which computes the rest again. Random
   /// numbers and other effects happen once.
   Cell& recompute();
-  /// "less_bn" skips each BatchNorm of a residual branch but the last.
+  /// The only type, "less_bn", saves time: it skips each BatchNorm of a residual branch but the last.
   Cell& set_boost(const std::string& type);
 
-  // ---- Hooks. Each may return nothing, a replacement, or an optional one, and sees what earlier ones left.
+  // ---- Hooks
 
-  /// `hook(id, const Values& inputs)`
+  /// Calls `hook(id, const Values& inputs)` before each call of the cell. It may return nothing, new inputs,
+  /// or an optional with them. Each hook sees what earlier ones left.
   template <class Hook>
   HookHandle register_forward_pre_hook(Hook hook) {
     return add_hook(HookKind::before,
@@ -131,7 +147,8 @@ class Cell : public Holdable {
                       return detail::replacement_from(hook, cell, inputs.items());
                     });
   }
-  /// `hook(id, const Values& inputs, const Value& output)`
+  /// Calls `hook(id, const Values& inputs, const Value& output)` after each call of the cell. It may return
+  /// nothing, a new output, or an optional with one. Each hook sees what earlier ones left.
   template <class Hook>
   HookHandle register_forward_hook(Hook hook) {
     return add_hook(HookKind::after,
@@ -139,7 +156,8 @@ class Cell : public Holdable {
                       return detail::replacement_from(hook, cell, inputs.items(), output);
                     });
   }
-  /// `hook(id, const Value& output_gradient, const Values& input_gradients)`, which may replace the latter.
+  /// Calls `hook(id, const Value& output_gradient, const Values& input_gradients)` in the cell's backward
+  /// pass. It may return nothing, new input gradients, or an optional with them.
   template <class Hook>
   HookHandle register_backward_hook(Hook hook) {
     return add_hook(HookKind::backward,
@@ -150,16 +168,17 @@ class Cell : public Holdable {
 
   // ---- Across the ranks of a job. Every rank must make the same calls.
 
-  /// It holds for the cells that are compiled around this one too, such as a training step.
+  /// Sets how the ranks of a job divide this cell's work; every rank must make the same call. The mode also
+  /// holds for the cells that are compiled around this one, such as a training step.
   Cell& set_parallel(const dist::ParallelOptions& options);
-  /// A strategy for the inputs, unless it is empty, and the slices of parameters by name. The rest follows
-  /// from these; without a mode, as in auto_parallel with full_batch. Returns the names that match no
-  /// parameter.
+  /// Shards the cell by a strategy for its inputs, unless that is empty, and by the slices of parameters by
+  /// name. The rest follows from these; without a mode, as in auto_parallel with full_batch. Returns the
+  /// names that match no parameter.
   std::vector<std::string> shard(const dist::Strategy& in_strategy,
                                  const std::map<std::string, Ints>& parameter_plan = {});
   /// In auto_parallel, this cell's operators split the batch unless they have a strategy.
   Cell& set_data_parallel();
-  /// Only this rank computes the cell, and keeps its parameters and their optimizer state.
+  /// Makes one rank compute the cell, and keep its parameters and optimizer state. All ranks must call it.
   Cell& place(int rank);
   /// In data_parallel, only the server keeps and updates the trainable parameters, and their optimizer state.
   /// Each run fetches them.
@@ -170,11 +189,13 @@ class Cell : public Holdable {
 
   // ---- Compiling
 
-  /// Each call is checked against these, and one graph serves all that pass.
+  /// Declares the cell's arguments, whose sizes may be left open. Each call is checked against them, and one
+  /// graph serves all that pass.
   void set_inputs(std::vector<InputSpec> inputs);
+  /// What `set_inputs` declared, or an empty list.
   const std::vector<InputSpec>& get_inputs() const;
 
-  /// Returns false, and changes nothing, if the cell has a configuration already.
+  /// Sets how the cell is compiled. Returns false, and changes nothing, if it has a configuration already.
   bool set_jit_config(const JitConfig& config);
   /// Makes a plain call mean `compile_and_run`.
   Cell& set_compiled(bool compiled = true);
@@ -182,31 +203,32 @@ class Cell : public Holdable {
   std::size_t compilations() const;
 
  protected:
+  /// A cell without children or parameters. Derive from CellOf, which calls this.
   explicit Cell(const CellOptions& options = {});
 
-  /// Adds a child, and returns it to initialise a reference member.
+  /// Adds a child, and returns it to initialise a reference member. Throws KeyError if the name is taken.
   template <std::derived_from<Cell> T>
   T& child(const std::string& name, T cell) {
     auto owned = std::make_shared<T>(std::move(cell));
     attach(name, owned, true);
     return *owned;
   }
+  /// Adds a child of class T made from these arguments, as in `child<nn::Dense>("fc", 784, 10)`.
   template <std::derived_from<Cell> T, class... Arguments>
   T& child(const std::string& name, Arguments&&... arguments) {
     return child(name, T(std::forward<Arguments>(arguments)...));
   }
-  /// The same with options in braces, as in `child<nn::Conv2d>("c", 3, 8, 3, {.stride = {2}})`. The class
-  /// names their type `Options`.
+  /// Adds a child of class T made from one argument and options in braces, whose type is `T::Options`.
   template <std::derived_from<Cell> T, class A, class Options = typename T::Options>
   T& child(const std::string& name, A&& a, Options&& options) {
     return child(name, T(std::forward<A>(a), std::forward<Options>(options)));
   }
-  /// The same after two arguments.
+  /// Adds a child made from two arguments and options: `child<nn::Dense>("fc", 8, 2, {.has_bias = false})`.
   template <std::derived_from<Cell> T, class A, class B, class Options = typename T::Options>
   T& child(const std::string& name, A&& a, B&& b, Options&& options) {
     return child(name, T(std::forward<A>(a), std::forward<B>(b), std::forward<Options>(options)));
   }
-  /// The same after three.
+  /// Adds a child made from three arguments and options: `child<nn::Conv2d>("c", 3, 8, 3, {.stride = {2}})`.
   template <std::derived_from<Cell> T, class A, class B, class C, class Options = typename T::Options>
   T& child(const std::string& name, A&& a, B&& b, C&& c, Options&& options) {
     return child(
@@ -221,7 +243,9 @@ class Cell : public Holdable {
 
   /// Adds a parameter, which gets this name if it has none, and returns it to initialise a member.
   Parameter parameter(const std::string& name, Parameter value);
+  /// Adds a parameter that starts as a copy of `value`, and returns it to initialise a member.
   Parameter parameter(const std::string& name, const Tensor& value, bool requires_grad = true);
+  /// Adds a trainable parameter that `initializer` fills, and returns it to initialise a member.
   Parameter parameter(const std::string& name, const Initializer& initializer, const Shape& shape,
                       DType dtype = DType::float32);
 
@@ -246,8 +270,8 @@ class Cell : public Holdable {
   std::shared_ptr<detail::CellState> state_;
 };
 
-/// The base of a cell class `Derived`, which has a public `construct` and perhaps a `bprop(inputs..., output,
-/// d_output)` that gives its inputs' gradients.
+/// The base of a cell class `Derived`, whose public `construct` is its forward pass. It may also have a
+/// `bprop(inputs..., output, d_output)` that gives its inputs' gradients.
 ///
 /// `construct` takes and returns tensors, or tuples and vectors of them; or it takes `const Values&` for any
 /// number. It may also take numbers, enums and strings, which are part of what a graph is compiled for.
@@ -255,25 +279,28 @@ template <class Derived>
 class CellOf : public Cell {
  public:
   CellOf() = default;
+  /// For a cell with flags, or a wrapper that keeps its children's parameter names: `{.auto_prefix = false}`.
   explicit CellOf(const CellOptions& options) : Cell(options) {}
 
+  /// Calls `construct` with the cell's hooks and modes. It runs eagerly unless `set_compiled` was called.
   template <class... Arguments>
     requires(!detail::starts_with_tensor<Arguments...>)
   auto operator()(const Arguments&... arguments) {
     return dispatch_call(false, arguments...);
   }
+  /// Calls `construct` with the cell's hooks and modes, and notes the caller's line for error messages.
   template <class... Arguments>
   auto operator()(const Located<Tensor>& first, const Arguments&... rest) {
     return dispatch_call(false, static_cast<const Tensor&>(first), rest...);
   }
 
-  /// Runs the graph for these types and this phase, which is compiled on first use and kept by the cell.
+  /// Runs the cell's graph for these types and the current phase, which is compiled on first use and kept.
   template <class... Arguments>
   auto compile_and_run(const Arguments&... arguments) {
     return dispatch_call(true, arguments...);
   }
 
-  /// That graph. A Session runs it without allocating.
+  /// The graph that `compile_and_run` would run for these arguments. A Session runs it without allocating.
   template <class... Arguments>
   CompiledGraph compile(const Arguments&... arguments) {
     if constexpr (detail::check_call<Derived, Arguments...>())

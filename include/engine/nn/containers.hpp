@@ -31,29 +31,34 @@ class NumberedCells : public nn::CellOf<Derived> {
 
 namespace nn {
 
-/// Calls its cells one after another. The first gets all the arguments, and each other the previous result.
+/// Calls its cells one after another, as in `SequentialCell(Dense(4, 8), ReLU())`. Its children are named
+/// "0", "1" and so on, and it has `append(cell)`, `size()` and `[index]`. See Held for who owns each cell.
 class SequentialCell : public detail::NumberedCells<SequentialCell> {
  public:
   using NumberedCells::NumberedCells;
+  /// Gives the first cell all the inputs, and each other the previous result. Returns the last result.
   Tensor construct(const Values& inputs) const;
 };
 
-/// Holds cells for its parent to call, in turn or through `switch_layer`.
+/// Holds cells for its parent to call, in turn or through `switch_layer`. It is built as a SequentialCell is,
+/// and has the same `append(cell)`, `size()` and `[index]`.
 class CellList : public detail::NumberedCells<CellList> {
  public:
   using NumberedCells::NumberedCells;
   using NumberedCells::operator[];
 
-  /// `switch_layer(index, *this)`
+  /// The cell that an int32 tensor chooses in each run: `switch_layer(index, *this)`.
   Function operator[](const Tensor& index) const;
-  /// The functions refer to the cells, as a Held does.
+  /// The cells as functions, for `switch_layer` or `vmap`. They do not keep the cells alive.
   operator std::vector<Function>() const;
 };
 
 /// A cell without parameters, from any function.
 class Lambda : public CellOf<Lambda> {
  public:
+  /// Wraps a function, so that it can stand in a SequentialCell or wherever else a cell is needed.
   explicit Lambda(Function function) : function_(std::move(function)) {}
+  /// Calls the function with the inputs.
   Value construct(const Values& inputs) const { return function_.invoke(inputs); }
 
  private:
@@ -63,7 +68,9 @@ class Lambda : public CellOf<Lambda> {
 /// Calls a network under a PrecisionScope, and returns its half floats as float32.
 class MixedPrecision : public CellOf<MixedPrecision> {
  public:
+  /// Wraps `network`, whose parameters keep their names and dtype. `dtype` must be float16 or bfloat16.
   MixedPrecision(const Held<Cell>& network, Amp level, DType dtype = DType::float16);
+  /// The network's outputs, computed in mixed precision.
   Value construct(const Values& inputs) const;
 
  private:

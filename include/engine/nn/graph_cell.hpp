@@ -16,18 +16,19 @@ namespace engine::nn {
 /// the running statistics.
 class GraphCell : public CellOf<GraphCell> {
  public:
-  /// `params_init` replaces weights, as `Graph::with_weights` does.
-  /// An obfuscated graph needs a seed, and no other takes one.
+  /// Copies the graph's weights into parameters. `params_init` replaces weights, as `Graph::with_weights`
+  /// does. An obfuscated graph needs a seed, and no other takes one.
   explicit GraphCell(const Graph& graph, const NamedTensors& params_init = {},
                      std::optional<std::int64_t> obf_random_seed = {});
 
+  /// Takes one tensor per input of the graph, and returns the only output or the tuple of all.
   Value construct(const Values& inputs) const;
 
   /// The graph as it predicts, with copies of the parameters as they are now. Another GraphCell can train it
   /// further. An obfuscated one stays so.
   Graph graph() const;
 
-  /// Takes the phase that the given graph is in, and so computes what a plain run of that does.
+  /// Sets training mode if the graph was stored in it, so that the cell computes what a plain run of it does.
   GraphCell& set_phase_of_graph();
 
  private:

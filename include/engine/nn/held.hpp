@@ -29,24 +29,33 @@ template <class T>
 class Held {
  public:
   Held() = default;
+  /// Refers to a named object, which the caller must keep alive.
   template <std::derived_from<T> U>
   Held(U& object) : pointer_(std::shared_ptr<void>(), &object), life_(object.Holdable::life_) {}
+  /// Takes over a temporary, or an object passed with `std::move`.
   template <std::derived_from<T> U>
   Held(U&& object)
     requires(!std::is_reference_v<U>)
       : Held(std::make_shared<U>(std::forward<U>(object))) {}
+  /// Shares ownership of the object.
   template <std::derived_from<T> U>
   Held(std::shared_ptr<U> object) : pointer_(std::move(object)) {
     if (pointer_) life_ = pointer_->Holdable::life_;
   }
+  /// Holds the same object as `other`, in the same way, by its base class.
   template <std::derived_from<T> U>
   Held(const Held<U>& other) : pointer_(other.pointer_), life_(other.life_) {}
 
+  /// Whether an object was given, even one that has since been destroyed.
   explicit operator bool() const { return pointer_ != nullptr; }
+  /// Whether the object was only referred to, and has been destroyed.
   bool has_ended() const { return pointer_ && life_.expired(); }
 
+  /// The object. Throws ValueError if none was given, or if it has been destroyed.
   T& operator*() const { return *shared(); }
+  /// A member of the object. Throws ValueError if none was given, or if it has been destroyed.
   T* operator->() const { return shared().get(); }
+  /// A pointer to the object, which owns it only if this Held does. Throws ValueError if there is no object.
   const std::shared_ptr<T>& shared() const {
     if (!pointer_) throw ValueError("a cell, optimizer, metric or callback is missing");
     if (has_ended())

@@ -1,4 +1,5 @@
-// Unless an initialiser is given, weights and biases start uniform within 1 / sqrt(fan-in).
+/// @file
+/// Dense, convolution, pooling, embedding, dropout and activation layers.
 #pragma once
 
 #include "engine/nn/cell.hpp"
@@ -7,6 +8,7 @@
 
 namespace engine::nn {
 
+/// The options of Dense. Without an initialiser, values start uniform within `1 / sqrt(in_channels)` of 0.
 struct DenseOptions {
   bool has_bias = true;
   Initializer weight_init{};
@@ -14,42 +16,50 @@ struct DenseOptions {
   DType dtype = DType::float32;
 };
 
-/// `x * weight^T + bias` on the last axis.
+/// A fully connected layer, PyTorch's `Linear`: `x * weight^T + bias` on the last axis.
 class Dense : public CellOf<Dense> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = DenseOptions;
 
+  /// Makes a weight of [out_channels, in_channels] and, by default, a bias.
   Dense(std::int64_t in_channels, std::int64_t out_channels, const DenseOptions& options = {});
+  /// From [..., in_channels] to [..., out_channels].
   Tensor construct(const Tensor& x) const;
 
-  Parameter weight;  // [out, in]
-  Parameter bias;
+  Parameter weight;  ///< [out_channels, in_channels]
+  Parameter bias;    ///< [out_channels], or undefined without `has_bias`.
 };
 
+/// The options of the convolution layers. The defaults are MindSpore's: "same" padding and no bias. Without
+/// an initialiser, values start uniform within `1 / sqrt(fan_in)` of 0.
 struct ConvLayerOptions {
   Ints stride{1};
   PadMode pad_mode = PadMode::same;
-  /// Needs PadMode::pad. One per axis for both ends, or all the starts and then all the ends.
+  /// With PadMode::pad, the zeros to add: one count per axis for both ends, or all starts, then all ends.
   Ints padding{0};
-  Ints dilation{1};
-  std::int64_t group = 1;
+  Ints dilation{1};        ///< The distance between the kernel's taps.
+  std::int64_t group = 1;  ///< Splits the channels into this many independent convolutions.
   bool has_bias = false;
   Initializer weight_init{};
   Initializer bias_init{};
   DType dtype = DType::float32;
 };
 
-/// What the convolution layers share. A kernel size is one number for all axes, or one each.
+/// The base of Conv1d, Conv2d and ConvTranspose2d.
 class Convolution : public CellOf<Convolution> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = ConvLayerOptions;
 
+  /// From [batch, in_channels, spatial...] to [batch, out_channels, spatial...].
   Tensor construct(const Tensor& x) const;
 
   Parameter weight;
-  Parameter bias;
+  Parameter bias;  ///< [out_channels], or undefined without `has_bias`.
 
  protected:
+  /// A convolution over `axes` spatial axes, which is transposed if `output_padding` is given.
   Convolution(std::size_t axes, std::int64_t in_channels, std::int64_t out_channels, const Ints& kernel_size,
               const ConvLayerOptions& options, std::optional<Ints> output_padding = std::nullopt);
 
@@ -58,8 +68,9 @@ class Convolution : public CellOf<Convolution> {
   std::optional<Ints> output_padding_;  // if it is transposed
 };
 
-/// The weight is [out, in / group, kernel...].
+/// A convolution over [batch, channels, length]. By default it pads as PadMode::same and has no bias.
 struct Conv1d : Convolution {
+  /// Makes a weight of [out_channels, in_channels / group, kernel_size].
   Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
          const ConvLayerOptions& options = {})
       : Convolution(1, in_channels, out_channels, {kernel_size}, options) {}
@@ -67,39 +78,52 @@ struct Conv1d : Convolution {
 
 /// The size of a window or of its step: a number, or `{height, width}`.
 struct Size2d : Ints {
+  /// The same size for height and width.
   Size2d(std::int64_t both) : Ints{both, both} {}
+  /// A size for each axis, as in `{3, 5}`.
   Size2d(std::int64_t height, std::int64_t width) : Ints{height, width} {}
 };
 
+/// A convolution over [batch, channels, height, width]. By default it pads as PadMode::same and has no bias.
 struct Conv2d : Convolution {
+  /// Makes a weight of [out_channels, in_channels / group, kernel height, kernel width].
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Size2d& kernel_size,
          const ConvLayerOptions& options = {})
       : Convolution(2, in_channels, out_channels, kernel_size, options) {}
 };
 
-/// The weight is [in, out / group, kernel...]. With PadMode::same the output is `stride` times the input.
+/// A transposed convolution over [batch, channels, height, width]. With the default PadMode::same the output
+/// is `stride` times as large as the input.
 struct ConvTranspose2d : Convolution {
+  /// Makes a weight of [in_channels, out_channels / group, kernel height, kernel width]. `output_padding`
+  /// enlarges the output; it must be below the stride, and 0 with PadMode::same.
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Size2d& kernel_size,
                   const ConvLayerOptions& options = {}, const Size2d& output_padding = 0)
       : Convolution(2, in_channels, out_channels, kernel_size, options, output_padding) {}
 };
 
+/// The options of the pooling layers.
 struct PoolLayerOptions {
   PadMode pad_mode = PadMode::valid;
-  /// As for a convolution.
+  /// With PadMode::pad: one number per axis for both ends, or all the starts and then all the ends.
   Ints padding{0};
+  /// Keeps a last window that reaches past the end.
   bool ceil_mode = false;
-  /// For an average.
+  /// Whether an average counts `padding` as zeros. What PadMode::same adds never counts.
   bool count_include_pad = true;
 };
 
+/// The base of MaxPool1d, MaxPool2d, AvgPool1d and AvgPool2d.
 class Pooling : public CellOf<Pooling> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = PoolLayerOptions;
 
+  /// Pools x, which is [batch, channels, spatial...], to one element per window.
   Tensor construct(const Tensor& x) const;
 
  protected:
+  /// Takes each window's maximum or else its mean, over as many axes as `kernel_size` has entries.
   Pooling(bool is_max, Ints kernel_size, const Ints& stride, const PoolLayerOptions& options);
 
  private:
@@ -109,46 +133,61 @@ class Pooling : public CellOf<Pooling> {
   bool counts_padding_;
 };
 
+/// The largest element of each window of [batch, channels, length].
 struct MaxPool1d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
   MaxPool1d(std::int64_t kernel_size, std::int64_t stride, const PoolLayerOptions& options = {})
       : Pooling(true, {kernel_size}, {stride}, options) {}
 };
+/// The largest element of each window of [batch, channels, height, width].
 struct MaxPool2d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
   MaxPool2d(const Size2d& kernel_size, const Size2d& stride, const PoolLayerOptions& options = {})
       : Pooling(true, kernel_size, stride, options) {}
 };
+/// The mean of each window of [batch, channels, length].
 struct AvgPool1d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
   AvgPool1d(std::int64_t kernel_size, std::int64_t stride, const PoolLayerOptions& options = {})
       : Pooling(false, {kernel_size}, {stride}, options) {}
 };
+/// The mean of each window of [batch, channels, height, width].
 struct AvgPool2d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
   AvgPool2d(const Size2d& kernel_size, const Size2d& stride, const PoolLayerOptions& options = {})
       : Pooling(false, kernel_size, stride, options) {}
 };
 
-/// From [batch, channels, spatial...] to [batch, channels].
+/// The mean over all spatial axes.
 struct GlobalAvgPool : CellOf<GlobalAvgPool> {
+  /// From [batch, channels, spatial...] to [batch, channels].
   static Tensor construct(const Tensor& x);
 };
 
 /// Merges all axes after the first.
 struct Flatten : CellOf<Flatten> {
+  /// From [batch, ...] to [batch, the product of the other sizes].
   static Tensor construct(const Tensor& x);
 };
 
+/// The options of Embedding.
 struct EmbeddingOptions {
-  /// Normal with sigma 0.01 unless given.
+  /// Fills the table; by default from a normal distribution with sigma 0.01.
   Initializer embedding_table{};
   /// This row starts as zeros and gets no gradient.
   std::optional<std::int64_t> padding_idx{};
   DType dtype = DType::float32;
 };
 
+/// Looks up a learned vector for each integer id.
 class Embedding : public CellOf<Embedding> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = EmbeddingOptions;
 
+  /// Makes a table of [vocab_size, embedding_size].
   Embedding(std::int64_t vocab_size, std::int64_t embedding_size, const EmbeddingOptions& options = {});
+  /// The table's row for each id, as [ids..., embedding_size]. An id outside [0, vocab_size) is an error.
   Tensor construct(const Tensor& ids) const;
 
   Parameter embedding_table;
@@ -157,10 +196,12 @@ class Embedding : public CellOf<Embedding> {
   std::optional<std::int64_t> padding_idx_;
 };
 
-/// `dropout` while training.
+/// Zeroes elements at random in training mode, and does nothing otherwise.
 class Dropout : public CellOf<Dropout> {
  public:
+  /// `p`, in [0, 1), is the probability that an element is zeroed.
   explicit Dropout(double p = 0.5);
+  /// `dropout(x, p)` in training mode, which divides the kept elements by `1 - p`; otherwise x.
   Tensor construct(const Tensor& x) const;
 
  private:
@@ -169,51 +210,75 @@ class Dropout : public CellOf<Dropout> {
 
 // ---- Activations
 
+/// The base of the layers that apply one function and have no parameters, such as ReLU.
 class Activation : public CellOf<Activation> {
  public:
+  /// Applies the layer's function, which keeps the shape of x.
   Tensor construct(const Tensor& x) const { return function_(x); }
 
  protected:
+  /// A layer that calls `function`.
   explicit Activation(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {}
 
  private:
   std::function<Tensor(const Tensor&)> function_;
 };
 
+/// `max(x, 0)` as a layer.
 struct ReLU : Activation {
+  /// Applies `engine::relu`.
   ReLU() : Activation(relu) {}
 };
+/// `min(max(x, 0), 6)` as a layer.
 struct ReLU6 : Activation {
+  /// Applies `engine::relu6`.
   ReLU6() : Activation(relu6) {}
 };
+/// `1 / (1 + exp(-x))` as a layer.
 struct Sigmoid : Activation {
+  /// Applies `engine::sigmoid`.
   Sigmoid() : Activation(sigmoid) {}
 };
+/// The hyperbolic tangent as a layer.
 struct Tanh : Activation {
+  /// Applies `engine::tanh`.
   Tanh() : Activation(tanh) {}
 };
+/// `x * sigmoid(x)` as a layer.
 struct SiLU : Activation {
+  /// Applies `engine::silu`.
   SiLU() : Activation(silu) {}
 };
+/// `log(1 + exp(x))` as a layer.
 struct Softplus : Activation {
+  /// Applies `engine::softplus`.
   Softplus() : Activation(softplus) {}
 };
-/// By default the approximation by tanh, as in MindSpore.
+/// x times the normal distribution function of x, as a layer.
 struct GELU : Activation {
+  /// Applies `gelu_tanh` by default, as in MindSpore, and the exact `gelu` with false.
   explicit GELU(bool approximate = true) : Activation(approximate ? gelu_tanh : gelu) {}
 };
+/// A layer that gives `alpha * x` where x is negative, and x elsewhere.
 struct LeakyReLU : Activation {
+  /// The default slope is MindSpore's 0.2, whereas that of `leaky_relu` is 0.01.
   explicit LeakyReLU(double alpha = 0.2)
       : Activation([alpha](const Tensor& x) { return leaky_relu(x, alpha); }) {}
 };
+/// A layer that gives `alpha * (exp(x) - 1)` where x is negative, and x elsewhere.
 struct ELU : Activation {
+  /// The output tends to `-alpha` for very negative x.
   explicit ELU(double alpha = 1) : Activation([alpha](const Tensor& x) { return elu(x, alpha); }) {}
 };
+/// `exp(x) / sum(exp(x))` as a layer.
 struct Softmax : Activation {
+  /// Normalises along this axis, by default the last.
   explicit Softmax(std::int64_t axis = -1)
       : Activation([axis](const Tensor& x) { return softmax(x, axis); }) {}
 };
+/// `x - log(sum(exp(x)))` as a layer.
 struct LogSoftmax : Activation {
+  /// Normalises along this axis, by default the last.
   explicit LogSoftmax(std::int64_t axis = -1)
       : Activation([axis](const Tensor& x) { return log_softmax(x, axis); }) {}
 };
@@ -221,10 +286,12 @@ struct LogSoftmax : Activation {
 /// A leaky ReLU that learns one slope, or one for each channel of axis 1.
 class PReLU : public CellOf<PReLU> {
  public:
+  /// Makes `channels` slopes that all start at `slope`.
   explicit PReLU(std::int64_t channels = 1, double slope = 0.25);
+  /// `w * x` where x is negative, and x elsewhere.
   Tensor construct(const Tensor& x) const;
 
-  Parameter w;
+  Parameter w;  ///< The slopes, [channels].
 };
 
 }  // namespace engine::nn

@@ -1,5 +1,5 @@
-// Sequences are [length, batch, width], or [batch, length, width] with `batch_first`. In a bool mask, true
-// means "may not attend"; a floating mask is added to the scores.
+/// @file
+/// Attention and encoder layers.
 #pragma once
 
 #include "engine/nn/layers.hpp"
@@ -7,28 +7,36 @@
 
 namespace engine::nn {
 
+/// The options of MultiheadAttention.
 struct MultiheadAttentionOptions {
-  /// On the attention weights, while training.
+  /// The probability of dropout on the attention weights, in training mode.
   double dropout = 0;
   bool has_bias = true;
+  /// Sequences are [batch, length, width], not [length, batch, width].
   bool batch_first = false;
   /// Query i sees the keys up to i.
   bool causal = false;
 };
 
+/// Projects queries, keys and values, applies `attention` in each head, and projects the joined heads.
 class MultiheadAttention : public CellOf<MultiheadAttention> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = MultiheadAttentionOptions;
 
+  /// `embed_dim` is the width of the inputs and the output, and `num_heads` must divide it.
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {});
 
-  /// `key_padding_mask` is [batch, keys]; `attn_mask` is [queries, keys] or [batch * heads, queries, keys].
+  /// Attends over sequences of [length, batch, width] unless `batch_first`; the result has the query's shape.
+  /// `key_padding_mask` is [batch, keys], and `attn_mask` is [queries, keys] or
+  /// [batch * heads, queries, keys]. In a bool mask true means "may not attend", the opposite of `attention`;
+  /// a floating mask is added to the scores.
   Tensor construct(const Tensor& query, const Tensor& key, const Tensor& value,
                    const Tensor& key_padding_mask = {}, const Tensor& attn_mask = {}) const;
 
-  Parameter in_proj_weight;  // for the queries, the keys and the values
-  Parameter in_proj_bias;
+  Parameter in_proj_weight;  ///< [3 * width, width], for the queries, the keys and the values.
+  Parameter in_proj_bias;    ///< [3 * width], or undefined without `has_bias`.
   Dense& out_proj;
 
  private:
@@ -38,23 +46,32 @@ class MultiheadAttention : public CellOf<MultiheadAttention> {
   MultiheadAttentionOptions options_;
 };
 
+/// The options of TransformerEncoderLayer.
 struct TransformerEncoderLayerOptions {
+  /// The width between the two Dense layers.
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;
   std::function<Tensor(const Tensor&)> activation = relu;
   double layer_norm_eps = 1e-5;
+  /// Sequences are [batch, length, width], not [length, batch, width].
   bool batch_first = false;
   /// Normalises the input of each block, not the sum after it.
   bool norm_first = false;
+  /// Position i attends only to the positions up to i.
   bool causal = false;
 };
 
+/// Self-attention and then a feed-forward block, each with dropout, a residual sum and a LayerNorm.
 class TransformerEncoderLayer : public CellOf<TransformerEncoderLayer> {
  public:
+  /// Lets `Cell::child` take the options in braces.
   using Options = TransformerEncoderLayerOptions;
 
+  /// `d_model` is the width of the input and the output, and the number of heads `nhead` must divide it.
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
                           const TransformerEncoderLayerOptions& options = {});
+  /// Encodes `src`, which is [length, batch, width] unless `batch_first`, and keeps its shape. The masks are
+  /// the `attn_mask` and `key_padding_mask` of `MultiheadAttention::construct`.
   Tensor construct(const Tensor& src, const Tensor& src_mask = {},
                    const Tensor& src_key_padding_mask = {}) const;
 

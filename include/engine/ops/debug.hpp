@@ -1,4 +1,6 @@
-// Effects: in a graph they happen once per pass over them, in program order, inside branches and loops too.
+/// @file
+/// Printing, dumps and checks. These are effects: in a graph they happen each time that control passes them,
+/// in program order, inside branches and loops too.
 #pragma once
 
 #include <concepts>
@@ -15,15 +17,17 @@
 
 namespace engine {
 
-/// Writes `<file_name>_<dtype>_<id>.npy`, where id counts this process's dumps from 0. A trailing ".npy" is
-/// dropped first, folders are created, and "{rank}" and "{step}" become, say, "rank0" and "step3".
-/// In a sharded graph each rank writes its slice: with "out" as it was computed, and with "in" as the next
-/// operator takes it, with `_in` after the name. Elsewhere the only mode is "out".
+/// Writes the tensor to `<file_name>_<dtype>_<id>.npy`, where id counts this process's dumps from 0. A
+/// trailing ".npy" is dropped first, folders are created, and "{rank}" and "{step}" become, say, "rank0" and
+/// "step3".
+///
+/// In a sharded graph each rank writes its slice: with the mode "out" as it was computed, and with "in" as
+/// the next operator takes it, with `_in` after the name. Elsewhere the only mode is "out".
 void tensordump(const std::string& file_name, const Tensor& tensor, const std::string& mode = "out");
-/// Sets the number that "{step}" stands for, at first 0.
+/// Sets the number that "{step}" stands for in the file names of `tensordump`. It starts at 0.
 void set_dump_step(std::int64_t step);
 
-/// Throws RuntimeError with this message unless every element of `condition` is true.
+/// Throws RuntimeError with this message unless every element of `condition` is true, in each run of a graph.
 void ensure(const Tensor& condition, const std::string& message);
 
 namespace detail {
@@ -69,7 +73,8 @@ class PrintLine {
 
 }  // namespace detail
 
-/// Prints each item on its own line of standard output, or to the log sink.
+/// Prints each item on its own line of standard output, or to the log sink. Items are tensors, numbers,
+/// strings, and tuples and vectors of those. A graph prints in each run.
 template <class... Items>
 void print(const Items&... items) {
   const auto print_line = [](const auto& item) {
@@ -83,6 +88,7 @@ void print(const Items&... items) {
 /// While it lives, what this thread prints goes to a new file in MindSpore's binary print format.
 class PrintToFile {
  public:
+  /// Creates the file, or empties it. `parse_print` reads it back.
   explicit PrintToFile(const std::filesystem::path& path);
   PrintToFile(const PrintToFile&) = delete;
   PrintToFile& operator=(const PrintToFile&) = delete;
@@ -93,9 +99,10 @@ class PrintToFile {
   const std::filesystem::path* outer_;
 };
 
+/// One item of a file that PrintToFile wrote: a line of text, or a tensor.
 using Printed = std::variant<std::string, Tensor>;
 
-/// The strings and tensors of such a file, in order.
+/// Reads the strings and tensors of a file in MindSpore's print format, such as PrintToFile writes, in order.
 std::vector<Printed> parse_print(const std::filesystem::path& path);
 
 }  // namespace engine

@@ -1,4 +1,5 @@
-// Helpers for writing operator records.
+/// @file
+/// Helpers for writing an operator's record, which is an engine::Op.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +12,10 @@
 
 namespace engine {
 
+/// The dtypes that an operator takes. `numbers` is all but bool.
 enum class Accepts : std::uint8_t { any, numbers, floats, integers, booleans };
 
+/// Whether `dtype` is among the accepted ones.
 constexpr bool accepts(Accepts accepted, DType dtype) {
   switch (accepted) {
     case Accepts::numbers: return dtype != DType::boolean;

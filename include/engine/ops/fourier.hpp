@@ -4,7 +4,7 @@
 
 namespace engine {
 
-/// The discrete Fourier transform of [..., length, 2], whose last axis is the real and the imaginary part.
+/// The discrete Fourier transform of x, which is [..., length, 2] with the real and the imaginary part last.
 /// Neither direction divides by the length.
 Tensor fft(const Located<Tensor>& x, bool inverse = false);
 

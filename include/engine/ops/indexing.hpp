@@ -1,4 +1,6 @@
-// Indices are int32 or int64 and count from the end if negative. One out of range is an IndexError.
+/// @file
+/// Reading and writing by index. Indices are int32 or int64, and count from the end if negative. One out of
+/// range is an IndexError.
 #pragma once
 
 #include <cstdint>
@@ -7,23 +9,27 @@
 
 namespace engine {
 
-/// Replaces `axis` of x with the axes of `indices`, as NumPy's `take`.
+/// The slices of x at `indices` along an axis, as NumPy's `take`. The axes of `indices` replace that axis.
 Tensor gather(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis = 0);
-/// For axis 1: `result[i][j] = x[i][indices[i][j]]`.
+/// Takes one element of x for each index, along an axis. For axis 1, `result[i][j] = x[i][indices[i][j]]`.
 Tensor gather_elements(const Located<Tensor>& x, const Tensor& indices, std::int64_t axis = 0);
-/// The last axis of `indices` holds coordinates into x, after `batch_axes` leading axes that both share.
+/// Takes the elements or slices of x at the coordinates in the last axis of `indices`. The first `batch_axes`
+/// axes are common to both tensors, and the coordinates start after them.
 Tensor gather_nd(const Located<Tensor>& x, const Tensor& indices, std::int64_t batch_axes = 0);
 
-/// What becomes of an element and its update. Of several updates that replace one element, the last stays.
+/// How a scatter combines an element and its update. Of several that replace one element, the last stays.
 enum class Scatter : std::uint8_t { replace, add, multiply, maximum, minimum };
 
-/// A copy of x with `updates` where `gather_elements`, or `gather_nd`, would read.
+/// A copy of x with `updates` where `gather_elements` would read. For axis 1,
+/// `result[i][indices[i][j]] = updates[i][j]`.
 Tensor scatter_elements(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
                         std::int64_t axis = 0, Scatter combine = Scatter::replace);
+/// A copy of x with `updates` at the coordinates in the last axis of `indices`, where `gather_nd` would read.
 Tensor scatter_nd(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
                   Scatter combine = Scatter::replace);
 
-/// The row-major positions of the elements that are not zero. Their number is found as by `tensor_as_sizes`.
+/// A vector of the row-major positions of the elements that are not zero. Its length depends on the data, so
+/// a graph is run in pieces, as with `tensor_as_sizes`.
 Tensor flat_nonzero(const Located<Tensor>& x);
 
 }  // namespace engine

@@ -4,19 +4,23 @@
 
 namespace engine {
 
+/// Which operands of `matmul` have their last two axes swapped first.
 struct MatmulOptions {
   bool transpose_a = false;
   bool transpose_b = false;
 };
 
-/// NumPy's matmul: leading axes broadcast, and a vector counts as a row on the left, a column on the right.
+/// The matrix product, as in NumPy: leading axes broadcast, and a vector counts as a row on the left and a
+/// column on the right.
 Tensor matmul(const Located<Tensor>& a, const Tensor& b, const MatmulOptions& options = {});
 
 /// `x * weight^T + bias` for a weight of shape [out, in].
 Tensor linear(const Located<Tensor>& x, const Tensor& weight, const Tensor& bias = {});
 
+/// The options of `attention`.
 struct AttentionOptions {
-  /// Broadcast to [..., queries, keys]. Bool, where true takes part, or added to the scores.
+  /// A mask that broadcasts to [..., queries, keys]. In a bool one true takes part; a floating one is added
+  /// to the scores.
   Tensor mask{};
   /// Multiplies the scores; 0 means 1/sqrt(depth).
   double scale = 0;
@@ -24,8 +28,8 @@ struct AttentionOptions {
   bool causal = false;
 };
 
-/// `softmax(query * key^T * scale + mask) * value` on the last two axes. A query that sees no key gives
-/// zeros.
+/// Scaled dot-product attention, `softmax(query * key^T * scale + mask) * value`. Each operand is
+/// [..., length, depth]. A query that sees no key gives zeros.
 Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

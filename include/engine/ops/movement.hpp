@@ -1,4 +1,5 @@
-// Operators that rearrange elements. Negative axes count from the end.
+/// @file
+/// Operators that rearrange elements. Negative axes count from the end. A view shares its input's memory.
 #pragma once
 
 #include <cstdint>
@@ -8,36 +9,38 @@
 
 namespace engine {
 
-// These are views: they share the input's memory. Only reshape and flatten may have to copy.
-
-/// One size may be -1, to be inferred.
+/// The elements of x, in row-major order, with another shape. One size may be -1, to be inferred. The result
+/// is a view if strides can express it, and otherwise a copy.
 Tensor reshape(const Located<Tensor>& x, const Shape& shape);
-/// Merges the axes from `first` on.
+/// Merges the axes from `first` on into one. Like `reshape`, it copies only if it must.
 Tensor flatten(const Located<Tensor>& x, std::int64_t first = 0);
-/// Removes these axes of size 1; no axes means every such axis.
+/// A view without these axes of size 1; no axes means every such axis.
 Tensor squeeze(const Located<Tensor>& x, const Ints& axes = {});
-/// Adds axes of size 1 at these positions of the result.
+/// A view with new axes of size 1 at these positions of the result.
 Tensor unsqueeze(const Located<Tensor>& x, const Ints& axes);
-/// Axis i of the result is axis `order[i]` of x; no order reverses them.
+/// A view whose axis i is axis `order[i]` of x; no order reverses the axes.
 Tensor transpose(const Located<Tensor>& x, const Ints& order = {});
+/// A view with axes `a` and `b` exchanged.
 Tensor swap_axes(const Located<Tensor>& x, std::int64_t a, std::int64_t b);
-/// Python's `x[start:stop:step]` on one axis.
+/// A view of Python's `x[start:stop:step]` on one axis; `{}` leaves an end open.
 Tensor slice(const Located<Tensor>& x, std::int64_t axis, const std::optional<Dim>& start,
              const std::optional<Dim>& stop = {}, std::int64_t step = 1);
+/// A view with one axis reversed.
 inline Tensor flip(const Located<Tensor>& x, std::int64_t axis) { return slice(x, axis, {}, {}, -1); }
-/// Python's `x[index]` on one axis, which the result does not have.
+/// A view of Python's `x[index]` on one axis, which the result does not have.
 Tensor select(const Located<Tensor>& x, std::int64_t axis, const Dim& index);
-/// Consecutive pieces of these sizes.
+/// Views of consecutive pieces along an axis, whose sizes must add up to that of the axis.
 Tensors split(const Located<Tensor>& x, std::int64_t axis, const Shape& sizes);
+/// A view that repeats x to fill `shape`, by NumPy's rules. Clone it before writing to it.
 Tensor broadcast_to(const Located<Tensor>& x, const Shape& shape);
 
-// These copy.
-
+/// Joins tensors along an existing axis, in a new tensor of their promoted dtype. The other sizes must agree.
 Tensor concat(const Tensors& parts, std::int64_t axis = 0,
               const detail::CallSite& site = detail::CallSite::here());
+/// Joins tensors of one shape along a new axis, in a new tensor.
 Tensor stack(const Tensors& parts, std::int64_t axis = 0,
              const detail::CallSite& site = detail::CallSite::here());
-/// Adds `before[i]` and `after[i]` copies of `value` on axis i.
+/// A copy of x with `before[i]` and `after[i]` elements of `value` added at the two ends of axis i.
 Tensor pad(const Located<Tensor>& x, const Shape& before, const Shape& after, const TensorLike& value = 0);
 
 }  // namespace engine

@@ -1,3 +1,6 @@
+/// @file
+/// Normalisation with explicit weights. For RMS and group normalisation see engine::nn::RMSNorm and
+/// engine::nn::GroupNorm.
 #pragma once
 
 #include <cstdint>
@@ -6,20 +9,23 @@
 
 namespace engine {
 
-/// Normalises [batch, channels, ...] with the given statistics; the other tensors are [channels].
+/// `(x - mean) / sqrt(variance + epsilon) * gamma + beta` for each channel. x is [batch, channels, ...] and
+/// the other tensors are [channels]. `channel_moments` gives a batch's own statistics.
 Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, const Tensor& mean,
                   const Tensor& variance, double epsilon = 1e-5);
 
-/// Normalises over the axes from `axis` on, to which gamma and beta broadcast.
+/// `(x - mean) / sqrt(variance + epsilon) * gamma + beta`, with the statistics of the axes from `axis` on.
+/// gamma and beta broadcast to those axes. For RMS normalisation, which subtracts no mean, see nn::RMSNorm.
 Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
                   double epsilon = 1e-5);
 
+/// What `channel_moments` returns: two tensors of shape [channels].
 struct Moments {
   Tensor mean;
-  Tensor variance;  // biased
+  Tensor variance;  ///< Biased: divided by the count, not by one less.
 };
 
-/// The statistics of each channel of [batch, channels, ...]. For half floats they are float32.
+/// The mean and variance of each channel of x, which is [batch, channels, ...]. Half floats give float32.
 Moments channel_moments(const Located<Tensor>& x);
 
 }  // namespace engine

@@ -23,7 +23,7 @@ class Parameter : public Tensor {
   Parameter() = default;
   /// A copy of `value`, on its device.
   explicit Parameter(const Tensor& value, std::string name = {}, bool requires_grad = true);
-  /// The initialiser's generator is seeded from the process's random stream, now.
+  /// Filled by `initializer`, whose generator is seeded now from the process's random stream.
   Parameter(const Initializer& initializer, const Shape& shape, DType dtype = DType::float32,
             std::string name = {}, bool requires_grad = true);
 
@@ -33,14 +33,17 @@ class Parameter : public Tensor {
   Parameter& operator=(Parameter&& other);
   ~Parameter() = default;
 
+  /// The key of this parameter in checkpoints. In a cell it is the path, such as "encoder.weight".
   const std::string& name() const;
+  /// Renames the parameter, for all its handles.
   void set_name(std::string name) const;
 
-  /// Without it, optimizers leave the parameter alone and its gradient is zero.
+  /// Whether the parameter is trained. If not, optimizers leave it alone and its gradient is zero.
   bool requires_grad() const;
+  /// Freezes the parameter with false, and makes it trainable again with true, for all its handles.
   void set_requires_grad(bool required) const;
 
-  /// Moves the elements, for all handles and graphs. `to` makes a copy.
+  /// Moves the elements to a device, for all handles and graphs. `to` would make a copy instead.
   void move_to(Device device) const;
 
   /// False until a parameter made under NoInitParameters is first used, and while the ranks of a job have it
@@ -56,12 +59,14 @@ class Parameter : public Tensor {
   std::shared_ptr<const std::function<void(const Parameter&)>> replace_in_cell_;
 };
 
+/// A list of parameters, as `Cell::trainable_params` gives and an optimizer takes.
 using Parameters = std::vector<Parameter>;
 
 /// While it lives, parameters that this thread makes from an initialiser take no memory. Each is filled when
 /// it is first used, with the values that it would have had; one that is assigned first never is.
 class NoInitParameters {
  public:
+  /// Starts deferring initialisation, as is useful before building a cell whose weights will be loaded.
   NoInitParameters();
   NoInitParameters(const NoInitParameters&) = delete;
   NoInitParameters& operator=(const NoInitParameters&) = delete;
@@ -75,9 +80,9 @@ class NoInitParameters {
 /// gradient flows through it.
 void assign(const Parameter& parameter, const TensorLike& value);
 
-/// The same value, without a gradient.
+/// The value of x, through which no gradient flows back; PyTorch's `detach`.
 Tensor stop_gradient(const Located<Tensor>& x);
-/// Detaches this handle, which must not be a view. A Parameter loses `requires_grad`.
+/// Stops gradients at x in place. x must not be a view. A Parameter loses `requires_grad`.
 void stop_gradient_(const Tensor& x);
 
 }  // namespace engine

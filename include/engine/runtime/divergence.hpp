@@ -7,8 +7,9 @@
 
 namespace engine {
 
+/// Where `find_divergence` saw two runs of a graph begin to differ, and by how much.
 struct Divergence {
-  /// Its name if it has one, its operator and inputs, and where it came from.
+  /// The node's name if it has one, its operator and inputs, and where it came from.
   std::string node;
   /// The largest difference over the largest expected magnitude. It is infinite if the shapes, integers, or
   /// places of NaN and infinity differ.

@@ -19,7 +19,7 @@ struct LoadReport {
   bool is_complete() const { return missing.empty() && mismatched.empty(); }
 };
 
-/// `missing: a, b; mismatched: c`, or nothing if all matched.
+/// The report as text, such as `missing: a, b; unused: c`. It is empty if everything matched.
 std::string to_string(const LoadReport& report);
 
 /// Writes all the cell's parameters as ".safetensors" or ".ckpt", whole or not at all. For a training step
@@ -27,10 +27,12 @@ std::string to_string(const LoadReport& report);
 /// the ranks of a job have parameters in pieces, all must call it, and rank 0 writes them whole.
 void save_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
 
-/// Assigns each parameter the entry of its name, if that has its shape. Floats are converted to its floating
-/// dtype, and integers to its integer one. If no name matches, it throws ValueError.
+/// Loads weights into a cell by name, like PyTorch's `load_state_dict`. Each parameter gets the entry of its
+/// name, if that has its shape; floats are converted to its floating dtype, and integers to its integer one.
+/// Other parameters stay as they are, so check `LoadReport::is_complete`. Throws ValueError if no name
+/// matches.
 [[nodiscard]] LoadReport load_parameters(const nn::Cell& cell, const NamedTensors& entries);
-/// The same from a checkpoint, or any file that `load_tensors` reads.
+/// Loads a checkpoint, or any file that `load_tensors` reads, into a cell as `load_parameters` does.
 [[nodiscard]] LoadReport load_checkpoint(const nn::Cell& cell, const std::filesystem::path& path);
 
 }  // namespace engine::train

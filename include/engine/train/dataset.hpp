@@ -10,8 +10,8 @@ namespace engine::train {
 
 /// Which columns of a CSV file a dataset has.
 struct CsvColumns {
-  std::vector<std::string> names;  // in the file's order; empty if it has no header
-  std::size_t label = 0;           // its position
+  std::vector<std::string> names;  ///< In the file's order; empty if it has no header.
+  std::size_t label = 0;           ///< The position of the label among the columns.
 
   friend bool operator==(const CsvColumns&, const CsvColumns&) = default;
 };
@@ -20,52 +20,55 @@ struct CsvColumns {
 /// alone, which is what lets training resume anywhere.
 class Dataset {
  public:
-  /// Gives one tensor per column, without a batch axis. In sink mode another thread calls it.
+  /// Gives one row as one tensor per column, without a batch axis. In sink mode another thread calls it.
   using RowSource = std::function<Tensors(std::int64_t row)>;
 
-  /// The first axis of each column counts the rows. A scalar column is the same in every batch.
+  /// From tensors in memory, whose first axis counts the rows. A scalar column is the same in every batch.
   explicit Dataset(Tensors columns);
+  /// A dataset that calls `source` for each row when a batch needs it. All rows must have the same types.
   Dataset(std::int64_t rows, RowSource source);
 
-  /// These arrays of a ".npz" or ".safetensors" file.
+  /// A dataset whose columns are the named arrays of an ".npz" or ".safetensors" file.
   static Dataset from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names);
-  /// Two IDX files, as MNIST has them. Elements keep their dtype.
+  /// A dataset of two IDX files, as MNIST has them. Elements keep their dtype.
   static Dataset from_idx(const std::filesystem::path& data, const std::filesystem::path& labels);
-  /// Two columns: the features as one matrix, and the label, as int64 if it has only whole numbers. Unless it
-  /// is named, the label is the column "label" or else the last. Unless `dtype` is given, the features are
-  /// float32, or float64 if that would change a column of whole numbers, such as ids.
+  /// A dataset of two columns from a CSV file: the features as one matrix, and the label. Unless it is named,
+  /// the label is the column "label" or else the last; it is int64 if it has only whole numbers. Unless
+  /// `dtype` is given, the features are float32, or float64 if that would change a column of whole numbers,
+  /// such as ids.
   static Dataset from_csv(const std::filesystem::path& path, const std::string& label = {},
                           std::optional<DType> dtype = {});
 
-  /// No names unless it is from a CSV file with a header.
+  /// The columns of the dataset's CSV file. There are no names unless it is from one with a header.
   CsvColumns csv_columns() const;
 
-  // Each returns a changed copy.
-
-  /// If it is from a CSV file, with the columns that another has, in that order. They are found by name or,
-  /// without a header, by position. `Model` does this to the data that it evaluates.
+  /// A copy of a CSV dataset with the columns that another has, in that order. They are found by name or,
+  /// without a header, by position. Other datasets stay as they are. Model does this to the data that it
+  /// evaluates.
   [[nodiscard]] Dataset with_columns(const CsvColumns& columns) const;
-  /// The rows [begin, end), as they were before any shuffling.
+  /// A copy with only the rows [begin, end), counted before any shuffling.
   [[nodiscard]] Dataset slice(std::int64_t begin, std::int64_t end) const;
-  /// Another order in each epoch.
+  /// A copy that reads its rows in another order in each epoch.
   [[nodiscard]] Dataset shuffle(std::uint64_t seed) const;
-  /// The last batch may be short. Without this call a batch is one row.
+  /// A copy that reads `size` rows at a time, not one. A short last batch is kept unless `drop_remainder`.
   [[nodiscard]] Dataset batch(std::int64_t size, bool drop_remainder = false) const;
-  /// Of each batch, only the block numbered `shard_id` of `num_shards` consecutive ones. The first blocks
-  /// take the rows
-  /// that are left over. A block without rows is read as the batch's first row, which `Model` gives no
-  /// weight.
+  /// A copy that cuts each batch into `num_shards` consecutive blocks, and reads only block `shard_id`. The
+  /// first blocks take the rows that are left over. A block without rows is read as the batch's first row,
+  /// which Model gives no weight.
   [[nodiscard]] Dataset shard(int num_shards, int shard_id) const;
-  /// Changes each batch.
+  /// A copy that passes the columns of each batch through `change`.
   [[nodiscard]] Dataset map(std::function<Tensors(const Tensors&)> change) const;
-  /// The same with a generator that is seeded for that batch, for augmentation.
+  /// A copy that passes each batch through `change`, with a generator seeded for that batch, for
+  /// augmentation.
   [[nodiscard]] Dataset map(std::function<Tensors(const Tensors&, Generator&)> change) const;
 
+  /// The number of rows, over all batches and shards.
   std::int64_t rows() const { return rows_; }
   /// The number of batches in an epoch.
   std::int64_t size() const;
 
   class Epoch;
+  /// The batches of an epoch, counted from 0. The number decides the shuffled order and the seeds of `map`.
   Epoch epoch(std::int64_t number = 0) const;
 
  private:
@@ -86,8 +89,11 @@ class Dataset {
 /// The batches of one epoch: `for (Tensors batch : data.epoch(e))`.
 class Dataset::Epoch {
  public:
+  /// Goes through an epoch's batches, for a range-based `for`.
   struct Iterator {
+    /// Reads the batch, anew on each call.
     Tensors operator*() const { return (*epoch)[index]; }
+    /// Moves to the next batch without reading it.
     Iterator& operator++() {
       ++index;
       return *this;
@@ -98,10 +104,13 @@ class Dataset::Epoch {
     std::int64_t index;
   };
 
+  /// Reads a batch, as one tensor per column. Throws IndexError if the epoch has no such batch.
   Tensors operator[](std::int64_t batch) const;
   /// The number of rows in a batch, or in this shard's block of it.
   std::int64_t rows(std::int64_t batch) const;
+  /// The position of the first batch. An iterator must not outlive the Epoch.
   Iterator begin() const { return {this, 0}; }
+  /// The position after the last batch.
   Iterator end() const { return {this, data_.size()}; }
 
  private:

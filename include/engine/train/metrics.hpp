@@ -8,17 +8,21 @@
 
 namespace engine::train {
 
+/// The base of a figure that `Model::eval` accumulates over the batches of a dataset.
 class Metric : public Holdable {
  public:
   virtual ~Metric() = default;
+  /// Forgets all batches so far.
   virtual void clear() = 0;
-  /// With one batch's first output and labels.
+  /// Adds one batch, given the network's first output and the labels.
   virtual void update(const Tensor& prediction, const Tensor& label) = 0;
+  /// The figure for the batches since `clear`.
   virtual double eval() const = 0;
-  /// If so, `Model` gives it the logits of a network that ends in a sigmoid or a softmax.
+  /// Whether Model should pass logits to `update` when the network ends in a sigmoid or a softmax.
   virtual bool takes_logits() const { return false; }
 };
 
+/// Metrics by the name under which `Model::eval` reports each.
 using Metrics = std::map<std::string, Held<Metric>>;
 
 /// The mean, over all batches, of the elements that `terms` gives for each.
@@ -40,6 +44,7 @@ class MeanMetric : public Metric {
 /// do not count.
 class Accuracy : public MeanMetric {
  public:
+  /// Top-1 accuracy by default; `Accuracy(5)` is top-5.
   explicit Accuracy(std::int64_t top = 1);
   bool takes_logits() const override { return true; }
 
@@ -58,10 +63,12 @@ class BinaryAccuracy : public MeanMetric {
   Tensor terms(const Tensor& prediction, const Tensor& label) const override;
 };
 
+/// The mean absolute error, over all elements of all batches.
 class MAE : public MeanMetric {
   Tensor terms(const Tensor& prediction, const Tensor& label) const override;
 };
 
+/// The mean squared error, over all elements of all batches.
 class MSE : public MeanMetric {
   Tensor terms(const Tensor& prediction, const Tensor& label) const override;
 };

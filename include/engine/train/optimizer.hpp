@@ -5,7 +5,7 @@
 
 namespace engine::optim {
 
-/// What is not given here is the optimizer's.
+/// Parameters with a learning rate or a weight decay of their own. What is not given is the optimizer's.
 struct ParameterGroup {
   Parameters params;
   std::optional<LearningRate> learning_rate{};
@@ -14,13 +14,17 @@ struct ParameterGroup {
 
 /// The parameters to train: one list, or groups.
 struct ParameterGroups {
+  /// One list of parameters, such as `Cell::trainable_params` gives, with the optimizer's rate and decay.
   ParameterGroups(Parameters parameters) : groups{{std::move(parameters)}} {}
+  /// A few parameters in braces, as in `{weight, bias}`.
   ParameterGroups(std::initializer_list<Parameter> parameters) : ParameterGroups(Parameters(parameters)) {}
+  /// Groups that may each have their own rate and decay. No parameter is exempt from decay by its name.
   ParameterGroups(std::vector<ParameterGroup> given) : groups(std::move(given)), is_grouped(true) {}
+  /// Groups in braces, each a ParameterGroup with its own rate and decay.
   ParameterGroups(std::initializer_list<ParameterGroup> given) : groups(given), is_grouped(true) {}
 
   std::vector<ParameterGroup> groups;
-  bool is_grouped = false;
+  bool is_grouped = false;  ///< Whether groups were given, as opposed to one list.
 };
 
 /// A cell that updates parameters in place from their gradients. Its own parameters are its state, which is
@@ -28,43 +32,50 @@ struct ParameterGroups {
 /// too small for them add up.
 class Optimizer : public nn::CellOf<Optimizer> {
  public:
-  /// One gradient per parameter, each to be multiplied by `factor` if that is given. With `skip_unused`, a
-  /// parameter for which `used` has a false scalar is left alone, state and all, and its gradient is not
-  /// read.
+  /// Updates the parameters from one gradient each, which is multiplied by `factor` if that is given. With
+  /// `skip_unused`, a parameter for which `used` has a false scalar is left alone, state and all, and its
+  /// gradient is not read.
   void construct(const Tensors& gradients, const Tensors& used = {}, const Tensor& factor = {});
 
+  /// The parameters that are trained, in the order in which `construct` takes their gradients.
   const Parameters& parameters() const { return weights_; }
   /// The number of updates so far, int32[1].
   const Parameter& global_step() const { return global_step_; }
+  /// The number by which every gradient is divided.
   double loss_scale() const { return settings_.loss_scale; }
+  /// Whether a parameter whose branch did not run in a step keeps its value and its state.
   bool skips_unused() const { return settings_.skip_unused; }
 
   /// The rate of a group's next update.
   double learning_rate(std::size_t group = 0) const;
-  /// For a group whose rate is a value. Compiled steps follow without being compiled again.
+  /// Changes a group's rate; throws ValueError if that is a list or a schedule. Compiled steps follow without
+  /// being compiled again.
   void set_learning_rate(double rate, std::size_t group = 0) const;
 
  protected:
+  /// What a derived optimizer tells this base.
   struct Settings {
     double weight_decay = 0;
-    /// Gradients are divided by it.
+    /// The number by which every gradient is divided.
     double loss_scale = 1;
+    /// Leaves a parameter and its state alone in a step in which its branch did not run.
     bool skip_unused = false;
-    /// Otherwise, unless there are groups, names that contain "beta" or "gamma" do not decay.
+    /// Whether names with "beta" or "gamma" decay too. In groups they always do.
     bool decays_all = false;
-    /// Whether `update` applies the decay. Otherwise it is added to the gradient.
+    /// Whether `update` applies the decay. If not, `weight_decay * w` is added to the gradient.
     bool decouples_decay = false;
   };
 
-  /// The tensors are float32 or wider.
+  /// What `update` gets for one parameter. The tensors are float32 or wider.
   struct Update {
-    std::size_t index;  // among the parameters
+    std::size_t index;  ///< The parameter's position in `parameters()`.
     Tensor weight;
     Tensor gradient;
     Tensor rate;
     double weight_decay;
   };
 
+  /// Needs floating parameters with distinct names, and at least one. A nameless one is given a name.
   Optimizer(const ParameterGroups& groups, const LearningRate& rate, const Settings& settings);
 
   /// Adds state named `<prefix>.<parameter>` for each parameter, with its shape or else this one.
@@ -72,7 +83,7 @@ class Optimizer : public nn::CellOf<Optimizer> {
 
   /// Called once in each step, before the updates.
   virtual void begin_step() {}
-  /// Assigns the parameter's state, and returns its new value.
+  /// Assigns one parameter's state, and returns the parameter's new value.
   virtual Tensor update(const Update& at) = 0;
 
  private:
@@ -98,21 +109,21 @@ class Optimizer : public nn::CellOf<Optimizer> {
   Parameter global_step_;
 };
 
-// In the formulas, g is the gradient divided by `loss_scale`, plus `weight_decay * w`.
-
+/// The options of SGD.
 struct SgdOptions {
   double momentum = 0;
   double dampening = 0;
-  bool nesterov = false;
-  double weight_decay = 0;
-  double loss_scale = 1;
-  bool skip_unused = false;
+  bool nesterov = false;     ///< Needs a momentum above 0 and no dampening.
+  double weight_decay = 0;   ///< `weight_decay * w` is added to each gradient.
+  double loss_scale = 1;     ///< Each gradient is divided by it first.
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
 };
 
-/// `a = g` at first and then `momentum * a + (1 - dampening) * g`; w changes as for Momentum. All weights
-/// decay.
+/// Stochastic gradient descent, `w -= rate * g` for the gradient g. With momentum, `a = g` at first and then
+/// `a = momentum * a + (1 - dampening) * g`, and w changes as in Momentum. All weights decay.
 class SGD : public Optimizer {
  public:
+  /// Plain descent by default. With momentum it keeps `a` for each parameter as `accum.<name>`.
   explicit SGD(const ParameterGroups& parameters, const LearningRate& rate = 0.1,
                const SgdOptions& options = {});
 
@@ -124,20 +135,23 @@ class SGD : public Optimizer {
   Parameters stat_;
 };
 
+/// The options of Momentum.
 struct MomentumOptions {
   bool use_nesterov = false;
-  double weight_decay = 0;
-  double loss_scale = 1;
-  bool skip_unused = false;
+  double weight_decay = 0;   ///< `weight_decay * w` is added to each gradient.
+  double loss_scale = 1;     ///< Each gradient is divided by it first.
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
 };
 
-/// `a = momentum * a + g`, and `w -= rate * a`; with Nesterov, `w -= rate * (g + momentum * a)`.
+/// Descent with momentum: `a = momentum * a + g` for the gradient g, and `w -= rate * a`. With Nesterov,
+/// `w -= rate * (g + momentum * a)`. Names with "beta" or "gamma" do not decay, except in groups.
 class Momentum : public Optimizer {
  public:
+  /// Keeps `a` for each parameter as `moments.<name>`. The momentum cannot be negative.
   Momentum(const ParameterGroups& parameters, const LearningRate& rate, double momentum,
            const MomentumOptions& options = {});
 
-  /// It may be assigned to between steps.
+  /// The momentum, a float32 scalar that may be assigned to between steps.
   const Parameter& momentum() const { return momentum_; }
 
  private:
@@ -148,19 +162,22 @@ class Momentum : public Optimizer {
   Parameters moments_;
 };
 
+/// The options of Adam.
 struct AdamOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
+  double beta1 = 0.9;    ///< How much of m each step keeps.
+  double beta2 = 0.999;  ///< How much of v each step keeps.
   double eps = 1e-8;
-  double weight_decay = 0;
-  double loss_scale = 1;
-  bool skip_unused = false;
+  double weight_decay = 0;   ///< `weight_decay * w` is added to each gradient.
+  double loss_scale = 1;     ///< Each gradient is divided by it first.
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
 };
 
-/// With m and v the moving averages of g and its square,
-/// `w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps)`.
+/// MindSpore's Adam: `w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps)` in step t. m and v
+/// are the moving averages of the gradient and its square. Names with "beta" or "gamma" do not decay, except
+/// in groups.
 class Adam : public Optimizer {
  public:
+  /// Keeps m and v for each parameter as `moment1.<name>` and `moment2.<name>`.
   explicit Adam(const ParameterGroups& parameters, const LearningRate& rate = 1e-3,
                 const AdamOptions& options = {});
 
@@ -175,18 +192,21 @@ class Adam : public Optimizer {
   Parameter beta2_power_;
 };
 
+/// The options of AdamWeightDecay.
 struct AdamWeightDecayOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
+  double beta1 = 0.9;    ///< How much of m each step keeps.
+  double beta2 = 0.999;  ///< How much of v each step keeps.
   double eps = 1e-6;
   double weight_decay = 0;
-  bool skip_unused = false;
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
 };
 
-/// m and v follow the plain gradient, without bias correction: `w -= rate * (m / (sqrt(v) + eps) + decay *
-/// w)`.
+/// Adam with decoupled decay and no bias correction: `w -= rate * (m / (sqrt(v) + eps) + weight_decay * w)`.
+/// m and v are the moving averages of the gradient and its square. Names with "beta" or "gamma" do not decay,
+/// except in groups.
 class AdamWeightDecay : public Optimizer {
  public:
+  /// Keeps m and v for each parameter as `adam_m.<name>` and `adam_v.<name>`.
   explicit AdamWeightDecay(const ParameterGroups& parameters, const LearningRate& rate = 1e-3,
                            const AdamWeightDecayOptions& options = {});
 
@@ -198,18 +218,21 @@ class AdamWeightDecay : public Optimizer {
   Parameters v_;
 };
 
+/// The options of AdamW.
 struct AdamWOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
+  double beta1 = 0.9;    ///< How much of m each step keeps.
+  double beta2 = 0.999;  ///< How much of v each step keeps.
   double eps = 1e-8;
   double weight_decay = 0.01;
-  bool skip_unused = false;
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
 };
 
-/// PyTorch's: the same with m and v corrected for their bias. All weights decay, and with `skip_unused` each
+/// PyTorch's AdamW: `w -= rate * (m / (sqrt(v) + eps) + weight_decay * w)`. m and v are the moving averages
+/// of the gradient and its square, corrected for their bias. All weights decay, and with `skip_unused` each
 /// counts its own steps.
 class AdamW : public Optimizer {
  public:
+  /// Keeps the two averages for each parameter as `exp_avg.<name>` and `exp_avg_sq.<name>`.
   explicit AdamW(const ParameterGroups& parameters, const LearningRate& rate = 1e-3,
                  const AdamWOptions& options = {});
 

@@ -1,4 +1,5 @@
-// For a host that uses MPI itself.
+/// @file
+/// For a host that uses MPI itself.
 #pragma once
 
 #include <mpi.h>
