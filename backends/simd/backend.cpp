@@ -28,7 +28,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
   if (request.outputs.empty() || request.outputs[0].dtype != DType::float32) return std::nullopt;
 
-  static constexpr std::pair<op::Id, std::optional<Kernel> (*)(KernelRequest&)> table[] = {
+  static constexpr std::pair<op::Id, Prepare> table[] = {
       {op::matmul, prepare_matmul},
       {op::conv, prepare_conv},
       {op::max_pool, prepare_pool},
@@ -40,10 +40,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::amax, prepare_reduction},
       {op::amin, prepare_reduction},
       {op::layer_norm, prepare_layer_norm},
-      {op::add_layer_norm, prepare_layer_norm},
-      {op::batch_norm_with_moments, prepare_batch_norm_with_moments},
       {op::sum_of_squares, prepare_sum_of_squares},
-      {op::expanded_depthwise, prepare_expanded_depthwise},
       {op::rms_norm, prepare_rms_norm},
       {op::attention, prepare_attention},
       {op::copy, prepare_assembly},
@@ -62,7 +59,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   for (const auto& [taken, prepare_op] : table) {
     if (taken == id) return prepare_op(request);
   }
-  return std::nullopt;
+  return prepare_fusion(request);
 }
 
 }  // namespace

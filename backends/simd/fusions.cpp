@@ -7,18 +7,13 @@
 #include "ops/families.hpp"
 #include "ops/window.hpp"
 #include "passes/matcher.hpp"
+#include "simd/kernels.hpp"
 
 namespace engine::simd {
 
 using namespace detail;
 
 namespace {
-
-/// Never destroyed: compiled graphs that the host keeps in static variables point to it.
-const Op* record(op::Id id, Op op) {
-  op.id = id;
-  return new Op(std::move(op));
-}
 
 // ---- A pointwise convolution, an activation and a depthwise convolution
 
@@ -31,9 +26,7 @@ const Op& expanded_depthwise_op() {
     return builtin(op::conv).shapes(
         {std::array{TensorType{call.dtype(), expanded}, call.inputs[1]}, call.attributes});
   };
-  static const Op* const fused = record(
-      op::expanded_depthwise,
-      {.name = "expanded_depthwise",
+  static const Op* const fused = new Op{.name = "expanded_depthwise",
        .inputs = 4,
        .attributes = window_attributes({required(attr::groups), defaulted(lowest_key, -HUGE_VAL),
                                         defaulted(highest_key, HUGE_VAL), defaulted(silu_key, false)}),
@@ -53,7 +46,7 @@ const Op& expanded_depthwise_op() {
              const Dim pixels = max(spatial(shapes(call)[0]).count(), 1);
              return 2 * (spatial(call.shape(1)).count() +
                          call.shape()[1] * spatial(call.shape()).count() / pixels);
-           }});
+           }};
   return *fused;
 }
 
@@ -120,8 +113,7 @@ const Node* deferrable(const Rewriter& rewriter, const Node& norm, std::size_t i
 /// (x, gamma, beta, residual) -> (the layer norm of their sum, the sum)
 const Op& add_layer_norm_op() {
   static const Op* const fused =
-      record(op::add_layer_norm,
-             {.name = "add_layer_norm",
+      new Op{.name = "add_layer_norm",
               .inputs = 4,
               .attributes = builtin(op::layer_norm).attributes,
               .dtypes = [](const OpCall&) { return DTypes(2, DType::float32); },
@@ -130,7 +122,7 @@ const Op& add_layer_norm_op() {
                   [](const Tensors& x, const Attributes& attributes) {
                     const Tensor sum = x[0] + x[3];
                     return Tensors{apply_one(builtin(op::layer_norm), {sum, x[1], x[2]}, attributes), sum};
-                  }});
+                  }};
   return *fused;
 }
 
@@ -154,9 +146,7 @@ bool merge_add_into_layer_norm(Rewriter& rewriter, Node& node) {
 
 /// (x, gamma, beta) -> (x normalised with its own statistics, the mean, the variance)
 const Op& batch_norm_with_moments_op() {
-  static const Op* const fused = record(
-      op::batch_norm_with_moments,
-      {.name = "batch_norm_with_moments",
+  static const Op* const fused = new Op{.name = "batch_norm_with_moments",
        .inputs = 3,
        .attributes = builtin(op::batch_norm).attributes,
        .kind = OpKind::contraction,
@@ -170,7 +160,7 @@ const Op& batch_norm_with_moments_op() {
              const auto [mean, variance] = channel_moments(x[0]);
              return Tensors{batch_norm(x[0], x[1], x[2], mean, variance, attributes.get(attr::epsilon)), mean,
                             variance};
-           }});
+           }};
   return *fused;
 }
 
@@ -188,16 +178,37 @@ bool merge_moments_into_batch_norm(Rewriter& rewriter, Node& node) {
   return false;
 }
 
+struct Fusion {
+  op::Id last;  // of the pattern
+  bool (*rule)(Rewriter&, Node&);
+  /// Never destroyed: compiled graphs that the host keeps in static variables point to it.
+  const Op& (*record)();
+  Prepare prepare;
+};
+
+constexpr Fusion fusions[] = {
+    {op::conv, merge_pointwise_into_depthwise, expanded_depthwise_op, prepare_expanded_depthwise},
+    {op::layer_norm, merge_add_into_layer_norm, add_layer_norm_op, prepare_layer_norm},
+    {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op, prepare_batch_norm_with_moments},
+};
+
 }  // namespace
 
 void fuse(Ir& graph) {
-  bool has_candidate = false;
-  for_each_node(graph.main, [&](const Node& node) {
-    has_candidate = has_candidate || node.is_any({op::conv, op::layer_norm, op::batch_norm});
-  });
-  if (has_candidate)
-    rewrite(graph,
-            {merge_pointwise_into_depthwise, merge_add_into_layer_norm, merge_moments_into_batch_norm});
+  std::vector<Rule> rules;
+  for (const Fusion& fusion : fusions) {
+    bool may_match = false;
+    for_each_node(graph.main, [&](const Node& node) { may_match = may_match || node.is(fusion.last); });
+    if (may_match) rules.emplace_back(fusion.rule);
+  }
+  if (!rules.empty()) rewrite(graph, rules);
+}
+
+std::optional<Kernel> prepare_fusion(KernelRequest& request) {
+  for (const Fusion& fusion : fusions) {
+    if (&fusion.record() == &request.op()) return fusion.prepare(request);
+  }
+  return std::nullopt;
 }
 
 }  // namespace engine::simd

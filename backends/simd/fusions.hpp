@@ -12,5 +12,7 @@ inline constexpr AttributeKey<double> highest_key{"max"};
 inline constexpr AttributeKey<bool> silu_key{"silu"};
 
 void fuse(detail::Ir& graph);
+/// Declines any other operator.
+std::optional<Kernel> prepare_fusion(KernelRequest& request);
 
 }  // namespace engine::simd

@@ -6,6 +6,8 @@
 
 namespace engine::simd {
 
+using Prepare = std::optional<Kernel> (*)(KernelRequest&);
+
 struct PlanarWindow;
 
 // Each takes a request that starts with its operator and holds only float32 and bool, and may decline it.

@@ -12,7 +12,7 @@ constexpr std::array<std::string_view, count> names{"", ENGINE_OPERATORS(ENGINE_
 
 }  // namespace
 
-std::string_view name(Id id) { return id == switch_ ? "switch" : names[id]; }
+std::string_view name(Id id) { return id == switch_ ? "switch" : names.at(id); }
 
 Id named(std::string_view text) {
   for (std::uint16_t id = hosts + 1; id < count; ++id) {

@@ -41,7 +41,7 @@ namespace engine::detail {
 namespace op {
 
 enum Id : std::uint16_t {
-  hosts,  // any that a host has defined
+  hosts,  // any that a host or a backend has defined
 #define ENGINE_ENUMERATOR(name) name,
   ENGINE_OPERATORS(ENGINE_ENUMERATOR)
 #undef ENGINE_ENUMERATOR
@@ -52,10 +52,6 @@ enum Id : std::uint16_t {
   from_ranks,
   begin_sum,
   finish_sums,
-  // And the simd backend these.
-  expanded_depthwise,
-  add_layer_norm,
-  batch_norm_with_moments,
 };
 
 std::string_view name(Id id);

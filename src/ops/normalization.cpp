@@ -274,6 +274,12 @@ Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& b
   return apply_one(builtin(op::layer_norm), {x, gamma, beta}, {attr::axis(axis), attr::epsilon(epsilon)});
 }
 
+Tensor rms_norm(const Located<Tensor>& x, const Tensor& gamma, double epsilon) {
+  const Tensor normalized = apply_one(builtin(op::rms_norm), {x}, {attr::epsilon(epsilon)});
+  if (gamma.defined()) require_broadcasts_to(gamma.shape(), x.shape(), "rms_norm: gamma");
+  return gamma.defined() ? normalized * gamma : normalized;
+}
+
 Moments channel_moments(const Located<Tensor>& x) {
   const Tensors both = engine::apply(builtin(op::channel_moments), std::array<Tensor, 1>{x});
   return {both[0], both[1]};

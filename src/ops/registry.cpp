@@ -46,6 +46,9 @@ struct Registry {
       for (Op& op : family()) add_builtin(std::move(op));
     }
     add_builtin(check_finite_op());
+    for (std::uint16_t id = op::hosts + 1; id < op::count; ++id) {
+      if (builtins[id].name.empty()) fail("the handle op::{} has no record", op::name(op::Id{id}));
+    }
   }
 
   void add_builtin(Op op) {

@@ -1,6 +1,8 @@
-"""Prints the speed beside the peers', and draws the README's chart. docs/reference/performance.md has the method."""
+"""Prints the speed beside the peers'. docs/reference/performance.md has the method."""
 
 import argparse
+import json
+import re
 import statistics
 import subprocess
 import tempfile
@@ -16,15 +18,22 @@ from rounds import Times, on_cpus, ratio_cell, ratios, spread_cell, time_cell
 Bars = dict[str, list[float]]  # the rounds' ratios by workload
 
 
-def print_row(*cells: object, is_header: bool = False) -> None:
-    print(
-        "\n" * is_header
-        + "| "
-        + " | ".join(map(str, cells))
-        + " |"
-        + ("\n" + "|---" * len(cells) + "|") * is_header,
-        flush=True,
-    )
+PAGES = Path("docs/reference/performance")
+printed: list[str] = []
+
+
+def say(text: str) -> None:
+    printed.append(text)
+    print(text, flush=True)
+
+
+def print_row(*cells: object) -> None:
+    say("| " + " | ".join(map(str, cells)) + " |")
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    say("|---" * len(cells) + "|")
 
 
 def prepare(name: str, folder: Path) -> None:
@@ -41,15 +50,13 @@ def prepare(name: str, folder: Path) -> None:
 
 def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bool) -> Bars:
     extra = ["onednn"] * with_onednn
-    print_row(
+    print_header(
         "workload",
         "threads",
         "engine ms",
         *(f"{side} backend ms" for side in extra),
         "against ONNX Runtime",
-        "against OpenVINO",
-        is_header=True,
-    )
+        "against OpenVINO")
     bars = {}
     for name in names:
         prepare(name, given.build / "workloads")
@@ -66,7 +73,7 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
             )
             bars[name] = ratios(times, "ONNX Runtime")
     mean = statistics.geometric_mean(map(statistics.median, bars.values()))
-    print(f"\nGeometric mean against ONNX Runtime, threads = {threads}: {mean:.2f}x")
+    say(f"\nWith {threads} threads, the geometric mean against ONNX Runtime is {mean:.2f}x.")
     return bars
 
 
@@ -78,7 +85,7 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
     import training_speed
 
     sides = [*training_speed.PEERS, "engine"]
-    print_row("step", "threads", *(f"{side} ms" for side in sides), "against the best", is_header=True)
+    print_header("step", "threads", *(f"{side} ms" for side in sides), "best peer", "against it")
     bars = {}
     for name in names:
         for threads in given.threads:
@@ -87,6 +94,7 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
                 name,
                 threads,
                 *(time_cell(times, side) for side in sides),
+                best_peer(times),
                 ratio_cell(times, best_peer(times)),
             )
             bars[name] = ratios(times, best_peer(times))
@@ -96,9 +104,9 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
 def parallel_table(given: argparse.Namespace) -> None:
     import parallel_speed
 
-    columns = ("1 rank ms", "2 ranks ms", "throughput")
+    columns = ("1 rank ms", "2 ranks ms", "2 ranks against 1")
     sides = ("engine", "PyTorch")
-    print_row("step", *(f"{side}: {column}" for side in sides for column in columns), is_header=True)
+    print_header("step", *(f"{side}: {column}" for side in sides for column in columns))
     for name in ("cnn", "encoder"):
         times = parallel_speed.measure(given.build, name, given.rounds)
         cells = []
@@ -109,12 +117,11 @@ def parallel_table(given: argparse.Namespace) -> None:
 
 
 def start_up_table(given: argparse.Namespace) -> None:
-    print_row(
-        "workload", "ONNX Runtime ms", "engine ms", "ratio", "ONNX Runtime MB", "engine MB", is_header=True
-    )
+    print_header(
+        "workload", "ONNX Runtime ms", "engine ms", "against ONNX Runtime", "ONNX Runtime MB", "engine MB")
     for name in ("resnet50", "mobilenet_v2", "minilm_s128", "vit_b16", "tiny_mlp", "router"):
         prepare(name, given.build / "workloads")
-        print(inference_speed.start_up_row(given.build, name, given.threads[-1], given.rounds), flush=True)
+        say(inference_speed.start_up_row(given.build, name, given.threads[-1], given.rounds))
 
 
 def costs_table(given: argparse.Namespace) -> None:
@@ -122,9 +129,9 @@ def costs_table(given: argparse.Namespace) -> None:
     from architectures import exported
 
     model = exported("bert", "dynamo", given.build)
-    print_row("cost", "target", "measured", is_header=True)
+    print_header("cost", "target", "measured")
     add = statistics.median(timeit.repeat("a + a", number=100_000, globals={"a": torch.randn(16)})) * 10
-    subprocess.run([given.build / "tools/scaling", model, str(add)], check=True)
+    say(subprocess.check_output([given.build / "tools/scaling", model, str(add)], text=True).strip())
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(
             ["strip", "-o", f"{scratch}/program", given.build / "examples/finetune_minilm"], check=True
@@ -171,6 +178,18 @@ def draw(panels: dict[str, Bars], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
+def print_setting(given: argparse.Namespace) -> None:
+    cpu = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    flags = cpu.get("flags", "").split()
+    extensions = ", ".join(name for name in ("avx2", "avx512f", "amx_tile") if name in flags)
+    peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch", "jax"))
+    compiler = json.loads((given.build / "meson-info/intro-compilers.json").read_text())["host"]["cpp"]
+    say(f"# Speed on {given.record or cpu.get('model name')}\n")
+    say("`tools/dev bench` wrote this page; [Performance](../performance.md) says how to read it.\n")
+    say(f"- CPU: {cpu.get('model name')}, family {cpu.get('cpu family')}, model {cpu.get('model')}; {extensions}")
+    say(f"- Compiler: {compiler['id']} {compiler['version']}\n- Peers: {peers}\n- Rounds: {given.rounds}")
+
+
 def main() -> None:
     from training_workloads import TRAINING
     from workloads import OTHERS, WORKLOADS
@@ -187,32 +206,34 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--chart", type=Path, help="draw the ratios at the last count of threads, as in docs/reference/speed.svg"
-    )
+    parser.add_argument("--record", metavar="CPU", help=f"also write this CPU's page and chart in {PAGES}")
     given = parser.parse_args()
+    if given.record and given.workloads:
+        parser.error("--record needs all the workloads, since it replaces the page")
     chosen = given.workloads or known
 
+    print_setting(given)
     panels = {}
-    for title, group in (("Inference, against ONNX Runtime", WORKLOADS), ("Other families", OTHERS)):
+    for title, group in (("Inference", WORKLOADS), ("Other families", OTHERS)):
         if names := [name for name in chosen if name in group]:
-            panels[title] = inference_table(given, names, group is WORKLOADS)
+            say(f"\n## {title}\n")
+            panels[f"{title}, against ONNX Runtime"] = inference_table(given, names, group is WORKLOADS)
     if names := [name for name in chosen if name in TRAINING]:
+        say("\n## A training step\n")
         panels["Training, against the best peer"] = training_table(given, names)
-    if "ranks" in chosen:
-        parallel_table(given)
-    if "start-up" in chosen:
-        start_up_table(given)
-    if "costs" in chosen:
-        costs_table(given)
-    if given.chart and panels:
-        draw(panels, given.chart)
-    print(
-        "\n"
-        + ", ".join(
-            f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "torch", "jax")
-        )
-    )
+    for name, title, table in (
+        ("ranks", "Data parallel", parallel_table),
+        ("start-up", "From opening the file to the first result", start_up_table),
+        ("costs", "Costs that must not grow", costs_table),
+    ):
+        if name in chosen:
+            say(f"\n## {title}\n")
+            table(given)
+    if given.record:
+        stem = "-".join(re.findall(r"[a-z0-9]+", given.record.lower()))
+        PAGES.mkdir(exist_ok=True)
+        (PAGES / f"{stem}.md").write_text("\n".join(printed) + "\n")
+        draw(panels, PAGES / f"{stem}.svg")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {
   if (request.inputs[1].count() != length || request.inputs[2].count() != length) return std::nullopt;
   for (Operand& input : request.inputs) input.require_contiguous();
   const auto epsilon = static_cast<float>(request.attribute(attr::epsilon));
-  const bool adds = request.op().id == op::add_layer_norm;
+  const bool adds = request.op().id != op::layer_norm;  // it is add_layer_norm
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     if (adds)
       kernels->scale_row(args.input<float>(0) + at, 1, args.input<float>(3) + at, args.output<float>(1) + at,

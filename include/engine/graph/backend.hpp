@@ -19,7 +19,7 @@ struct Backend {
   std::string description;
   /// The linked backend with the highest priority that accepts a request gets it.
   int priority = 0;
-  /// Returns a kernel, or nothing to decline. No operand of the request is empty.
+  /// Returns a kernel that computes all the steps of the request, or nothing to decline. No operand is empty.
   std::optional<Kernel> (*prepare)(KernelRequest& request) = nullptr;
   /// Whether the backend is also offered groups with several outputs; see `KernelRequest::results`.
   bool takes_several_outputs = false;

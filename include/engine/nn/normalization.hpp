@@ -73,9 +73,7 @@ class GroupNorm : public CellOf<GroupNorm> {
   double epsilon_;
 };
 
-/// Root-mean-square normalisation over the last axis, as in Llama. There is no `rms_norm` function: use this
-/// layer, or write `x / sqrt(mean(square(x), {-1}, true) + epsilon)`, which `compile` recognises as one
-/// `rms_norm` operator in float32 and float64.
+/// Root-mean-square normalisation over the last axis, as in Llama: engine::rms_norm with a learned gamma.
 class RMSNorm : public CellOf<RMSNorm> {
  public:
   /// `size` is that of the last axis, and of gamma.

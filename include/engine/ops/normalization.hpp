@@ -1,6 +1,5 @@
 /// @file
-/// Normalisation with explicit weights. For RMS and group normalisation see engine::nn::RMSNorm and
-/// engine::nn::GroupNorm.
+/// Normalisation with explicit weights. engine/nn/normalization.hpp has the layers, and group normalisation.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +14,13 @@ Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& b
                   const Tensor& variance, double epsilon = 1e-5);
 
 /// `(x - mean) / sqrt(variance + epsilon) * gamma + beta`, with the statistics of the axes from `axis` on.
-/// gamma and beta broadcast to those axes. For RMS normalisation, which subtracts no mean, see nn::RMSNorm.
+/// gamma and beta broadcast to those axes.
 Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
                   double epsilon = 1e-5);
+
+/// `x / sqrt(mean(x^2) + epsilon) * gamma` along the last axis, as in Llama. Without gamma nothing is scaled.
+/// The squares of half floats are summed in float32. nn::RMSNorm is the layer that learns gamma.
+Tensor rms_norm(const Located<Tensor>& x, const Tensor& gamma = {}, double epsilon = 1e-6);
 
 /// What `channel_moments` returns: two tensors of shape [channels].
 struct Moments {
