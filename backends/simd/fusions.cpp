@@ -26,27 +26,28 @@ const Op& expanded_depthwise_op() {
     return builtin(op::conv).shapes(
         {std::array{TensorType{call.dtype(), expanded}, call.inputs[1]}, call.attributes});
   };
-  static const Op* const fused = new Op{.name = "expanded_depthwise",
-       .inputs = 4,
-       .attributes = window_attributes({required(attr::groups), defaulted(lowest_key, -HUGE_VAL),
-                                        defaulted(highest_key, HUGE_VAL), defaulted(silu_key, false)}),
-       .kind = OpKind::contraction,
-       .dtypes = same_dtype<Accepts::floats>,
-       .shapes = shapes,
-       .decompose =
-           [](const Tensors& x, const Attributes& attributes) {
-             const Tensor limited =
-                 clamp(conv(x[0], x[2]) + x[3], attributes.get(lowest_key), attributes.get(highest_key));
-             const Op& depthwise = builtin(op::conv);
-             return Tensors{apply_one(depthwise, {attributes.get(silu_key) ? silu(limited) : limited, x[1]},
-                                      attributes_for(depthwise, attributes))};
-           },
-       .flops_per_element =
-           [](const OpCall& call) {
-             const Dim pixels = max(spatial(shapes(call)[0]).count(), 1);
-             return 2 * (spatial(call.shape(1)).count() +
-                         call.shape()[1] * spatial(call.shape()).count() / pixels);
-           }};
+  static const Op* const fused = new Op{
+      .name = "expanded_depthwise",
+      .inputs = 4,
+      .attributes = window_attributes({required(attr::groups), defaulted(lowest_key, -HUGE_VAL),
+                                       defaulted(highest_key, HUGE_VAL), defaulted(silu_key, false)}),
+      .kind = OpKind::contraction,
+      .dtypes = same_dtype<Accepts::floats>,
+      .shapes = shapes,
+      .decompose =
+          [](const Tensors& x, const Attributes& attributes) {
+            const Tensor limited =
+                clamp(conv(x[0], x[2]) + x[3], attributes.get(lowest_key), attributes.get(highest_key));
+            const Op& depthwise = builtin(op::conv);
+            return Tensors{apply_one(depthwise, {attributes.get(silu_key) ? silu(limited) : limited, x[1]},
+                                     attributes_for(depthwise, attributes))};
+          },
+      .flops_per_element =
+          [](const OpCall& call) {
+            const Dim pixels = max(spatial(shapes(call)[0]).count(), 1);
+            return 2 * (spatial(call.shape(1)).count() +
+                        call.shape()[1] * spatial(call.shape()).count() / pixels);
+          }};
   return *fused;
 }
 
@@ -114,15 +115,15 @@ const Node* deferrable(const Rewriter& rewriter, const Node& norm, std::size_t i
 const Op& add_layer_norm_op() {
   static const Op* const fused =
       new Op{.name = "add_layer_norm",
-              .inputs = 4,
-              .attributes = builtin(op::layer_norm).attributes,
-              .dtypes = [](const OpCall&) { return DTypes(2, DType::float32); },
-              .shapes = [](const OpCall& call) { return Shapes(2, builtin(op::layer_norm).shapes(call)[0]); },
-              .decompose =
-                  [](const Tensors& x, const Attributes& attributes) {
-                    const Tensor sum = x[0] + x[3];
-                    return Tensors{apply_one(builtin(op::layer_norm), {sum, x[1], x[2]}, attributes), sum};
-                  }};
+             .inputs = 4,
+             .attributes = builtin(op::layer_norm).attributes,
+             .dtypes = [](const OpCall&) { return DTypes(2, DType::float32); },
+             .shapes = [](const OpCall& call) { return Shapes(2, builtin(op::layer_norm).shapes(call)[0]); },
+             .decompose =
+                 [](const Tensors& x, const Attributes& attributes) {
+                   const Tensor sum = x[0] + x[3];
+                   return Tensors{apply_one(builtin(op::layer_norm), {sum, x[1], x[2]}, attributes), sum};
+                 }};
   return *fused;
 }
 
@@ -146,21 +147,22 @@ bool merge_add_into_layer_norm(Rewriter& rewriter, Node& node) {
 
 /// (x, gamma, beta) -> (x normalised with its own statistics, the mean, the variance)
 const Op& batch_norm_with_moments_op() {
-  static const Op* const fused = new Op{.name = "batch_norm_with_moments",
-       .inputs = 3,
-       .attributes = builtin(op::batch_norm).attributes,
-       .kind = OpKind::contraction,
-       .dtypes = [](const OpCall&) { return DTypes(3, DType::float32); },
-       .shapes =
-           [](const OpCall& call) {
-             return Shapes{builtin(op::batch_norm).shapes(call)[0], {call.shape()[1]}, {call.shape()[1]}};
-           },
-       .decompose =
-           [](const Tensors& x, const Attributes& attributes) {
-             const auto [mean, variance] = channel_moments(x[0]);
-             return Tensors{batch_norm(x[0], x[1], x[2], mean, variance, attributes.get(attr::epsilon)), mean,
-                            variance};
-           }};
+  static const Op* const fused = new Op{
+      .name = "batch_norm_with_moments",
+      .inputs = 3,
+      .attributes = builtin(op::batch_norm).attributes,
+      .kind = OpKind::contraction,
+      .dtypes = [](const OpCall&) { return DTypes(3, DType::float32); },
+      .shapes =
+          [](const OpCall& call) {
+            return Shapes{builtin(op::batch_norm).shapes(call)[0], {call.shape()[1]}, {call.shape()[1]}};
+          },
+      .decompose =
+          [](const Tensors& x, const Attributes& attributes) {
+            const auto [mean, variance] = channel_moments(x[0]);
+            return Tensors{batch_norm(x[0], x[1], x[2], mean, variance, attributes.get(attr::epsilon)), mean,
+                           variance};
+          }};
   return *fused;
 }
 
@@ -189,7 +191,8 @@ struct Fusion {
 constexpr Fusion fusions[] = {
     {op::conv, merge_pointwise_into_depthwise, expanded_depthwise_op, prepare_expanded_depthwise},
     {op::layer_norm, merge_add_into_layer_norm, add_layer_norm_op, prepare_layer_norm},
-    {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op, prepare_batch_norm_with_moments},
+    {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op,
+     prepare_batch_norm_with_moments},
 };
 
 }  // namespace

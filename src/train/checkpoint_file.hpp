@@ -1,4 +1,5 @@
-// A checkpoint is a .safetensors or .ckpt file with a tensor per parameter. docs/reference/files.md has its metadata.
+// A checkpoint is a .safetensors or .ckpt file with a tensor per parameter. docs/reference/files.md has its
+// metadata.
 #pragma once
 
 #include "engine/train/checkpoint.hpp"

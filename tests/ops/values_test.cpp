@@ -190,6 +190,10 @@ TEST_CASE("rms_norm") {
   // The mean square of 1 and 7 is 25.
   const Tensor x = values({1, 7, 0, 0}, {2, 2});
   check_every_way([](const Tensor& v) { return rms_norm(v); }, {x}, {values({0.2, 1.4, 0, 0}, {2, 2})});
-  check_every_way([](const Tensor& v) { return rms_norm(v, values({6, 3}), 11); }, {x}, {values({1, 3.5, 0, 0}, {2, 2})});
+  check_every_way(
+      [](const Tensor& v) {
+        return rms_norm(v, values({6, 3}), 11);
+      },
+      {x}, {values({1, 3.5, 0, 0}, {2, 2})});
   CHECK_FAILS(ValueError, "rms_norm: gamma", rms_norm(x, ones({3, 2, 2})));
 }

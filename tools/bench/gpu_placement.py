@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from speed import prepare, print_row
+from speed import prepare, print_header, print_row
 from workloads import OTHERS, WORKLOADS
 
 
@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS | OTHERS))
     given = parser.parse_args()
     folder = given.build / "workloads"
-    print_row("workload", "kernels on the GPU", "values read back", "kernels on the CPU", is_header=True)
+    print_header("workload", "kernels on the GPU", "values read back", "kernels on the CPU")
     status = 0
     for name in given.workloads:
         prepare(name, folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from rounds import Times, alternate, milliseconds, ratio_cell, served_round, serving, time_cell
-from speed import prepare, print_row
+from speed import prepare, print_header, print_row
 from torch import Tensor, nn
 from training_workloads import TRAINING, engine_process, pytorch_step
 from workloads import WORKLOADS
@@ -78,7 +78,7 @@ def main() -> None:
     given = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    print_row("workload", "engine ms", *(f"against {peer}" for peer in PEERS), is_header=True)
+    print_header("workload", "engine ms", *(f"against {peer}" for peer in PEERS))
     for name in given.workloads:
         times = (inference if name in WORKLOADS else training)(given.build, name, given.rounds)
         print_row(name, time_cell(times, "engine"), *(ratio_cell(times, peer) for peer in PEERS))

@@ -32,6 +32,7 @@ def print_row(*cells: object) -> None:
 
 
 def print_header(*cells: str) -> None:
+    say("")
     print_row(*cells)
     say("|---" * len(cells) + "|")
 
@@ -56,7 +57,8 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
         "engine ms",
         *(f"{side} backend ms" for side in extra),
         "against ONNX Runtime",
-        "against OpenVINO")
+        "against OpenVINO",
+    )
     bars = {}
     for name in names:
         prepare(name, given.build / "workloads")
@@ -118,7 +120,8 @@ def parallel_table(given: argparse.Namespace) -> None:
 
 def start_up_table(given: argparse.Namespace) -> None:
     print_header(
-        "workload", "ONNX Runtime ms", "engine ms", "against ONNX Runtime", "ONNX Runtime MB", "engine MB")
+        "workload", "ONNX Runtime ms", "engine ms", "against ONNX Runtime", "ONNX Runtime MB", "engine MB"
+    )
     for name in ("resnet50", "mobilenet_v2", "minilm_s128", "vit_b16", "tiny_mlp", "router"):
         prepare(name, given.build / "workloads")
         say(inference_speed.start_up_row(given.build, name, given.threads[-1], given.rounds))
@@ -186,7 +189,8 @@ def print_setting(given: argparse.Namespace) -> None:
     compiler = json.loads((given.build / "meson-info/intro-compilers.json").read_text())["host"]["cpp"]
     say(f"# Speed on {given.record or cpu.get('model name')}\n")
     say("`tools/dev bench` wrote this page; [Performance](../performance.md) says how to read it.\n")
-    say(f"- CPU: {cpu.get('model name')}, family {cpu.get('cpu family')}, model {cpu.get('model')}; {extensions}")
+    identity = ", ".join(f"{key} {cpu.get(key)}" for key in ("cpu family", "model"))
+    say(f"- CPU: {cpu.get('model name')} ({identity}), with {extensions}")
     say(f"- Compiler: {compiler['id']} {compiler['version']}\n- Peers: {peers}\n- Rounds: {given.rounds}")
 
 
@@ -216,10 +220,10 @@ def main() -> None:
     panels = {}
     for title, group in (("Inference", WORKLOADS), ("Other families", OTHERS)):
         if names := [name for name in chosen if name in group]:
-            say(f"\n## {title}\n")
+            say(f"\n## {title}")
             panels[f"{title}, against ONNX Runtime"] = inference_table(given, names, group is WORKLOADS)
     if names := [name for name in chosen if name in TRAINING]:
-        say("\n## A training step\n")
+        say("\n## A training step")
         panels["Training, against the best peer"] = training_table(given, names)
     for name, title, table in (
         ("ranks", "Data parallel", parallel_table),
@@ -227,7 +231,7 @@ def main() -> None:
         ("costs", "Costs that must not grow", costs_table),
     ):
         if name in chosen:
-            say(f"\n## {title}\n")
+            say(f"\n## {title}")
             table(given)
     if given.record:
         stem = "-".join(re.findall(r"[a-z0-9]+", given.record.lower()))

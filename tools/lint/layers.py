@@ -5,16 +5,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the bottom. A folder may include itself and those before it.
-LAYERS = "platform core ir kernel trace ops passes backends autodiff dist runtime io nn train interop c".split()
+LAYERS = [
+    *("platform", "core", "ir", "kernel", "trace", "ops", "passes", "backends"),
+    *("autodiff", "dist", "runtime", "io", "nn", "train", "interop", "c"),
+]
 
-# Public headers keep the places that programs know. These belong to another layer than their folder's name says.
+# Public headers keep the places that programs know. These are not in their folder's layer.
 PUBLIC_LAYERS = {
     "platform": "core/error core/file_access core/host core/parallel",
     "ir": "graph/attributes graph/kernel graph/op graph/graph graph/function",
     "kernel": "graph/backend graph/execution",
     "trace": "graph/control",
 }
-HEADER_LAYERS = {f"engine/{name}.hpp": layer for layer, names in PUBLIC_LAYERS.items() for name in names.split()}
+HEADER_LAYERS = {
+    f"engine/{name}.hpp": layer for layer, names in PUBLIC_LAYERS.items() for name in names.split()
+}
 
 
 def layer_of(header: str) -> str:

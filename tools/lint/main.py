@@ -60,7 +60,9 @@ def tidy(entry: dict[str, str], verdicts: Path, version: bytes) -> bool:
 
 def tidy_all(build: Path, verdicts: Path) -> bool:
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    ours = [entry for name, entry in entries.items() if re.match(r"\.\./(?!subprojects/)|.*-unity\d+\.cpp$", name)]
+    ours = [
+        entry for name, entry in entries.items() if re.match(r"\.\./(?!subprojects/)|.*-unity\d+\.cpp$", name)
+    ]
     verdicts.mkdir(parents=True, exist_ok=True)
     check = partial(tidy, verdicts=verdicts, version=subprocess.check_output([CLANG_TIDY, "--version"]))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
