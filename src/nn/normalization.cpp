@@ -75,7 +75,7 @@ Tensor BatchNorm::construct(const Tensor& x) const {
     }
   }
   // First, so that a backend can take it in one kernel with the statistics.
-  const Tensor y = batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
+  Tensor y = batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
   const ExactScope exact;
   const double kept = options_.momentum;
   // A step that overflows is skipped or refused only after this, and must leave no trace.

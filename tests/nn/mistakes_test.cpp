@@ -8,8 +8,8 @@ std::string compiler_says(const std::string& program) {
   const TemporaryFolder folder;
   const std::string source =
       folder.write("main.cpp", "#include <engine/nn/cell.hpp>\nusing namespace engine;\n" + program);
-  const Finished run = run_program(
-      {"/usr/bin/env", "c++", "-std=c++20", "-fsyntax-only", "-I", SOURCE_FOLDER "/include", source});
+  const std::string includes = "-I" SOURCE_FOLDER "/include";
+  const Finished run = run_program({"/usr/bin/env", "c++", "-std=c++20", "-fsyntax-only", includes, source});
   CHECK(run.status != 0);
   return run.err;
 }

@@ -1,5 +1,7 @@
 // What kernels with several outputs, aliases and strided outputs make possible. Each case checks the plan,
 // and the results against eager reference kernels.
+#include <random>
+
 #include "support/testing.hpp"
 
 namespace {
@@ -184,5 +186,58 @@ TEST_CASE("a size that depends on data leaves the rest of the plan as it is") {
       if (step.op == "conv") CHECK(std::ranges::count(cut, step.description, &PlanStep::description) > 0);
     }
     CHECK(count_of("conv", cut) == 3);
+  }
+}
+
+TEST_CASE("seeded programs of updates, concatenations, norms and selections match their eager runs") {
+  for (int seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    const auto program = [seed](const Parameters& variables, T x) {
+      std::mt19937 random(seed);
+      Tensors known{x, tanh(x)};
+      const auto any = [&] {
+        return known[known.size() - 1 - random() % std::min<std::size_t>(known.size(), 6)];
+      };
+      const auto next = [&]() -> Tensor {
+        const Tensor a = any();
+        const Tensor b = any();
+        const Tensor c = any();
+        const Parameter& variable = variables[random() % variables.size()];
+        switch (random() % 10) {
+          case 0: return sin(a * b) + c;
+          case 1: return variable * 0.5 + a;
+          case 2: return tanh(variable - a);
+          case 3:
+          case 4: return assign(variable, a), b;
+          case 5: return matmul(concat({tanh(a), b, matmul(c, noise({20, 20})) / 5}, 1), noise({60, 20})) / 8;
+          case 6: return slice(softmax(concat({a, cos(b)}, 0), 0), 0, 3, 9);
+          case 7: return known.push_back(a + b), layer_norm(known.back(), noise({20}), noise({20}, 2), -1, 1);
+          case 8: {
+            const auto [centre, variance] = channel_moments(a);
+            known.push_back(c + centre);
+            return relu(batch_norm(a, noise({20}), noise({20}, 2), centre, variance, 1) + b);
+          }
+          default: return a + sum(gather(flatten(b, 0), flat_nonzero(x > 1))) / 20;
+        }
+      };
+      for (int step = 0; step < 16; ++step) known.push_back(next());
+      return Tensors{known.back(), known[known.size() / 2], concat({any(), known[5]}, 1)};
+    };
+    const auto fresh = [] {
+      return Parameters{Parameter(noise({6, 20}, 1)), Parameter(noise({6, 20}, 2)),
+                        Parameter(noise({6, 20}, 3))};
+    };
+    const Parameters expected = fresh();
+    const Parameters actual = fresh();
+    const Graph graph = trace([&](T x) { return program(actual, x); }, ports_for({noise({6, 20})}));
+    verify_each_pass(graph);
+    const CompiledGraph compiled = compile(graph);
+    for (const std::uint64_t run : {4, 5}) {
+      const Tensor x = noise({6, 20}, run);
+      const Tensors results = compiled.run({x});
+      const EagerScope scope({.backend = "reference"});
+      CHECK_CLOSE(results, program(expected, x), 1e-4);
+      CHECK_CLOSE(Tensors(actual.begin(), actual.end()), Tensors(expected.begin(), expected.end()), 1e-4);
+    }
   }
 }
