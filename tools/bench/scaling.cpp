@@ -140,7 +140,7 @@ void measure_cache() {
 
 /// A detector whose threshold, and so the number of its results, changes from run to run.
 void measure_selection() {
-  const auto detector = [](bool selects) -> Work {
+  const auto detector = [](bool selects) {
     const auto network = [&](Tensor x, const Tensor& threshold) {
       Generator random(1);
       for (const std::int64_t filters : {16, 32, 64, 64})
@@ -154,12 +154,28 @@ void measure_selection() {
     const Tensor image = Generator(2).normal({1, 3, 128, 128});
     const CompiledGraph graph =
         compile(trace(network, {{"image", image.type()}, {"threshold", {DType::float32, {}}}}));
-    return [graph, image, run = 0]() mutable {
-      graph.run({image, Tensor::scalar(0.4F + 0.001F * static_cast<float>(++run % 200))});
+    // The seconds until the last convolution has ended, and those from then on.
+    return [session = std::make_shared<Session>(graph), image, run = 0]() mutable {
+      const Tensors inputs{image, Tensor::scalar(0.4F + 0.001F * static_cast<float>(++run % 200))};
+      Tensors outputs(2);
+      std::vector<TimedStep> steps;
+      const double whole = seconds_of([&] { steps = session->profile(inputs, outputs); });
+      std::erase_if(steps, [](const TimedStep& timed) { return timed.step.op != "conv"; });
+      const double network = steps.back().start_seconds + steps.back().seconds;
+      return std::pair(network, whole - network);
     };
   };
-  row("a network that ends in NonZero, with a new count in each run, against the same without", "1.05x",
-      fmt::format("{:.2f}x", time_ratio(detector(true), detector(false), 50)));
+  auto selecting = detector(true);
+  auto plain = detector(false);
+  std::vector<double> ratios(400);
+  std::vector<double> ends;
+  for (double& ratio : ratios) {
+    const auto [network, end] = selecting();
+    ratio = network / plain().first;
+    ends.push_back(end);
+  }
+  row("a network before NonZero against the same alone; that end, with a new count in each run", "1.05x",
+      fmt::format("{:.2f}x; {:.2f} ms", median(ratios), 1000 * median(ends)));
 }
 
 void measure_bandwidth() {

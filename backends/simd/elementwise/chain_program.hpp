@@ -8,14 +8,17 @@
 // The operators that have a vector form, by their number of inputs.
 // clang-format off
 #define ENGINE_UNARY_FORMULAS(X) \
-  X(abs) X(ceil) X(erf) X(exp) X(floor) X(gelu) X(gelu_slope) X(gelu_tanh) X(is_finite) X(is_nan) X(log) \
-  X(logical_not) X(neg) X(relu) X(relu6) X(sigmoid) X(silu) X(softplus) X(sqrt) X(tanh)
+  X(abs) X(ceil) X(floor) X(is_finite) X(is_nan) X(logical_not) X(neg) X(relu) X(relu6) X(sqrt)
+// Unary too, but they need many registers, as elu does.
+#define ENGINE_LONG_FORMULAS(X) \
+  X(erf) X(exp) X(gelu) X(gelu_slope) X(gelu_tanh) X(log) X(sigmoid) X(silu) X(softplus) X(tanh)
 #define ENGINE_BINARY_FORMULAS(X) \
-  X(add) X(div) X(elu) X(equal) X(greater) X(greater_equal) X(leaky_relu) X(less) X(less_equal) \
+  X(add) X(div) X(equal) X(greater) X(greater_equal) X(leaky_relu) X(less) X(less_equal) \
   X(logical_and) X(logical_or) X(maximum) X(minimum) X(mul) X(not_equal) X(sub)
 // clang-format on
 #define ENGINE_TERNARY_FORMULAS(X) X(clamp) X(where)
-#define ENGINE_FORMULAS(X) ENGINE_UNARY_FORMULAS(X) ENGINE_BINARY_FORMULAS(X) ENGINE_TERNARY_FORMULAS(X)
+#define ENGINE_FORMULAS(X) \
+  ENGINE_UNARY_FORMULAS(X) ENGINE_LONG_FORMULAS(X) X(elu) ENGINE_BINARY_FORMULAS(X) ENGINE_TERNARY_FORMULAS(X)
 
 namespace engine::simd {
 

@@ -117,6 +117,24 @@ HWY_INLINE ChainCursor first_cursor(const ChainInstruction& instruction, void* c
 #define ENGINE_EACH_VECTOR _Pragma("GCC unroll 8") for (Index v = 0; v < Vectors; ++v)
 #define ENGINE_OPERAND Whole::load(floats_at(at + v * step))
 
+/// A formula that needs many registers. Were it in line on a CPU with 16, the compiler would keep the
+/// accumulator in memory for every instruction.
+template <Index Vectors>
+HWY_NOINLINE void apply_long_formula(Opcode opcode, float* block, std::byte* at, Index step) {
+  const auto apply = [&](const auto& function) HWY_ATTR {
+    ENGINE_EACH_VECTOR hn::Store(function(hn::Load(d, block + v * lanes), v), d, block + v * lanes);
+  };
+  switch (opcode) {
+#define ENGINE_LONG(name) \
+  case Opcode::name: return apply([](Vector x, Index) HWY_ATTR { return formula::name(x); });
+    ENGINE_LONG_FORMULAS(ENGINE_LONG)
+#undef ENGINE_LONG
+    case Opcode::elu:
+      return apply([&](Vector x, Index v) HWY_ATTR { return formula::elu(x, ENGINE_OPERAND); });
+    default: __builtin_unreachable();
+  }
+}
+
 /// Runs the program on each block of an area.
 template <Index Vectors>
 HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* const* operands,
@@ -191,7 +209,12 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
           ENGINE_UNARY_FORMULAS(ENGINE_UNARY)
           ENGINE_BINARY_FORMULAS(ENGINE_BINARY)
           ENGINE_TERNARY_FORMULAS(ENGINE_TERNARY)
-        default: __builtin_unreachable();
+        default: {
+          HWY_ALIGN float block[block_floats];
+          ENGINE_EACH_VECTOR hn::Store(x[v], d, block + v * lanes);
+          apply_long_formula<Vectors>(cursor->opcode, block, at, step);
+          ENGINE_EACH_VECTOR x[v] = hn::Load(d, block + v * lanes);
+        }
       }
     }
   }
