@@ -60,11 +60,11 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
   }
   if (!inputs[0].is_contiguous()) return {};
   const DType dtype = result_dtype(op, inputs);
-  Tensor result = empty_strided({dtype, type.shape}, inputs[0].strides());
-  operands[inputs.size()] = result.data();
+  std::shared_ptr<void> storage = allocate(count * size_of(dtype));
+  void* data = operands[inputs.size()] = storage.get();
   constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
   op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
-  return result;
+  return tensor_over({dtype, type.shape}, inputs[0].strides(), data, std::move(storage), {});
 }
 
 Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span<const Tensor> inputs,

@@ -58,7 +58,9 @@ def ratio_cell(times: Times, peer: str) -> str:
 
 
 def time_cell(times: Times, side: str) -> str:
-    return f"{statistics.median(times[side]):.3g}" if side in times else ""
+    return (
+        f"{float(f'{statistics.median(times[side]):.3g}'):g}" if side in times else ""
+    )  # 1420, not 1.42e+03
 
 
 def on_cpus(count: int, function: Callable[..., Result], *arguments: object) -> Result:

@@ -1,7 +1,7 @@
 """Prints the speed beside the peers'. docs/reference/performance.md has the method."""
 
 import argparse
-import json
+import os
 import re
 import statistics
 import subprocess
@@ -186,12 +186,12 @@ def print_setting(given: argparse.Namespace) -> None:
     flags = cpu.get("flags", "").split()
     extensions = ", ".join(name for name in ("avx2", "avx512f", "amx_tile") if name in flags)
     peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch", "jax"))
-    compiler = json.loads((given.build / "meson-info/intro-compilers.json").read_text())["host"]["cpp"]
+    compiler = subprocess.check_output([os.environ.get("CXX", "c++").split()[-1], "--version"], text=True)
     say(f"# Speed on {given.record or cpu.get('model name')}\n")
     say("`tools/dev bench` wrote this page; [Performance](../performance.md) says how to read it.\n")
     identity = ", ".join(f"{key} {cpu.get(key)}" for key in ("cpu family", "model"))
     say(f"- CPU: {cpu.get('model name')} ({identity}), with {extensions}")
-    say(f"- Compiler: {compiler['id']} {compiler['version']}\n- Peers: {peers}\n- Rounds: {given.rounds}")
+    say(f"- Compiler: {compiler.splitlines()[0]}\n- Peers: {peers}\n- Rounds: {given.rounds}")
 
 
 def main() -> None:
