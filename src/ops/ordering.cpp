@@ -1,5 +1,6 @@
 // Operators that go through an axis in order: running totals and sorting.
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include "engine/ops/activation.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -23,42 +24,50 @@ Shapes shape_with_axis(const OpCall& call) {
   return same_shape(call);
 }
 
-Kernel cumsum_kernel(KernelRequest& request) {
+/// In order, since a product of later elements alone may overflow where no result does.
+template <class Operation, int Identity>
+Kernel running_kernel(KernelRequest& request) {
   const std::int64_t length = require_axis_last(request);
   return {
       [length, count = request.inputs[0].count(), dtype = request.inputs[0].dtype](const KernelArgs& args) {
         dispatch(dtype, [&]<class T>() {
           for (std::int64_t row = 0; row < count; row += length) {
-            Accumulator<T> total = 0;
-            for (std::int64_t i = row; i < row + length; ++i)
-              args.output<T>()[i] = convert<T>(total += convert<Accumulator<T>>(args.input<T>(0)[i]));
+            Accumulator<T> total = Identity;
+            for (std::int64_t i = row; i < row + length; ++i) {
+              total = Operation()(total, convert<Accumulator<T>>(args.input<T>(0)[i]));
+              args.output<T>()[i] = convert<T>(total);
+            }
           }
         });
       }};
 }
 
-Tensor cumsum_gradient(G g) {
+Tensor reverse_cumsum(const Tensor& x, std::int64_t axis) { return flip(cumsum(flip(x, axis), axis), axis); }
+
+Tensor cumsum_gradient(G g) { return reverse_cumsum(g.dy(), g.attribute(attr::axis)); }
+
+/// Each product without the element: divided by it, or for a zero, computed with 1 in its place. Zeros after
+/// the first have no gradient, but the second has a second derivative.
+Tensor cumprod_gradient(G g) {
   const auto axis = g.attribute(attr::axis);
-  return flip(cumsum(flip(g.dy(), axis), axis), axis);
+  const Tensor x = widened(g.x());
+  const auto weighted_products = [&](const Tensor& factors) {
+    return reverse_cumsum(widened(g.dy()) * cumprod(factors, axis), axis);
+  };
+  const Tensor is_zero = x == 0;
+  const Tensor ordinal = where(is_zero, cumsum(is_zero, axis), 0);
+  const auto at_zero = [&](int nth) { return weighted_products(where(ordinal == nth, 1, x)); };
+  return where(is_zero, where(ordinal == 1, at_zero(1), at_zero(2)),
+               weighted_products(x) / where(is_zero, 1, x));
 }
 
-/// Each round combines elements twice as far apart. That divides by nothing, so zeros have gradients too.
-Op by_doubling(std::string name, std::string summary, DTypes (*dtypes)(const OpCall&),
-               Tensor (*combine)(const Tensor&, const Tensor&)) {
-  const auto decompose = [combine](const Tensors& inputs, const Attributes& attributes) {
-    const auto axis = attributes.get(attr::axis);
-    Tensor x = is_floating(inputs[0].dtype()) ? widened(inputs[0]) : inputs[0];
-    for (std::int64_t gap = 1; gap < x.dim(axis).value(); gap *= 2)
-      x = concat({slice(x, axis, 0, gap), combine(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
-    return Tensors{cast(x, inputs[0].dtype())};
-  };
-  return {.name = std::move(name),
-          .summary = std::move(summary),
-          .attributes = {defaulted(attr::axis, 0)},
-          .dtypes = dtypes,
-          .shapes = shape_with_axis,
-          .decompose = decompose,
-          .batch = batch_along_axis};
+/// Each round combines elements twice as far apart.
+Tensors decompose_logcumsumexp(const Tensors& inputs, const Attributes& attributes) {
+  const auto axis = attributes.get(attr::axis);
+  Tensor x = widened(inputs[0]);
+  for (std::int64_t gap = 1; gap < x.dim(axis).value(); gap *= 2)
+    x = concat({slice(x, axis, 0, gap), log_add_exp(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
+  return {cast(x, inputs[0].dtype())};
 }
 
 Shapes top_shape(const OpCall& call) {
@@ -120,14 +129,26 @@ Ops ordering_ops() {
        .attributes = {defaulted(attr::axis, 0)},
        .dtypes = same_dtype<Accepts::numbers>,
        .shapes = shape_with_axis,
-       .reference = cumsum_kernel,
+       .reference = running_kernel<std::plus<>, 0>,
        .gradient = per_input({cumsum_gradient}),
        .batch = batch_along_axis,
        .split = split_beside_axis},
-      by_doubling("cumprod", "running products along an axis", same_dtype<Accepts::numbers>,
-                  [](const Tensor& a, const Tensor& b) { return a * b; }),
-      by_doubling("logcumsumexp", "log(cumsum(exp(x))), without overflow", same_dtype<Accepts::floats>,
-                  log_add_exp),
+      {.name = "cumprod",
+       .summary = "running products along an axis",
+       .attributes = {defaulted(attr::axis, 0)},
+       .dtypes = same_dtype<Accepts::numbers>,
+       .shapes = shape_with_axis,
+       .reference = running_kernel<std::multiplies<>, 1>,
+       .gradient = per_input({cumprod_gradient}),
+       .batch = batch_along_axis,
+       .split = split_beside_axis},
+      {.name = "logcumsumexp",
+       .summary = "log(cumsum(exp(x))), without overflow",
+       .attributes = {defaulted(attr::axis, 0)},
+       .dtypes = same_dtype<Accepts::floats>,
+       .shapes = shape_with_axis,
+       .decompose = decompose_logcumsumexp,
+       .batch = batch_along_axis},
       {.name = "top_indices",
        .summary = "positions of the k largest or smallest elements along an axis, in order",
        .attributes = {required(attr::k), defaulted(attr::axis, -1), defaulted(attr::largest, true)},

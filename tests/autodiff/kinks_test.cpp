@@ -3,6 +3,7 @@
 #include <cmath>
 #include <engine/ops/registry.hpp>
 
+#include "support/gradients.hpp"
 #include "support/mindir_writer.hpp"
 #include "support/onnx_snippet.hpp"
 
@@ -220,6 +221,11 @@ TEST_CASE("the gradients of rows with ties, zeros and minus infinity are PyTorch
              0.7213992, 0, 0.5, 0.5}},
        })
     check_row(row, {rows()});
+}
+
+TEST_CASE("cumprod has two derivatives among any number of zeros") {
+  const Tensor x = values({2, 0, 3, -1, 0, 2, 0, 3, 0, 0, 0, 2, 3, -2, 0, 0}, {4, 4}, DType::float64);
+  for (const int axis : {0, 1}) check_derivatives([axis](T v) { return cumprod(v, axis); }, {x});
 }
 
 TEST_CASE("relu6 passes its gradient at 6, as MindSpore's does and PyTorch's does not") {

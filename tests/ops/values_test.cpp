@@ -90,6 +90,14 @@ TEST_CASE("expm1, log1p and logcumsumexp keep what their plain formulas lose") {
   CHECK_CLOSE(logcumsumexp(values({-inf, 1000, 1000})), values({-inf, 1000, 1000 + std::numbers::ln2}));
 }
 
+TEST_CASE("cumprod overflows only where its result does") {
+  const auto products = [](T x) { return cumprod(x); };
+  check_every_way(products, {values({0, 1e30, 1e30})}, {values({0, 0, 0})});
+  check_every_way(products, {values({0x1p-100, 0x1p100, 0x1p100, 0x1p100})},
+                  {values({0x1p-100, 1, 0x1p100, inf})});
+  check_every_way(products, {concat({zeros({1}), full({2000}, 2.0)})}, {zeros({2001})});
+}
+
 TEST_CASE("log_softmax of a confident row is not rounded to zero") {
   for (const DType dtype : {DType::float32, DType::float64}) {
     check_every_way([](T x) { return select(log_softmax(x), 0, 1) * std::exp(40.0); },

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "io/onnx/converter.hpp"
+#include "io/onnx/repeat.hpp"
 #include "io/onnx_export/writer.hpp"
 #include "ir/control_ops.hpp"
 #include "ops/gradients.hpp"
@@ -22,19 +23,30 @@ Tensor floored_remainder(const Tensor& a, const Tensor& b) {
   return where(logical_and(remainder != 0, (remainder < 0) != (b < 0)), remainder + b, remainder);
 }
 
-/// `combine` joins each element with one that is twice as far back in each step.
-Formula by_doubling(Tensor (*combine)(const Tensor&, const Tensor&)) {
-  return [combine](X x, A attributes) {
-    const auto axis = attributes.get(attr::axis);
-    const Tensor positions = arange(x[0].dim(axis));
-    const auto step = [&](const Tensors& state) {
-      const Tensor earlier = gather(state[1], maximum(positions - state[0], 0), axis);
-      return Tensors{state[0] * 2, where(onnx::aligned_at(positions >= state[0], x[0], axis),
-                                         combine(earlier, state[1]), state[1])};
-    };
-    return loop([&](const Tensors& state) { return state[0] < onnx::as_scalar(x[0].dim(axis)); }, step,
-                {onnx::as_scalar(1), x[0]})[1];
+/// A loop along the axis, which computes as the reference kernel does.
+Tensor running_products(X x, A attributes) {
+  const auto axis = attributes.get(attr::axis);
+  const Tensor rows =
+      cast(move_axis(x[0], axis, 0), is_floating(x[0].dtype()) ? DType::float64 : x[0].dtype());
+  const auto step = [](const Tensors& total, const Tensors& row) {
+    const Tensor product = total[0] * row[0];
+    return onnx::LoopStep{{product}, {product}};
   };
+  const Tensor start = ones(onnx::with_axis(rows.shape(), 0, {}), rows.dtype());
+  return cast(onnx::scan({start}, {rows}, 1, step).rows[0].stacked(axis), x[0].dtype());
+}
+
+/// Each step joins each element with one that is twice as far back.
+Tensor running_log_sums(X x, A attributes) {
+  const auto axis = attributes.get(attr::axis);
+  const Tensor positions = arange(x[0].dim(axis));
+  const auto step = [&](const Tensors& state) {
+    const Tensor earlier = gather(state[1], maximum(positions - state[0], 0), axis);
+    return Tensors{state[0] * 2, where(onnx::aligned_at(positions >= state[0], x[0], axis),
+                                       log_add_exp(earlier, state[1]), state[1])};
+  };
+  return loop([&](const Tensors& state) { return state[0] < onnx::as_scalar(x[0].dim(axis)); }, step,
+              {onnx::as_scalar(1), x[0]})[1];
 }
 
 /// The adjoint of an operator that only reads elements: add them where it would read.
@@ -83,7 +95,7 @@ const std::map<op::Id, Formula>& formulas() {
        }},
       {op::clamp,
        [](X x, A) { return x[1].rank() + x[2].rank() == 0 ? Tensor() : minimum(maximum(x[0], x[1]), x[2]); }},
-      {op::cumprod, by_doubling([](const Tensor& a, const Tensor& b) { return a * b; })},
+      {op::cumprod, running_products},
       {op::elu, [](X x, A) { return where(x[0] < 0, expm1(minimum(x[0], 0)) * x[1], x[0]); }},
       {op::expm1,
        [](X x, A) { return where(abs(x[0]) < 1, 2 * tanh(x[0] / 2) / (1 - tanh(x[0] / 2)), exp(x[0]) - 1); }},
@@ -98,7 +110,7 @@ const std::map<op::Id, Formula>& formulas() {
          return x[1].rank() == 0 && !x[1].is_traced() ? Tensor() : where(x[0] < 0, x[0] * x[1], x[0]);
        }},
       {op::log1p, [](X x, A) { return where(abs(x[0]) < 0.5, 2 * atanh(x[0] / (2 + x[0])), log(1 + x[0])); }},
-      {op::logcumsumexp, by_doubling(log_add_exp)},
+      {op::logcumsumexp, running_log_sums},
       {op::mod, [](X x, A) { return is_floating(x[0].dtype()) ? floored_remainder(x[0], x[1]) : Tensor(); }},
       {op::neg, [](X x, A) { return is_unsigned(x[0].dtype()) ? 0 - x[0] : Tensor(); }},
       {op::not_equal, [](X x, A) { return logical_not(x[0] == x[1]); }},

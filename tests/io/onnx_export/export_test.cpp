@@ -82,6 +82,13 @@ TEST_CASE("ONNX export of what ONNX defines differently") {
   check_calls("corners", function, ports_for({x}), {{x}});
 }
 
+TEST_CASE("ONNX export of cumprod overflows only where its result does") {
+  const Graph graph = trace([](T x) { return cumprod(x, -2); }, {rows});
+  check_export("cumprod", graph, {values({0, 0x1p-100, 1, 1e30, 0x1p100, 2, 1e30, 0x1p100, 3}, {3, 3})},
+               {values({0, 0x1p-100, 1, 0, 1, 2, 0, 0x1p100, 6}, {3, 3})});
+  check_export("cumprod of nothing", graph, {zeros({0, 3})}, {zeros({0, 3})});
+}
+
 TEST_CASE("ONNX export of a cell keeps the names of its weights") {
   nn::SequentialCell net(nn::Dense(3, 4), nn::ReLU(), nn::Dense(4, 2));
   const Graph graph = trace(net, {rows});
