@@ -21,9 +21,10 @@ using Position = std::pair<std::int64_t, std::int64_t>;
 
 /// Of a file that is named `<prefix>-<epoch>_<step>.<format>`.
 Position position_in(std::string_view name) {
+  name.remove_prefix(name.rfind('-') + 1);
   const char* end = name.data() + name.size();
   Position position;
-  const char* rest = std::from_chars(name.data() + name.rfind('-') + 1, end, position.first).ptr;
+  const char* rest = std::from_chars(name.data(), end, position.first).ptr;
   if (rest != end) std::from_chars(rest + 1, end, position.second);
   return position;
 }
