@@ -64,7 +64,7 @@ std::int64_t byte_size(const TensorType& type) {
 Tensor empty_strided(const TensorType& type, const Ints& strides, Device device) {
   std::shared_ptr<void> storage = allocate(byte_size(type), device);
   void* data = storage.get();
-  return tensor_over(type, strides, data, std::move(storage), device);
+  return tensor_over(type.dtype, type.shape, strides, data, std::move(storage), device);
 }
 
 Tensor with_strides(const Tensor& tensor, const Ints& strides, int threads) {
@@ -205,7 +205,7 @@ Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Ints& str
   }
   if (!strides.empty() && strides.size() != shape.size())
     fail("strides {} do not fit shape {}", strides, shape);
-  return tensor_over(type, strides.empty() ? contiguous_strides(shape.sizes()) : strides, data,
+  return tensor_over(dtype, shape, strides.empty() ? contiguous_strides(shape.sizes()) : strides, data,
                      std::move(owner), device);
 }
 

@@ -18,8 +18,8 @@ void validate(const TensorType& type);
 std::int64_t byte_size(const TensorType& type);
 
 /// Nothing is checked.
-Tensor tensor_over(const TensorType& type, const Ints& strides, void* data, std::shared_ptr<void> storage,
-                   Device device);
+Tensor tensor_over(DType dtype, const Shape& shape, const Ints& strides, void* data,
+                   std::shared_ptr<void> storage, Device device);
 /// An uninitialised tensor with the given gap-free strides.
 Tensor empty_strided(const TensorType& type, const Ints& strides, Device device = {});
 /// `tensor` if it has these gap-free strides, otherwise a copy that does.

@@ -40,13 +40,17 @@ void note_settings(const Tensor& variable) {
 
 }  // namespace
 
-Tensor tensor_over(const TensorType& type, const Ints& strides, void* data, std::shared_ptr<void> storage,
-                   Device device) {
-  return handle_to({.type = type,
-                    .strides = strides,
-                    .data = static_cast<std::byte*>(data),
-                    .storage = std::move(storage),
-                    .device = device});
+Tensor tensor_over(DType dtype, const Shape& shape, const Ints& strides, void* data,
+                   std::shared_ptr<void> storage, Device device) {
+  // Filled in place, since copies of the shape are much of a small eager call's time.
+  auto impl = std::make_shared<TensorImpl>();
+  impl->type.dtype = dtype;
+  impl->type.shape = shape;
+  impl->strides = strides;
+  impl->data = static_cast<std::byte*>(data);
+  impl->storage = std::move(storage);
+  impl->device = device;
+  return TensorAccess::adopt(std::move(impl));
 }
 
 Tensor view_of(const Tensor& base, const Shape& shape, const Ints& strides, std::int64_t offset) {

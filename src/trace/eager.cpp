@@ -64,7 +64,7 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
   void* data = operands[inputs.size()] = storage.get();
   constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
   op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
-  return tensor_over({dtype, type.shape}, inputs[0].strides(), data, std::move(storage), {});
+  return tensor_over(dtype, type.shape, inputs[0].strides(), data, std::move(storage), {});
 }
 
 Tensors run_kernel(const Kernel& kernel, const KernelRequest& request, std::span<const Tensor> inputs,
