@@ -42,6 +42,19 @@ Kernel running_kernel(KernelRequest& request) {
       }};
 }
 
+template <class Operation, int Identity>
+Op running_op(std::string name, std::string summary, Tensor (*gradient)(G)) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .attributes = {defaulted(attr::axis, 0)},
+          .dtypes = same_dtype<Accepts::numbers>,
+          .shapes = shape_with_axis,
+          .reference = running_kernel<Operation, Identity>,
+          .gradient = per_input({gradient}),
+          .batch = batch_along_axis,
+          .split = split_beside_axis};
+}
+
 Tensor reverse_cumsum(const Tensor& x, std::int64_t axis) { return flip(cumsum(flip(x, axis), axis), axis); }
 
 Tensor cumsum_gradient(G g) { return reverse_cumsum(g.dy(), g.attribute(attr::axis)); }
@@ -51,8 +64,9 @@ Tensor cumsum_gradient(G g) { return reverse_cumsum(g.dy(), g.attribute(attr::ax
 Tensor cumprod_gradient(G g) {
   const auto axis = g.attribute(attr::axis);
   const Tensor x = widened(g.x());
+  const Tensor dy = widened(g.dy());
   const auto weighted_products = [&](const Tensor& factors) {
-    return reverse_cumsum(widened(g.dy()) * cumprod(factors, axis), axis);
+    return reverse_cumsum(dy * cumprod(factors, axis), axis);
   };
   const Tensor is_zero = x == 0;
   const Tensor ordinal = where(is_zero, cumsum(is_zero, axis), 0);
@@ -124,24 +138,8 @@ Tensor log_add_exp(const Tensor& a, const Tensor& b) {
 
 Ops ordering_ops() {
   return {
-      {.name = "cumsum",
-       .summary = "running sums along an axis",
-       .attributes = {defaulted(attr::axis, 0)},
-       .dtypes = same_dtype<Accepts::numbers>,
-       .shapes = shape_with_axis,
-       .reference = running_kernel<std::plus<>, 0>,
-       .gradient = per_input({cumsum_gradient}),
-       .batch = batch_along_axis,
-       .split = split_beside_axis},
-      {.name = "cumprod",
-       .summary = "running products along an axis",
-       .attributes = {defaulted(attr::axis, 0)},
-       .dtypes = same_dtype<Accepts::numbers>,
-       .shapes = shape_with_axis,
-       .reference = running_kernel<std::multiplies<>, 1>,
-       .gradient = per_input({cumprod_gradient}),
-       .batch = batch_along_axis,
-       .split = split_beside_axis},
+      running_op<std::plus<>, 0>("cumsum", "running sums along an axis", cumsum_gradient),
+      running_op<std::multiplies<>, 1>("cumprod", "running products along an axis", cumprod_gradient),
       {.name = "logcumsumexp",
        .summary = "log(cumsum(exp(x))), without overflow",
        .attributes = {defaulted(attr::axis, 0)},
