@@ -49,22 +49,22 @@ folders = {
   'core': ['checked_cast_test', 'dim_test', 'host_test', 'tensor_test'],
   'ir': ['graph_test'],
   'trace': ['constants_test', 'control_test'],
-  'ops': ['clip_test', 'debug_test', 'number_test', 'values_test'],
+  'ops': ['clip_test', 'debug_test', 'number_test', 'quantization_test', 'values_test'],
   'passes': ['half_floats_test', 'passes_test', 'patterns_test', 'random_graph_test'],
   'autodiff': ['control_test', 'grad_test', 'kinks_test', 'operator_table_test'],
   'dist': ['jobs_test'],
   'runtime': ['debugging_test', 'kernel_contract_test', 'loop_cost_test', 'runtime_test', 'state_test'],
-  'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'saving_test',
-    'tensor_files_test'],
+  'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'quantizer_test',
+    'saving_test', 'tensor_files_test'],
   'io/mindspore': ['ckpt_test', 'mindir_test'],
-  'io/onnx': ['control_test', 'import_test', 'operators_test', 'shapes_test', 'structure_test', 'training_test',
-    'weights_test'],
+  'io/onnx': ['control_test', 'import_test', 'operators_test', 'quantization_test', 'shapes_test', 'structure_test',
+    'training_test', 'weights_test'],
   'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test', 'mistakes_test'],
   'train': ['checkpoint_test', 'dataset_test', 'logits_test', 'model_test', 'optimizer_test', 'safe_step_test',
     'step_test'],
   'c': ['api_test'],
   'interop': ['interop_test'],
-  'backends': ['linking_test', 'operator_table_test'],
+  'backends': ['compact_weights_test', 'integer_test', 'linking_test', 'operator_table_test'],
   'cuda': ['programs_test'],
   'tools': ['data_test', 'enginectl_test', 'overwrites_test', 'train_results_test', 'train_test'],
   'survival': ['exhaustion_test', 'limits_test'],
@@ -117,7 +117,7 @@ endif
 pages = []
 foreach page : ['guide/backends', 'guide/cells', 'guide/coming-from', 'guide/debugging', 'guide/distributed',
                 'guide/embedding', 'guide/getting-started', 'guide/gpu', 'guide/gradients', 'guide/graphs', 'guide/tensors',
-                'guide/training', 'guide/models', 'guide/serving', 'reference/mindspore', 'reference/onnx']
+                'guide/training', 'guide/models', 'guide/quantization', 'guide/serving', 'reference/mindspore', 'reference/onnx']
   pages += files('../docs' / page + '.md')
 endforeach
 samples = static_library('samples',
@@ -135,7 +135,8 @@ endif
 
 # The kernels' tests alone, for builds that are slow to make or to run.
 executable('kernel_tests',
-  ['backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/values_test.cpp',
+  ['backends/compact_weights_test.cpp', 'backends/integer_test.cpp', 'backends/operator_table_test.cpp',
+   'ops/operator_table.cpp', 'ops/quantization_test.cpp', 'ops/values_test.cpp',
    'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp'],
   objects: onednn_test_object,
   kwargs: test_settings)

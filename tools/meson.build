@@ -8,6 +8,7 @@ enginectl_sources = files(
   'enginectl/main.cpp',
   'enginectl/overwrites.cpp',
   'enginectl/profile.cpp',
+  'enginectl/quantize.cpp',
   'enginectl/run.cpp',
   'enginectl/train.cpp',
   'enginectl/train_data.cpp',

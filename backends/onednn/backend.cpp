@@ -13,10 +13,35 @@ using namespace detail;
 
 namespace {
 
-/// Without the instructions, oneDNN emulates them more slowly than it computes float32.
-bool has_bfloat16() {
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+bool has_instructions(dnnl::cpu_isa isa) {
+  const auto needed = static_cast<unsigned>(isa);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+/// Without the instructions, oneDNN emulates them more slowly than it computes float32.
+bool has_bfloat16() { return has_instructions(dnnl::cpu_isa::avx512_core_bf16); }
+
+/// Whether each result sums enough products, and there are enough rows, to repay converting the operands.
+bool is_large_product(const KernelRequest& request) {
+  constexpr std::int64_t least_depth = 64;
+  constexpr std::int64_t least_rows = 16;
+  const op::Id id = request.op().id;
+  if (id != op::matmul && id != op::conv && id != op::integer_matmul) return false;
+  const Operand& weight = request.inputs[1];
+  const std::int64_t columns = id == op::conv ? weight.sizes[0] : weight.sizes.back();
+  const std::int64_t depth = id == op::conv ? weight.count() / columns : request.inputs[0].sizes.back();
+  return depth >= least_depth && request.outputs[0].count() >= least_rows * columns;
+}
+
+/// What it has faster instructions for than the simd backend has.
+bool is_faster_than_simd(const KernelRequest& request) {
+  if (request.inputs.empty() || request.outputs.empty()) return false;
+  if (request.op().id == op::integer_matmul)
+    return has_instructions(dnnl::cpu_isa::avx512_core_amx) && is_large_product(request);
+  const DType dtype = request.inputs[0].dtype;
+  if (dtype == DType::bfloat16) return request.op().kind == OpKind::contraction && has_bfloat16();
+  return dtype == DType::float32 && request.precision == DType::bfloat16 && has_bfloat16() &&
+         is_large_product(request);
 }
 
 /// The simd backend takes the parts of what it declines in float32, except windows over three axes. And a
@@ -26,12 +51,13 @@ bool is_gain_beside_simd(const KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const bool has_window = request.steps[0].attributes.has(attr::strides);
   return std::max(x.count(), request.outputs[0].count()) >= least_elements &&
-         (x.dtype == DType::bfloat16 || (has_window && x.sizes.size() == 5));
+         (x.dtype == DType::bfloat16 || is_faster_than_simd(request) || (has_window && x.sizes.size() == 5));
 }
 
 std::optional<Kernel> prepare_primitives(KernelRequest& request) {
   static constexpr std::pair<op::Id, void (*)(Recipe&)> table[] = {
       {op::matmul, add_matmul},
+      {op::integer_matmul, add_integer_matmul},
       {op::conv, add_conv},
       {op::conv_transpose, add_conv_transpose},
       {op::conv_weight_gradient, add_conv_weight_gradient},
@@ -50,10 +76,14 @@ std::optional<Kernel> prepare_primitives(KernelRequest& request) {
   const bool is_beside_simd = std::ranges::count(request.backends, "simd", &Backend::name) > 0;
   if (entry == std::end(table) || (is_beside_simd && !is_gain_beside_simd(request))) return std::nullopt;
   const DType dtype = request.inputs[0].dtype;
-  if (dtype != DType::float32 && (dtype != DType::bfloat16 || !has_bfloat16())) return std::nullopt;
+  // Without VNNI its sums of bytes saturate.
+  const bool is_supported = entry->first == op::integer_matmul
+                                ? has_instructions(dnnl::cpu_isa::avx512_core_vnni)
+                                : dtype == DType::float32 || (dtype == DType::bfloat16 && has_bfloat16());
+  if (!is_supported) return std::nullopt;
   try {
     const ThreadCount count(request.threads);
-    Recipe recipe(request);
+    Recipe recipe(request, dtype == DType::float32 && is_faster_than_simd(request) ? DType::bfloat16 : dtype);
     entry->second(recipe);
     return recipe.kernel();
   } catch (const Declined&) {
@@ -70,8 +100,11 @@ std::optional<Kernel> prepare(KernelRequest& request) { return for_any_caller(re
 
 engine::Backend engine_onednn_backend() {
   const dnnl::version_t& version = *dnnl::version();
-  return {"onednn",
-          fmt::format("oneDNN {}.{}, in float32{}", version.major, version.minor,
-                      engine::onednn::has_bfloat16() ? " and bfloat16" : ""),
-          50, engine::onednn::prepare};
+  return {.name = "onednn",
+          .description = fmt::format("oneDNN {}.{}, in float32{}", version.major, version.minor,
+                                     engine::onednn::has_bfloat16() ? " and bfloat16" : ""),
+          .priority = 50,
+          .prepare = engine::onednn::prepare,
+          .goes_first = engine::onednn::is_faster_than_simd,
+          .prefers_bfloat16 = engine::onednn::has_bfloat16()};
 }

@@ -65,6 +65,7 @@ PostOps::PostOps(Recipe& recipe, std::size_t bias_axis) {
     const op::Id id = step.op->id;
     const std::size_t sums = request.inputs.size() + i - 1;
     if (step.dtype != output.dtype || std::ranges::count(step.inputs, sums) != 1) throw Declined();
+    if (i == 1 && id == op::cast && request.op().id == op::integer_matmul) continue;
     if (id != op::add && id != op::mul) {
       if (i + 1 == request.steps.size() && add_clamp(recipe, step)) break;
       const float alpha = id == op::leaky_relu ? number_at(request, step.inputs[1]) : 1;
@@ -87,7 +88,7 @@ PostOps::PostOps(Recipe& recipe, std::size_t bias_axis) {
     // Other ways to broadcast have no fast code in most of its kernels.
     if (operand.sizes == output.sizes) {
       operand.strides = output.strides;
-    } else if (operand.count() != sizes[bias_axis]) {
+    } else if (operand.count() != sizes[bias_axis] && operand.count() != 1) {
       throw Declined();
     }
     const Layout layout = layout_of(

@@ -10,7 +10,7 @@ namespace {
 constexpr auto direct = dnnl::algorithm::convolution_direct;
 
 /// With the output's rank, and row-major but for a transposition.
-Buffer matrices(Recipe& recipe, std::size_t input) {
+Layout matrices(Recipe& recipe, std::size_t input, DType dtype) {
   Operand& operand = recipe.request().inputs[input];
   const auto rank = std::ssize(operand.sizes);
   if (rank < 2) throw Declined();
@@ -23,19 +23,19 @@ Buffer matrices(Recipe& recipe, std::size_t input) {
     sizes.insert(0, 1);
     strides.insert(0, operand.count());
   }
-  return {layout_of(operand.dtype, sizes, strides), Buffer::Kind::input, input};
+  return layout_of(dtype, sizes, strides);
 }
 
 /// A convolution's weight, with its groups as an axis.
 struct Filters {
-  Filters(const KernelRequest& request, Operand& weight) : sizes(weight.sizes) {
+  Filters(const Recipe& recipe, Operand& weight) : sizes(weight.sizes) {
     weight.require_contiguous();
-    if (const auto groups = request.attribute(attr::groups); groups > 1) {
+    if (const auto groups = recipe.request().attribute(attr::groups); groups > 1) {
       sizes[0] /= groups;
       sizes.insert(0, groups);
     }
     given = layout_of(weight.dtype, sizes, contiguous_strides(sizes));
-    any = any_layout(weight.dtype, sizes);
+    any = any_layout(recipe.factor_dtype(), sizes);
   }
 
   Ints sizes;
@@ -67,31 +67,59 @@ void add_product(Recipe& recipe, const dnnl::primitive_desc_base& description, P
                  const Buffer& weight, const Layout& bias) {
   if (!description) throw Declined();
   post.arguments.insert(post.arguments.end(),
-                        {{DNNL_ARG_SRC, x},
+                        {{DNNL_ARG_SRC, recipe.reordered(x, description.src_desc(0))},
                          {DNNL_ARG_WEIGHTS, recipe.reordered(weight, description.weights_desc(0))},
                          {DNNL_ARG_DST, recipe.output()}});
   if (post.bias) post.arguments.emplace_back(DNNL_ARG_BIAS, Buffer{bias, Buffer::Kind::input, *post.bias});
   recipe.add(description, post.arguments);
 }
 
-}  // namespace
-
-void add_matmul(Recipe& recipe) {
+void add_matmul_with(Recipe& recipe, const PostOps& post) {
   const KernelRequest& request = recipe.request();
   const Operand& output = request.outputs[0];
-  const Buffer a = matrices(recipe, 0);
-  const Buffer b = matrices(recipe, 1);
-  const PostOps post(recipe, output.sizes.size() - 1);
+  const auto given = [&](std::size_t input) {
+    return Buffer{matrices(recipe, input, request.inputs[input].dtype), Buffer::Kind::input, input};
+  };
+  const Buffer a = given(0);
+  const Buffer b = given(1);
   Ints row(output.sizes.size(), 1);
   row.back() = output.sizes.back();
   const Layout bias = post.bias ? layout_of(output.dtype, row, contiguous_strides(row)) : Layout();
 
   const Operand& weight = request.inputs[1];
+  const DType dtype = is_floating(weight.dtype) ? recipe.factor_dtype() : weight.dtype;
   row[row.size() - 2] = request.inputs[0].sizes.back();
-  const Layout wanted =
-      weight.constant.defined() && weight.sizes.size() == 2 ? any_layout(weight.dtype, row) : b.layout;
-  add_product(recipe, describe<dnnl::matmul>(post.attributes, a.layout, wanted, bias, layout_of(output)),
+  const Layout wanted = weight.constant.defined() && weight.sizes.size() == 2 ? any_layout(dtype, row)
+                                                                              : matrices(recipe, 1, dtype);
+  add_product(recipe,
+              describe<dnnl::matmul>(post.attributes, matrices(recipe, 0, recipe.factor_dtype()), wanted,
+                                     bias, layout_of(output)),
               post, a, b, bias);
+}
+
+}  // namespace
+
+void add_matmul(Recipe& recipe) {
+  const Ints& sizes = recipe.request().outputs[0].sizes;
+  if (sizes.size() < 2) throw Declined();
+  add_matmul_with(recipe, PostOps(recipe, sizes.size() - 1));
+}
+
+/// Its int32 results pass through float32, so it takes only a group that casts the sums anyway.
+void add_integer_matmul(Recipe& recipe) {
+  const KernelRequest& request = recipe.request();
+  const Tensor& weight_zero_points = request.inputs[3].constant;
+  const Operand& output = request.outputs[0];
+  if (output.dtype != DType::float32 || output.sizes.size() < 2 || request.inputs[1].dtype != DType::int8 ||
+      request.inputs[2].count() != 1 || !weight_zero_points.defined() ||
+      std::ranges::count(weight_zero_points.to_vector<int>(), 0) != weight_zero_points.count())
+    throw Declined();
+  PostOps post(recipe, output.sizes.size() - 1);
+  take_source_zero_point(post.attributes);
+  const Buffer zero_point{layout_of(request.inputs[2].dtype, {1}, {1}), Buffer::Kind::input, 2};
+  post.arguments.emplace_back(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                              recipe.reordered(zero_point, layout_of(DType::int32, {1}, {1})));
+  add_matmul_with(recipe, post);
 }
 
 void add_conv(Recipe& recipe) {
@@ -99,12 +127,14 @@ void add_conv(Recipe& recipe) {
   Operand& output = request.outputs[0];
   require_channels_last(request.inputs[0]);
   require_channels_last(output);
-  const Filters filters(request, request.inputs[1]);
+  const Filters filters(recipe, request.inputs[1]);
   const PostOps post(recipe, 1);
   const Layout bias = post.bias ? layout_of(output.dtype, {output.sizes[1]}, {1}) : Layout();
   add_product(recipe,
-              describe_convolution(Geometry(request), post.attributes, dnnl::prop_kind::forward_inference,
-                                   recipe.input(0).layout, filters.any, bias, layout_of(output)),
+              describe_convolution(
+                  Geometry(request), post.attributes, dnnl::prop_kind::forward_inference,
+                  layout_of(recipe.factor_dtype(), request.inputs[0].sizes, request.inputs[0].strides),
+                  filters.any, bias, layout_of(output)),
               post, recipe.input(0), {filters.given, Buffer::Kind::input, 1}, bias);
 }
 
@@ -112,7 +142,7 @@ void add_conv_transpose(Recipe& recipe) {
   KernelRequest& request = recipe.request();
   require_channels_last(request.inputs[0]);
   require_channels_last(request.outputs[0]);
-  const Filters filters(request, request.inputs[1]);
+  const Filters filters(recipe, request.inputs[1]);
   const auto backward = describe_gradient<dnnl::convolution_backward_data>(
       request, recipe.output().layout, filters.any, recipe.input(0).layout);
   const Buffer weight = recipe.reordered({filters.given, Buffer::Kind::input, 1}, backward.weights_desc());
@@ -124,7 +154,7 @@ void add_conv_transpose(Recipe& recipe) {
 void add_conv_weight_gradient(Recipe& recipe) {
   KernelRequest& request = recipe.request();
   std::ranges::for_each(request.inputs, require_channels_last);
-  const Filters filters(request, request.outputs[0]);
+  const Filters filters(recipe, request.outputs[0]);
   const auto backward = describe_gradient<dnnl::convolution_backward_weights>(
       request, recipe.input(0).layout, filters.any, recipe.input(1).layout);
   const Buffer blocked = recipe.temporary(backward.diff_weights_desc());

@@ -14,8 +14,15 @@ using namespace detail;
 namespace {
 
 dnnl::memory::data_type type_of(DType dtype) {
-  if (dtype != DType::float32 && dtype != DType::bfloat16) throw Declined();
-  return dtype == DType::float32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
+  using enum dnnl::memory::data_type;
+  switch (dtype) {
+    case DType::float32: return f32;
+    case DType::bfloat16: return bf16;
+    case DType::uint8: return u8;
+    case DType::int8: return s8;
+    case DType::int32: return s32;
+    default: throw Declined();
+  }
 }
 
 /// Layouts can be compared but not printed, so each gets a number.

@@ -35,9 +35,11 @@ class Recipe {
  public:
   using Arguments = std::vector<std::pair<int, Buffer>>;
 
-  explicit Recipe(KernelRequest& request) : request_(request) {}
+  Recipe(KernelRequest& request, DType factor_dtype) : request_(request), factor_dtype_(factor_dtype) {}
 
   KernelRequest& request() const { return request_; }
+  /// What the operands of a product are converted to.
+  DType factor_dtype() const { return factor_dtype_; }
   /// Lets callers run one primitive at the same time.
   static dnnl::primitive_attr attributes();
 
@@ -64,6 +66,7 @@ class Recipe {
   Call prepared(const dnnl::primitive_desc_base& description, Arguments arguments);
 
   KernelRequest& request_;
+  DType factor_dtype_;
   std::vector<Call> calls_;
   std::function<void(const KernelArgs&)> last_step_;
   std::int64_t scratch_bytes_ = 0;

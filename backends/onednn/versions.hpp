@@ -45,6 +45,10 @@ inline void append_activation(dnnl::post_ops& steps, dnnl::algorithm kind, float
   steps.append_eltwise(kind, alpha, 0);
 }
 
+inline void take_source_zero_point(dnnl::primitive_attr& attributes) {
+  attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
+}
+
 #else
 
 using Pooling = dnnl::pooling_v2_forward;
@@ -77,6 +81,10 @@ auto describe_norm_backward(const dnnl::primitive_attr& attributes, const Forwar
 
 inline void append_activation(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
   steps.append_eltwise(1, kind, alpha, 0);
+}
+
+inline void take_source_zero_point(dnnl::primitive_attr& attributes) {
+  attributes.set_zero_points(DNNL_ARG_SRC, 0, {DNNL_RUNTIME_S32_VAL});
 }
 
 #endif

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "core/tensor_detail.hpp"
 #include "platform/memory.hpp"
 #include "simd/fusions.hpp"
-#include "simd/isa/microkernels.hpp"
+#include "simd/isa/integer_kernels.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -16,17 +17,25 @@ namespace {
 std::optional<Kernel> prepare(KernelRequest& request) {
   const op::Id id = request.op().id;
   if (request.has_bounded_sizes() && id != op::attention) return std::nullopt;
-  if (request.steps[0].dtype == DType::float32) {
-    if (id == op::gather) return prepare_gather(request);
-    if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
-  }
-  const auto is_supported = [](DType dtype) { return dtype == DType::float32 || dtype == DType::boolean; };
-  if (!std::ranges::all_of(request.inputs, is_supported, &Operand::dtype) ||
-      !std::ranges::all_of(request.steps, is_supported, &Step::dtype)) {
-    return std::nullopt;
-  }
   if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
-  if (request.outputs.empty() || request.outputs[0].dtype != DType::float32) return std::nullopt;
+  if (request.outputs.empty()) return std::nullopt;
+  const DType dtype = request.steps[0].dtype;
+  if (&request.op() == &look_up_op()) return prepare_look_up(request);
+  if (id == op::integer_matmul) return prepare_integer_matmul(request);
+  if (id == op::integer_conv) return prepare_integer_conv(request);
+  if (id == op::max_pool && is_integer(dtype) && size_of(dtype) == 1)
+    return prepare_integer_max_pool(request);
+  if (is_half(dtype) && !op::is_control(id) && request.op().precision != Precision::unchanged &&
+      !request.has_bounded_sizes())
+    return prepare_in_float32(request, prepare);
+  if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
+  if (id == op::gather) return prepare_gather(request);
+  if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
+  if (std::optional<Kernel> kernel = prepare_compact(request)) return kernel;
+  const auto is_supported = [&](std::size_t input) {
+    return request.inputs[input].dtype == DType::float32 || request.inputs[input].dtype == DType::boolean;
+  };
+  if (!std::ranges::all_of(request.steps[0].inputs, is_supported)) return std::nullopt;
 
   static constexpr std::pair<op::Id, Prepare> table[] = {
       {op::matmul, prepare_matmul},
@@ -47,6 +56,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::concat, prepare_assembly},
       {op::pad, prepare_assembly},
       {op::interleave, prepare_assembly},
+      {op::dynamic_quantization, prepare_dynamic_quantization},
       {op::attention_gradient, prepare_attention_gradient},
       {op::conv_weight_gradient, prepare_conv_weight_gradient},
       {op::max_pool_gradient, prepare_pool_gradient},
@@ -74,8 +84,9 @@ Index second_level_cache_floats() {
 
 engine::Backend engine_simd_backend() {
   return {.name = "simd",
-          .description = std::string("float32 vector kernels, on Highway's target ") +
-                         engine::simd::microkernels().target,
+          .description = std::string("vector kernels, on Highway's target ") +
+                         engine::simd::microkernels().target + ", with integer products in " +
+                         engine::simd::integer_kernels().name,
           .priority = 100,
           .prepare = engine::simd::prepare,
           .takes_several_outputs = true,

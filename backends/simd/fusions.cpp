@@ -7,6 +7,7 @@
 #include "ops/families.hpp"
 #include "ops/window.hpp"
 #include "passes/matcher.hpp"
+#include "passes/quantized.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -190,6 +191,7 @@ struct Fusion {
 
 constexpr Fusion fusions[] = {
     {op::conv, merge_pointwise_into_depthwise, expanded_depthwise_op, prepare_expanded_depthwise},
+    {op::quantize, tabulate_levels, look_up_op, prepare_look_up},
     {op::layer_norm, merge_add_into_layer_norm, add_layer_norm_op, prepare_layer_norm},
     {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op,
      prepare_batch_norm_with_moments},
@@ -198,11 +200,11 @@ constexpr Fusion fusions[] = {
 }  // namespace
 
 void fuse(Ir& graph) {
+  lower_to_integers(graph);
+  read_compact_weights(graph);
   std::vector<Rule> rules;
   for (const Fusion& fusion : fusions) {
-    bool may_match = false;
-    for_each_node(graph.main, [&](const Node& node) { may_match = may_match || node.is(fusion.last); });
-    if (may_match) rules.emplace_back(fusion.rule);
+    if (has_operator(graph, fusion.last)) rules.emplace_back(fusion.rule);
   }
   if (!rules.empty()) rewrite(graph, rules);
 }

@@ -2,7 +2,7 @@
 // decomposition, so a graph still runs where the kernel declines.
 #pragma once
 
-#include "ir/ir.hpp"
+#include "passes/rewriter.hpp"
 
 namespace engine::simd {
 
@@ -10,6 +10,20 @@ namespace engine::simd {
 inline constexpr AttributeKey<double> lowest_key{"min"};
 inline constexpr AttributeKey<double> highest_key{"max"};
 inline constexpr AttributeKey<bool> silu_key{"silu"};
+
+/// Of the levels of quantized_matmul(x, bytes, scales, zero points). The last two are [columns, blocks], and
+/// the bytes [columns, depth], but with 4 bits they hold two levels along the attribute "axis".
+inline constexpr AttributeKey<std::int64_t> bits_key{"bits"};
+
+/// Replaces the products with an expanded weight by ones that read it as it is stored.
+void read_compact_weights(detail::Ir& graph);
+/// Declines any other operator.
+std::optional<Kernel> prepare_compact(KernelRequest& request);
+
+/// look_up(levels, table), its rule and its kernel.
+const Op& look_up_op();
+bool tabulate_levels(detail::Rewriter& rewriter, detail::Node& node);
+std::optional<Kernel> prepare_look_up(KernelRequest& request);
 
 void fuse(detail::Ir& graph);
 /// Declines any other operator.

@@ -10,7 +10,8 @@ using Prepare = std::optional<Kernel> (*)(KernelRequest&);
 
 struct PlanarWindow;
 
-// Each takes a request that starts with its operator and holds only float32 and bool, and may decline it.
+// Each takes a request that starts with its operator, and may decline it. The operator's own operands are
+// float32 or bool, except in a chain and for the weight of a product.
 std::optional<Kernel> prepare_chain(KernelRequest& request);
 std::optional<Kernel> prepare_matmul(KernelRequest& request);
 std::optional<Kernel> prepare_conv(KernelRequest& request);
@@ -28,6 +29,15 @@ std::optional<Kernel> prepare_assembly(KernelRequest& request);
 // These may also have integer inputs.
 std::optional<Kernel> prepare_gather(KernelRequest& request);
 std::optional<Kernel> prepare_recurrence(KernelRequest& request);
+
+std::optional<Kernel> prepare_dynamic_quantization(KernelRequest& request);
+std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request);
+// These take 8-bit levels.
+std::optional<Kernel> prepare_integer_matmul(KernelRequest& request);
+std::optional<Kernel> prepare_integer_conv(KernelRequest& request);
+std::optional<Kernel> prepare_integer_max_pool(KernelRequest& request);
+/// Runs what `prepare` makes of float32 copies of the half operands.
+std::optional<Kernel> prepare_in_float32(KernelRequest& request, Prepare prepare);
 
 std::optional<Kernel> prepare_conv_weight_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_depthwise_weight_gradient(KernelRequest& request, const PlanarWindow& window);

@@ -46,12 +46,18 @@ Backward::Backward(const Ir& ir, Nodes nodes, const ValueIds& roots, bool report
   }
 }
 
+TensorType Backward::gradient_type(ValueId value) const {
+  const TensorType& type = ir_.type(value);
+  return can_be_levels(type.dtype) && is_active(value) ? TensorType{DType::float32, type.shape} : type;
+}
+
 void Backward::seed(ValueId value, const Tensor& gradient) {
   if (!is_active(value)) return;
-  const TensorType& type = ir_.type(value);
+  const TensorType type = gradient_type(value);
   require_rank(type);
   // A branch's output may have a symbol where the arm's result has a number.
-  sum_for(value).add({gradient.shape() == type.shape ? gradient : reshape(gradient, type.shape)});
+  const Tensor shaped = gradient.shape() == type.shape ? gradient : reshape(gradient, type.shape);
+  sum_for(value).add({is_floating(shaped.dtype()) ? shaped : cast(shaped, type.dtype)});
 }
 
 std::optional<Contribution> Backward::gradient(ValueId root) {
@@ -59,7 +65,7 @@ std::optional<Contribution> Backward::gradient(ValueId root) {
 }
 
 Tensor Backward::gradient_or_zeros(ValueId root) {
-  return sums_.contains(root) ? sum_for(root).total().or_zeros() : broadcast_zeros(ir_.type(root));
+  return sums_.contains(root) ? sum_for(root).total().or_zeros() : broadcast_zeros(gradient_type(root));
 }
 
 Tensor Backward::primal(ValueId value) const {
@@ -140,7 +146,8 @@ void Backward::through_operator(const Node& node) {
   const Tensors gradients = op.gradient ? op.gradient(call) : gradient_by_parts(op, call);
   for (std::size_t i = 0; i < std::min(gradients.size(), inputs.size()); ++i) {
     if (call.wanted[i] && gradients[i].defined())
-      sum_for(node.inputs[i]).add({fitted(gradients[i], inputs[i].type())});
+      sum_for(node.inputs[i])
+          .add({fitted(gradients[i], {gradient_type(node.inputs[i]).dtype, inputs[i].shape()})});
   }
 }
 

@@ -42,7 +42,9 @@ class Backward {
   bool is_active(ValueId value) const { return value < active_.size() && active_[value]; }
   Tensor primal(ValueId value) const;
   Tensors primals(std::span<const ValueId> values) const;
-  GradientSum& sum_for(ValueId value) { return sums_.try_emplace(value, ir_.type(value)).first->second; }
+  GradientSum& sum_for(ValueId value) { return sums_.try_emplace(value, gradient_type(value)).first->second; }
+  /// The value's own type, but float32 for a quantiser's levels.
+  TensorType gradient_type(ValueId value) const;
   /// The finished gradient of a value, which is then forgotten; zeros if it has none.
   Tensor take(ValueId value);
   Tensors take_all(std::span<const ValueId> values);

@@ -251,8 +251,8 @@ void Backward::through_branch(Node& node) {
   ValueIds optional;
   for (const ValueId target : targets) {
     if (may_be_missing(target)) optional.push_back(target);
-    const ValueId nothing = recorder().value_of(may_be_missing(target) ? placeholder(ir_.type(target))
-                                                                       : broadcast_zeros(ir_.type(target)));
+    const ValueId nothing = recorder().value_of(
+        may_be_missing(target) ? placeholder(gradient_type(target)) : broadcast_zeros(gradient_type(target)));
     for (std::size_t arm = 0; arm < arms.size(); ++arm) {
       const auto found = given[arm].find(target);
       arms[arm].results.push_back(found != given[arm].end() ? recorder().value_of(found->second.value)
@@ -284,6 +284,7 @@ void Backward::through_loop(Node& node) {
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (!is_active(node.outputs[i])) continue;
     carried.push_back(i);
+    state[i].dtype = gradient_type(node.outputs[i]).dtype;
     reverse.inputs.push_back(recorder().value_of(take(node.outputs[i])));
     reverse.blocks[0].parameters.push_back(new_value(state[i]));
     reverse.outputs.push_back(new_value(state[i]));
@@ -298,7 +299,7 @@ void Backward::through_loop(Node& node) {
     Tensors earlier;
     for (const std::size_t i : carried) {
       auto found = given.extract(body.parameters[i]);
-      earlier.push_back(found.empty() ? broadcast_zeros(ir_.type(body.parameters[i]))
+      earlier.push_back(found.empty() ? broadcast_zeros(gradient_type(body.parameters[i]))
                                       : found.mapped().total().value);
     }
     return earlier;
@@ -311,7 +312,7 @@ void Backward::through_loop(Node& node) {
     const auto add = [&, &sum = of_step](const Tensor& so_far) {
       return (term = sum.added_to(so_far)).value;
     };
-    totals[target].value = recorder().tensor(add_state(reverse, broadcast_zeros(ir_.type(target)), add));
+    totals[target].value = recorder().tensor(add_state(reverse, broadcast_zeros(gradient_type(target)), add));
     if (!may_be_missing(target)) continue;
     const auto note_use = [&](const Tensor& so_far) {
       return term.is_present.defined() ? logical_or(so_far, term.is_present) : Tensor::scalar(true);

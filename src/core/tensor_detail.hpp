@@ -110,4 +110,10 @@ void retarget(const Tensor& traced, const TensorType& type, std::uint32_t value)
 /// Notes that the two may have one memory when the graph runs.
 void share_storage(const Tensor& traced, const Tensor& other);
 
+/// For a tensor that has been prepacked; see `release_mapped_pages`.
+void release_mapped_pages(const Tensor& tensor);
+
+/// float16 or bfloat16.
+constexpr bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) == 2; }
+
 }  // namespace engine::detail

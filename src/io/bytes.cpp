@@ -16,6 +16,9 @@ Tensor SharedBytes::tensor(std::string_view part, const TensorType& type) const 
   if (aligned && type.dtype != DType::boolean) {
     return Tensor::wrap(const_cast<char*>(part.data()), type.dtype, type.shape, {}, owner);
   }
+  // A mapped copy leaves the memory once it is prepacked.
+  if (const std::shared_ptr<void> mapped = aligned ? nullptr : map_copy(part))
+    return Tensor::wrap(mapped.get(), type.dtype, type.shape, {}, mapped);
   Tensor copy = Tensor::empty(type.shape, type.dtype);
   if (type.dtype == DType::boolean) {  // any nonzero byte is true, but a bool must be 0 or 1
     std::ranges::transform(part, static_cast<bool*>(copy.data()), [](char byte) { return byte != 0; });

@@ -162,37 +162,6 @@ const Node* guarded_softmax(Lookback& back, const ValueIds& where) {
              : nullptr;
 }
 
-// ---- Quantised values
-
-bool holds_all_of(DType wide, DType narrow) {
-  return is_integer(narrow) && size_of(wide) > size_of(narrow) && (is_unsigned(narrow) || !is_unsigned(wide));
-}
-
-/// The integers as the floats that they were made from, or undefined.
-Tensor levels_of(Lookback& back, ValueId integers, DType dtype) {
-  const Node* found = back.producer(integers);
-  if (found == nullptr) return {};
-  if (found->is(op::cast)) {
-    const ValueId source = found->inputs[0];
-    if (holds_all_of(back.dtype(integers), back.dtype(source))) return levels_of(back, source, dtype);
-    const Node* mark = back.producer(source, {op::barrier});
-    return mark != nullptr ? engine::cast(back.tensor(mark->inputs[0]), dtype) : Tensor();
-  }
-  if (!found->op->view && !found->is_any({op::clamp, op::concat, op::gather, op::max_pool, op::maximum,
-                                          op::minimum, op::pad, op::relu}))
-    return {};
-  const Node node = *found;
-  const std::size_t moved = node.is(op::gather) ? 1 : node.inputs.size();
-  Tensors inputs;
-  for (std::size_t i = 0; i < moved; ++i) inputs.push_back(levels_of(back, node.inputs[i], dtype));
-  if (std::ranges::none_of(inputs, &Tensor::defined)) return {};
-  for (std::size_t i = 0; i < moved; ++i) {
-    if (!inputs[i].defined()) inputs[i] = engine::cast(back.tensor(node.inputs[i]), dtype);
-  }
-  if (node.is(op::gather)) inputs.push_back(back.tensor(node.inputs[1]));
-  return engine::apply(*node.op, inputs, node.attributes)[0];
-}
-
 }  // namespace
 
 Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
@@ -234,15 +203,6 @@ Tensor softmax(const Tensor& x, std::int64_t axis) {
   return masked != nullptr && is_product_of_scaled(back, masked->inputs[0])
              ? apply_one(builtin(op::safe_softmax), {x}, {attr::axis(axis)})
              : engine::softmax(x, axis);
-}
-
-/// The barrier marks them, and keeps a small weight from being folded into its integers.
-Tensor quantized(const Tensor& levels, DType dtype) { return engine::cast(barrier(levels), dtype); }
-
-Tensor cast(const Tensor& x, DType dtype) {
-  Lookback back;
-  Tensor levels = is_integer(x.dtype()) && is_floating(dtype) ? levels_of(back, back.id(x), dtype) : Tensor();
-  return levels.defined() ? levels : engine::cast(x, dtype);
 }
 
 }  // namespace engine::detail::idioms

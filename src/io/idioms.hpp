@@ -22,10 +22,4 @@ Tensor pow(const Tensor& base, const Tensor& exponent);
 /// `scaled_dot_product_attention`, which gives zeros to a query that sees no key.
 Tensor softmax(const Tensor& x, std::int64_t axis);
 
-/// A quantiser's whole numbers, which must fit, as integers.
-Tensor quantized(const Tensor& levels, DType dtype);
-/// For a floating dtype, such integers become those numbers again, with their gradient. That holds after
-/// operators that only move or select them too.
-Tensor cast(const Tensor& x, DType dtype);
-
 }  // namespace engine::detail::idioms

@@ -11,6 +11,7 @@ inline constexpr AttributeKey<Ints> axes{"axes"};
 inline constexpr AttributeKey<std::int64_t> axis{"axis"};
 inline constexpr AttributeKey<std::int64_t> batch_axes{"batch_axes"};
 inline constexpr AttributeKey<Shape> before{"before"};
+inline constexpr AttributeKey<std::int64_t> block_size{"block_size"};
 inline constexpr AttributeKey<Ints> bodies{"bodies"};
 inline constexpr AttributeKey<bool> causal{"causal"};
 inline constexpr AttributeKey<bool> ceil_mode{"ceil_mode"};
@@ -26,7 +27,10 @@ inline constexpr AttributeKey<double> epsilon{"epsilon"};
 inline constexpr AttributeKey<std::string> file_name{"file_name"};
 inline constexpr AttributeKey<bool> flat_at_bounds{"flat_at_bounds"};
 inline constexpr AttributeKey<std::string> folder{"folder"};
+inline constexpr AttributeKey<std::string> format{"format"};
 inline constexpr AttributeKey<std::int64_t> groups{"groups"};
+/// On a weight's `dequantize`: a product with it may round its other operand to int8, block by block.
+inline constexpr AttributeKey<bool> int8_products{"int8_products"};
 inline constexpr AttributeKey<bool> inverse{"inverse"};
 inline constexpr AttributeKey<bool> is_hint{"is_hint"};
 inline constexpr AttributeKey<bool> is_one_grid{"is_one_grid"};

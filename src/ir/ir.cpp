@@ -59,6 +59,12 @@ void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& repl
   replace(block.results);
 }
 
+bool has_operator(const Ir& ir, op::Id id) {
+  bool is_found = false;
+  for_each_node(ir.main, [&](const Node& node) { is_found = is_found || node.is(id); });
+  return is_found;
+}
+
 bool has_effect(const Node& node) {
   return node.op->has_effect || std::ranges::any_of(node.blocks, [](const Block& block) {
            return std::ranges::any_of(block.nodes, [](const Node& nested) { return has_effect(nested); });

@@ -145,6 +145,8 @@ inline std::span<const Node> members(const Node& node) {
 void replace_uses(Block& block, const std::unordered_map<ValueId, ValueId>& replacements);
 
 bool has_effect(const Node& node);
+/// Whether any node of the main block, or within it, calls this operator.
+bool has_operator(const Ir& ir, op::Id id);
 
 /// `node 'name'`, after the first named value that it computes; empty if there is none.
 std::string node_label(const Ir& ir, const Node& node);

@@ -7,6 +7,12 @@
 
 namespace engine {
 
+void detail::release_mapped_pages(const Tensor& tensor) {
+  const Extent extent(tensor.type(), tensor.strides());
+  release_mapped_pages(
+      std::string_view(static_cast<const char*>(tensor.data()) + extent.low, extent.high - extent.low));
+}
+
 std::int64_t Operand::count() const { return detail::product(sizes); }
 void Operand::require_contiguous() { strides = detail::contiguous_strides(sizes); }
 void Operand::require_order(const Ints& order) { strides = detail::strides_in_order(sizes, order); }
@@ -36,9 +42,7 @@ Tensor WeightCache::get(const Tensor& constant, std::string_view format,
   auto found = entries_.find(key);
   if (found == entries_.end()) {
     found = entries_.try_emplace(key, constant, make()).first;
-    const detail::Extent extent(constant.type(), constant.strides());
-    detail::release_mapped_pages({static_cast<const char*>(constant.data()) + extent.low,
-                                  static_cast<std::size_t>(extent.high - extent.low)});
+    detail::release_mapped_pages(constant);
   }
   return found->second.second;
 }

@@ -50,6 +50,8 @@ ExecutionOptions resolve(ExecutionOptions options) {
     fail("the thread count must be between 1 and {}, or 0 for all CPUs; got {}", max_threads,
          options.threads);
   }
+  if (options.precision != DType::float32 && options.precision != DType::bfloat16)
+    fail("the precision must be float32 or bfloat16, got {}", options.precision);
   if (options.threads == 0) options.threads = available_threads();
 
   std::vector<std::string_view> names;
@@ -94,10 +96,13 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
   }
   if (std::ranges::none_of(request.inputs, is_empty) && std::ranges::none_of(request.outputs, is_empty)) {
     request.backends = allowed_backends(only);
-    for (const Backend& backend : request.backends) {
-      if (backend.prepare == nullptr || !takes(backend)) continue;
-      if (std::optional<Kernel> kernel = offer(backend.prepare, request))
-        return SelectedKernel{std::move(*kernel), backend.name};
+    for (const bool is_first_round : {true, false}) {
+      for (const Backend& backend : request.backends) {
+        const bool goes_first = backend.goes_first != nullptr && backend.goes_first(request);
+        if (goes_first != is_first_round || backend.prepare == nullptr || !takes(backend)) continue;
+        if (std::optional<Kernel> kernel = offer(backend.prepare, request))
+          return SelectedKernel{std::move(*kernel), backend.name};
+      }
     }
   }
   if (request.steps.size() > 1 || !op.reference || is_bounded) return std::nullopt;

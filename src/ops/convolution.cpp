@@ -94,14 +94,14 @@ Ops convolution_ops() {
 
 using namespace detail;
 
-namespace {
-
-Attributes conv_attributes(const ConvOptions& options) {
+Attributes detail::conv_attributes(const ConvOptions& options) {
   Attributes attributes =
       window_attributes(options.strides, options.pads, options.dilations, options.pad_mode);
   attributes.set(attr::groups, options.groups);
   return attributes;
 }
+
+namespace {
 
 Tensor with_bias(const Tensor& y, const Tensor& bias, const Dim& channels, std::size_t rank) {
   if (!bias.defined()) return y;

@@ -137,7 +137,9 @@ Shapes avg_pool_gradient_shape(const OpCall& call) {
   return {pooled.shape};
 }
 
-Tensor to_winners(G g) { return apply_one(builtin(op::max_pool_gradient), {g.x(), g.dy()}, g.attributes); }
+Tensor to_winners(G g) {
+  return apply_one(builtin(op::max_pool_gradient), {cast(g.x(), g.dy().dtype()), g.dy()}, g.attributes);
+}
 Tensor from_winners(G g) { return apply_one(builtin(op::max_pool_select), {g.x(), g.dy()}, g.attributes); }
 
 Tensor spread_evenly(G g) {

@@ -12,6 +12,7 @@ namespace engine::detail {
 /// `own`, then strides, pads, dilations and pad_mode.
 std::vector<AttributeSpec> window_attributes(std::vector<AttributeSpec> own);
 Attributes window_attributes(const Ints& strides, const Ints& pads, const Ints& dilations, PadMode pad_mode);
+Attributes conv_attributes(const ConvOptions& options);
 
 /// [batch, channels, positions...] for a window of these sizes over `input`.
 Shape window_output(const Shape& input, const Dim& channels, const Shape& kernel,

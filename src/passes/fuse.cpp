@@ -1,6 +1,9 @@
+#include <unordered_set>
+
 #include "ir/control_ops.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
+#include "trace/tape.hpp"
 
 namespace engine::detail {
 namespace {
@@ -10,6 +13,9 @@ constexpr std::size_t max_group_size = 24;
 /// Integer arithmetic is rare and small, and would keep a backend from taking the chain around it.
 bool is_chain_link(const Ir& ir, const Node& node) {
   const auto is_float_or_mask = [&](ValueId value) { return !is_integer(ir.type(value).dtype); };
+  if (node.is_any({op::quantize, op::dequantize})) return true;
+  if (node.is(op::cast) && can_be_levels(ir.type(node.inputs[0]).dtype))
+    return is_floating(ir.type(node.outputs[0]).dtype);
   return node.op->kind == OpKind::elementwise && std::ranges::all_of(node.inputs, is_float_or_mask) &&
          is_float_or_mask(node.outputs[0]);
 }
@@ -82,10 +88,13 @@ class Group {
       return false;
     const Node& producer = *rewriter_.producer(value);
     const std::span<const Node> incoming = members(producer);
-    // A contraction's sums are finished in the output's memory, so they must have its dtype.
-    const bool fits = is_contraction(incoming[0]) ? std::ranges::none_of(nodes_, is_contraction) &&
-                                                        ir.type(incoming[0].outputs[0]) == result
-                                                  : is_chain_link(ir, incoming[0]);
+    // Floating sums are finished in the output's memory, so they must have its dtype.
+    const auto has_fitting_sums = [&](const Node& product) {
+      return ir.type(product.outputs[0]) == result || product.is_any({op::integer_matmul, op::integer_conv});
+    };
+    const bool fits = is_contraction(incoming[0])
+                          ? std::ranges::none_of(nodes_, is_contraction) && has_fitting_sums(incoming[0])
+                          : is_chain_link(ir, incoming[0]);
     if (!fits || producer.outputs[0] != value || nodes_.size() + incoming.size() > max_group_size ||
         (producer.outputs.size() > 1 && !can_move_to_producer(value)))
       return false;
@@ -113,7 +122,19 @@ bool is_elementwise_chain(const Ir& ir, const Node& node) {
 }
 
 void fuse(Ir& ir) {
-  rewrite(ir, {expand_batch_norm, absorb_producers});
+  // A `dequantize` waits for a user that can take it in, so that what passes between two groups is the
+  // levels.
+  std::unordered_set<ValueId> awaited;
+  if (has_operator(ir, op::dequantize)) {
+    for_each_node(ir.main, [&](const Node& node) {
+      if (is_chain_link(ir, node)) awaited.insert(node.inputs.begin(), node.inputs.end());
+    });
+  }
+  const auto absorb = [&](Rewriter& rewriter, Node& node) {
+    return !(node.is(op::dequantize) && awaited.contains(node.outputs[0])) &&
+           absorb_producers(rewriter, node);
+  };
+  rewrite(ir, {expand_batch_norm, absorb});
   merge_updates(ir);
 }
 

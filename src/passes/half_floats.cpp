@@ -11,8 +11,6 @@
 namespace engine::detail {
 namespace {
 
-bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) == 2; }
-
 /// Whether the same call on float32 inputs means the same.
 bool can_widen(const Node& node) {
   const auto names_dtype = [](const auto& entry) { return std::holds_alternative<DType>(entry.second); };
@@ -51,8 +49,8 @@ bool is_weight(const Rewriter& rewriter, ValueId value) {
 
 class Widening {
  public:
-  Widening(std::unordered_set<ValueId> inner, bool is_for_device)
-      : inner_(std::move(inner)), is_for_device_(is_for_device) {}
+  Widening(std::unordered_set<ValueId> inner, bool is_for_device, bool prefers_bfloat16)
+      : inner_(std::move(inner)), is_for_device_(is_for_device), prefers_bfloat16_(prefers_bfloat16) {}
 
   bool operator()(Rewriter& rewriter, Node& node) {
     const Ir& ir = rewriter.ir();
@@ -93,13 +91,14 @@ class Widening {
            takes_float32(ir, node);
   }
 
-  /// Hardware multiplies half floats faster, and sums them in float32. bfloat16 has the range for any such
-  /// sum. float16 lacks it for products of two activations, such as attention's scores.
+  /// Some hardware multiplies half floats faster, and sums them in float32. bfloat16 has the range for any
+  /// such sum. float16 lacks it for products of two activations, such as attention's scores.
   bool is_faster_in_half(const Rewriter& rewriter, const Node& node) const {
     if (node.op->kind != OpKind::contraction) return false;
-    return rewriter.ir().type(node.outputs[0]).dtype == DType::bfloat16 ||
-           (is_for_device_ &&
-            std::ranges::any_of(node.inputs, [&](ValueId input) { return is_weight(rewriter, input); }));
+    if (rewriter.ir().type(node.outputs[0]).dtype == DType::bfloat16)
+      return is_for_device_ || prefers_bfloat16_;
+    return is_for_device_ &&
+           std::ranges::any_of(node.inputs, [&](ValueId input) { return is_weight(rewriter, input); });
   }
 
   /// A host's operator may not.
@@ -116,14 +115,15 @@ class Widening {
 
   std::unordered_set<ValueId> inner_;
   bool is_for_device_;
+  bool prefers_bfloat16_;
   std::unordered_map<ValueId, ValueId> wide_;  // by the half value that was rounded from it
 };
 
 }  // namespace
 
-void widen_inner_values(Ir& ir, bool is_for_device) {
+void widen_inner_values(Ir& ir, bool is_for_device, bool prefers_bfloat16) {
   std::unordered_set<ValueId> inner = inner_values(ir);
-  if (!inner.empty()) rewrite(ir, {Widening(std::move(inner), is_for_device)});
+  if (!inner.empty()) rewrite(ir, {Widening(std::move(inner), is_for_device, prefers_bfloat16)});
 }
 
 }  // namespace engine::detail

@@ -20,8 +20,16 @@ void eliminate_dead_code(Ir& ir);
 /// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
 void simplify(Ir& ir, bool recognizes_patterns);
 
+/// Two of those steps alone. They leave the names of weights as they are.
+void fold_batch_norms(Ir& ir);
+void merge_equal_nodes(Ir& ir);
+
+/// After the backends have taken the weights that they can read in few bits, folds the small ones that are
+/// left, and those of half floats. A large quantised one is expanded in each run.
+void expand_remaining_weights(Ir& ir);
+
 /// Keeps float32 between operators on half floats. A graph's results, and what a `cast` rounds, stay half.
-void widen_inner_values(Ir& ir, bool is_for_device);
+void widen_inner_values(Ir& ir, bool is_for_device, bool prefers_bfloat16);
 
 /// Puts a `check_finite` behind each operator that computes floats.
 void add_finite_checks(Ir& ir);

@@ -15,4 +15,9 @@ bool regroup_normalization(Rewriter& rewriter, Node& node);
 /// The other way: a batch_norm becomes elementwise operators, which fold and fuse.
 bool expand_batch_norm(Rewriter& rewriter, Node& node);
 
+bool transposes_matrix(const Ir& ir, const Node& node);
+
+/// Evaluates a node whose inputs are constants, unless that would take much more memory.
+bool fold_constants(Rewriter& rewriter, Node& node);
+
 }  // namespace engine::detail

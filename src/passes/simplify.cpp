@@ -9,17 +9,21 @@
 #include "ops/phase.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
+#include "passes/quantized.hpp"
 #include "passes/rewriter.hpp"
 #include "trace/eager.hpp"
 
 namespace engine::detail {
 namespace {
 
+/// A result so much larger than its inputs is cheaper to compute than to keep.
+constexpr std::int64_t max_growth = 1 << 16;
+
 bool is_pure_operator(const Node& node) {
   return !node.op->has_effect && node.blocks.empty() && !node.op->is_pinned;
 }
 
-bool fold_constants(Rewriter& rewriter, Node& node) {
+bool fold(Rewriter& rewriter, Node& node) {
   if (!is_pure_operator(node)) return false;
   Tensors inputs;
   std::int64_t growth = 0;
@@ -33,8 +37,6 @@ bool fold_constants(Rewriter& rewriter, Node& node) {
   node.attributes.collect_symbols(symbols);
   if (!symbols.empty()) return false;
 
-  // A result much larger than its inputs is cheaper to compute than to keep.
-  constexpr std::int64_t max_growth = 1 << 16;
   for (const ValueId output : node.outputs) growth += rewriter.ir().type(output).shape.count().value();
   if (growth > max_growth && !node.op->view) return false;
 
@@ -71,12 +73,6 @@ bool drop_identities(Rewriter& rewriter, Node& node) {
     return replace_by(0);
   if (node.is(op::mul) && rewriter.is_number(node.inputs[0], 1)) return replace_by(1);
   return false;
-}
-
-bool transposes_matrix(const Ir& ir, const Node& node) {
-  if (!node.is(op::transpose) || ir.type(node.inputs[0]).shape.size() != 2) return false;
-  const Ints& order = node.attributes.get(attr::order);
-  return order.empty() || order[0] % 2 != 0;
 }
 
 bool merge_reshapes(Rewriter& rewriter, Node& node) {
@@ -152,8 +148,8 @@ bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
   if (!node.is(op::batch_norm) || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
     return false;
   const Node* bias_add = rewriter.producer(node.inputs[0], op::add);
-  if (bias_add != nullptr && (rewriter.uses(node.inputs[0]) != 1 || !is_constant(bias_add->inputs[1])))
-    return false;
+  const Tensor bias = bias_add != nullptr ? known_value(rewriter, bias_add->inputs[1]) : Tensor();
+  if (bias_add != nullptr && (rewriter.uses(node.inputs[0]) != 1 || !bias.defined())) return false;
   const Node* convolution = private_convolution(rewriter, bias_add ? bias_add->inputs[0] : node.inputs[0]);
   if (convolution == nullptr) return false;
   const Tensor weight = rewriter.tensor(convolution->inputs[1]);
@@ -174,9 +170,15 @@ bool fold_batch_norm_into_conv(Rewriter& rewriter, Node& node) {
     const RecorderScope eager(nullptr);
     const Tensor scale = parameter(1) / sqrt(parameter(4) + node.attributes.get(attr::epsilon));
     const Tensor mean = reshape(parameter(3), per_channel);
-    const Tensor centred_bias = bias_add ? rewriter.tensor(bias_add->inputs[1]) - mean : -mean;
+    const Tensor centred_bias = bias_add ? bias - mean : -mean;
     shift = centred_bias * reshape(scale, per_channel) + reshape(parameter(2), per_channel);
     scaled_weight = weight * reshape(scale, per_filter);
+  }
+  for (const auto& [made, source] :
+       {std::pair(scaled_weight, convolution->inputs[1]), {shift, node.inputs[2]}}) {
+    ValueInfo& value = rewriter.ir().values[rewriter.value_of(made)];
+    value.name = rewriter.ir().values[source].name;
+    value.is_frozen = rewriter.ir().values[source].is_frozen;
   }
   const Tensor x = rewriter.tensor(convolution->inputs[0]);
   return rewriter.replace(node,
@@ -234,6 +236,27 @@ class CommonSubexpressions {
 
 }  // namespace
 
+bool transposes_matrix(const Ir& ir, const Node& node) {
+  if (!node.is(op::transpose) || ir.type(node.inputs[0]).shape.size() != 2) return false;
+  const Ints& order = node.attributes.get(attr::order);
+  return order.empty() || order[0] % 2 != 0;
+}
+
+bool fold_constants(Rewriter& rewriter, Node& node) {
+  return !expands_weight(rewriter.ir(), node) && fold(rewriter, node);
+}
+
+void expand_remaining_weights(Ir& ir) {
+  bool has_any = false;
+  for_each_node(ir.main, [&](const Node& node) { has_any = has_any || expands_weight(ir, node); });
+  const auto expand = [](Rewriter& rewriter, Node& node) {
+    const bool stays_quantized = !node.is(op::cast) && expands_weight(rewriter.ir(), node) &&
+                                 rewriter.ir().type(node.outputs[0]).shape.count().value() > max_growth;
+    return !stays_quantized && fold(rewriter, node);
+  };
+  if (has_any) rewrite(ir, {expand});
+}
+
 bool expand_batch_norm(Rewriter& rewriter, Node& node) {
   return node.is(op::batch_norm) && rewriter.ir().type(node.outputs[0]).shape.has_rank() &&
          rewriter.replace(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes)[0]);
@@ -258,13 +281,24 @@ void freeze_variables(Ir& ir) {
           }});
 }
 
+void fold_batch_norms(Ir& ir) {
+  const auto fix_statistics = [](Rewriter& rewriter, Node& node) {
+    return node.is(op::running_batch_norm) && fix_phase(rewriter, node);
+  };
+  rewrite(ir, {fix_statistics});
+  rewrite(ir, {fold_batch_norm_into_conv});
+}
+
+void merge_equal_nodes(Ir& ir) { rewrite(ir, {CommonSubexpressions()}); }
+
 void simplify(Ir& ir, bool recognizes_patterns) {
   // One sweep does nearly everything; another finds what the removal of dead users allows.
   constexpr int max_sweeps = 3;
   for (int sweep = 0; sweep < max_sweeps; ++sweep) {
     std::vector<Rule> rules{fold_constants,       take_constant_branch,  drop_identities,
                             merge_reshapes,       drop_round_trips,      transpose_operands,
-                            raise_by_multiplying, select_constant_index, recognize_activation};
+                            raise_by_multiplying, select_constant_index, gather_before_expanding,
+                            recognize_activation};
     if (recognizes_patterns)
       rules.insert(rules.end(), {recognize_attention, recognize_normalization, fold_into_layer_norm,
                                  regroup_normalization});

@@ -95,6 +95,23 @@ void InputFile::require_not_written_to() const {
     fail_as_changed();
 }
 
+std::shared_ptr<void> map_copy(std::string_view bytes) {
+  const std::size_t size = bytes.size();
+  const Descriptor copy = size >= least_mapped_bytes / 8 ? reserve_temporary_file(size) : Descriptor();
+  if (!copy) return nullptr;
+  // In pieces, so that the pages of a mapped source need not all be in memory at once.
+  while (!bytes.empty()) {
+    const ssize_t count =
+        write(copy.get(), bytes.data(), std::min<std::size_t>(bytes.size(), huge_page_bytes));
+    if (count <= 0) return nullptr;
+    release_mapped_pages(bytes.substr(0, count));
+    bytes.remove_prefix(count);
+  }
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, copy.get(), 0);
+  if (memory == MAP_FAILED) return nullptr;
+  return {memory, [size](void* start) { munmap(start, size); }};
+}
+
 void release_mapped_pages(std::string_view bytes) {
   if (bytes.size() < 64 << 10) return;
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));

@@ -31,6 +31,9 @@ class InputFile {
   struct stat status_ {};
 };
 
+/// A copy that is mapped as `InputFile::map_copy` maps one. Null if it is small, or there is no room.
+std::shared_ptr<void> map_copy(std::string_view bytes);
+
 /// For bytes that have been copied: if they are unchanged pages of a mapped file, they leave the process's
 /// memory, and come back if they are read again. Any others stay.
 void release_mapped_pages(std::string_view bytes);

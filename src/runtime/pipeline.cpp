@@ -33,16 +33,21 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   if (state != nullptr && !options.state.empty())
     run("move_into_state", [&](Ir& graph) { *state = move_into_state(graph, options.state); });
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
-  if (is_for_this_rank && !source.has_mixed_precision)
-    run("widen_inner_values", [&](Ir& graph) { widen_inner_values(graph, !options.device.is_cpu()); });
+  if (is_for_this_rank && !source.has_mixed_precision) {
+    const bool prefers_bfloat16 =
+        std::ranges::any_of(allowed_backends(options.backend), &Backend::prefers_bfloat16);
+    run("widen_inner_values",
+        [&](Ir& graph) { widen_inner_values(graph, !options.device.is_cpu(), prefers_bfloat16); });
+  }
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) {
     for (const Backend& backend : allowed_backends(options.backend)) {
       if (backend.fuse != nullptr && options.device.is_cpu()) run(backend.name, backend.fuse);
     }
-    run("fuse", fuse);
   }
+  if (options.optimize) run("expand_remaining_weights", expand_remaining_weights);
+  if (options.optimize && options.fuse) run("fuse", fuse);
   if (options.optimize) run("hoist_static_nodes", hoist_static_nodes);
   return ir;
 }

@@ -285,6 +285,7 @@ class Planner {
 
     request.device = device_for(*head.op, inputs, types);
     request.allow_tf32 = options_.allow_tf32;
+    request.precision = options_.precision;
     SmallVector<Device> homes;
     for (const Placed& input : inputs) homes.push_back(input.device);
     std::optional<SelectedKernel> selected = with_context(

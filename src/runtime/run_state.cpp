@@ -197,8 +197,10 @@ void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> o
     concatenations_.clear();
   });
   const CompileOptions& options = executable_->options;
-  const EagerScope unplanned(
-      {.threads = options.threads, .backend = options.backend, .allow_tf32 = options.allow_tf32});
+  const EagerScope unplanned({.threads = options.threads,
+                              .backend = options.backend,
+                              .allow_tf32 = options.allow_tf32,
+                              .precision = options.precision});
   sizes_ = sizes_of(inputs);
   use_device(executable_->device_for(inputs));
   const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});

@@ -128,6 +128,7 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
   KernelRequest request;
   request.threads = eager_options ? eager_options->threads : available_threads();
   request.allow_tf32 = eager_options != nullptr && eager_options->allow_tf32;
+  if (eager_options != nullptr) request.precision = eager_options->precision;
   Step& step =
       request.steps.emplace_back(Step{&op, attributes, {}, types.empty() ? DType{} : types[0].dtype});
   request.inputs.reserve(inputs.size());

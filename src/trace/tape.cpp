@@ -128,8 +128,25 @@ void Tape::before_overwriting(const Tensor& target, const Tensor& source) {
   }
 }
 
+bool can_be_levels(DType dtype) { return is_integer(dtype) && size_of(dtype) <= 4; }
+
+namespace {
+
+bool keeps_levels(const Op& op, DType input, DType output) {
+  if (op.id == op::cast)
+    return size_of(output) > size_of(input) && (is_unsigned(input) || !is_unsigned(output));
+  return op.view || std::ranges::count(std::array{op::barrier, op::clamp, op::concat, op::gather,
+                                                  op::integer_conv, op::integer_matmul, op::max_pool,
+                                                  op::maximum, op::minimum, op::pad, op::relu},
+                                       op.id) > 0;
+}
+
+}  // namespace
+
 bool carries_gradient(const Op& op, DType input, DType output) {
   if (op.id == op::stop_gradient) return false;
+  if (can_be_levels(output))
+    return op.id == op::quantize || (can_be_levels(input) && keeps_levels(op, input, output));
   return is_floating(output) || (output == stack_dtype && (input == stack_dtype || op.is_pinned));
 }
 

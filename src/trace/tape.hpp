@@ -50,7 +50,11 @@ class Tape {
   std::shared_ptr<Stacks> stacks_ = Stacks::eager();
 };
 
-/// Whether an output's gradient can be other than zero. Stacks count; see stacks.hpp.
+/// Whether a quantiser's levels, or sums of their products, can have this dtype.
+bool can_be_levels(DType dtype);
+
+/// Whether an output's gradient can be other than zero. Stacks count (see stacks.hpp), and so do the levels
+/// that `quantize` gives, while operators only move, select or multiply them.
 bool carries_gradient(const Op& op, DType input, DType output);
 
 /// Whether running the node again gives the same results, and does nothing else.

@@ -12,6 +12,7 @@
 #include "nn/cell_state.hpp"
 #include "nn/logits.hpp"
 #include "nn/producers.hpp"
+#include "trace/tape.hpp"
 #include "trace/tracer.hpp"
 
 namespace engine {
@@ -26,7 +27,8 @@ bool is_flat(const Node& node) {
 }
 
 bool can_have_gradient(const Type& type) {
-  return type.is_function() || is_floating(type.tensor.dtype) || type.tensor.dtype == stack_dtype;
+  return type.is_function() || is_floating(type.tensor.dtype) || type.tensor.dtype == stack_dtype ||
+         can_be_levels(type.tensor.dtype);
 }
 
 /// The variables with `requires_grad` that a gradient of the loss may reach.
@@ -44,7 +46,12 @@ Variables weights_behind(const Tensor& loss, Tracer& tracer) {
     if (value.constant.defined() && is_variable(value.constant) && !value.is_frozen)
       weights.emplace(identity_of(value.constant), value.constant);
     if (node == nullptr || is_flat(*node) || !seen.insert(node).second) continue;
-    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    for (const ValueId input : node->inputs) {
+      const bool are_levels =
+          !value.type.is_function() && can_be_levels(value.type.tensor.dtype) && node->op->dtypes;
+      if (!are_levels || carries_gradient(*node->op, ir.type(input).dtype, value.type.tensor.dtype))
+        pending.push_back(input);
+    }
     for (const Block* block : producers.blocks_of(*node))
       pending.insert(pending.end(), block->results.begin(), block->results.end());
   }

@@ -1,3 +1,5 @@
+#include <engine/graph/backend.hpp>
+#include <engine/ops/registry.hpp>
 #include <set>
 
 #include "support/gradients.hpp"
@@ -111,5 +113,43 @@ TEST_CASE("onednn is right when OpenMP's settings hold threads back" * doctest::
                      "--test-case=onednn is right inside*"});
     CHECK(run.status == 0);
     CHECK(contains(run.out, "\n1 passed, 0 failed"));
+  }
+}
+
+TEST_CASE(
+    "the precision bfloat16 rounds the factors of products where the CPU has that type, and only there") {
+  const auto onednn = std::ranges::find(linked_backends(), "onednn", &Backend::name);
+  const bool has_bfloat16 = onednn != linked_backends().end() && contains(onednn->description, "bfloat16");
+  Generator random(4);
+  const Tensor weight = random.normal({24, 72});
+  const Tensor filters = random.normal({24, 8, 3, 3});
+  const Tensor bias = random.normal({24});
+  const Tensors inputs{random.normal({19, 72}), random.normal({1, 8, 7, 7})};
+  const auto layers = [&](T x, T image, DType factors) {
+    const auto rounded = [&](T v) { return cast(cast(v, factors), DType::float32); };
+    return Tensors{linear(rounded(x), rounded(weight), bias),
+                   relu(conv(rounded(image), rounded(filters), {.bias = bias}))};
+  };
+  const Graph graph =
+      trace([&](T x, T image) { return layers(x, image, DType::float32); }, ports_for(inputs));
+  const Tensors expected = layers(inputs[0], inputs[1], has_bfloat16 ? DType::bfloat16 : DType::float32);
+  CHECK_CLOSE(compile(graph, {.precision = DType::bfloat16}).run(inputs), expected, Tolerance(1e-4, 1));
+  CHECK_CLOSE(compile(graph).run(inputs), layers(inputs[0], inputs[1], DType::float32), Tolerance(1e-4, 1));
+  CHECK_FAILS(ValueError, "float32 or bfloat16", compile(graph, {.precision = DType::float16}));
+}
+
+TEST_CASE("onednn takes an integer product only where its sums are exact" * doctest::skip(lacks_onednn())) {
+  const Tensor weight = where(arange(40) % 2 == 0, full({1032, 1}, -128, DType::int8), 127);
+  const auto layer = [&](T x, T zero_point, T scale) {
+    const Tensor sums = apply_one(find_op("integer_matmul"), {x, weight, zero_point, zeros({}, DType::int8)});
+    return cast(sums, DType::float32) * scale + 1;
+  };
+  const Tensors inputs{full({33, 1032}, 255, DType::uint8), full({}, 3, DType::uint8), number(0.25)};
+  for (const char* backend : {"onednn", ""}) {
+    const CompiledGraph model = compile(trace(layer, ports_for(inputs)), {.backend = backend});
+    INFO("on ", model.plan(inputs).steps[0].backend);
+    CHECK_CLOSE(model.run(inputs)[0], broadcast_to(select(weight, 0, 0) * (1032 * 252 * 0.25) + 1, {33, 40}));
+    const bool has_amx = contains(read_file("/proc/cpuinfo"), "amx_int8");
+    if (has_amx) CHECK(model.plan(inputs).steps[0].backend == "onednn");
   }
 }

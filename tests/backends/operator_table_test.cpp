@@ -2,13 +2,12 @@
 // and the value tests check in turn.
 #include "ops/operator_table.hpp"
 
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <engine/ops/registry.hpp>
 #include <set>
 #include "support/gradients.hpp"
 #include "support/random_integers.hpp"
+#include "support/targets.hpp"
 
 namespace {
 
@@ -86,17 +85,6 @@ int check_against_float64(const OperatorCase& test, Tensors inputs, const Tensor
     ++compared;
   }
   return compared;
-}
-
-/// Calls `check` once for each instruction set that this CPU has and the simd backend was built for.
-template <class Check>
-void for_each_target(const Check& check) {
-  for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
-    hwy::SetSupportedTargetsForTest(targets);
-    INFO("at most ", std::string(hwy::TargetName(targets & -targets)));
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace

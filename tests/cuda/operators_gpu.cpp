@@ -58,8 +58,8 @@ std::set<std::string> check_on_gpu(const Cases& cases, DType dtype, double toler
 }
 
 void check_declined(const std::set<std::string>& declined) {
-  const std::set<std::string> documented{"cumprod", "cumsum", "fft", "top_indices",
-                                         "copy"};  // the last lays out their inputs
+  const std::set<std::string> documented{"cumprod",     "cumsum", "fft",
+                                         "top_indices", "unpack", "copy"};  // the last lays out their inputs
   for (const std::string& op : declined) CHECK_MESSAGE(documented.contains(op), op, " ran on the CPU");
 }
 

@@ -561,12 +561,64 @@ void add_windows(Cases& cases) {
                             });
 }
 
+/// Finite differences cannot confirm a gradient that passes straight through, so these give only levels.
+void add_quantization(Cases& cases) {
+  const auto levels = [](const Shape& shape, DType dtype) {
+    return Input(shape, dtype == DType::int8 ? -128 : 0, dtype == DType::int8 ? 128 : 256, dtype);
+  };
+  cases.insert(
+      cases.end(),
+      {
+          {"quantize per channel",
+           {{{3, 19, 21}, -90, 90}, positive({19}), levels({19}, DType::uint8)},
+           [](T x, T scale, T zero_point) {
+             return quantize(x, {scale, zero_point, 1});
+           },
+           "simd"},
+          {"quantize in blocks",
+           {{{5, 37}, -9, 9}, positive({5, 3})},
+           [](T x, T scale) { return quantize(x, {.scale = scale, .axis = 1, .block_size = 16, .bits = 4}); },
+           "simd"},
+          {"dynamic quantisation",
+           {{{7, 131}, -2, 9}},
+           [](T x) {
+             const Tensors found = engine::apply(find_op("dynamic_quantization"), Tensors{x});
+             return std::pair(quantize(x, {found[0], found[1]}), found[1]);
+           },
+           "simd"},
+          {"dequantize",
+           {positive({}), levels({7, 131}, DType::int8), levels({}, DType::int8)},
+           [](T scale, T q, T zero_point) {
+             return dequantize(q, {scale, zero_point});
+           },
+           "simd"},
+          {"dequantize 4-bit blocks",
+           {positive({5, 3}), levels({5, 20}, DType::uint8), {{5, 3}, 0, 16, DType::uint8}},
+           [](T scale, T bytes, T zero_point) {
+             return dequantize(unpack_4bit(bytes), {scale, zero_point, 1, 16});
+           }},
+          {"integer_matmul",
+           {levels({2, 7, 37}, DType::uint8), levels({37, 19}, DType::int8), levels({}, DType::uint8),
+            levels({19}, DType::int8)},
+           [](T a, T b, T a_zero, T b_zero) {
+             return apply_one(find_op("integer_matmul"), {a, b, a_zero, b_zero});
+           }},
+          {"integer_conv",
+           {levels({2, 6, 7, 5}, DType::uint8), levels({10, 3, 3, 2}, DType::uint8), levels({}, DType::uint8),
+            levels({}, DType::uint8)},
+           [](T x, T w, T x_zero, T w_zero) {
+             return apply_one(find_op("integer_conv"), {x, w, x_zero, w_zero},
+                              {{"groups", std::int64_t{2}}, {"pads", Ints{1}}});
+           }},
+      });
+}
+
 }  // namespace
 
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
   for (const auto add_family : {add_elementwise, add_special_functions, add_orderings, add_reductions,
-                                add_movement, add_products, add_recurrent, add_windows})
+                                add_movement, add_products, add_recurrent, add_windows, add_quantization})
     add_family(cases);
   return cases;
 }

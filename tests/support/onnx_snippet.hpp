@@ -27,6 +27,12 @@ class Snippet {
     initializers_.push_back(tensor(name, value));
     return name;
   }
+  /// Of a type that has no dtype.
+  std::string packed_weight(std::int64_t type_code, const Ints& sizes, const std::string& bytes) {
+    std::string name = "v" + std::to_string(values_++);
+    initializers_.push_back(integers(1, sizes) + integer(2, type_code) + field(8, name) + field(9, bytes));
+    return name;
+  }
   std::string constant(const Tensor& value) {
     return op("Constant", {}, {field(1, "value") + field(5, tensor({}, value))});
   }
@@ -36,6 +42,11 @@ class Snippet {
   }
   std::string op(const std::string& type, const Texts& inputs, const Texts& attributes = {}) {
     return op_with_outputs(1, type, inputs, attributes)[0];
+  }
+  std::string contrib_op(const std::string& type, const Texts& inputs, const Texts& attributes = {}) {
+    std::string output = op(type, inputs, attributes);
+    nodes_.back() += field(7, "com.microsoft");
+    return output;
   }
   Texts op_with_outputs(std::size_t count, const std::string& type, const Texts& inputs,
                         const Texts& attributes = {}) {

@@ -35,8 +35,9 @@ inline std::string integers(std::uint32_t number, const Ints& items) {
 }
 
 inline std::int64_t type_code(DType dtype) {
-  return std::map<DType, int>{
-      {DType::float32, 1}, {DType::int64, 7}, {DType::boolean, 9}, {DType::float16, 10}, {DType::float64, 11}}
+  return std::map<DType, int>{{DType::float32, 1},  {DType::uint8, 2},   {DType::int8, 3},
+                              {DType::int32, 6},    {DType::int64, 7},   {DType::boolean, 9},
+                              {DType::float16, 10}, {DType::float64, 11}}
       .at(dtype);
 }
 

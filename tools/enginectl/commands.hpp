@@ -29,6 +29,9 @@ struct ModelArguments {
 /// The cell's weights whose names match. Throws UsageError if there are none.
 engine::Parameters matching_weights(const engine::nn::Cell& cell, const std::string& pattern,
                                     std::string_view option);
+/// The same for a graph, by name.
+std::vector<std::string> matching_weights(const engine::Graph& graph, const std::string& pattern,
+                                          std::string_view option);
 /// Gives the cell the plan that `shards` describes.
 void shard_weights(engine::nn::Cell& cell, const std::vector<std::string>& shards);
 
@@ -45,6 +48,15 @@ enum class View : std::uint8_t { summary, plan, dot, text };
 int inspect(const ModelArguments& arguments, View view);
 
 int convert(const ModelArguments& from, const std::filesystem::path& to, std::optional<double> obf_ratio);
+
+struct QuantizeArguments {
+  std::filesystem::path output;
+  std::filesystem::path data;
+  std::vector<std::string> skip;  // patterns
+  engine::QuantizeOptions options;
+};
+int quantize(const ModelArguments& from, const QuantizeArguments& arguments);
+
 int list_backends();
 int list_ops();
 int list_onnx_ops();

@@ -24,6 +24,7 @@ struct Settings {
   std::vector<std::string> fetch;
   std::vector<std::string> wrt;
   TrainArguments train;
+  QuantizeArguments quantize;
   std::vector<std::filesystem::path> folders;
   std::optional<double> obf_ratio;
   std::string against;
@@ -79,10 +80,14 @@ std::vector<std::string> backend_names() {
   return backends;
 }
 
-void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
+void add_threads_option(CLI::App& command, engine::CompileOptions& options) {
   command.add_option("--threads", options.threads, "Threads to use (default: every available CPU)")
       ->check(CLI::Range(1, engine::max_threads))
       ->option_text("N");
+}
+
+void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
+  add_threads_option(command, options);
   command
       .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
       ->transform(CLI::IsMember(backend_names(), CLI::ignore_case))
@@ -98,6 +103,12 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
       ->type_name("NAME");
   command.add_flag("--tf32", options.allow_tf32,
                    "Let a GPU round the factors of float32 products to 10 bits");
+  command
+      .add_option_function<std::string>(
+          "--precision", [&](const std::string& name) { options.precision = engine::parse_dtype(name); },
+          "bfloat16 lets products round their inputs to that, on a CPU on which it is faster")
+      ->transform(CLI::IsMember({"float32", "bfloat16"}, CLI::ignore_case))
+      ->type_name("");
   command.add_flag("--check-finite", options.check_finite,
                    "Stop at the first node that gives NaN or infinity, and name it");
 }
@@ -123,18 +134,23 @@ void add_dump_option(CLI::App& command, ModelArguments& arguments) {
       ->option_text("DIR");
 }
 
-void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
-  command.add_option("MODEL", arguments.model, "An .onnx, .mindir, .safetensors or .json model")
-      ->option_text("REQUIRED");
-  command
-      .add_option("-i,--input", arguments.inputs,
-                  "An input as a .npy file; or one .npz file with an array per input")
-      ->option_text("NAME=FILE ...");
+CLI::Option* add_input_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
+  CLI::Option* inputs = command
+                            .add_option("-i,--input", arguments.inputs,
+                                        "An input as a .npy file; or one .npz file with an array per input")
+                            ->option_text("NAME=FILE ...");
   if (makes_up_inputs) {
     command
         .add_option("--size", arguments.sizes, "A symbolic size of the inputs that are made up (default: 1)")
         ->option_text("SYMBOL=N ...");
   }
+  return inputs;
+}
+
+void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_up_inputs) {
+  command.add_option("MODEL", arguments.model, "An .onnx, .mindir, .safetensors or .json model")
+      ->option_text("REQUIRED");
+  add_input_options(command, arguments, makes_up_inputs);
   add_seed_option(command, arguments);
   add_dump_option(command, arguments);
   add_execution_options(command, arguments.compile);
@@ -206,6 +222,42 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   count("--checkpoint-steps", t.checkpoint_steps, "Also save it every N steps");
   file("--log", t.log, "Write each step's metrics as CSV");
   file("--plot", t.plot, "Draw the curves as SVG");
+}
+
+void add_quantize_options(CLI::App& command, ModelArguments& model, QuantizeArguments& q) {
+  using enum engine::QuantizeTo;
+  static const std::map<std::string, engine::QuantizeTo> targets{
+      {"int8", int8}, {"int4", int4}, {"float16", float16}, {"bfloat16", bfloat16}};
+  command.add_option("MODEL", model.model, "An .onnx, .mindir, .safetensors or .json model")
+      ->required()
+      ->type_name("");
+  command.add_option("OUT", q.output, "The new model: .onnx, .safetensors or .json")
+      ->required()
+      ->type_name("");
+  command
+      .add_option_function<std::string>(
+          "--to", [&](const std::string& name) { q.options.to = targets.at(name); },
+          "What the weights become")
+      ->transform(CLI::IsMember(targets, CLI::ignore_case))
+      ->required()
+      ->type_name("");
+  CLI::Option* data =
+      command
+          .add_option("--data", q.data,
+                      "Typical inputs, as an .npz with an array per input. With them, int8 has static ranges")
+          ->type_name("FILE");
+  command.add_flag("--dynamic", q.options.dynamic, "Use the data only to measure the errors");
+  command
+      .add_option("--skip", q.skip,
+                  "Leave the weights whose names match, and their layers; * and ? are wildcards")
+      ->option_text("PATTERN ...");
+  command
+      .add_option("--block-size", q.options.block_size,
+                  "For int4, how many weights share a scale (default: 32)")
+      ->type_name("N");
+  add_input_options(command, model, true)->excludes(data);
+  add_seed_option(command, model);
+  add_threads_option(command, model.compile);
 }
 
 /// The chosen command runs during parsing, and leaves its exit status in `status`.
@@ -340,6 +392,12 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
           ->type_name("X");
   ratio->needs(add_seed_option(convert_command, s.model)->needs(ratio));
 
+  add_quantize_options(
+      add("quantize", "Store a model's weights in fewer bits, and report its size and errors",
+          "model.onnx small.onnx --to int8 --data samples.npz",
+          [&] { return quantize(s.model, s.quantize); }),
+      s.model, s.quantize);
+
   add("backends", "List the linked backends, the preferred one first", "", list_backends);
   add("ops", "List the operators with their attributes", "", [&] {
     return s.onnx ? list_onnx_ops() : list_ops();
@@ -347,7 +405,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 }
 
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs, trains, times, checks and converts models.", "enginectl");
+  CLI::App app("Runs, trains, times, checks, converts and quantises models.", "enginectl");
   app.set_version_flag("--version", ENGINE_VERSION);
   app.require_subcommand(0, 1);
   app.footer(

@@ -42,9 +42,11 @@ Run typical(const std::vector<Run>& runs) {
   return steps;
 }
 
+bool is_integer_product(const TimedStep& timed) { return timed.step.op.starts_with("integer_"); }
+
 /// What this machine reaches, per second, in a matrix product that fits its caches and a sum that does not.
 struct Roofline {
-  explicit Roofline(const CompileOptions& options) {
+  Roofline(const CompileOptions& options, bool has_integer_products) {
     const auto best_rate = [&](const Function& function, const Tensor& x, double PlanStep::*amount) {
       double best = 0;
       for (const Run& run :
@@ -57,22 +59,33 @@ struct Roofline {
     const Tensor weight = ones({side, side});
     flops = best_rate([&](const Tensor& x) { return matmul(x, weight); },
                       ones({options.device.is_cpu() ? 384 * cores : side, side}), &PlanStep::flops);
+    if (has_integer_products) {
+      // Most levels of real activations are small too.
+      const Quantization unit{Tensor::scalar(1.0F), Tensor::scalar(std::uint8_t{0})};
+      const Tensor levels = ones({4 * side, side}, DType::int8);
+      integer_ops = best_rate(
+          [&](const Tensor& x) { return matmul(dequantize(x, unit), dequantize(levels, {unit.scale})); },
+          ones({384 * cores, 4 * side}, DType::uint8), &PlanStep::flops);
+    }
     bytes = best_rate([](const Tensor& x) { return x + 1; }, ones({1 << 25}), &PlanStep::bytes);
   }
 
   double flops = 0;
+  double integer_ops = 0;
   double bytes = 0;
 };
 
 struct Row {
-  void add(const TimedStep& timed) {
+  void add(const TimedStep& timed, const Roofline& roof) {
     ++calls;
     seconds += timed.seconds;
     flops += timed.step.flops;
     bytes += timed.step.bytes;
+    least_seconds += timed.step.flops / (is_integer_product(timed) ? roof.integer_ops : roof.flops);
   }
 
   int calls = 0;
+  double least_seconds = 0;  // for its arithmetic
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
@@ -84,8 +97,8 @@ void print_table(const Run& steps, const Roofline& roof, std::string_view title,
   std::map<std::pair<std::string, std::string>, Row> by_key;
   Row total;
   for (const TimedStep& timed : steps) {
-    by_key[{timed.step.backend, key(timed.step)}].add(timed);
-    total.add(timed);
+    by_key[{timed.step.backend, key(timed.step)}].add(timed, roof);
+    total.add(timed, roof);
   }
   std::vector<std::pair<std::pair<std::string, std::string>, Row>> rows(by_key.begin(), by_key.end());
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.seconds; });
@@ -96,9 +109,8 @@ void print_table(const Run& steps, const Roofline& roof, std::string_view title,
     const double seconds = std::max(row.seconds, 1e-9);
     fmt::print("{:9.4f} {:5.1f}% {:5} {:8.1f} {:7.1f} {:4.0f}%  {:<9} {}\n", row.seconds * 1e3,
                100 * seconds / std::max(total.seconds, 1e-9), row.calls, row.flops / seconds / 1e9,
-               row.bytes / seconds / 1e9,
-               100 * std::max(row.flops / roof.flops, row.bytes / roof.bytes) / seconds, names.first,
-               printable(names.second));
+               row.bytes / seconds / 1e9, 100 * std::max(row.least_seconds, row.bytes / roof.bytes) / seconds,
+               names.first, printable(names.second));
   }
 }
 
@@ -135,14 +147,18 @@ int profile(const ModelArguments& arguments, double seconds, const std::filesyst
   const Run steps = typical(runs);
   const Roofline roof({.threads = arguments.compile.threads,
                        .device = arguments.compile.device,
-                       .allow_tf32 = arguments.compile.allow_tf32});
+                       .allow_tf32 = arguments.compile.allow_tf32,
+                       .precision = arguments.compile.precision},
+                      std::ranges::any_of(steps, is_integer_product));
   print_table(steps, roof, "node", [](const PlanStep& step) { return step.description; });
   fmt::print("\n");
   print_table(steps, roof, "operator", [](const PlanStep& step) { return step.op; });
   fmt::print(
-      "\nMedians of {} runs. The roof is {:.0f} GFLOP/s or {:.1f} GB/s; caches and saved arithmetic can "
+      "\nMedians of {} runs. The roof is {:.0f} GFLOP/s{} or {:.1f} GB/s; caches and saved arithmetic can "
       "exceed it.\n",
-      runs.size(), roof.flops / 1e9, roof.bytes / 1e9);
+      runs.size(), roof.flops / 1e9,
+      roof.integer_ops > 0 ? fmt::format(", {:.0f} GOP/s in int8,", roof.integer_ops / 1e9) : "",
+      roof.bytes / 1e9);
   return 0;
 }
 

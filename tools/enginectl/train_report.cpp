@@ -1,6 +1,4 @@
 #include <fmt/format.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <charconv>
 #include <chrono>
@@ -9,6 +7,7 @@
 #include <sstream>
 
 #include "curves.hpp"
+#include "progress.hpp"
 #include "train.hpp"
 
 namespace enginectl {
@@ -27,11 +26,6 @@ std::string as_clock(double seconds) {
   const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
   return whole >= 3600 ? fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
                        : fmt::format("{}:{:02}", whole / 60, whole % 60);
-}
-
-std::size_t terminal_width() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
 }
 
 /// A line per step, with the validation metrics on an epoch's last.
@@ -111,7 +105,7 @@ class Log {
 class Reporter final : public engine::train::Callback {
  public:
   explicit Reporter(const TrainArguments& arguments) : log_(arguments.log), plot_(arguments.plot) {}
-  ~Reporter() override { clear_bar(); }
+  ~Reporter() override { bar_.clear(); }
 
   void begin(RunContext& run) override {
     for (const Log::Row& row : log_.open(run.step)) {
@@ -130,11 +124,11 @@ class Reporter final : public engine::train::Callback {
     skipped_ += run.overflow ? 1 : 0;
     plot(curves_.loss, epochs_done(run), run.loss);
     if (run.step_in_epoch < run.steps_per_epoch) log_.add(run, seconds(), false);
-    if (steps_ > 1 && seconds_since(shown_) >= (is_terminal_ ? 0.1 : 5)) show_progress(run);
+    if (steps_ > 1 && seconds_since(shown_) >= (bar_.is_on_terminal() ? 0.1 : 5)) show_progress(run);
   }
 
   void epoch_end(RunContext& run) override {
-    clear_bar();
+    bar_.clear();
     if (run.step_in_epoch < run.steps_per_epoch) return;
     log_.add(run, seconds(), true);
     std::string line = fmt::format("epoch {}/{}: loss {:.6g}", run.epoch, run.epochs, run.epoch_loss);
@@ -171,24 +165,16 @@ class Reporter final : public engine::train::Callback {
     const std::string figures = fmt::format("{}/{}  loss {:.4g}  {:.0f} rows/s  {} left", run.step_in_epoch,
                                             run.steps_per_epoch, run.epoch_loss, rows_ / elapsed,
                                             as_clock(steps_left * elapsed / static_cast<double>(steps_ - 1)));
-    if (!is_terminal_) return fmt::print(stderr, "epoch {}/{}  step {}\n", run.epoch, run.epochs, figures);
-    constexpr std::int64_t width = 20;
-    const std::string bar =
-        fmt::format("epoch {}/{} [{:<{}}] {}", run.epoch, run.epochs,
-                    std::string(width * run.step_in_epoch / run.steps_per_epoch, '#'), width, figures);
-    fmt::print(stderr, "\r{}\033[K", bar.substr(0, terminal_width() - 1));
-    has_bar_ = true;
-  }
-
-  void clear_bar() {
-    if (std::exchange(has_bar_, false)) std::fputs("\r\033[K", stderr);
+    if (!bar_.is_on_terminal())
+      return fmt::print(stderr, "epoch {}/{}  step {}\n", run.epoch, run.epochs, figures);
+    bar_.draw(fmt::format("epoch {}/{}", run.epoch, run.epochs), run.step_in_epoch, run.steps_per_epoch,
+              figures);
   }
 
   Log log_;
   std::filesystem::path plot_;
   Curves curves_;
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  bool has_bar_ = false;
+  ProgressBar bar_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point warm_;
   Clock::time_point shown_;

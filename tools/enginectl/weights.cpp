@@ -10,15 +10,32 @@ namespace enginectl {
 
 using namespace engine;
 
-Parameters matching_weights(const nn::Cell& cell, const std::string& pattern, std::string_view option) {
-  Parameters weights = cell.get_parameters();
-  std::erase_if(weights, [&](const Parameter& weight) {
-    return weight.name() != pattern && fnmatch(pattern.c_str(), weight.name().c_str(), 0) != 0;
+namespace {
+
+template <class Weight, class NameOf>
+std::vector<Weight> matching(std::vector<Weight> weights, const NameOf& name_of, const std::string& pattern,
+                             std::string_view option) {
+  std::erase_if(weights, [&](const Weight& weight) {
+    const std::string& name = std::invoke(name_of, weight);
+    return name != pattern && fnmatch(pattern.c_str(), name.c_str(), 0) != 0;
   });
   if (weights.empty())
     throw UsageError(fmt::format("{}: no weight's name matches '{}'; 'enginectl inspect --text' shows them",
                                  option, pattern));
   return weights;
+}
+
+}  // namespace
+
+Parameters matching_weights(const nn::Cell& cell, const std::string& pattern, std::string_view option) {
+  return matching(cell.get_parameters(), &Parameter::name, pattern, option);
+}
+
+std::vector<std::string> matching_weights(const Graph& graph, const std::string& pattern,
+                                          std::string_view option) {
+  std::vector<std::string> names;
+  for (const auto& [name, weight] : graph.weights()) names.push_back(name);
+  return matching(std::move(names), std::identity(), pattern, option);
 }
 
 void shard_weights(nn::Cell& cell, const std::vector<std::string>& shards) {

@@ -6,7 +6,7 @@
 #include "simd/conv/filters.hpp"
 #include "simd/conv/padding.hpp"
 #include "simd/conv/planar.hpp"
-#include "simd/gemm/contraction.hpp"
+#include "simd/gemm/compact.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -52,7 +52,8 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
   const auto groups = request.attribute(attr::groups);
   if (std::optional<Kernel> kernel = prepare_small_groups(request, *window)) return kernel;
   const Index lanes = microkernels().lanes;
-  const bool has_few_filters = groups == 1 && weight.sizes[0] * 4 <= lanes && channels >= lanes;
+  const bool has_few_filters =
+      groups == 1 && weight.sizes[0] * 4 <= lanes && channels >= lanes && !is_half(weight.dtype);
   if (std::optional<Kernel> kernel = has_few_filters ? std::nullopt : prepare_winograd(request, *window))
     return kernel;
 
@@ -97,9 +98,11 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
       source.gather(b, first, gemm.columns_of(panel), channel,
                     packed + first * gemm.shape().depth() + channel * width, width, depth * width);
   };
+  const Packing packing =
+      is_half(weight.dtype) ? half_packing(request, WeightMatrix::of_filters(weight), shape) : Packing{pack};
   Contraction contraction(request, std::move(shape),
                           {{groups}, {weight.sizes[1]}, {filters * weight.strides[0]}}, std::move(*epilogue),
-                          pack);
+                          packing);
 
   const Index scratch_bytes = contraction.scratch_bytes();
   return with_padding(padding, scratch_bytes, std::bind_front(&Contraction::run, std::move(contraction)));

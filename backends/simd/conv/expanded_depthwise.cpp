@@ -29,7 +29,7 @@ class ExpandedDepthwise {
                .a = {.stride = window_.channels},
                .b_depth_stride = request.inputs[pointwise].strides[1],
                .b_column_stride = request.inputs[pointwise].strides[0],
-               .c_stride = kernels_->panel_width(channels_)}),
+               .c_stride = kernels_->gemm.panel_width(channels_)}),
         limits_{.low = static_cast<float>(request.attribute(lowest_key)),
                 .high = static_cast<float>(request.attribute(highest_key))},
         takes_silu_(request.attribute(silu_key)),

@@ -11,7 +11,10 @@ namespace engine::simd {
 class Filters {
  public:
   explicit Filters(const Operand& weight)
-      : kernels_(&microkernels()), filter_stride_(weight.strides[0]), channel_stride_(weight.strides[1]) {
+      : kernels_(&microkernels()),
+        dtype_(weight.dtype),
+        filter_stride_(weight.strides[0]),
+        channel_stride_(weight.strides[1]) {
     const bool is_flat = weight.sizes.size() == 3;
     for (Index y = 0; y < (is_flat ? 1 : weight.sizes[2]); ++y) {
       for (Index x = 0; x < weight.sizes.back(); ++x)
@@ -25,9 +28,12 @@ class Filters {
   }
 
   /// One channel of `count` filters, as a row per tap. Each row is filled up to `width` with zeros.
-  void gather(const float* weight, Index first, Index count, Index channel, float* rows, Index width,
+  void gather(const void* weight, Index first, Index count, Index channel, float* rows, Index width,
               Index row_stride) const {
-    const float* from = weight + first * filter_stride_ + channel * channel_stride_;
+    if (dtype_ != DType::float32)
+      return gather_halves(weight, first, count, channel, rows, width, row_stride);
+    const float* from =
+        static_cast<const float*>(weight) + first * filter_stride_ + channel * channel_stride_;
     const Index taps = std::ssize(taps_);
     if (direction_ > 0) kernels_->transpose(from, filter_stride_, count, taps, rows, row_stride);
     if (direction_ < 0)
@@ -41,7 +47,19 @@ class Filters {
   }
 
  private:
+  void gather_halves(const void* weight, Index first, Index count, Index channel, float* rows, Index width,
+                     Index row_stride) const {
+    const auto* from =
+        static_cast<const std::uint16_t*>(weight) + first * filter_stride_ + channel * channel_stride_;
+    std::array<std::uint16_t, max_panel_width> halves{};
+    for (const Index tap : taps_) {
+      for (Index i = 0; i < count; ++i) halves[i] = from[i * filter_stride_ + tap];
+      kernels_->widen(halves.data(), dtype_, std::exchange(rows, rows + row_stride), width);
+    }
+  }
+
   const Microkernels* kernels_;
+  DType dtype_;
   Index filter_stride_;
   Index channel_stride_;
   std::vector<Index> taps_;  // their offsets

@@ -28,7 +28,7 @@ GemmShape product_shape(const PlanarWindow& window, const Operand& weight, Index
                   .a_step = x.stride * pixel,
                   .b_depth_stride = weight.sizes[0],
                   .b_column_stride = 1,
-                  .c_stride = microkernels().panel_width(weight.sizes[0] / groups)};
+                  .c_stride = microkernels().gemm.panel_width(weight.sizes[0] / groups)};
   for (Index image = 0; image < images; ++image) {
     for (Index row = 0; row < y.output; ++row)
       shape.segments.push_back((image * padded_size(y) + row * y.stride) * line);

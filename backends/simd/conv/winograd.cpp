@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/integers.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "simd/conv/filters.hpp"
 #include "simd/conv/outliers.hpp"
@@ -44,7 +45,7 @@ Index choose_patch_size(const PlanarWindow& window, Index filters, bool has_cons
     const Index vectors =
         Patches(window, m).count * points * (ceil_div(window.channels, lanes) + ceil_div(filters, lanes));
     const double cycles = products(Patches(window, m).count, points * window.channels,
-                                   round_up(filters, microkernels().even_panel_width(filters))) +
+                                   round_up(filters, microkernels().gemm.even_panel_width(filters))) +
                           static_cast<double>(vectors) * per_vector_transformed;
     if (cycles < least) std::tie(best, least) = std::pair(m, cycles);
   }
@@ -61,7 +62,7 @@ class WinogradConvolution {
         m_(m),
         points_((m + 2) * (m + 2)),
         filters_(request.inputs[1].sizes[0]),
-        width_(microkernels().even_panel_width(filters_)),
+        width_(microkernels().gemm.even_panel_width(filters_)),
         pitch_(round_up(window_.channels, microkernels().lanes)),
         panels_(ceil_div(filters_, width_)),
         patches_(window_, m),
@@ -80,23 +81,29 @@ class WinogradConvolution {
     schedule();
     const Tensor& constant = request.inputs[1].constant;
     if (!constant.defined()) return;
+    // Transformed, they would take eight times their memory. For few patches that is worth doing in each run.
+    if (is_half(constant.dtype()) && blocks_ <= 2) {
+      halves_ = request.weights->get(constant, fmt::format("taps in panels of {}", width_),
+                                     [&] { return pack_halves(constant, request.threads); });
+      return;
+    }
     weights_ = request.weights->get(constant, fmt::format("winograd {} in panels of {}", m, width_), [&] {
       Tensor transformed = Tensor::empty({panels_, gemm_.packed_floats()});
-      transform_weights(static_cast<const float*>(constant.data()), static_cast<float*>(transformed.data()),
-                        request.threads);
+      transform_weights(constant.data(), static_cast<float*>(transformed.data()), request.threads);
       return transformed;
     });
   }
 
   Index scratch_bytes() const {
-    return (threads_ * worker_floats() + (weights_.defined() ? 0 : panels_ * gemm_.packed_floats())) *
+    return (threads_ * worker_floats() +
+            (weights_.defined() || halves_.defined() ? 0 : panels_ * gemm_.packed_floats())) *
            Index{sizeof(float)};
   }
 
   void operator()(const KernelArgs& args) const {
     float* weights = weights_.defined() ? static_cast<float*>(weights_.data())
                                         : static_cast<float*>(args.scratch) + threads_ * worker_floats();
-    if (!weights_.defined()) transform_weights(args.input<float>(1), weights, threads_);
+    if (!weights_.defined() && !halves_.defined()) transform_weights(args.inputs[1], weights, threads_);
     parallel_for(threads_, blocks_ * splits_, [&](Index task, int worker) {
       const Index block = task % blocks_;
       const Index split = task / blocks_;
@@ -110,8 +117,12 @@ class WinogradConvolution {
         transforms_.input(pixels.data(), window_.channels, points, point_stride(), 2 * m_ * window_.channels);
         outliers[i] = has_outlier(patches_, first + i, pixels, window_.channels, points, point_stride());
       }
-      for (Index panel = panels_ * split / splits_; panel < panels_ * (split + 1) / splits_; ++panel)
-        finish_panel(args, first, count, panel, inputs, weights + panel * gemm_.packed_floats(), outliers);
+      for (Index panel = panels_ * split / splits_; panel < panels_ * (split + 1) / splits_; ++panel) {
+        const float* own = halves_.defined()
+                               ? transform_halves(panel, inputs + worker_floats() - gemm_.packed_floats())
+                               : weights + panel * gemm_.packed_floats();
+        finish_panel(args, first, count, panel, inputs, own, outliers);
+      }
     });
   }
 
@@ -133,12 +144,14 @@ class WinogradConvolution {
   /// The extra line keeps the points from falling on the same cache sets.
   Index point_stride() const { return round_up(block_size_ * pitch_, 16) + 16; }
   Index transformed_floats() const { return round_up(points_ * (point_stride() + block_size_ * width_), 16); }
-  /// After those come a panel of plain weights and one patch's windows, for outliers.
+  /// After those come a panel of plain weights and one patch's windows, for outliers, and then a panel that
+  /// is transformed from half floats.
   Index worker_floats() const {
-    return transformed_floats() + round_up(9 * window_.channels * (width_ + m_ * m_), 16);
+    return transformed_floats() + round_up(9 * window_.channels * (width_ + m_ * m_), 16) +
+           (halves_.defined() ? round_up(gemm_.packed_floats(), 16) : 0);
   }
 
-  void transform_weights(const float* weights, float* into, int threads) const {
+  void transform_weights(const void* weights, float* into, int threads) const {
     const Index width = width_;
     const Index channels = window_.channels;
     parallel_ranges(threads, panels_ * channels, [&](Index begin, Index end) {
@@ -151,6 +164,32 @@ class WinogradConvolution {
                             into + panel * gemm_.packed_floats() + at % channels * width, channels * width);
       }
     });
+  }
+
+  /// As [panels, channels, taps, width].
+  Tensor pack_halves(const Tensor& weights, int threads) const {
+    const Index channels = window_.channels;
+    Tensor packed = Tensor::empty({panels_, channels, 9, width_}, weights.dtype());
+    parallel_for(threads, panels_ * channels, [&](Index at, int) {
+      alignas(64) std::array<float, 9 * max_panel_width> taps;
+      const Index filter = at / channels * width_;
+      source_.gather(weights.data(), filter, std::min(width_, filters_ - filter), at % channels, taps.data(),
+                     width_, width_);
+      kernels_->narrow(taps.data(), static_cast<std::uint16_t*>(packed.data()) + at * 9 * width_,
+                       weights.dtype(), 9 * width_);
+    });
+    return packed;
+  }
+
+  const float* transform_halves(Index panel, float* into) const {
+    const Index channels = window_.channels;
+    const auto* halves = static_cast<const std::uint16_t*>(halves_.data()) + panel * channels * 9 * width_;
+    alignas(64) std::array<float, 9 * max_panel_width> taps;
+    for (Index channel = 0; channel < channels; ++channel) {
+      kernels_->widen(halves + channel * 9 * width_, halves_.dtype(), taps.data(), 9 * width_);
+      transforms_.weights(taps.data(), width_, width_, into + channel * width_, channels * width_);
+    }
+    return into;
   }
 
   void finish_panel(const KernelArgs& args, Index first, Index count, Index panel, float* inputs,
@@ -166,7 +205,7 @@ class WinogradConvolution {
     const Index pitch = epilogue_.output_stride();
     float* plain_weights = inputs + transformed_floats();
     for (Index channel = 0; outliers.any() && channel < window_.channels; ++channel)
-      source_.gather(args.input<float>(1), filter, filters, channel, plain_weights + channel * width_, width_,
+      source_.gather(args.inputs[1], filter, filters, channel, plain_weights + channel * width_, width_,
                      window_.channels * width_);
     for (Index i = 0; i < count; ++i) {
       const Patches::Corner corner = patches_.corner(first + i);
@@ -206,6 +245,7 @@ class WinogradConvolution {
     direct_.multiply({windows, plain_weights, nullptr, sums}, 0, m_ * m_, 0);
   }
 
+  const Microkernels* kernels_ = &microkernels();
   PlanarWindow window_;
   Epilogue epilogue_;
   Filters source_;
@@ -222,6 +262,7 @@ class WinogradConvolution {
   Gemm direct_;
 
   Tensor weights_;
+  Tensor halves_;
   Index blocks_ = 1;
   Index block_size_ = 1;
   Index splits_ = 1;

@@ -25,7 +25,7 @@ class WinogradWeightGradient {
       : channels_(window.channels),
         filters_(request.outputs[0].sizes[0]),
         patches_(window, 4, filters_),
-        width_(kernels_->even_panel_width(filters_)),
+        width_(kernels_->gemm.even_panel_width(filters_)),
         block_(round_up(ceil_div(channels_, ceil_div(channels_, max_block_channels)), kernels_->lanes)),
         threads_(threads_for(request.inputs[1].count() * 4, request.threads)),
         grid_{1, ceil_div(filters_, width_), ceil_div(channels_, block_)} {

@@ -1,8 +1,11 @@
 #include "simd/elementwise/chain.hpp"
 
 #include "core/integers.hpp"
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
+#include "ops/quantization.hpp"
+#include "simd/gemm/epilogue.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -18,6 +21,8 @@ std::optional<Opcode> opcode_for(const Step& step) {
     ENGINE_FORMULAS(ENGINE_CASE)
 #undef ENGINE_CASE
     case op::cast: return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
+    case op::quantize: return Opcode::to_levels;
+    case op::dequantize: return Opcode::load;
     default: return std::nullopt;
   }
 }
@@ -53,10 +58,16 @@ class Chain::Compiler {
         inputs_(request.inputs.size()),
         places_(inputs_ + request.steps.size(), Stream()) {}
 
-  bool compile(std::size_t first_step) {
+  bool compile(std::size_t first_step, Index sums_stride) {
+    if (!std::ranges::all_of(std::span(request_.steps).subspan(first_step),
+                             std::bind_front(&Compiler::fits_floats, this)))
+      return false;
     Stream output = stream_of(inputs_, request_.outputs[0]);
     output.is_large &= first_step == 0;
-    for (std::size_t step = 0; step < first_step; ++step) places_[inputs_ + step] = output;
+    const Stream sums{Stream::Kind::consecutive, static_cast<std::uint32_t>(chain_.element_sizes_.size()),
+                      sums_stride, 1};
+    for (std::size_t step = 0; step < first_step; ++step)
+      places_[inputs_ + step] = sums_stride != 0 ? sums : output;
     for (const Step& step : std::span(request_.steps).subspan(first_step)) {
       for (const std::size_t input : step.inputs) {
         if (input < inputs_) place_input(input);
@@ -64,6 +75,7 @@ class Chain::Compiler {
     }
     for (std::size_t step = first_step; step < request_.steps.size(); ++step) {
       if (!compile_step(request_.steps[step])) return false;
+      round_result(step);
       held_ = inputs_ + step;
       if (!is_consumed_at_once(step)) places_[held_] = keep();
     }
@@ -72,10 +84,42 @@ class Chain::Compiler {
   }
 
  private:
+  DType dtype_of(std::size_t value) const {
+    return value < inputs_ ? request_.inputs[value].dtype : request_.steps[value - inputs_].dtype;
+  }
+
+  /// Whether floats give the step's very result. Of integers that holds only for levels.
+  bool fits_floats(const Step& step) const {
+    const auto all_dtypes = [&](const auto& holds) {
+      return holds(step.dtype) &&
+             std::ranges::all_of(step.inputs, [&](std::size_t input) { return holds(dtype_of(input)); });
+    };
+    if (!all_dtypes(has_vector_form)) return false;
+    switch (step.op->id) {
+      case op::quantize:
+      case op::dequantize: return true;
+      case op::cast: return !is_integer(step.dtype);
+      case op::clamp: return step.dtype != DType::int32;
+      default: return all_dtypes(std::not_fn(is_integer));
+    }
+  }
+
+  /// Storing a half float rounds it anyway.
+  void round_result(std::size_t step) {
+    const DType dtype = request_.steps[step].dtype;
+    const bool is_stored_rounded = step + 1 == request_.steps.size() && request_.outputs.size() == 1 &&
+                                   request_.outputs[0].dtype == dtype;
+    if (is_half(dtype) && !is_stored_rounded)
+      emit({dtype == DType::float16 ? Opcode::to_float16 : Opcode::to_bfloat16});
+  }
+
   /// Nothing is stored until all is loaded, so any output may be the memory of any input.
   void store_results(const Stream& first) {
     const auto store = [&](const Stream& to) {
-      emit({to.kind == Stream::Kind::bools ? Opcode::store_bools : Opcode::store, to});
+      emit({to.dtype == DType::float32 ? Opcode::store
+            : holds_bytes(to)          ? Opcode::store_bytes
+                                       : Opcode::narrow,
+            to});
     };
     if (request_.outputs.size() == 1) return store(first);
     for (std::size_t i = 0; i < request_.outputs.size(); ++i) {
@@ -88,21 +132,34 @@ class Chain::Compiler {
     using enum Stream::Kind;
     const Walk& walk = chain_.walk_;
     const Index step = walk.columns() == 1 ? 1 : walk.column_stride(operand);
-    return {given.dtype == DType::boolean ? bools
-            : step == 1                   ? consecutive
-            : step == 0                   ? repeated
-                                          : strided,
-            static_cast<std::uint32_t>(operand), walk.row_stride(operand), step,
-            given.count() > second_level_cache_floats() / 16};
+    const bool is_number = step == 0 && walk.row_stride(operand) == 0;
+    return {given.dtype != DType::float32 && !is_number ? converted
+            : step == 1                                 ? consecutive
+            : step == 0                                 ? repeated
+                                                        : strided,
+            static_cast<std::uint32_t>(operand),
+            walk.row_stride(operand),
+            step,
+            given.count() > second_level_cache_floats() / 16,
+            given.dtype,
+            static_cast<std::uint8_t>(size_of(given.dtype))};
   }
 
   void place_input(std::size_t input) {
     chain_.first_operand_ = std::min(chain_.first_operand_, input);
     Stream& place = places_[input] = stream_of(input, request_.inputs[input]);
-    if (place.kind != Stream::Kind::bools && place.kind != Stream::Kind::strided) return;
-    emit({Opcode::gather, place});
-    held_ = input;
+    if (place.kind != Stream::Kind::converted && place.kind != Stream::Kind::strided) return;
+    // One that only starts a step need not be kept.
+    const auto starts = [&](const Step& step) {
+      return step.inputs[0] == input && opcode_for(step) && !exchanged(opcode_for(step));
+    };
+    if (std::ranges::any_of(request_.steps, starts)) return;
+    hold(input);
     place = keep();
+  }
+
+  static bool holds_bytes(const Stream& stream) {
+    return (stream.dtype == DType::uint8 || stream.dtype == DType::boolean) && stream.column_stride == 1;
   }
 
   /// Whether nothing but the next instruction needs this result, and takes it from the accumulator.
@@ -120,6 +177,7 @@ class Chain::Compiler {
   bool compile_step(const Step& step) {
     const std::optional<Opcode> opcode = opcode_for(step);
     if (!opcode) return compile_call(step);
+    if (step.op->id == op::quantize || step.op->id == op::dequantize) return compile_conversion(step);
     if (const std::optional<Opcode> other = exchanged(opcode);
         other && step.inputs[0] != held_ && step.inputs[1] == held_) {
       emit({*other, places_[step.inputs[0]]});
@@ -131,13 +189,28 @@ class Chain::Compiler {
     return true;
   }
 
+  bool compile_conversion(const Step& step) {
+    const Stream& scale = places_[step.inputs[1]];
+    const Stream& zero_point = places_[step.inputs[2]];
+    hold(step.inputs[0]);
+    if (step.op->id == op::dequantize) {
+      if (constant_number(request_, step.inputs[2]) != 0) emit({Opcode::sub, zero_point});
+      emit({Opcode::mul, scale});
+      return true;
+    }
+    const LevelRange range(step.dtype);
+    emit({Opcode::div, scale});
+    emit({.opcode = Opcode::to_levels,
+          .operand = zero_point,
+          .low = static_cast<float>(range.least),
+          .high = static_cast<float>(range.most)});
+    return true;
+  }
+
   bool compile_call(const Step& step) {
-    const auto is_float = [&](std::size_t value) {
-      return (value < inputs_ ? request_.inputs[value].dtype : request_.steps[value - inputs_].dtype) ==
-             DType::float32;
-    };
-    if (step.dtype != DType::float32 || !std::ranges::all_of(step.inputs, is_float) ||
-        step.inputs.size() > 3 || step.op->row_kernel == nullptr)
+    const auto is_float = [&](std::size_t value) { return is_floating(dtype_of(value)); };
+    if (!is_floating(step.dtype) || !std::ranges::all_of(step.inputs, is_float) || step.inputs.size() > 3 ||
+        step.op->row_kernel == nullptr)
       return false;
     const Stream first{.index = temporaries_};
     for (const std::size_t input : step.inputs) {
@@ -153,7 +226,10 @@ class Chain::Compiler {
   }
 
   void hold(std::size_t value) {
-    if (std::exchange(held_, value) != value) emit({Opcode::load, places_[value]});
+    const Stream& place = places_[value];
+    const bool is_plain = place.kind != Stream::Kind::converted && place.kind != Stream::Kind::strided;
+    if (std::exchange(held_, value) != value)
+      emit({is_plain ? Opcode::load : holds_bytes(place) ? Opcode::load_bytes : Opcode::gather, place});
   }
 
   /// Copies the accumulator to a new temporary.
@@ -173,8 +249,9 @@ class Chain::Compiler {
   std::uint32_t temporaries_ = 0;
 };
 
-std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t first_step, const Walk& walk) {
-  if (request.inputs.size() + request.outputs.size() > max_operands) return std::nullopt;
+std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t first_step, const Walk& walk,
+                                    Index sums_stride) {
+  if (request.inputs.size() + request.outputs.size() >= max_operands) return std::nullopt;
   Chain chain;
   chain.walk_ = walk;
   chain.first_operand_ = request.inputs.size();
@@ -182,12 +259,13 @@ std::optional<Chain> Chain::compile(const KernelRequest& request, std::size_t fi
   for (const Operand& input : request.inputs) chain.element_sizes_.push_back(size_of(input.dtype));
   for (const Operand& output : request.outputs) chain.element_sizes_.push_back(size_of(output.dtype));
   chain.inputs_ = request.inputs.size();
-  if (!Compiler(request, chain).compile(first_step)) return std::nullopt;
+  if (!Compiler(request, chain).compile(first_step, sums_stride)) return std::nullopt;
   return chain;
 }
 
-void Chain::run(const KernelArgs& args, const Rectangle& area) const {
+void Chain::run(const KernelArgs& args, const Rectangle& area, void* sums) const {
   std::array<void*, max_operands> operands;
+  operands[element_sizes_.size()] = sums;
   for (std::size_t i = first_operand_; i < element_sizes_.size(); ++i) {
     const Index offset = walk_.plane_offset(i, area.plane) + area.row * walk_.row_stride(i) +
                          area.column * walk_.column_stride(i);
@@ -208,7 +286,7 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   if (request.outputs.size() == 1 || std::ranges::none_of(request.inputs, is_row_major))
     follow_input_layout(request);
   for (Operand& output : std::span(request.outputs).subspan(1)) output.strides = request.outputs[0].strides;
-  if (request.outputs[0].dtype == DType::float32) allow_row_gaps(request.outputs[0]);
+  if (request.outputs[0].dtype != DType::boolean) allow_row_gaps(request.outputs[0]);
   // A large operand in another order is better transposed tile by tile than gathered across its rows.
   const Ints order = memory_order(request.outputs[0].strides);
   for (Operand& input : request.inputs) {

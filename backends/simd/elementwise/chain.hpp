@@ -24,12 +24,12 @@ class Chain {
  public:
   static constexpr std::size_t max_operands = 64;
 
-  /// Compiles the steps from `first_step` on. The result of the step before them is already in the output.
-  /// The walk covers every input and then the outputs.
+  /// Compiles the steps from `first_step` on. The result of the step before them is already in the output, or
+  /// with a `sums_stride` in a block of floats of its own. The walk covers every input and then the outputs.
   static std::optional<Chain> compile(const KernelRequest& request, std::size_t first_step,
-                                      const detail::Walk& walk);
+                                      const detail::Walk& walk, Index sums_stride = 0);
 
-  void run(const KernelArgs& args, const Rectangle& area) const;
+  void run(const KernelArgs& args, const Rectangle& area, void* sums = nullptr) const;
 
  private:
   class Compiler;

@@ -8,7 +8,7 @@
 // The operators that have a vector form, by their number of inputs.
 // clang-format off
 #define ENGINE_UNARY_FORMULAS(X) \
-  X(abs) X(ceil) X(floor) X(is_finite) X(is_nan) X(logical_not) X(neg) X(relu) X(relu6) X(sqrt)
+  X(abs) X(ceil) X(floor) X(is_finite) X(is_nan) X(logical_not) X(neg) X(relu) X(relu6) X(round) X(sqrt)
 // Unary too, but they need many registers, as elu does.
 #define ENGINE_LONG_FORMULAS(X) \
   X(erf) X(exp) X(gelu) X(gelu_slope) X(gelu_tanh) X(log) X(sigmoid) X(silu) X(softplus) X(tanh)
@@ -26,12 +26,17 @@ namespace engine::simd {
 /// it.
 enum class Opcode : std::uint8_t {
   load,
-  gather,  // loads bools, or floats with any stride
+  gather,      // loads another dtype, or floats with any stride
+  load_bytes,  // the same for uint8, and faster
   store,
-  store_bools,
+  narrow,  // stores another dtype
+  store_bytes,
   call,       // the operator's own loop, on consecutive temporaries
   set_third,  // the third input of the next formula
   to_bool,
+  to_float16,  // these two round
+  to_bfloat16,
+  to_levels,    // rounds, adds the operand and saturates
   divide_into,  // these two have the inputs of `div` and `sub` exchanged
   subtract_from,
 #define ENGINE_ENUMERATOR(name) name,
@@ -39,14 +44,19 @@ enum class Opcode : std::uint8_t {
 #undef ENGINE_ENUMERATOR
 };
 
+/// Whether its elements can be loaded as floats, and stored from them.
+constexpr bool has_vector_form(DType dtype) { return size_of(dtype) <= 4 && dtype != DType::uint32; }
+
 /// An operand of the kernel, or a temporary.
 struct Stream {
-  enum class Kind : std::uint8_t { temporary, consecutive, repeated, strided, bools };
+  enum class Kind : std::uint8_t { temporary, consecutive, repeated, strided, converted };
   Kind kind = Kind::temporary;
   std::uint32_t index = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 0;
   bool is_large = false;  // and so probably not in the cache
+  DType dtype = DType::float32;
+  std::uint8_t element_size = sizeof(float);
 };
 
 struct ChainInstruction {
@@ -54,6 +64,8 @@ struct ChainInstruction {
   Stream operand{};
   std::uint8_t inputs = 0;  // of a call
   RowKernel loop = nullptr;
+  float low = 0;  // of to_levels
+  float high = 0;
 };
 
 inline constexpr std::uint32_t max_chain_temporaries = 40;

@@ -2,7 +2,6 @@
 
 #include "core/fail.hpp"
 #include "core/integers.hpp"
-#include "engine/core/parallel.hpp"
 
 namespace engine::simd {
 
@@ -10,42 +9,48 @@ using namespace detail;
 
 namespace {
 
-/// Rows in a block. Those of a long one repay packing B for them alone.
-constexpr Index shortest_block = 48;
-constexpr Index long_block = 192;
-constexpr Index longest_block = 384;
-
-/// A transposed A, as in a weight's gradient, misses the cache at each step of each panel's pass over it.
-bool repays_copying(const GemmShape& shape) {
-  return shape.a_step > 1 && shape.a.stride == 1 && shape.rows > 1 &&
-         shape.columns > microkernels().panel_width(shape.columns);
-}
-
-GemmShape with_copied_a(GemmShape shape) {
+/// A transposed A, as in a weight's gradient, misses the cache at each step of each panel's pass over it. So
+/// its blocks are copied, and `shape` then describes the copy.
+Packing with_copied_rows(GemmShape& shape, Packing packing) {
+  if (shape.a_step <= 1 || shape.a.stride != 1 || shape.rows == 1 ||
+      shape.columns <= shape.tiles->panel_width(shape.columns))
+    return packing;
+  const Index stride = round_up(shape.depth(), line_floats) | line_floats;  // an odd number of lines
+  packing.rows = [=, step = shape.a_step, depth = shape.depth(), transpose = microkernels().transpose](
+                     const float* a, Index rows, float* into) {
+    transpose(a, step, depth, rows, into, stride);
+  };
+  packing.row_stride = 1;
   shape.a_step = 1;
-  shape.a.stride = round_up(shape.depth(), line_floats) | line_floats;  // an odd number of lines
-  return shape;
+  shape.a.stride = stride;
+  return packing;
 }
 
 }  // namespace
 
 Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch batch, Epilogue epilogue,
-                         PanelPacker packer)
-    : transposed_stride_(repays_copying(shape) ? shape.a_step : 0),
-      gemm_(transposed_stride_ != 0 ? with_copied_a(std::move(shape)) : std::move(shape)),
+                         Packing packing)
+    : packing_(with_copied_rows(shape, std::move(packing))),
+      gemm_(std::move(shape)),
       batch_(std::move(batch)),
       epilogue_(std::move(epilogue)),
-      packer_(std::move(packer)),
-      matrices_(batch_.sizes),
-      batches_(product(batch_.sizes)) {
+      schedule_(
+          gemm_, product(batch_.sizes), request.threads,
+          {.stages_rows = bool(packing_.rows),
+           .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined())}),
+      matrices_(batch_.sizes) {
   for (std::size_t axis = 0; axis < matrices_.size(); ++axis) {
     if (batch_.b_strides[axis] == 0) matrices_[axis] = 1;
   }
   packed_strides_ = broadcast_strides(matrices_, contiguous_strides(matrices_), matrices_.size());
   for (Index& stride : packed_strides_) stride *= gemm_.packed_floats();
 
-  if (const Tensor& b = request.inputs[1].constant; b.defined()) {
-    if (!packer_) packer_ = &Gemm::pack_panel;
+  const Tensor& b = request.inputs[1].constant;
+  const bool has_short_blocks = schedule_.blocks() > 1 && schedule_.block_rows() < Schedule::long_block;
+  if (!packing_.panels && (b.defined() || has_short_blocks)) packing_.panels = &Gemm::pack_panel;
+  if (packing_.prepack) {
+    packed_ = std::exchange(packing_.prepack, {})(gemm_);
+  } else if (b.defined()) {
     const std::string format = fmt::format("{} panels of {} for {} at depth {}", product(matrices_),
                                            gemm_.panel_width(), request.op().name, gemm_.shape().depth());
     packed_ = request.weights->get(b, format, [&] {
@@ -53,15 +58,20 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
       pack(static_cast<const float*>(b.data()), static_cast<float*>(packed.data()), request.threads);
       return packed;
     });
-    packed_data_ = static_cast<const float*>(packed_.data());
   }
-  schedule(request.threads);
-  is_one_strip_ = packed_.defined() && batches_ == 1 && threads_ == 1 && transposed_stride_ == 0 &&
-                  gemm_.is_one_strip() && gemm_.packed_floats() <= second_level_cache_floats() / 4;
+  if (packed_.defined()) packed_data_ = static_cast<const float*>(packed_.data());
+
+  if (packing_.panels && !packed_.defined())
+    shared_floats_ = round_up(product(matrices_) * gemm_.packed_floats(), line_floats);
+  panel_floats_ = !packing_.panels || gemm_.unpacks() ? gemm_.scratch_floats() : 0;
+  worker_floats_ = panel_floats_ + (packing_.rows ? schedule_.block_rows() * gemm_.shape().a.stride : 0);
+  is_one_strip_ = packed_.defined() && product(batch_.sizes) == 1 && schedule_.threads() == 1 &&
+                  !packing_.rows && gemm_.is_one_strip() &&
+                  gemm_.packed_floats() <= second_level_cache_floats() / 4;
 }
 
 Index Contraction::scratch_bytes() const {
-  return (shared_floats_ + threads_ * worker_floats_) * Index{sizeof(float)};
+  return (shared_floats_ + schedule_.threads() * worker_floats_) * Index{sizeof(float)};
 }
 
 void Contraction::pack(const float* b, float* packed, int threads) const {
@@ -69,51 +79,9 @@ void Contraction::pack(const float* b, float* packed, int threads) const {
   parallel_for(threads_for(matrices * gemm_.packed_floats(), threads), matrices * gemm_.panels(),
                [&](Index task, int) {
                  const Index matrix = task / gemm_.panels();
-                 packer_(gemm_, b + offset_at(matrix, matrices_, batch_.b_strides, matrices_.size()),
-                         task % gemm_.panels(), packed + matrix * gemm_.packed_floats());
+                 packing_.panels(gemm_, b + offset_at(matrix, matrices_, batch_.b_strides, matrices_.size()),
+                                 task % gemm_.panels(), packed + matrix * gemm_.packed_floats());
                });
-}
-
-void Contraction::schedule(int threads) {
-  const GemmShape& shape = gemm_.shape();
-  // With few rows the time goes into loading B, not into arithmetic.
-  const double work = static_cast<double>(batches_ * std::max<Index>(shape.rows, 4) * shape.columns) *
-                      static_cast<double>(shape.depth());
-  constexpr double work_per_thread = 1 << 18;
-  threads_ = static_cast<int>(std::clamp<double>(work / work_per_thread, 1, threads));
-
-  // Threads take consecutive tasks, so they divide the outer loop: that should be over the larger operand.
-  const Index row_floats =
-      shape.a_step != 1 ? shape.depth()
-                        : std::min(shape.depth(), std::max(std::abs(shape.a.stride), shape.depth() / 8 + 1));
-  const bool is_copied = transposed_stride_ != 0;
-  panels_outermost_ = !is_copied && shape.depth() * shape.columns > shape.rows * row_floats;
-
-  // The epilogue takes a task's part of C at once, which should be wide but stay in the cache. With rows
-  // outermost, so should the block of A.
-  const Index span_columns = std::min<Index>(panels_outermost_ ? 96 : 384, shape.columns);
-  span_panels_ = std::max<Index>(1, (span_columns + microkernels().lanes - 1) / gemm_.panel_width());
-  if (span_columns == shape.columns) span_panels_ = gemm_.panels();
-  const Index fitting = second_level_cache_floats() / 3 / (row_floats + span_columns);
-  const bool takes_long_blocks = panels_outermost_ || (!packer_ && !is_copied && shape.rows <= longest_block);
-  Index blocks = ceil_div(
-      shape.rows, takes_long_blocks ? longest_block : std::clamp(fitting, shortest_block, long_block));
-  if (threads_ > 1) {
-    // Smaller tasks, until they are so many that threads end together, or at least divide evenly.
-    const auto tasks = [&] { return batches_ * blocks * ceil_div(gemm_.panels(), span_panels_); };
-    while (tasks() < Index{8} * threads_ && span_panels_ > 1) span_panels_ /= 2;
-    while (tasks() < Index{8} * threads_ && tasks() % threads_ != 0 &&
-           (blocks + 1) * common_tile_rows <= shape.rows)
-      ++blocks;
-  }
-  block_rows_ = round_up(ceil_div(shape.rows, blocks), common_tile_rows);
-  blocks_ = ceil_div(shape.rows, block_rows_);
-  spans_ = ceil_div(gemm_.panels(), span_panels_);
-  if (!packer_ && blocks_ > 1 && block_rows_ < long_block) packer_ = &Gemm::pack_panel;
-
-  if (packer_ && !packed_.defined())
-    shared_floats_ = round_up(product(matrices_) * gemm_.packed_floats(), line_floats);
-  worker_floats_ = (packer_ ? 0 : gemm_.scratch_floats()) + (is_copied ? block_rows_ * shape.a.stride : 0);
 }
 
 void Contraction::run(const KernelArgs& args, const float* a) const {
@@ -122,61 +90,50 @@ void Contraction::run(const KernelArgs& args, const float* a) const {
     return epilogue_.run_rest(args, {0, 0, gemm_.shape().rows, 0, gemm_.shape().columns});
   }
   const float* packed = packed_data_;
-  if (packed == nullptr && packer_) {
-    pack(args.input<float>(1), static_cast<float*>(args.scratch), threads_);
+  if (packed == nullptr && packing_.panels) {
+    pack(args.input<float>(1), static_cast<float*>(args.scratch), schedule_.threads());
     packed = static_cast<const float*>(args.scratch);
   }
-  std::array<const float*, max_threads> copied;
-  copied[0] = nullptr;
-  const Index tasks = blocks_ * spans_;
-  if (batches_ * tasks == 1) return run_task(args, a, packed, {}, 0, copied[0]);
-  std::fill_n(copied.begin(), threads_, nullptr);
-  parallel_for(threads_, batches_ * tasks, [&](Index task, int worker) {
-    const Index within = task % tasks;
-    run_task(args, a, packed,
-             {task / tasks, panels_outermost_ ? within % blocks_ : within / spans_,
-              panels_outermost_ ? within / blocks_ : within % spans_},
-             worker, copied[worker]);
-  });
+  schedule_.run([&](const Schedule::Task& task) { run_task(args, a, packed, task); });
 }
 
-void Contraction::run_task(const KernelArgs& args, const float* a, const float* packed, const Task& task,
-                           int worker, const float*& copied) const {
+void Contraction::run_task(const KernelArgs& args, const float* a, const float* packed,
+                           const Schedule::Task& task) const {
   const GemmShape& shape = gemm_.shape();
   const auto offset = [&](const Ints& strides) {
     return task.batch == 0 ? 0 : offset_at(task.batch, batch_.sizes, strides, strides.size());
   };
+  float* const own_memory = static_cast<float*>(args.scratch) + shared_floats_ + task.worker * worker_floats_;
   GemmOperands operands{.a = a + offset(batch_.a_strides),
+                        .b = packed != nullptr ? packed + offset(packed_strides_)
+                                               : args.input<float>(1) + offset(batch_.b_strides),
+                        .scratch = panel_floats_ > 0 ? own_memory : nullptr,
                         .c = epilogue_.output(args, task.batch),
                         .finish = epilogue_.finish(args, task.batch)};
-  float* const own_memory = static_cast<float*>(args.scratch) + shared_floats_ + worker * worker_floats_;
-  if (packed != nullptr) {
-    operands.b = packed + offset(packed_strides_);
-  } else {
-    operands.b = args.input<float>(1) + offset(batch_.b_strides);
-    operands.scratch = own_memory;
-  }
 
-  const Index first_row = task.block * block_rows_;
-  const Index rows = std::min(block_rows_, shape.rows - first_row);
-  Index begin = first_row;
-  if (transposed_stride_ != 0) {
-    float* copy = own_memory + (packer_ ? 0 : gemm_.scratch_floats());
-    if (std::exchange(copied, operands.a + first_row) != operands.a + first_row)
-      microkernels().transpose(copied, transposed_stride_, shape.depth(), rows, copy, shape.a.stride);
-    operands.a = copy;
-    operands.c += first_row * shape.c_stride;
-    operands.finish = advanced(operands.finish, first_row, 0);
+  Index begin = task.first_row;
+  if (packing_.rows) {
+    if (task.has_new_rows)
+      packing_.rows(operands.a + begin * packing_.row_stride, task.rows, own_memory + panel_floats_);
+    operands.a = own_memory + panel_floats_;
+    operands.c += begin * shape.c_stride;
+    operands.finish = advanced(operands.finish, begin, 0);
     begin = 0;
   }
 
-  const Index first_panel = task.span * span_panels_;
-  const Index end_panel = std::min(first_panel + span_panels_, gemm_.panels());
-  for (Index panel = first_panel; panel < end_panel; ++panel)
-    gemm_.multiply(operands, begin, begin + rows, panel);
-  const Index column = first_panel * gemm_.panel_width();
-  epilogue_.run_rest(args, {task.batch, first_row, rows, column,
-                            std::min(end_panel * gemm_.panel_width(), shape.columns) - column});
+  for (Index panel = task.first_panel; panel < task.end_panel; ++panel)
+    gemm_.multiply(operands, begin, begin + task.rows, panel);
+  const Index column = task.first_panel * gemm_.panel_width();
+  epilogue_.run_rest(args, {task.batch, task.first_row, task.rows, column,
+                            std::min(task.end_panel * gemm_.panel_width(), shape.columns) - column});
+}
+
+Kernel as_kernel(Contraction contraction) {
+  const Index scratch_bytes = contraction.scratch_bytes();
+  return {[contraction = std::move(contraction)](const KernelArgs& args) {
+            contraction.run(args, args.input<float>(0));
+          },
+          scratch_bytes};
 }
 
 }  // namespace engine::simd

@@ -7,10 +7,10 @@ namespace engine::simd {
 
 using namespace detail;
 
-std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order, const Ints& planes,
-                                       Index rows, Index columns, const EpilogueOptions& options) {
+std::optional<Walk> epilogue_walk(KernelRequest& request, const Ints& order, const Ints& planes, Index rows,
+                                  Index columns, bool planes_inside_rows) {
   const Operand& output = request.outputs[0];
-  const std::size_t row_axis = options.planes_inside_rows ? 0 : planes.size();
+  const std::size_t row_axis = planes_inside_rows ? 0 : planes.size();
   Ints grid = planes;
   grid.insert(row_axis, rows);
   grid.push_back(columns);
@@ -30,8 +30,7 @@ std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order
     return reshaped_strides(sizes, strides, grid);
   };
 
-  Epilogue epilogue;
-  Walk& walk = epilogue.walk_;
+  Walk walk;
   walk.sizes = rows_next_to_columns(grid);
   walk.strides.assign(request.steps[0].inputs.size(), Ints(grid.size(), 0));
   for (std::size_t i = walk.strides.size(); i <= request.inputs.size(); ++i) {
@@ -44,10 +43,37 @@ std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order
     if (!strides) return std::nullopt;
     walk.strides.push_back(rows_next_to_columns(*strides));
   }
+  return walk;
+}
+
+float constant_number(const KernelRequest& request, std::size_t input) {
+  const bool is_number = input < request.inputs.size() && request.inputs[input].constant.defined() &&
+                         request.inputs[input].count() == 1;
+  return is_number ? request.inputs[input].constant.item<float>() : std::numeric_limits<float>::quiet_NaN();
+}
+
+std::optional<std::pair<float, float>> clamp_bounds(const KernelRequest& request, const Step& step) {
+  if (step.op->id == op::relu) return std::pair(0.0F, std::numeric_limits<float>::infinity());
+  if (step.op->id == op::relu6) return std::pair(0.0F, 6.0F);
+  if (step.op->id != op::clamp) return std::nullopt;
+  const std::pair bounds(constant_number(request, step.inputs[1]), constant_number(request, step.inputs[2]));
+  return std::isnan(bounds.first) || std::isnan(bounds.second) ? std::nullopt : std::optional(bounds);
+}
+
+std::optional<Epilogue> Epilogue::make(KernelRequest& request, const Ints& order, const Ints& planes,
+                                       Index rows, Index columns, const EpilogueOptions& options) {
+  const std::optional<Walk> walk =
+      epilogue_walk(request, order, planes, rows, columns, options.planes_inside_rows);
+  return walk ? make(request, *walk, options.uses_registers) : std::nullopt;
+}
+
+std::optional<Epilogue> Epilogue::make(const KernelRequest& request, const Walk& walk, bool uses_registers) {
+  Epilogue epilogue;
+  epilogue.walk_ = walk;
   epilogue.output_ = {request.inputs.size(), walk.row_stride(request.inputs.size())};
 
   std::size_t step = 1;
-  while (options.uses_registers && step < request.steps.size() && epilogue.absorb(request, step)) ++step;
+  while (uses_registers && step < request.steps.size() && epilogue.absorb(request, step)) ++step;
   if (step < request.steps.size() && !(epilogue.rest_ = Chain::compile(request, step, walk)))
     return std::nullopt;
   return epilogue;
@@ -60,8 +86,7 @@ bool Epilogue::absorb(const KernelRequest& request, std::size_t index) {
   for (const Step& any : request.steps) uses += std::ranges::count(any.inputs, sums);
   if (finish_.clamps || uses != 1 || std::ranges::count(step.inputs, sums) != 1) return false;
 
-  const op::Id id = step.op->id;
-  if (id == op::add) {
+  if (step.op->id == op::add) {
     const std::size_t other = step.inputs[step.inputs[0] == sums ? 1 : 0];
     if (other >= request.inputs.size() || (walk_.column_stride(other) != 1 && walk_.columns() > 1))
       return false;
@@ -73,17 +98,9 @@ bool Epilogue::absorb(const KernelRequest& request, std::size_t index) {
     return true;
   }
 
-  const auto number = [&](std::size_t input) {
-    const bool is_number = input < request.inputs.size() && request.inputs[input].constant.defined() &&
-                           request.inputs[input].count() == 1;
-    return is_number ? request.inputs[input].constant.item<float>() : std::numeric_limits<float>::quiet_NaN();
-  };
-  if (id != op::relu && id != op::relu6 && id != op::clamp) return false;
-  finish_.low = id == op::clamp ? number(step.inputs[1]) : 0;
-  finish_.high = id == op::clamp   ? number(step.inputs[2])
-                 : id == op::relu6 ? 6
-                                   : std::numeric_limits<float>::infinity();
-  return finish_.clamps = !std::isnan(finish_.low) && !std::isnan(finish_.high);
+  const auto bounds = clamp_bounds(request, step);
+  if (bounds) std::tie(finish_.low, finish_.high) = *bounds;
+  return finish_.clamps = bounds.has_value();
 }
 
 }  // namespace engine::simd

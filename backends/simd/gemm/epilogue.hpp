@@ -1,8 +1,21 @@
 #pragma once
 
+#include "ops/layout.hpp"
 #include "simd/elementwise/chain.hpp"
 
 namespace engine::simd {
+
+/// Sees the output, whose axes the caller has laid out in `order`, as `planes` of `rows` by `columns`, and
+/// the inputs of the steps after the first likewise.
+std::optional<detail::Walk> epilogue_walk(KernelRequest& request, const Ints& order, const Ints& planes,
+                                          Index rows, Index columns, bool planes_inside_rows = false);
+/// The same for a matmul. With one B for the whole batch, `layout` makes the batch just more rows.
+std::optional<detail::Walk> matmul_walk(KernelRequest& request, detail::MatmulLayout& layout);
+
+/// The value of a step's input, or NaN unless it is one constant number.
+float constant_number(const KernelRequest& request, std::size_t input);
+/// Those of a ReLU, or of a clamp to constant numbers.
+std::optional<std::pair<float, float>> clamp_bounds(const KernelRequest& request, const Step& step);
 
 struct EpilogueOptions {
   bool planes_inside_rows = false;  // as for a convolution's groups: the order is [rows, planes, columns]
@@ -13,8 +26,9 @@ struct EpilogueOptions {
 /// registers; whatever follows runs as a chain while the block just written is still in the cache.
 class Epilogue {
  public:
-  /// Sees the output, whose axes the caller has laid out in `order`, as `planes` of `rows` by `columns`.
-
+  static std::optional<Epilogue> make(const KernelRequest& request, const detail::Walk& walk,
+                                      bool uses_registers = true);
+  /// With the `epilogue_walk` of these.
   static std::optional<Epilogue> make(KernelRequest& request, const Ints& order, const Ints& planes,
                                       Index rows, Index columns, const EpilogueOptions& options = {});
 

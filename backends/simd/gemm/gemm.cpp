@@ -11,6 +11,8 @@ namespace {
 
 // 128 KB, so that this K block and the next fit any second-level cache.
 constexpr Index k_block_floats = 32768;
+// With few rows, a K block that is unpacked on the way must stay within the first-level cache.
+constexpr Index unpacked_depth = 128;
 
 /// Lines that follow each other without a gap are one line.
 RowMap joined(RowMap map) {
@@ -65,19 +67,22 @@ class RowCursor {
 Gemm::Gemm(GemmShape shape)
     : kernels_(&microkernels()),
       shape_(std::move(shape)),
-      panel_width_(shape_.panel_width > 0 ? shape_.panel_width : kernels_->panel_width(shape_.columns)),
+      panel_width_(shape_.panel_width > 0 ? shape_.panel_width : shape_.tiles->panel_width(shape_.columns)),
       panels_(ceil_div(shape_.columns, panel_width_)),
-      panel_vectors_(panel_width_ / kernels_->lanes),
-      last_vectors_(ceil_div(columns_of(panels_ - 1), kernels_->lanes)),
-      packed_floats_(shape_.depth() * round_up(shape_.columns, kernels_->lanes)),
+      panel_vectors_(panel_width_ / lanes()),
+      last_vectors_(ceil_div(columns_of(panels_ - 1), lanes())),
+      column_bytes_(bytes_for(shape_.depth())),
+      packed_floats_(ceil_div(column_bytes_ * round_up(shape_.columns, lanes()), Index{sizeof(float)})),
       has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
   shape_.a = joined(shape_.a);
-  const Index k_block_depth = k_block_floats / round_up(panel_width_, 32);
+  const Index k_block_depth = shape_.format.is_float32() ? k_block_floats / round_up(panel_width_, 32)
+                              : unpacks()                ? unpacked_depth * (shape_.rows > 32 ? 4 : 1)
+                                                         : shape_.depth();
   const Index segments = std::ssize(shape_.segments);
   const Index depth = shape_.segment_depth;
   // Short segments share a K block; long ones are cut into equal parts.
   const Index together = std::max<Index>(1, k_block_depth / depth);
-  const Index part = ceil_div(depth, ceil_div(depth, k_block_depth));
+  const Index part = round_up(ceil_div(depth, ceil_div(depth, k_block_depth)), shape_.format.unit_depth);
   for (Index first = 0; first < segments; first += together) {
     for (Index k = 0; k < depth; k += part) {
       const KBlock k_block{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
@@ -91,19 +96,21 @@ Gemm::Gemm(GemmShape shape)
   }
 }
 
-Index Gemm::packed_offset(Index panel, const KBlock& k_block) const {
-  return panel * panel_width_ * shape_.depth() + k_block.start * vectors_of(panel) * kernels_->lanes;
+const float* Gemm::packed_at(const float* b, Index panel, Index step) const {
+  return reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(b) + panel_offset(panel) +
+                                        bytes_for(step) * packed_width(panel));
 }
 
 void Gemm::pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const {
   kernels_->pack(b + k_block.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
                  shape_.b_depth_stride, shape_.b_column_stride, k_block.segments * k_block.segment_depth,
-                 columns_of(panel), vectors_of(panel) * kernels_->lanes, into);
+                 columns_of(panel), packed_width(panel), into);
 }
 
 void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
   for (const KBlock& k_block : k_blocks_)
-    pack_k_block(b, panel, k_block, packed + packed_offset(panel, k_block));
+    pack_k_block(b, panel, k_block,
+                 packed + panel * panel_width_ * shape_.depth() + k_block.start * packed_width(panel));
 }
 
 /// B usually comes from far away, so the tiles fetch what follows a K block while they use it.
@@ -112,7 +119,7 @@ Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const
   if (is_last_k_block && panel + 1 == panels_) return {};
   const Index depth = k_block.segments * k_block.segment_depth;
   const Index width = packed_width(panel);
-  if (operands.scratch == nullptr) return {operands.b + packed_offset(panel, k_block) + depth * width};
+  if (operands.scratch == nullptr || unpacks()) return {packed_at(operands.b, panel, k_block.start + depth)};
   if (shape_.b_column_stride == shape_.depth() && panel + 1 < panels_)
     return {operands.b + (panel + 1) * panel_width_ * shape_.depth() + k_block.start * width};
   if (shape_.b_column_stride != 1) return {};
@@ -122,8 +129,8 @@ Gemm::Lookahead Gemm::lookahead(const GemmOperands& operands, Index panel, const
 }
 
 bool Gemm::is_one_strip() const {
-  return k_blocks_.size() == 1 && shape_.a_step == 1 && shape_.a.per_line >= shape_.rows &&
-         shape_.rows <= kernels_->tile_rows[panel_vectors_ - 1];
+  return shape_.format.is_float32() && k_blocks_.size() == 1 && shape_.a_step == 1 &&
+         shape_.a.per_line >= shape_.rows && shape_.rows <= shape_.tiles->tile_rows[panel_vectors_ - 1];
 }
 
 void Gemm::multiply_strip(const float* a, const float* packed, float* c, const Finish& finish) const {
@@ -143,7 +150,7 @@ void Gemm::multiply_strip(const float* a, const float* packed, float* c, const F
     tile.c = c + column;
     tile.columns = columns_of(panel);
     tile.finish = advanced(finish, 0, column);
-    kernels_->dense_tiles[shape_.rows - 1][vectors_of(panel) - 1](tile);
+    shape_.tiles->dense_tiles[shape_.rows - 1][vectors_of(panel) - 1](tile);
   }
 }
 
@@ -155,6 +162,7 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
   tile.columns = columns_of(panel);
   tile.step = shape_.a_step;
   tile.prefetches_output = has_large_output_;
+  tile.group = shape_.format.group;
   std::span<const KBlock> k_blocks = k_blocks_;
   if (operands.splits > 1) {
     const auto bound = [&](Index split) {
@@ -169,7 +177,11 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
     tile.accumulates = operands.accumulates || &k_block != k_blocks.data();
     tile.b_stride = width;
     if (operands.scratch == nullptr) {
-      tile.b = operands.b + packed_offset(panel, k_block);
+      tile.b = packed_at(operands.b, panel, k_block.start);
+    } else if (unpacks()) {
+      shape_.format.unpack[vectors_of(panel) - 1](packed_at(operands.b, panel, k_block.start),
+                                                  tile.segments * tile.depth, tile.group, operands.scratch);
+      tile.b = operands.scratch;
     } else if (end - begin <= 2 * max_tile_rows && shape_.b_column_stride == 1 && tile.columns == width) {
       // So few rows would not repay the packing.
       tile.b = operands.b + k_block.start * shape_.b_depth_stride + column;
@@ -180,27 +192,30 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
     }
     tile.c = c;
     tile.finish = &k_block == &k_blocks.back() ? advanced(operands.finish, begin, column) : Finish();
-    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, k_block));
+    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, k_block),
+              operands.tiles != nullptr ? *operands.tiles : *shape_.tiles);
   }
 }
 
-void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors,
-                     Lookahead next) const {
-  const Index width = vectors * kernels_->lanes;
-  const Index interval = kernels_->steps_per_prefetch;
+void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next,
+                     const TileKernel& kernel) const {
+  const Index width = vectors * kernel.lanes;
+  const Index interval = kernel.steps_per_prefetch;
   // Rows are dealt out evenly, since a tile of few would wait on memory.
   const auto count = static_cast<std::uint32_t>(end - begin);
-  const auto most_rows = static_cast<std::uint32_t>(kernels_->tile_rows[vectors - 1]);
+  const auto most_rows = static_cast<std::uint32_t>(kernel.tile_rows[vectors - 1]);
   const std::uint32_t tiles = (count + most_rows - 1) / most_rows;
   if (tiles == 0) return;
   const Index taller_tiles = count % tiles;
   const Index strided_tiles = next.stride == 0 ? 0 : interval * ceil_div(width, line_floats);
   // All tiles share in fetching a consecutive K block, so that none has to wait.
-  const Index split =
-      std::min<Index>((static_cast<std::uint32_t>(width) + tiles - 1) / tiles, line_floats / interval);
+  const PanelFormat& format = shape_.format;
+  const auto step_floats = static_cast<std::uint32_t>(
+      format.is_float32() ? width : ceil_div(width * format.unit_bytes, 4 * format.unit_depth));
+  const Index split = std::min<Index>((step_floats + tiles - 1) / tiles, line_floats / interval);
 
-  const Microkernels::Tiles& functions =
-      tile.step == 1 && tile.b_stride == width ? kernels_->dense_tiles : kernels_->tiles;
+  const TileKernel::Tiles& functions =
+      tile.step == 1 && tile.b_stride == width ? kernel.dense_tiles : kernel.tiles;
   RowCursor cursor(shape_.a, a, begin);
   for (Index done = 0; done < tiles; done += tile.repeats) {
     const Index rows = count / tiles + (done < taller_tiles ? 1 : 0);

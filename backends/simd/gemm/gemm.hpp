@@ -16,6 +16,19 @@ struct RowMap {
   Index image_stride = 0;
 };
 
+/// How a packed panel of B is stored, if not as floats.
+struct PanelFormat {
+  bool is_float32() const { return unit_depth == 1 && unit_bytes == sizeof(float); }
+
+  /// Each column takes `unit_bytes` for so many steps of the depth.
+  Index unit_depth = 1;
+  Index unit_bytes = sizeof(float);
+  /// How many quantised weights share a scale.
+  Index group = 0;
+  /// By vectors - 1, for tiles that need floats. Other tiles read the panel as it is, all at once.
+  std::array<PanelUnpacker, max_tile_vectors> unpack{};
+};
+
 struct GemmShape {
   Index rows = 0;
   Index columns = 0;
@@ -28,6 +41,9 @@ struct GemmShape {
   Index b_column_stride = 0;
   Index c_stride = 0;
   Index panel_width = 0;  // 0 for the best
+  const TileKernel* tiles = &microkernels().gemm;
+  PanelFormat format{};
+  Index step_cost = 1;  // the time of a step of the depth, against a float's
 
   Index depth() const { return std::ssize(segments) * segment_depth; }
 };
@@ -35,14 +51,15 @@ struct GemmShape {
 struct GemmOperands {
   const float* a = nullptr;
   const float* b = nullptr;
-  /// Memory for packing B on the way, of `scratch_floats`; null if B is packed already.
+  /// Memory for packing or unpacking B on the way, of `scratch_floats`; null if the tiles can read it.
   float* scratch = nullptr;
   float* c = nullptr;
   Finish finish{};
   /// Split-K: the depth is cut into `splits`, and only this one is summed.
   Index split = 0;
   Index splits = 1;
-  bool accumulates = false;  // adds to what C holds
+  bool accumulates = false;           // adds to what C holds
+  const TileKernel* tiles = nullptr;  // in place of the shape's, which they must be like
 };
 
 class Gemm {
@@ -51,12 +68,17 @@ class Gemm {
 
   const GemmShape& shape() const { return shape_; }
   Index panel_width() const { return panel_width_; }
+  Index lanes() const { return shape_.tiles->lanes; }
+  bool unpacks() const { return shape_.format.unpack[0] != nullptr; }
   Index panels() const { return panels_; }
   /// The columns of a panel, and how many it has when packed.
   Index columns_of(Index panel) const {
     return std::min(panel_width_, shape_.columns - panel * panel_width_);
   }
-  Index packed_width(Index panel) const { return vectors_of(panel) * kernels_->lanes; }
+  Index packed_width(Index panel) const { return vectors_of(panel) * lanes(); }
+  /// In bytes.
+  Index panel_offset(Index panel) const { return panel * panel_width_ * column_bytes_; }
+  Index panel_bytes(Index panel) const { return packed_width(panel) * column_bytes_; }
   Index max_splits() const { return std::ssize(k_blocks_); }
   Index packed_floats() const { return packed_floats_; }
   Index scratch_floats() const { return scratch_floats_; }
@@ -90,10 +112,16 @@ class Gemm {
 
   Lookahead lookahead(const GemmOperands& operands, Index panel, const KBlock& k_block) const;
   /// Runs the tiles for these rows over the K block that `tile` describes.
-  void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next) const;
+  void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next,
+                 const TileKernel& kernel) const;
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
 
-  Index packed_offset(Index panel, const KBlock& k_block) const;
+  Index bytes_for(Index depth) const {
+    const PanelFormat& format = shape_.format;
+    return (format.unit_depth == 1 ? depth : depth / format.unit_depth) * format.unit_bytes;
+  }
+  /// The part of a packed B from this step of a panel's depth on.
+  const float* packed_at(const float* b, Index panel, Index step) const;
   void pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const;
 
   const Microkernels* kernels_;
@@ -102,6 +130,7 @@ class Gemm {
   Index panels_;
   Index panel_vectors_;
   Index last_vectors_;
+  Index column_bytes_;
   Index packed_floats_;
   Index scratch_floats_ = 0;
   bool has_large_output_;

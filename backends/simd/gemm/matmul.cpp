@@ -1,6 +1,7 @@
+#include "core/tensor_detail.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
-#include "simd/gemm/contraction.hpp"
+#include "simd/gemm/compact.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -31,7 +32,41 @@ std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulL
   }};
 }
 
+GemmShape shape_of(const MatmulLayout& layout, const Epilogue& epilogue) {
+  return {.rows = layout.rows,
+          .columns = layout.columns,
+          .segment_depth = layout.depth,
+          .a = {.stride = layout.a.row_stride},
+          .a_step = layout.a.column_stride,
+          .b_depth_stride = layout.b.row_stride,
+          .b_column_stride = layout.b.column_stride,
+          .c_stride = epilogue.output_stride()};
+}
+
+Batch batch_of(const MatmulLayout& layout) {
+  return {layout.batch_sizes, layout.a.batch_strides, layout.b.batch_strides};
+}
+
 }  // namespace
+
+std::optional<Walk> matmul_walk(KernelRequest& request, MatmulLayout& layout) {
+  const Operand& a = request.inputs[0];
+  const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
+  if (request.inputs[1].sizes.size() > 1) request.outputs[0].allow_row_gaps(order);
+  if (std::ranges::all_of(layout.b.batch_strides, [](Index stride) { return stride == 0; })) {
+    const Index rows = layout.batches() * layout.rows;
+    const bool a_fills_batch = a.count() == rows * layout.depth;
+    const std::optional<Ints> flat =
+        a_fills_batch ? reshaped_strides(a.sizes, a.strides, {rows, layout.depth}) : std::nullopt;
+    if (auto walk = flat ? epilogue_walk(request, order, {}, rows, layout.columns) : std::nullopt) {
+      layout.rows = rows;
+      layout.a.row_stride = (*flat)[0];
+      layout.batch_sizes = layout.a.batch_strides = layout.b.batch_strides = {};
+      return walk;
+    }
+  }
+  return epilogue_walk(request, order, layout.batch_sizes, layout.rows, layout.columns);
+}
 
 std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   Operand& a = request.inputs[0];
@@ -44,44 +79,36 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
 
   const bool b_runs_along_depth = layout.b.row_stride == 1 || layout.depth == 1;
-  if (layout.batches() == 1 && b_runs_along_depth && !a_stays_transposed &&
+  if (layout.batches() == 1 && !is_half(b.dtype) && b_runs_along_depth && !a_stays_transposed &&
       (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
     if (std::optional<Kernel> kernel = prepare_dot_products(request, layout, order)) return kernel;
   }
 
-  if (b.sizes.size() > 1) request.outputs[0].allow_row_gaps(order);
-  // With one B for the whole batch, the batch is just more rows.
-  std::optional<Epilogue> epilogue;
-  if (std::ranges::all_of(layout.b.batch_strides, [](Index stride) { return stride == 0; })) {
-    const Index rows = layout.batches() * layout.rows;
-    const bool a_fills_batch = a.count() == rows * layout.depth;
-    const std::optional<Ints> flat =
-        a_fills_batch ? reshaped_strides(a.sizes, a.strides, {rows, layout.depth}) : std::nullopt;
-    if (flat && (epilogue = Epilogue::make(request, order, {}, rows, layout.columns))) {
-      layout.rows = rows;
-      layout.a.row_stride = (*flat)[0];
-      layout.batch_sizes = layout.a.batch_strides = layout.b.batch_strides = {};
-    }
-  }
-  if (!epilogue) epilogue = Epilogue::make(request, order, layout.batch_sizes, layout.rows, layout.columns);
+  const std::optional<Walk> walk = matmul_walk(request, layout);
+  std::optional<Epilogue> epilogue = walk ? Epilogue::make(request, *walk) : std::nullopt;
   if (!epilogue) return std::nullopt;
+  GemmShape shape = shape_of(layout, *epilogue);
+  Packing packing;
+  if (is_half(b.dtype))
+    packing = half_packing(
+        request, WeightMatrix::strided(layout.depth, layout.b.row_stride, layout.b.column_stride), shape);
+  return as_kernel({request, shape, batch_of(layout), std::move(*epilogue), packing});
+}
 
-  const GemmShape shape{.rows = layout.rows,
-                        .columns = layout.columns,
-                        .segment_depth = layout.depth,
-                        .a = {.stride = layout.a.row_stride},
-                        .a_step = layout.a.column_stride,
-                        .b_depth_stride = layout.b.row_stride,
-                        .b_column_stride = layout.b.column_stride,
-                        .c_stride = epilogue->output_stride()};
-  Contraction contraction(request, shape,
-                          {layout.batch_sizes, layout.a.batch_strides, layout.b.batch_strides},
-                          std::move(*epilogue));
-  const Index scratch_bytes = contraction.scratch_bytes();
-  return Kernel{[contraction = std::move(contraction)](const KernelArgs& args) {
-                  contraction.run(args, args.input<float>(0));
-                },
-                scratch_bytes};
+std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request) {
+  Operand& a = request.inputs[0];
+  if (a.strides.back() != 1) a.require_contiguous();
+  const KernelRequest unpacked{request.steps,
+                               {a, {a.dtype, {a.sizes.back(), request.inputs[2].sizes[0]}, {0, 0}, {}}},
+                               request.outputs};
+  MatmulLayout layout(unpacked);
+  const std::optional<Walk> walk = matmul_walk(request, layout);
+  std::optional<Epilogue> epilogue =
+      walk ? Epilogue::make(request, *walk, !rounds_rows(request)) : std::nullopt;
+  if (!epilogue) return std::nullopt;
+  GemmShape shape = shape_of(layout, *epilogue);
+  const Packing packing = quantized_packing(request, shape);
+  return as_kernel({request, shape, batch_of(layout), std::move(*epilogue), packing});
 }
 
 }  // namespace engine::simd

@@ -41,31 +41,32 @@ HWY_INLINE float* floats_at(std::byte* at) { return reinterpret_cast<float*>(at)
 
 HWY_NOINLINE inline void gather_block(const Stream& stream, std::byte* from, Index step, Index vectors,
                                       Index count, float* to) {
-  const bool are_bools = stream.kind == Stream::Kind::bools;
-  for (Index v = 0; v < vectors; ++v, from += step, to += lanes) {
-    const auto* bools = reinterpret_cast<const std::uint8_t*>(from);
-    if (are_bools && stream.column_stride == 1 && count == lanes) {
-      const auto bytes = hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), bools);
-      hn::Store(hn::ConvertTo(d, hn::PromoteTo(Exponential::di, bytes)), d, to);
-      continue;
+  with_element_type(stream.dtype, [=, &stream]<class T>(T*) HWY_ATTR {
+    if (stream.column_stride == 1 && count == lanes) {
+      for (Index v = 0; v < vectors; ++v)
+        hn::Store(load_as(reinterpret_cast<const T*>(from + v * step)), d, to + v * lanes);
+      return;
     }
-    const auto element = [&](Index at) {
-      return are_bools ? static_cast<float>(bools[at]) : floats_at(from)[at];
-    };
-    hn::Store(splat(element(0)), d, to);
-    for (Index i = 1; stream.column_stride != 0 && i < count; ++i) to[i] = element(i * stream.column_stride);
-  }
+    for (Index v = 0; v < vectors; ++v) {
+      const T* first = reinterpret_cast<const T*>(from + v * step);
+      T elements[lanes];
+      std::fill_n(elements, lanes, *first);
+      for (Index i = 1; stream.column_stride != 0 && i < std::min(count, lanes); ++i)
+        elements[i] = first[i * stream.column_stride];
+      hn::Store(load_as(elements), d, to + v * lanes);
+    }
+  });
 }
 
-HWY_NOINLINE inline void store_bools(const float* from, Index vectors, Index count, std::byte* to,
-                                     Index step) {
-  const hn::Rebind<std::uint8_t, Floats> bytes;
-  for (Index v = 0; v < vectors; ++v, from += lanes, to += step) {
-    auto* bools = reinterpret_cast<std::uint8_t*>(to);
-    if (count == lanes)
-      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(Exponential::di, hn::Load(d, from))), bytes, bools);
-    for (Index i = 0; count < lanes && i < count; ++i) bools[i] = from[i] != 0;
-  }
+HWY_NOINLINE inline void narrow_block(DType dtype, const float* from, Index vectors, Index count,
+                                      std::byte* to, Index step) {
+  with_element_type(dtype, [=]<class T>(T*) HWY_ATTR {
+    for (Index v = 0; v < vectors; ++v) {
+      T* first = reinterpret_cast<T*>(to + v * step);
+      const Vector x = hn::Load(d, from + v * lanes);
+      count == lanes ? store_as(x, first) : store_as(x, first, count);
+    }
+  });
 }
 
 /// Returns the result.
@@ -80,6 +81,10 @@ HWY_NOINLINE inline const float* call_loop(const ChainInstruction& call, float* 
   return result;
 }
 
+HWY_NOINLINE inline float number_at(const void* at, DType dtype) {
+  return dispatch(dtype, [at]<class T>() { return convert<float>(*static_cast<const T*>(at)); });
+}
+
 /// Decides once for an area what would otherwise be decided for each block. A scalar is spread over `own`.
 template <Index Vectors>
 HWY_INLINE ChainCursor first_cursor(const ChainInstruction& instruction, void* const* operands,
@@ -92,12 +97,12 @@ HWY_INLINE ChainCursor first_cursor(const ChainInstruction& instruction, void* c
   const Stream& stream = instruction.operand;
   if (stream.kind == temporary) return fixed(temporaries + stream.index * Vectors * lanes, sizeof(Vector));
 
-  const Index size = stream.kind == bools ? 1 : sizeof(float);
+  const Index size = stream.element_size;
   const Index down = stream.row_stride * size;
   const Index across = stream.column_stride * size;
   std::byte* at = static_cast<std::byte*>(operands[stream.index]) + area.row * down + area.column * across;
   if (stream.kind == repeated && down == 0) {
-    hn::Store(splat(*floats_at(at)), d, own);
+    hn::Store(splat(stream.dtype == DType::float32 ? *floats_at(at) : number_at(at, stream.dtype)), d, own);
     return fixed(own, 0);
   }
   const Index width = area.goes_down ? lanes : Vectors * lanes;
@@ -128,6 +133,8 @@ HWY_NOINLINE void apply_long_formula(Opcode opcode, float* block, std::byte* at,
 #define ENGINE_LONG(name) \
   case Opcode::name: return apply([](Vector x, Index) HWY_ATTR { return formula::name(x); });
     ENGINE_LONG_FORMULAS(ENGINE_LONG)
+    ENGINE_LONG(to_float16)
+    ENGINE_LONG(to_bfloat16)
 #undef ENGINE_LONG
     case Opcode::elu:
       return apply([&](Vector x, Index v) HWY_ATTR { return formula::elu(x, ENGINE_OPERAND); });
@@ -180,15 +187,36 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
         case Opcode::load: ENGINE_EACH_VECTOR x[v] = ENGINE_OPERAND; break;
         case Opcode::store: ENGINE_EACH_VECTOR Whole::store(x[v], floats_at(at + v * step)); break;
         case Opcode::set_third: ENGINE_EACH_VECTOR hn::Store(ENGINE_OPERAND, d, third + v * lanes); break;
+        case Opcode::load_bytes:
+          if (HWY_LIKELY(used.count == lanes)) {
+            ENGINE_EACH_VECTOR x[v] = load_as(reinterpret_cast<const std::uint8_t*>(at + v * step));
+            break;
+          }
+          [[fallthrough]];
         case Opcode::gather:
           gather_block(program[cursor - cursors.data()].operand, at, step, Vectors, used.count, staged);
           ENGINE_EACH_VECTOR x[v] = hn::Load(d, staged + v * lanes);
           break;
-        case Opcode::store_bools:
+        case Opcode::store_bytes:
+          if constexpr (Vectors == 8) {
+            if (HWY_LIKELY(used.count == lanes && step == lanes)) {
+              store_levels<4>(x, 0, reinterpret_cast<std::uint8_t*>(at));
+              store_levels<4>(x + 4, 0, reinterpret_cast<std::uint8_t*>(at) + 4 * lanes);
+              break;
+            }
+          }
+          [[fallthrough]];
+        case Opcode::narrow:
           ENGINE_EACH_VECTOR hn::Store(x[v], d, staged + v * lanes);
-          store_bools(staged, Vectors, used.count, at, step);
+          narrow_block(program[cursor - cursors.data()].operand.dtype, staged, Vectors, used.count, at, step);
           ENGINE_EACH_VECTOR x[v] = hn::Zero(d);  // so that no register has to survive the call
           break;
+        case Opcode::to_levels: {
+          const ChainInstruction& range = program[cursor - cursors.data()];
+          ENGINE_EACH_VECTOR x[v] =
+              formula::to_levels(x[v], ENGINE_OPERAND, splat(range.low), splat(range.high));
+          break;
+        }
         case Opcode::call: {
           const float* result = call_loop(program[cursor - cursors.data()], floats_at(at), block_floats,
                                           block_floats - lanes + used.count);

@@ -8,7 +8,7 @@
 
 #include <utility>
 
-#include "simd/isa/vector-inl.hpp"
+#include "simd/isa/convert-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
@@ -26,6 +26,7 @@ using HWY_NAMESPACE::tanh;
 
 HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
 HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
+HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
@@ -77,6 +78,11 @@ HWY_INLINE Vector less_equal(Vector a, Vector b) { return truth(hn::Le(a, b)); }
 HWY_INLINE Vector greater(Vector a, Vector b) { return less(b, a); }
 HWY_INLINE Vector greater_equal(Vector a, Vector b) { return less_equal(b, a); }
 HWY_INLINE Vector to_bool(Vector x) { return not_equal(x, splat(0)); }
+HWY_INLINE Vector to_float16(Vector x) { return rounded_to<Float16>(x); }
+HWY_INLINE Vector to_bfloat16(Vector x) { return rounded_to<BFloat16>(x); }
+HWY_INLINE Vector to_levels(Vector x, Vector zero_point, Vector low, Vector high) {
+  return hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(hn::Round(x) + zero_point, low), high));
+}
 
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) { return smaller(larger(x, low), high); }
 HWY_INLINE Vector where(Vector condition, Vector a, Vector b) {

@@ -1,8 +1,6 @@
 #include "simd/isa/microkernels.hpp"
 
-// Tiles are arrays of vectors, which the sizeless types of SVE and RVV cannot form; those CPUs get NEON or
-// plain code. SSSE3 would only add build time.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "simd/isa/targets.hpp"
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -24,14 +22,17 @@ const Microkernels* table() {
   static const Microkernels kernels{
       .target = hwy::TargetName(HWY_TARGET),
       .lanes = lanes,
-      .tile_vectors = tile_vectors,
-      .tile_rows = {tile_rows(1), tile_rows(2), tile_rows(3), tile_rows(4)},
-      .steps_per_prefetch = steps_per_prefetch,
-      .tiles = all_tiles<false>(each_tile),
-      .dense_tiles = all_tiles<(unrolled_steps > 1)>(each_tile),
+      .gemm = {.lanes = lanes,
+               .tile_vectors = tile_vectors,
+               .tile_rows = {tile_rows(1), tile_rows(2), tile_rows(3), tile_rows(4)},
+               .steps_per_prefetch = steps_per_prefetch,
+               .tiles = all_tiles<false>(each_tile),
+               .dense_tiles = all_tiles<(unrolled_steps > 1)>(each_tile)},
       .pack = pack,
       .transpose = transpose,
       .copy_tile = copy_tile,
+      .widen = widen,
+      .narrow = narrow,
       .dot_rows = dot_rows,
       .finish_rows = finish_rows,
       .winograd2 = winograd_transforms<2>(),

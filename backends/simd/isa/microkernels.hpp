@@ -58,7 +58,38 @@ struct Tile {
   Finish finish;
   const float* prefetch;  // moves on by `prefetch_step` floats with each step of depth
   Index prefetch_step;
+  Index group;  // see PanelFormat
 };
+
+/// A GEMM microkernel, as data. Its A and B are 32-bit words, which are floats or hold several integers.
+struct TileKernel {
+  /// Indexed by rows - 1 and vectors - 1.
+  using Tiles = std::array<std::array<void (*)(const Tile&), max_tile_vectors>, max_tile_rows>;
+
+  /// The fewest panels that hold these columns, made as alike as they can be.
+  Index panel_width(Index columns) const {
+    const Index vectors = detail::ceil_div(columns, lanes);
+    return detail::ceil_div(vectors, detail::ceil_div(vectors, tile_vectors)) * lanes;
+  }
+
+  /// For when the last panel must be as wide as the others.
+  Index even_panel_width(Index columns) const {
+    const Index width = panel_width(columns);
+    const Index narrower = std::max(width - lanes, std::min(width, 2 * lanes));
+    return detail::round_up(columns, narrower) * 21 < detail::round_up(columns, width) * 20 ? narrower
+                                                                                            : width;
+  }
+
+  Index lanes;
+  Index tile_vectors;
+  std::array<Index, max_tile_vectors> tile_rows;  // the most, by vectors - 1
+  Index steps_per_prefetch = 1;
+  Tiles tiles{};
+  Tiles dense_tiles{};  // for when A's runs and B's rows have no gaps
+};
+
+/// Turns part of a panel into floats; see PanelFormat.
+using PanelUnpacker = void (*)(const void* panel, Index depth, Index group, float* into);
 
 /// The rows of a matrix, in runs as in a tile, times one vector.
 struct Dots {
@@ -86,18 +117,26 @@ enum class Combine : std::uint8_t { sum, max, min };
 
 /// One output row of a pooling or of a convolution in small groups, channels last.
 struct WindowRow {
-  const float* image;
+  /// In place of the image. As the low bits of the float 2^23, a level needs no conversion.
+  struct Levels {
+    const std::uint8_t* image = nullptr;
+    std::uint32_t flip = 0;  // those of 2^23, and 128 for signed levels
+    float zero_point = 0;    // plus 2^23
+  };
+
+  const float* image = nullptr;
   const detail::WindowAxis* y;
   const detail::WindowAxis* x;
   Index row;
   Index channels;
   Index image_pitch;  // between its pixels
-  Index pitch;        // between the output's pixels, and between the weights' taps
-  const float* weights;
-  bool counts_padding;
-  float* output;
-  Finish finish;
+  Index pitch = 0;    // between the output's pixels, and between the weights' taps
+  const float* weights = nullptr;
+  bool counts_padding = false;
+  float* output = nullptr;
+  Finish finish{};
   Index group = 1;  // channels
+  Levels levels{};
 };
 using WindowFunction = void (*)(const WindowRow&);
 
@@ -130,30 +169,9 @@ struct WinogradTransforms {
 };
 
 struct Microkernels {
-  /// The fewest panels that hold these columns, made as alike as they can be.
-  Index panel_width(Index columns) const {
-    const Index vectors = detail::ceil_div(columns, lanes);
-    return detail::ceil_div(vectors, detail::ceil_div(vectors, tile_vectors)) * lanes;
-  }
-
-  /// For when the last panel must be as wide as the others.
-  Index even_panel_width(Index columns) const {
-    const Index width = panel_width(columns);
-    const Index narrower = std::max(width - lanes, std::min(width, 2 * lanes));
-    return detail::round_up(columns, narrower) * 21 < detail::round_up(columns, width) * 20 ? narrower
-                                                                                            : width;
-  }
-
   const char* target;
   Index lanes;
-  Index tile_vectors;
-  std::array<Index, max_tile_vectors> tile_rows;  // the most, by vectors - 1
-  Index steps_per_prefetch;
-
-  /// Indexed by rows - 1 and vectors - 1.
-  using Tiles = std::array<std::array<void (*)(const Tile&), max_tile_vectors>, max_tile_rows>;
-  Tiles tiles;
-  Tiles dense_tiles;  // for when A's runs and B's rows have no gaps
+  TileKernel gemm;
   /// Copies [depth][columns] of a strided matrix to rows of `width`, filled up with zeros.
   void (*pack)(const float* b, Index depth_stride, Index column_stride, Index depth, Index columns,
                Index width, float* panel);
@@ -161,6 +179,9 @@ struct Microkernels {
   void (*transpose)(const float* from, Index from_stride, Index rows, Index columns, float* to,
                     Index to_stride);
   detail::TileCopier copy_tile;
+  /// For a dtype that `has_vector_form`.
+  void (*widen)(const void* from, DType dtype, float* to, Index count);
+  void (*narrow)(const float* from, void* to, DType dtype, Index count);
   void (*dot_rows)(const Dots& dots, Index rows, float* out);
   /// In place, on a matrix without gaps.
   void (*finish_rows)(float* sums, Index rows, Index columns, const Finish& finish);

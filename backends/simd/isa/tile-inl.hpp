@@ -173,8 +173,8 @@ void multiply_tiles(const Tile& tile) {
 }
 
 template <bool IsDense, Index... I>
-Microkernels::Tiles all_tiles(std::integer_sequence<Index, I...> /*tiles*/) {
-  Microkernels::Tiles tiles{};
+TileKernel::Tiles all_tiles(std::integer_sequence<Index, I...> /*tiles*/) {
+  TileKernel::Tiles tiles{};
   ((tiles[I / tile_vectors][I % tile_vectors] =
         multiply_tiles<std::min(I / tile_vectors + 1, tile_rows(I % tile_vectors + 1)), I % tile_vectors + 1,
                        IsDense>),

@@ -6,14 +6,43 @@
 #define ENGINE_SIMD_WINDOW_INL
 #endif
 
-#include "simd/isa/vector-inl.hpp"
+#include "simd/isa/convert-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
-enum class WindowKind : std::uint8_t { max, average, depthwise, groups_per_vector, group_per_vector };
+enum class WindowKind : std::uint8_t {
+  max,
+  average,
+  depthwise,
+  depthwise_levels,
+  groups_per_vector,
+  group_per_vector
+};
 
 using detail::Taps;
+
+constexpr bool is_depthwise(WindowKind kind) {
+  return kind == WindowKind::depthwise || kind == WindowKind::depthwise_levels;
+}
+
+HWY_INLINE Vector centred_levels(const WindowRow::Levels& levels, const std::uint8_t* from) {
+  const Words words = hn::PromoteTo(du, hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), from));
+  return hn::BitCast(d, hn::Xor(words, hn::Set(du, levels.flip))) - splat(levels.zero_point);
+}
+
+template <WindowKind Kind, class Access>
+HWY_INLINE Vector load_pixel(const WindowRow& row, Index at, Access access) {
+  if constexpr (Kind != WindowKind::depthwise_levels) {
+    return access.load(row.image + at);
+  } else if constexpr (std::is_same_v<Access, Whole>) {
+    return centred_levels(row.levels, row.levels.image + at);
+  } else {
+    std::uint8_t padded[lanes] = {};
+    copy_lanes(row.levels.image + at, access.count, padded);
+    return centred_levels(row.levels, padded);
+  }
+}
 
 template <WindowKind Kind, Index Vectors, class Access>
 HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps& xs, Index position,
@@ -30,8 +59,8 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
     for (Index kx = xs.begin; kx < xs.end; ++kx, at += tap_stride, weight += row.pitch) {
 #pragma GCC unroll 4
       for (Index v = 0; v < Vectors; ++v) {
-        const Vector value = access.load(row.image + at + v * lanes);
-        if constexpr (Kind == WindowKind::depthwise) {
+        const Vector value = load_pixel<Kind>(row, at + v * lanes, access);
+        if constexpr (is_depthwise(Kind)) {
           sums[v] = hn::MulAdd(value, access.load(row.weights + weight + v * lanes), sums[v]);
         } else {
           sums[v] = Kind == WindowKind::max ? larger(sums[v], value) : sums[v] + value;
@@ -54,13 +83,14 @@ inline constexpr Index strip_positions = 8;
 
 /// Gives each lane the channel that is this member of its group.
 template <WindowKind Kind>
-HWY_INLINE Vector load_member(const float* channels, Index group, Index member) {
-  if constexpr (Kind == WindowKind::group_per_vector) return splat(channels[member]);
-  if constexpr (Kind != WindowKind::groups_per_vector) return Whole::load(channels);
+HWY_INLINE Vector load_member(const WindowRow& row, Index at, Index member) {
+  if constexpr (Kind == WindowKind::group_per_vector) return splat(row.image[at + member]);
+  if constexpr (Kind != WindowKind::groups_per_vector) return load_pixel<Kind>(row, at, Whole());
   const hn::RebindToSigned<Floats> integers;
-  const auto firsts = hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<std::int32_t>(-group)));
+  const auto firsts =
+      hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<std::int32_t>(-row.group)));
   return hn::TableLookupLanes(
-      Whole::load(channels),
+      Whole::load(row.image + at),
       hn::IndicesFromVec(d, firsts + hn::Set(integers, static_cast<std::int32_t>(member))));
 }
 
@@ -96,7 +126,7 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
   ENGINE_EACH_POSITION sums[p] = start;
   const Index first =
       (row.y->source(row.row, ys.begin) * row.x->input + row.x->source(position, 0)) * row.image_pitch;
-  for (Index member = 0; member < (Kind > WindowKind::depthwise ? row.group : 1); ++member) {
+  for (Index member = 0; member < (Kind >= WindowKind::groups_per_vector ? row.group : 1); ++member) {
     Index line = first + channel;
     Index tap = (member * row.y->kernel + ys.begin) * Kernel * row.pitch + channel;
     for (Index ky = ys.begin; ky < ys.end; ++ky, line += row.y->dilation * row.x->input * row.image_pitch) {
@@ -109,7 +139,7 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
 #pragma GCC unroll 32
       for (Index i = 0; i < (strip_positions - 1) * Stride + Kernel; ++i, advance(at, row.image_pitch)) {
         if (HWY_UNLIKELY((inside >> i & 1) == 0)) continue;
-        const Vector value = load_member<Kind>(row.image + at, row.group, member);
+        const Vector value = load_member<Kind>(row, at, member);
         ENGINE_EACH_POSITION {
           const Index kx = i - p * Stride;
           if (kx < 0 || kx >= Kernel) continue;
@@ -164,7 +194,7 @@ inline void slide_groups(const WindowRow& row) {
 
 template <WindowKind Kind>
 void slide_window(const WindowRow& given) {
-  if constexpr (Kind == WindowKind::depthwise) {
+  if constexpr (is_depthwise(Kind)) {
     if (slides_strips<Kind, 3, 5, 7>(given)) return;
   } else if constexpr (Kind == WindowKind::max) {
     if (slides_strips<Kind, 2, 3>(given)) return;

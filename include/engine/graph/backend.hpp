@@ -32,6 +32,10 @@ struct Backend {
 
   /// Replaces patterns in a simplified graph by the backend's own operators, which have a decomposition.
   void (*fuse)(detail::Ir& graph) = nullptr;
+  /// Whether the backend is offered this request before those of a higher priority.
+  bool (*goes_first)(const KernelRequest& request) = nullptr;
+  /// Whether its products of bfloat16 are faster on this CPU than those of float32.
+  bool prefers_bfloat16 = false;
   /// Joins this process to the others of its job, if it has any. It is called once, and the result must stay
   /// valid.
   detail::Transport* (*connect)() = nullptr;

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "engine/core/dtype.hpp"
+
 // ExecutionOptions, CompileOptions and JitConfig get their common members from these two. A base class would
 // not do, since a designated initialiser cannot name its members.
 
@@ -19,7 +21,10 @@
   bool allow_tf32 = false;                                                                                \
   /** The first operator that gives NaN, or infinity from finite inputs, throws a RuntimeError that names \
       it. This is slow, and graphs are not optimised. */                                                  \
-  bool check_finite = false;
+  bool check_finite = false;                                                                              \
+  /** With DType::bfloat16, float32 products and convolutions may round their inputs to that. They do so  \
+      only on a CPU on which it is faster. */                                                             \
+  DType precision = DType::float32;
 
 namespace engine {
 
@@ -29,14 +34,15 @@ struct ExecutionOptions {
   ENGINE_NUMERIC_OPTIONS
 };
 
-/// `rest` with the `threads`, `backend`, `allow_tf32` and `check_finite` of `from`. Each may be an
-/// ExecutionOptions, a CompileOptions or a JitConfig.
+/// `rest` with the `threads`, `backend`, `allow_tf32`, `check_finite` and `precision` of `from`. Each may be
+/// an ExecutionOptions, a CompileOptions or a JitConfig.
 template <class To = ExecutionOptions, class From>
 To execution_options(const From& from, To rest = {}) {
   rest.threads = from.threads;
   rest.backend = from.backend;
   rest.allow_tf32 = from.allow_tf32;
   rest.check_finite = from.check_finite;
+  rest.precision = from.precision;
   return rest;
 }
 

@@ -116,6 +116,7 @@ struct KernelRequest {
   std::vector<StepResult> results{};
   /// The backends that may take this request or its parts, by falling priority.
   std::span<const Backend> backends{};
+  DType precision = DType::float32;  ///< See `ExecutionOptions::precision`.
 
   /// The first step's operator.
   const Op& op() const { return *steps[0].op; }

@@ -1,10 +1,16 @@
 #include "io/onnx/converter.hpp"
 
+#include "core/scope_exit.hpp"
 #include "core/symbols.hpp"
 #include "io/onnx/importer.hpp"
 #include "ir/control_ops.hpp"
 
 namespace engine::detail::onnx {
+
+std::string converter_name(const NodeProto& node) {
+  return is_default_domain(node.domain) ? std::string(node.op_type)
+                                        : fmt::format("{}.{}", node.domain, node.op_type);
+}
 
 Call::Call(Importer& importer, const NodeProto& node, Items inputs)
     : importer_(importer), node_(node), inputs_(std::move(inputs)) {
@@ -140,10 +146,11 @@ DType Call::dtype(std::string_view name, DType otherwise) {
   return code == 0 ? otherwise : dtype_from_code(code);
 }
 
-Tensor Call::tensor(std::string_view name) {
+Item Call::tensor(std::string_view name) {
   const AttributeProto& found = required(name);
-  return found.sparse_tensor.empty() ? importer_.model_.decoded(found.tensor).second
-                                     : importer_.densified(found.sparse_tensor).second;
+  const Decoded decoded = found.sparse_tensor.empty() ? importer_.model_.decoded(found.tensor)
+                                                      : importer_.densified(found.sparse_tensor);
+  return {decoded.value(), decoded.format};
 }
 
 const GraphProto& Call::graph(std::string_view name) {
@@ -154,6 +161,12 @@ const GraphProto& Call::graph(std::string_view name) {
 
 Items Call::run(const GraphProto& subgraph, const Items& arguments) const {
   return importer_.convert_subgraph(subgraph, arguments);
+}
+
+Items Call::convert_as(std::string_view op_type, Items inputs) {
+  std::swap(inputs_, inputs);
+  const ScopeExit restore([&] { std::swap(inputs_, inputs); });
+  return converters().at(op_type)(*this).items;
 }
 
 void Call::freeze(std::size_t i) const {

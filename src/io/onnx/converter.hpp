@@ -35,6 +35,7 @@ class Call {
 
   bool has_input(std::size_t i) const { return i < inputs_.size() && inputs_[i].is_given(); }
   const Item& item(std::size_t i) const;
+  std::string_view input_name(std::size_t i) const { return node_.inputs[i]; }
   const Sequence& sequence(std::size_t i) const;
   const Tensor& operator[](std::size_t i) const { return item(i).as_tensor(); }
   /// Undefined if it is left out.
@@ -76,10 +77,13 @@ class Call {
   Ints integers(std::string_view name, const Ints& otherwise);
   DType dtype(std::string_view name, DType otherwise);
   /// A dense or a sparse one.
-  Tensor tensor(std::string_view name);
+  Item tensor(std::string_view name);
   const GraphProto& graph(std::string_view name);
   /// Records the nodes of a subgraph, and returns its outputs.
   Items run(const GraphProto& subgraph, const Items& arguments = {}) const;
+  /// What a standard operator gives for other inputs, with this node's attributes.
+  Items convert_as(std::string_view op_type, Items inputs);
+  bool has_metadata(std::string_view key) const { return node_.metadata.contains(key); }
 
   /// If this input is a weight, training leaves it alone.
   void freeze(std::size_t i) const;
@@ -112,6 +116,11 @@ struct Outputs {
 using Converter = std::function<Outputs(Call&)>;
 using Converters = std::map<std::string_view, Converter>;
 
+/// Every operator that is imported, by its `converter_name`.
+const Converters& converters();
+/// The operator's name, after its domain unless that is the default one.
+std::string converter_name(const NodeProto& node);
+
 // One per source file.
 Converters attention_converters();
 Converters control_converters();
@@ -119,8 +128,10 @@ Converters elementwise_converters();
 Converters indexing_converters();
 Converters loss_converters();
 Converters normalization_converters();
+Converters packing_converters();
 Converters product_converters();
 Converters quantization_converters();
+Converters quantized_layer_converters();
 Converters recurrent_converters();
 Converters reduction_converters();
 Converters resampling_converters();

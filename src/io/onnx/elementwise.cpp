@@ -4,6 +4,7 @@
 #include "io/idioms.hpp"
 #include "io/onnx/converter.hpp"
 #include "ops/formulas.hpp"
+#include "ops/quantization.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -50,9 +51,14 @@ Tensor convert_clip(Call& call) {
   return low || high ? clamp(call[0], low, high) : call[0];
 }
 
-Tensor convert_cast(Call& call, DType dtype) {
-  call.ignore({"saturate", "round_mode"});  // they concern only float8
-  return idioms::cast(call[0], dtype);
+Item convert_cast(Call& call, const ElementType& to) {
+  call.ignore({"round_mode"});  // it concerns only float8e8m0
+  const bool saturates = call.flag("saturate", true);
+  if (to.format == nullptr) return cast(call[0], to.dtype);
+  if (is_floating(to.dtype)) return {round_to(call[0], *to.format, saturates), to.format};
+  const LevelRange range(to.dtype, to.format->bits);
+  const Tensor wrapped = bitwise_and(cast(call[0], DType::int64) - range.least, range.most - range.least);
+  return {cast(wrapped + range.least, to.dtype), to.format};
 }
 
 Tensor convert_gelu(Call& call) {
@@ -101,8 +107,11 @@ Converters elementwise_converters() {
       {"BitwiseNot", [](Call& call) { return -call[0] - 1; }},
       {"BitwiseOr", binary(bitwise_or)},
       {"BitwiseXor", binary(bitwise_xor)},
-      {"Cast", [](Call& call) { return convert_cast(call, dtype_from_code(call.required("to").integer)); }},
-      {"CastLike", [](Call& call) { return convert_cast(call, call[1].dtype()); }},
+      {"Cast", [](Call& call) { return convert_cast(call, element_type(call.required("to").integer)); }},
+      {"CastLike",
+       [](Call& call) {
+         return convert_cast(call, {call[1].dtype(), call.item(1).format});
+       }},
       {"Ceil", unary(ceil)},
       {"Celu", [](Call& call) { return celu(call[0], call.real("alpha", 1)); }},
       {"Clip", convert_clip},

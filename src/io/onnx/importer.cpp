@@ -17,8 +17,10 @@ constexpr std::pair<const char*, Converters (*)()> families[] = {
     {"indexing", indexing_converters},
     {"losses", loss_converters},
     {"normalisation", normalization_converters},
+    {"packing", packing_converters},
     {"products", product_converters},
     {"quantisation", quantization_converters},
+    {"quantisation, from ONNX Runtime", quantized_layer_converters},
     {"recurrent", recurrent_converters},
     {"reductions", reduction_converters},
     {"resampling", resampling_converters},
@@ -29,6 +31,13 @@ constexpr std::pair<const char*, Converters (*)()> families[] = {
     {"constants and chance", source_converters},
     {"convolution and pooling", window_converters},
 };
+
+/// The operators that move numbers of a packed format. Any other that takes them converts them.
+bool keeps_element_type(std::string_view op_type) {
+  return std::ranges::count(std::array{"Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape",
+                                       "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"},
+                            op_type) > 0;
+}
 
 /// Splitting into cases may multiply the work, but only so far.
 std::size_t step_budget(const ModelProto& model) { return 16 * model.graph.nodes.size() + 20'000; }
@@ -49,7 +58,10 @@ Importer::Importer(Model& model, const LoadOptions& options)
 
 Ir Importer::run(const std::vector<Port>& inputs) {
   const GraphProto& graph = model_.graph;
-  for (const Port& input : inputs) define(input.name, tracer_.input(input.name, input.type));
+  std::unordered_map<std::string_view, std::int64_t> codes;
+  for (const ValueInfoProto& input : graph.inputs) codes[input.name] = input.type.element_type.value_or(0);
+  for (const Port& input : inputs)
+    define(input.name, {tracer_.input(input.name, input.type), element_type(codes.at(input.name)).format});
   input_symbols_ = tracer_.ir().fresh_symbols;
   define_weights(graph);
   const Items results = convert_nodes(graph);
@@ -75,27 +87,29 @@ void Importer::note_assumptions(Provenance& provenance) const {
   provenance.built_in_weights = folder_.built_in();
 }
 
-std::pair<std::string_view, Tensor> Importer::densified(std::string_view message) {
+Decoded Importer::densified(std::string_view message) {
   const SparseTensorProto sparse = parse_sparse_tensor(message);
-  const auto& [name, values] = model_.decoded(sparse.values);
-  const Tensor& indices = model_.decoded(sparse.indices).second;
+  const Decoded& stored = model_.decoded(sparse.values);
+  const Tensor values = stored.value();
+  const Tensor indices = model_.decoded(sparse.indices).value();
+  if (stored.format != nullptr) unsupported("a sparse tensor of {}", stored.format->name);
   const Tensor empty = zeros(Ints(sparse.sizes), values.dtype());
-  return {name, indices.rank() == 1
-                    ? reshape(scatter_elements(flatten(empty), indices, values), empty.shape())
-                    : scatter_nd(empty, indices, values)};
+  return {stored.name, indices.rank() == 1
+                           ? reshape(scatter_elements(flatten(empty), indices, values), empty.shape())
+                           : scatter_nd(empty, indices, values)};
 }
 
 void Importer::define_weights(const GraphProto& graph) {
   const auto& scope = frames_.back().scopes.back();
   for (const Weight& weight : graph.weights) {
     if (scope.contains(weight.name)) continue;  // it is the default of an input that is given
-    define(weight.name, weight.tensor);
     tracer_.name(weight.label, weight.tensor);
+    define(weight.name, {weight.value(), weight.format});
     if (weight.trains) declared_trainable_[weight.label] = *weight.trains;
   }
   for (const std::string_view message : graph.sparse_initializers) {
-    const auto [name, tensor] = densified(message);
-    if (!scope.contains(name)) define(name, tensor);
+    const Decoded dense = densified(message);
+    if (!scope.contains(dense.name)) define(dense.name, dense.tensor);
   }
 }
 
@@ -149,7 +163,10 @@ Items Importer::convert_call(const NodeProto& node, const Items& inputs) {
   Call call(*this, node, inputs);
   if (const FunctionProto* function = model_.function_for(node)) return convert_function(*function, call);
   try {
-    Items outputs = converters().at(node.op_type)(call).items;
+    Items outputs = converters().at(converter_name(node))(call).items;
+    if (!inputs.empty() && keeps_element_type(node.op_type)) {
+      for (Item& output : outputs) output.format = inputs[0].format;
+    }
     call.require_all_attributes_consumed();
     return outputs;
   } catch (const ValueError&) {

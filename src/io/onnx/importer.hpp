@@ -11,9 +11,6 @@
 
 namespace engine::detail::onnx {
 
-/// Every operator that is imported.
-const Converters& converters();
-
 /// Traces an ONNX model once: each node's converter calls ordinary operators.
 class Importer {
  public:
@@ -32,7 +29,7 @@ class Importer {
     std::deque<std::unordered_map<std::string_view, Item>> scopes{1};
   };
 
-  std::pair<std::string_view, Tensor> densified(std::string_view message);
+  Decoded densified(std::string_view message);
   void define_weights(const GraphProto& graph);
   Items in_own_scope(const std::function<Items()>& convert);
   Items convert_nodes(const GraphProto& graph);

@@ -186,13 +186,14 @@ const Tensor& Item::as_tensor() const {
 Tensors Crossing::flatten(const Items& items) {
   if (!kinds_) {
     kinds_.emplace();
-    for (const Item& item : items) kinds_->push_back({item.sequence.has_value(), item.is_present.defined()});
+    for (const Item& item : items)
+      kinds_->push_back({item.sequence.has_value(), item.is_present.defined(), item.format});
   }
   if (items.size() != kinds_->size())
     fail<FileError>("expected {} values from a subgraph, got {}", kinds_->size(), items.size());
   Tensors tensors;
   for (std::size_t i = 0; i < items.size(); ++i) {
-    const auto& [tensor, sequence, is_present] = items[i];
+    const auto& [tensor, sequence, is_present, format] = items[i];
     Kind& kind = (*kinds_)[i];
     if (sequence.has_value() != kind.is_sequence || (is_present.defined() && !kind.is_optional))
       fail<FileError>("value {} of a subgraph changes its kind", i);
@@ -216,6 +217,7 @@ Items Crossing::restore(std::span<const Tensor> tensors) const {
     items.push_back(kind.is_sequence ? Item(Sequence(Packed{next[0], next[1], next[2], kind.rank}))
                                      : Item(*next));
     items.back().is_present = is_present;
+    items.back().format = kind.format;
     next += kind.is_sequence ? 3 : 1;
   }
   return items;

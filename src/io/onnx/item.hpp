@@ -4,6 +4,7 @@
 
 #include <optional>
 #include "engine/core/tensor.hpp"
+#include "ops/packing.hpp"
 
 namespace engine::detail::onnx {
 
@@ -52,6 +53,7 @@ class Sequence {
 struct Item {
   Item() = default;
   Item(Tensor given) : tensor(std::move(given)) {}
+  Item(Tensor given, const PackedFormat* its_format) : tensor(std::move(given)), format(its_format) {}
   Item(Sequence given) : sequence(std::move(given)) {}
 
   bool is_given() const { return tensor.defined() || sequence; }
@@ -62,6 +64,8 @@ struct Item {
   std::optional<Sequence> sequence{};
   /// For an optional, a bool scalar. Where it is false, the rest only has the right kind and dtype.
   Tensor is_present{};
+  /// The element type that the file gives the tensor, if we have no dtype for that.
+  const PackedFormat* format = nullptr;
 };
 using Items = std::vector<Item>;
 
@@ -76,6 +80,7 @@ class Crossing {
   struct Kind {
     bool is_sequence;
     bool is_optional;
+    const PackedFormat* format;
     std::optional<std::size_t> rank{};
   };
   std::optional<std::vector<Kind>> kinds_;

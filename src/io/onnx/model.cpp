@@ -103,7 +103,7 @@ void Model::prepare() {
   }
 }
 
-const std::pair<std::string_view, Tensor>& Model::decoded(std::string_view message) {
+const Decoded& Model::decoded(std::string_view message) {
   const auto found = decoded_.find(message.data());
   return found != decoded_.end() ? found->second
                                  : decoded_.emplace(message.data(), decoder_.decode(message)).first->second;
@@ -113,9 +113,9 @@ const std::pair<std::string_view, Tensor>& Model::decoded(std::string_view messa
 void Model::read_weights(GraphProto& owner) {
   std::unordered_map<std::string_view, std::size_t> positions;
   for (const std::string_view message : owner.initializers) {
-    const auto [name, tensor] = decoder_.decode(message);
-    const auto [position, is_new] = positions.emplace(name, owner.weights.size());
-    (is_new ? owner.weights.emplace_back() : owner.weights[position->second]) = {name, tensor};
+    const Weight weight{decoder_.decode(message)};
+    const auto [position, is_new] = positions.emplace(weight.name, owner.weights.size());
+    (is_new ? owner.weights.emplace_back() : owner.weights[position->second]) = weight;
   }
   for (const ValueInfoProto& value : owner.value_infos) {
     const auto position = positions.find(value.name);

@@ -18,7 +18,7 @@ class Model : public ModelProto {
   /// Apart from parsing, so that what is unsupported can be reported first.
   void prepare();
   /// A loop's body may be traced several times, and must have the same tensors in each.
-  const std::pair<std::string_view, Tensor>& decoded(std::string_view message);
+  const Decoded& decoded(std::string_view message);
   /// A name that lives as long as the file's own.
   std::string_view keep(std::string name) { return added_names_.emplace_back(std::move(name)); }
 
@@ -28,7 +28,7 @@ class Model : public ModelProto {
   void read_weights(GraphProto& owner);
 
   TensorDecoder decoder_;
-  std::unordered_map<const char*, std::pair<std::string_view, Tensor>> decoded_;
+  std::unordered_map<const char*, Decoded> decoded_;
   std::deque<std::string> added_names_;
 };
 

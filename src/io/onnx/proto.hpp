@@ -8,6 +8,7 @@
 
 #include <array>
 #include "io/bytes.hpp"
+#include "ops/packing.hpp"
 
 namespace engine::detail::onnx {
 
@@ -16,6 +17,9 @@ inline constexpr std::int64_t newest_opset = 29;
 
 /// In the `value_info` of a weight that we exported, "true" or "false".
 inline constexpr std::string_view trainable_key = "engine.trainable";
+
+/// In the metadata of a DequantizeLinear that we exported; see `attr::int8_products`.
+inline constexpr std::string_view int8_products_key = "engine.int8_products";
 
 using StringMap = std::map<std::string_view, std::string_view>;
 
@@ -85,10 +89,19 @@ struct SparseTensorProto {
   std::vector<std::int64_t> sizes;
 };
 
-/// An initializer, decoded.
-struct Weight {
+/// A TensorProto.
+struct Decoded {
+  /// The elements: `tensor` itself, or what it holds if it is packed.
+  Tensor value() const;
+
   std::string_view name;
   Tensor tensor;
+  const PackedFormat* format = nullptr;
+  Ints sizes{};  // of the elements, if it is packed
+};
+
+/// An initializer.
+struct Weight : Decoded {
   std::optional<bool> trains{};  // if the file says so
   std::string label{};           // its name, made unique in the model
 };
@@ -132,6 +145,14 @@ inline bool is_default_domain(std::string_view domain) { return domain.empty() |
 /// For a TensorProto.DataType. Throws UnsupportedError, by name, for one that we do not have.
 DType dtype_from_code(std::int64_t code);
 std::int64_t code_of(DType dtype);
+std::int64_t code_of(const PackedFormat& format);
+
+/// Numbers of a packed format are computed with in its unpacked dtype.
+struct ElementType {
+  DType dtype;
+  const PackedFormat* format = nullptr;
+};
+ElementType element_type(std::int64_t code);
 
 /// Turns the TensorProtos of one file into tensors.
 class TensorDecoder {
@@ -139,7 +160,7 @@ class TensorDecoder {
   explicit TensorDecoder(const std::filesystem::path& path) : path_(path), file_(map_file(path)) {}
 
   std::string_view bytes() const { return file_.bytes; }
-  std::pair<std::string_view, Tensor> decode(std::string_view message);
+  Decoded decode(std::string_view message);
 
  private:
   Tensor read_external(const std::map<std::string_view, std::string_view>& entries, const TensorType& type);

@@ -41,7 +41,8 @@ std::unordered_map<Text, std::size_t> floats_of(const GraphProto& graph) {
 
 /// Another weight in the same memory.
 Weight twin_of(const Weight& weight, Text name) {
-  return {name, view_of(weight.tensor, weight.tensor.shape(), weight.tensor.strides()), weight.trains};
+  const Tensor same = view_of(weight.tensor, weight.tensor.shape(), weight.tensor.strides());
+  return {{name, same, weight.format, weight.sizes}, weight.trains};
 }
 
 // ---- The TorchScript exporter, which puts an Identity in the place of each repeated weight

@@ -1,165 +1,152 @@
-// Sums of integer products are taken in float64, where they are exact. Gradients pass straight through each
-// rounding, inside the range of its integers.
-#include <bit>
-#include <cmath>
+// The quantised operators of the default domain.
+#include "io/onnx/quantization.hpp"
 
-#include "core/integers.hpp"
 #include "engine/ops/parameter.hpp"
-#include "io/idioms.hpp"
 #include "io/onnx/windows.hpp"
+#include "ops/quantization.hpp"
+#include "ops/window.hpp"
+#include "trace/mode.hpp"
 
 namespace engine::detail::onnx {
 namespace {
 
-/// A scale or zero point that is one number, or has one for each position or block on an axis of x.
-Tensor spread(const Call& call, std::size_t input, const Tensor& x, std::int64_t axis,
-              std::int64_t block = 0) {
-  call.freeze(input);
-  if (!call.has_input(input)) return Tensor::scalar(std::uint8_t{0});
-  const Tensor& given = call[input];
-  if (given.shape().count() == 1) return reshape(given, {});
-  if (block != 0) return slice(repeated(given, axis, block), axis, 0, x.dim(axis));
-  return given.rank() == 1 ? aligned_at(given, x, axis) : given;
+Tensor zero_point_input(const Call& call, std::size_t input, const Tensor& levels, std::int64_t axis) {
+  if (!call.has_input(input)) return TensorLike(0).as(levels.dtype());
+  if (call[input].dtype() != levels.dtype()) {
+    fail<TypeError>("the zero point '{}' must be {} as the levels are, got {}", call.input_name(input),
+                    levels.dtype(), call[input].dtype());
+  }
+  return along(call, input, call[input], levels, axis);
 }
 
-Tensor centred(const Tensor& x, const Tensor& zero_point) {
-  return idioms::cast(x, DType::float64) - cast(zero_point, DType::float64);
+/// The scale and the zero point of QuantizeLinear or DequantizeLinear, in shapes that broadcast.
+Tensors linear_parameters(Call& call, DType levels, bool divides) {
+  call.freeze(2);
+  const Quantization given{scale_input(call, 1, divides), call.optional_input(2), call.integer("axis", 1),
+                           call.integer("block_size", 0)};
+  return with_context(
+      [&] { return spread_over(call[0], given, levels); },
+      [&] {
+        return fmt::format(
+            "'{}' with the scale '{}'{}", call.input_name(0), call.input_name(1),
+            call.has_input(2) ? fmt::format(" and the zero point '{}'", call.input_name(2)) : "");
+      });
 }
 
-Tensor quantized(const Tensor& scaled, const Tensor& zero_point, DType dtype) {
-  if (!is_integer(dtype)) unsupported("quantising to {}", dtype);
-  const double count = std::ldexp(1, 8 * static_cast<int>(size_of(dtype)));
-  const double least = is_unsigned(dtype) ? 0 : -count / 2;
-  const Tensor finite = clamp(widened(scaled), -count, count);
-  const Tensor whole = finite + stop_gradient(round(finite) - finite);
-  return idioms::quantized(clamp(whole + cast(zero_point, DType::float32), least, least + count - 1), dtype);
-}
-
-Tensor convert_quantize(Call& call) {
-  call.ignore({"saturate"});  // it concerns only float8
-  const auto parameter = [&](std::size_t input) {
-    return spread(call, input, call[0], call.integer("axis", 1), call.integer("block_size", 0));
-  };
-  const Tensor zero_point = parameter(2);
-  const DType precision =
-      call.dtype("precision", is_floating(call[1].dtype()) ? call[1].dtype() : DType::float64);
-  return quantized(cast(call[0], precision) / cast(parameter(1), precision), zero_point,
-                   call.dtype("output_dtype", zero_point.dtype()));
+Item convert_quantize(Call& call) {
+  const bool saturates = call.flag("saturate", true);
+  const std::int64_t code = call.integer("output_dtype", 0);
+  const ElementType type = call.has_input(2) ? ElementType{call[2].dtype(), call.item(2).format}
+                           : code != 0       ? element_type(code)
+                                             : ElementType{DType::uint8};
+  const Tensors parameters = linear_parameters(call, type.dtype, true);
+  const DType precision = call.dtype("precision", as_floating(call[1]).dtype());
+  const Tensor x = cast(call[0], precision);
+  const Tensor scale = cast(parameters[0], precision);
+  if (type.format != nullptr && is_floating(type.dtype))
+    return {round_to(x / scale + parameters[1], *type.format, saturates), type.format};
+  const Tensor levels = apply_one(builtin(op::quantize), {x, scale, parameters[1]});
+  if (type.format == nullptr) return levels;
+  const LevelRange range(type.dtype, type.format->bits);
+  return {clamp(levels, range.least, range.most), type.format};
 }
 
 Tensor convert_dequantize(Call& call) {
-  const auto parameter = [&](std::size_t input) {
-    return spread(call, input, call[0], call.integer("axis", 1), call.integer("block_size", 0));
-  };
-  return cast((idioms::cast(call[0], DType::float32) - cast(parameter(2), DType::float32)) * parameter(1),
-              call.dtype("output_dtype", call[1].dtype()));
+  const Tensors parameters = linear_parameters(call, call[0].dtype(), false);
+  const Tensor scale = cast(parameters[0], call.dtype("output_dtype", call[1].dtype()));
+  if (is_floating(call[0].dtype())) return cast((call[0] - parameters[1]) * scale, scale.dtype());
+  return with_context(
+      [&] {
+        return apply_one(builtin(op::dequantize), {call[0], scale, parameters[1]},
+                         {attr::int8_products(call.has_metadata(int8_products_key))});
+      },
+      [&] { return fmt::format("'{}'", call.input_name(0)); });
 }
 
 Tensors convert_dynamic_quantize(Call& call) {
-  const Tensor observed = stop_gradient(call[0]);
-  const Tensor low = minimum(amin(observed), 0);
-  const Tensor range = maximum(amax(observed), 0) - low;
-  const Tensor scale = where(range == 0, 1, range / 255);
-  const Tensor zero_point = cast(round(-low / scale), DType::uint8);
-  return {quantized(call[0] / scale, zero_point, DType::uint8), scale, zero_point};
+  const Quantization found = dynamic_quantization(call[0]);
+  return {quantize(call[0], found), found.scale, found.zero_point};
 }
 
-/// A parameter of the left operand is per row, and one of the right per column.
-Tensor integer_product(const Call& call, std::size_t b, std::size_t a_zero, std::size_t b_zero) {
-  return matmul(centred(call[0], spread(call, a_zero, call[0], -2)),
-                centred(call[b], spread(call, b_zero, call[b], -1)));
+Tensor convert_matmul_integer(Call& call) {
+  return integer_matmul(call[0], call[1], zero_point_input(call, 2, call[0], -2),
+                        zero_point_input(call, 3, call[1], -1));
 }
 
-Tensor integer_convolution(Call& call, std::size_t w, std::size_t x_zero, std::size_t w_zero) {
-  return conv(centred(call[0], spread(call, x_zero, call[0], 1)),
-              centred(call[w], spread(call, w_zero, call[w], 0)), conv_options(call));
-}
-
-Tensor requantized(const Call& call, const Tensor& sums, std::int64_t first_axis, std::int64_t second_axis) {
-  const auto scale = [&](std::size_t input, std::int64_t axis) {
-    return widened(spread(call, input, sums, axis));
-  };
-  return quantized(sums * (scale(1, first_axis) * scale(4, second_axis) / scale(6, first_axis)),
-                   spread(call, 7, sums, first_axis), call[7].dtype());
+Tensor convert_conv_integer(Call& call) {
+  return integer_conv(call[0], call[1], zero_point_input(call, 2, call[0], 1),
+                      zero_point_input(call, 3, call[1], 0), conv_attributes(conv_options(call)));
 }
 
 Tensor convert_linear_matmul(Call& call) {
   if (call[7].dtype() == DType::int8) call.note_changed_meaning("whether an int8 result saturates");
-  return requantized(call, integer_product(call, 3, 2, 5), -2, -1);
+  const Tensor product = matmul(dequantized(call, {.levels = 0, .axis = -2}), dequantized(call, {3}));
+  return apply_one(builtin(op::quantize), {product, along(call, 6, scale_input(call, 6, true), product, -2),
+                                           along(call, 7, call[7], product, -2)});
 }
 
 Tensor convert_linear_conv(Call& call) {
-  const Tensor sums = integer_convolution(call, 3, 2, 5);
-  return requantized(call, call.has_input(8) ? sums + aligned_at(call[8], sums, 1) : sums, 1, 1);
-}
-
-// ---- Codes of a few bits in words
-
-/// `group` digits in base `radix` make a number of `width` bits.
-struct Packing {
-  explicit Packing(Call& call) : axis(call.integer("axis", -1)) {
-    const std::int64_t bits = std::clamp<std::int64_t>(call.integer("bits", 0), 0, 9);
-    radix = bits > 0 ? 1 << bits : call.required("radix").integer;
-    group = bits > 0 ? 1 : call.required("group_size").integer;
-    if (radix < 2 || radix > 256 || group < 1) fail("the bits, the radix or the group size is out of range");
-    std::int64_t numbers = 1;
-    for (std::int64_t i = 0; i < group; ++i) numbers = checked_multiply(numbers, radix);
-    width = std::bit_width(static_cast<std::uint64_t>(numbers - 1));
-  }
-
-  std::int64_t axis;
-  std::int64_t radix;
-  std::int64_t group;
-  std::int64_t width;
-};
-
-/// Each element of the last axis becomes `count` digits, the lowest first.
-Tensor to_digits(const Tensor& x, std::int64_t base, std::int64_t count) {
-  return flatten(engine::floor_div(unsqueeze(cast(x, DType::int64), {-1}), pow(base, arange(count))) % base,
-                 -2);
-}
-
-/// The reverse, for `numbers` results. Missing digits are zeros.
-Tensor from_digits(const Tensor& x, std::int64_t base, std::int64_t count, const Dim& numbers) {
-  const Tensor digits = reshape(with_length(cast(x, DType::int64), -1, numbers * count),
-                                with_axis(x.shape(), -1, {numbers, count}));
-  return sum(digits * pow(base, arange(count)), {-1});
-}
-
-Tensor convert_pack(Call& call) {
-  const Packing codes(call);
-  const DType dtype = call.dtype("output_type", DType::uint8);
-  const std::int64_t word = 8 * size_of(dtype);
-  const Tensor x = move_axis(call[0], codes.axis, -1);
-  const Tensor bits = to_digits(
-      from_digits(x, codes.radix, codes.group, (x.dim(-1) + codes.group - 1) / codes.group), 2, codes.width);
-  return move_axis(cast(from_digits(bits, 2, word, (bits.dim(-1) + word - 1) / word), dtype), -1, codes.axis);
-}
-
-Tensor convert_unpack(Call& call) {
-  const Packing codes(call);
-  const Dim count = call.size(1);
-  const Tensor bits = to_digits(move_axis(call[0], codes.axis, -1), 2, 8 * size_of(call[0].dtype()));
-  const Tensor digits = to_digits(from_digits(bits, 2, codes.width, (count + codes.group - 1) / codes.group),
-                                  codes.radix, codes.group);
-  return move_axis(cast(with_length(digits, -1, count), DType::uint8), -1, codes.axis);
+  const bool is_channels_last = call.flag("channels_last");
+  ConvOptions options = conv_options(call);
+  if (call.has_input(8)) options.bias = dequantized_bias(call[8], call[1], call[4]);
+  const Tensor x = dequantized(call, {.levels = 0, .axis = 1});
+  const Tensor y =
+      conv(is_channels_last ? move_axis(x, -1, 1) : x, dequantized(call, {.levels = 3, .axis = 0}), options);
+  return requantized(call, is_channels_last ? move_axis(y, 1, -1) : y, 6, call[0].dtype());
 }
 
 }  // namespace
 
+Tensor scale_input(const Call& call, std::size_t input, bool divides) {
+  call.freeze(input);
+  const Tensor& scale = call[input];
+  if (scale.is_traced() || !is_floating(scale.dtype())) return scale;
+  for (const float value : scale.to_vector<float>()) {
+    if (!std::isfinite(value) || (divides && value == 0)) {
+      fail("the scale '{}' must be finite{}, but it holds {}", call.input_name(input),
+           divides ? " and not 0" : "", value);
+    }
+  }
+  return scale;
+}
+
+Tensor along(const Call& call, std::size_t input, const Tensor& parameter, const Tensor& x,
+             std::int64_t axis) {
+  if (parameter.shape().count() == 1) return parameter.rank() == 0 ? parameter : reshape(parameter, {});
+  Tensor aligned = parameter.rank() == 1 ? aligned_at(parameter, x, axis) : parameter;
+  require_broadcasts_to(aligned.shape(), x.shape(), fmt::format("'{}'", call.input_name(input)));
+  return aligned;
+}
+
+Tensor dequantized(const Call& call, const Quantized& inputs) {
+  const Tensor& levels = call[inputs.levels];
+  const Tensor scale = cast(scale_input(call, inputs.scale), DType::float32);
+  return apply_one(builtin(op::dequantize), {levels, along(call, inputs.scale, scale, levels, inputs.axis),
+                                             zero_point_input(call, inputs.zero_point, levels, inputs.axis)});
+}
+
+Tensor requantized(const Call& call, const Tensor& x, std::size_t scale, DType otherwise) {
+  for (const std::size_t input : {scale, scale + 1}) {
+    if (call.has_input(input) && differ(call[input].shape().count(), 1))
+      fail("'{}' must be one number, got {}", call.input_name(input), call[input].type());
+  }
+  return quantize(x, {scale_input(call, scale, true),
+                      call.has_input(scale + 1) ? call[scale + 1] : TensorLike(0).as(otherwise)});
+}
+
+Tensor dequantized_bias(const Tensor& bias, const Tensor& a_scale, const Tensor& b_scale) {
+  return cast(bias, DType::float32) * (widened(a_scale) * widened(b_scale));
+}
+
 Converters quantization_converters() {
   return {
-      {"ConvInteger",
-       [](Call& call) { return idioms::quantized(integer_convolution(call, 1, 2, 3), DType::int32); }},
+      {"ConvInteger", convert_conv_integer},
       {"DequantizeLinear", convert_dequantize},
       {"DynamicQuantizeLinear", convert_dynamic_quantize},
-      {"MatMulInteger",
-       [](Call& call) { return idioms::quantized(integer_product(call, 1, 2, 3), DType::int32); }},
-      {"Pack", convert_pack},
+      {"MatMulInteger", convert_matmul_integer},
       {"QLinearConv", convert_linear_conv},
       {"QLinearMatMul", convert_linear_matmul},
       {"QuantizeLinear", convert_quantize},
-      {"Unpack", convert_unpack},
   };
 }
 

@@ -19,10 +19,8 @@ void require_known_operators(const Model& model) {
     for (const NodeProto& node : graph.nodes) {
       if (const FunctionProto* function = model.function_for(node)) {
         if (called.insert(function).second) open.push_back(&function->body);
-      } else if (!is_default_domain(node.domain)) {
-        missing.insert(fmt::format("{}.{}", node.domain, node.op_type));
-      } else if (!converters().contains(node.op_type)) {
-        missing.emplace(node.op_type);
+      } else if (!converters().contains(converter_name(node))) {
+        missing.insert(converter_name(node));
       }
       for (const AttributeProto& attribute : node.attributes) {
         for (const GraphProto& nested : attribute.graphs) open.push_back(&nested);
@@ -37,7 +35,7 @@ void require_known_operators(const Model& model) {
 TensorType declared_type(const TypeProto& declared) {
   if (!declared.element_type || declared.is_sequence)
     unsupported("a sequence, map, optional or sparse input");
-  TensorType type{dtype_from_code(*declared.element_type), declared.shape ? Shape() : Shape::unranked()};
+  TensorType type{element_type(*declared.element_type).dtype, declared.shape ? Shape() : Shape::unranked()};
   for (const DimensionProto& axis : declared.shape.value_or(std::vector<DimensionProto>()))
     type.shape.push_back(std::max<std::int64_t>(axis.size, -1));
   return type;
@@ -99,9 +97,10 @@ class Reader : public std::enable_shared_from_this<Reader> {
   /// The inputs that must be given. The others have an initializer.
   std::vector<Port> read_signature() {
     std::unordered_map<std::string_view, Tensor> defaults;
-    for (const Weight& weight : model_.graph.weights) defaults.emplace(weight.name, weight.tensor);
+    for (const Weight& weight : model_.graph.weights)
+      defaults.emplace(weight.name, weight.format == nullptr ? weight.tensor : Tensor());
     for (const std::string_view message : model_.graph.sparse_initializers)
-      defaults.emplace(model_.decoded(parse_sparse_tensor(message).values).first, Tensor());
+      defaults.emplace(model_.decoded(parse_sparse_tensor(message).values).name, Tensor());
     std::vector<Port> inputs;
     for (const ValueInfoProto& input : model_.graph.inputs) {
       const std::string name(input.name);

@@ -80,7 +80,8 @@ class Repetition {
   std::vector<Sequence> collected(const Tensors& last) const {
     std::optional<Dim> count;
     std::vector<Sequence> all;
-    for (const auto& [stack, sequence, is_present] : rows_.restore(std::span(last).subspan(first_row_))) {
+    for (const auto& [stack, sequence, is_present, format] :
+         rows_.restore(std::span(last).subspan(first_row_))) {
       if (sequence) {
         all.push_back(*sequence);
         continue;

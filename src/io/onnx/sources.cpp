@@ -7,7 +7,7 @@
 namespace engine::detail::onnx {
 namespace {
 
-Tensor convert_constant(Call& call) {
+Item convert_constant(Call& call) {
   if (const AttributeProto* value = call.attribute("value_float")) return Tensor::scalar(value->real);
   if (const AttributeProto* value = call.attribute("value_int")) return Tensor::scalar(value->integer);
   if (const AttributeProto* value = call.attribute("value_floats"))
@@ -19,9 +19,9 @@ Tensor convert_constant(Call& call) {
   return call.tensor("value");
 }
 
-Tensor convert_constant_of_shape(Call& call) {
-  const Tensor value = call.attribute("value") ? call.tensor("value") : Tensor::scalar(0.0F);
-  return broadcast_to(reshape(value, {}), call.sizes(0));
+Item convert_constant_of_shape(Call& call) {
+  const Item value = call.attribute("value") ? call.tensor("value") : Tensor::scalar(0.0F);
+  return {broadcast_to(reshape(value.tensor, {}), call.sizes(0)), value.format};
 }
 
 Tensor convert_eye_like(Call& call) {

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "core/tensor_detail.hpp"
+#include "engine/ops/movement.hpp"
 #include "io/external_data.hpp"
 #include "io/formats.hpp"
 #include "io/onnx/proto.hpp"
@@ -13,6 +14,20 @@ namespace onnx {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::int64_t first_packed_code = 17;
+constexpr std::array<std::string_view, 10> packed_names{
+    "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",
+    "int4",         "float4e2m1",     "float8e8m0", "uint2",          "int2"};
+
+/// ONNX packs a tensor as a whole. If its rows end within a byte, the bytes can only be a vector.
+TensorType packed_type(Shape shape, const PackedFormat& format) {
+  const std::int64_t per_byte = format.per_byte();
+  if (per_byte == 1) return {format.stored(), shape};
+  if (shape.empty() || shape.back().value() % per_byte != 0) shape = {shape.count() + (per_byte - 1)};
+  shape.back() = shape.back() / per_byte;
+  return {format.stored(), shape};
+}
 
 /// The elements of a tensor that has no raw bytes. Half floats are stored as the integers of their bits.
 struct TypedData {
@@ -28,9 +43,8 @@ struct TypedData {
       fail<FileError>("{} needs {} values, but the file has {}", type, type.shape.count(), count);
     if (type.dtype == DType::float32) return Tensor::from(floats, type.shape);
     if (type.dtype == DType::float64) return Tensor::from(doubles, type.shape);
-    const bool is_half = is_floating(type.dtype);
     const Tensor narrowed =
-        cast_on_cpu(Tensor::from(integers, type.shape), is_half ? DType::uint16 : type.dtype);
+        cast_on_cpu(Tensor::from(integers, type.shape), is_half(type.dtype) ? DType::uint16 : type.dtype);
     return Tensor::wrap(narrowed.data(), type.dtype, type.shape, {}, storage_of(narrowed));
   }
 };
@@ -57,11 +71,28 @@ DType dtype_from_code(std::int64_t code) {
     case 15: fail<UnsupportedError>("complex tensors are not supported");
     default:
       if (code <= 0) fail<FileError>("a tensor has no element type");
-      fail<UnsupportedError>("float8 and sub-byte element types are not supported (ONNX type {})", code);
+      fail<UnsupportedError>("the element type {} of ONNX is not supported here", code);
   }
 }
 
-std::pair<std::string_view, Tensor> TensorDecoder::decode(std::string_view message) {
+ElementType element_type(std::int64_t code) {
+  if (code < first_packed_code || code - first_packed_code >= std::ssize(packed_names))
+    return {dtype_from_code(code)};
+  const PackedFormat& format = packed_format(packed_names[code - first_packed_code]);
+  return {format.dtype, &format};
+}
+
+std::int64_t code_of(const PackedFormat& format) {
+  return first_packed_code + (std::ranges::find(packed_names, format.name) - packed_names.begin());
+}
+
+Tensor Decoded::value() const {
+  if (format == nullptr) return tensor;
+  const Tensor all = unpack(tensor, *format);
+  return all.shape() == Shape(sizes) ? all : reshape(slice(all, 0, 0, Shape(sizes).count()), sizes);
+}
+
+Decoded TensorDecoder::decode(std::string_view message) {
   std::string_view name;
   std::vector<std::int64_t> sizes;
   std::int64_t code = 0;
@@ -86,11 +117,17 @@ std::pair<std::string_view, Tensor> TensorDecoder::decode(std::string_view messa
     }
   }
   const auto read = [&] {
-    const TensorType type{dtype_from_code(code), Ints(sizes)};
+    const auto [dtype, format] = element_type(code);
+    TensorType type{dtype, Ints(sizes)};
     validate(type);
-    return is_external ? read_external(external, type) : raw ? file_.tensor(*raw, type) : typed.tensor(type);
+    if (format != nullptr) type = packed_type(type.shape, *format);
+    return Decoded{name,
+                   is_external ? read_external(external, type)
+                   : raw       ? file_.tensor(*raw, type)
+                               : typed.tensor(type),
+                   format, Ints(sizes)};
   };
-  return {name, with_context(read, [&] { return fmt::format("tensor '{}'", name); })};
+  return with_context(read, [&] { return fmt::format("tensor '{}'", name); });
 }
 
 Tensor TensorDecoder::read_external(const std::map<std::string_view, std::string_view>& entries,
@@ -121,7 +158,7 @@ Tensor TensorDecoder::read_external(const std::map<std::string_view, std::string
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
   onnx::TensorDecoder decoder(path);
-  return parse_protobuf("an ONNX tensor", [&] { return decoder.decode(decoder.bytes()).second.clone(); });
+  return parse_protobuf("an ONNX tensor", [&] { return decoder.decode(decoder.bytes()).value().clone(); });
 }
 
 }  // namespace engine::detail

@@ -159,6 +159,9 @@ bool decompose(Rewriter& rewriter, Node& node) {
 
 }  // namespace
 
-void lower_for_onnx(Ir& ir) { rewrite(ir, {apply_formula, compute_bools_as_integers, decompose}); }
+void lower_for_onnx(Ir& ir) {
+  lower_quantization(ir);
+  rewrite(ir, {apply_formula, compute_bools_as_integers, decompose});
+}
 
 }  // namespace engine::detail::onnx_export

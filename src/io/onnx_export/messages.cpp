@@ -16,10 +16,10 @@ NodeAttribute::NodeAttribute(std::string_view name, const Ints& values)
   for (const std::int64_t value : values) add(8, value);
 }
 
-Message tensor_header(const std::string& name, const TensorType& type) {
+Message tensor_header(const std::string& name, std::int64_t element_type, const Shape& shape) {
   Message tensor;
-  for (const std::int64_t size : type.shape.sizes()) tensor.add(1, size);
-  return tensor.add(2, onnx::code_of(type.dtype)).add(8, name);
+  for (const std::int64_t size : shape.sizes()) tensor.add(1, size);
+  return tensor.add(2, element_type).add(8, name);
 }
 
 Message value_info(const std::string& name, const TensorType& type, const Strings& axis_names,

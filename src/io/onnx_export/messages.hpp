@@ -47,7 +47,7 @@ struct NodeAttribute : Message {
 using NodeAttributes = std::vector<NodeAttribute>;
 
 /// A TensorProto without its data.
-Message tensor_header(const std::string& name, const TensorType& type);
+Message tensor_header(const std::string& name, std::int64_t element_type, const Shape& shape);
 /// A ValueInfoProto. A symbolic size has the name of its axis, if it is given one.
 Message value_info(const std::string& name, const TensorType& type, const Strings& axis_names = {},
                    bool is_sequence = false);

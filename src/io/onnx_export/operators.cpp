@@ -189,7 +189,9 @@ struct Geometry {
 
   bool has_fixed_pads() const { return before.is_static() && after.is_static(); }
   NodeAttributes attributes() const {
-    NodeAttributes all{{"strides", strides}, {"dilations", dilations}};
+    NodeAttributes all{{"strides", strides}};
+    // ONNX Runtime fails on a quantised AveragePool that has any.
+    if (std::ranges::count(dilations, 1) != std::ssize(dilations)) all.emplace_back("dilations", dilations);
     if (has_fixed_pads()) all.emplace_back("pads", joined(before, after).sizes());
     return all;
   }
@@ -210,6 +212,28 @@ Names write_conv(E e) {
   attributes.emplace_back("group", e.attribute(attr::groups));
   return {e.out.add("Conv", {geometry.has_fixed_pads() ? e.x() : geometry.padded(e.out, e.x()), e.x(1)},
                     attributes)};
+}
+
+/// ONNX wants a vector where ours has further axes of size 1.
+Name zero_points(E e, std::size_t input) {
+  return e.type(input).shape.size() <= 1 ? e.x(input)
+                                         : reshaped(e.out, e.x(input), {e.type(input).shape.count()});
+}
+
+Names write_integer_conv(E e) {
+  const Geometry geometry(e, e.type().shape, spatial(e.type(1).shape));
+  NodeAttributes attributes = geometry.attributes();
+  attributes.emplace_back("group", e.attribute(attr::groups));
+  if (!geometry.has_fixed_pads())
+    attributes.emplace_back("auto_pad", e.attribute(attr::pad_mode) == "same" ? "SAME_UPPER" : "SAME_LOWER");
+  return {e.out.add("ConvInteger", {e.x(), e.x(1), zero_points(e, 2), zero_points(e, 3)}, attributes)};
+}
+
+Names write_integer_matmul(E e) {
+  const auto zero = [&](std::size_t side) {
+    return e.type(side).shape.size() > 2 ? e.x(side + 2) : zero_points(e, side + 2);
+  };
+  return {e.out.add("MatMulInteger", {e.x(), e.x(1), zero(0), zero(1)})};
 }
 
 Names write_conv_transpose(E e) {
@@ -372,8 +396,10 @@ const Exporters& exporters() {
        [](E e) {
          return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute(attr::axis))})};
        }},
+      {op::dequantize, write_dequantize},
       {op::div, plain("Div")},
       {op::dropout, write_dropout},
+      {op::dynamic_quantization, write_dynamic_quantization},
       {op::ensure, write_ensure},
       {op::equal, plain("Equal")},
       {op::erf, plain("Erf")},
@@ -393,6 +419,8 @@ const Exporters& exporters() {
       {op::greater, plain("Greater")},
       {op::greater_equal, plain("GreaterOrEqual")},
       {op::gru, recurrent("GRU", {1, 0, 2}, 1)},
+      {op::integer_conv, write_integer_conv},
+      {op::integer_matmul, write_integer_matmul},
       {op::is_nan, plain("IsNaN")},
       {op::layer_norm, write_layer_norm},
       {op::leaky_relu,
@@ -428,6 +456,7 @@ const Exporters& exporters() {
       {op::prod, reduction("ReduceProd")},
       {op::push, plain("SequenceInsert")},
       {op::push_rows, write_push_rows},
+      {op::quantize, write_quantize},
       {op::random_normal, random("RandomNormalLike")},
       {op::random_uniform, random("RandomUniformLike")},
       {op::relu, plain("Relu")},

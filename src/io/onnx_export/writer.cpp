@@ -20,7 +20,7 @@ namespace {
 constexpr std::int64_t max_embedded_bytes = 1900 << 20;
 
 /// By opset.
-const std::map<std::int64_t, std::int64_t> ir_versions{{20, 9}, {22, 10}, {26, 13}};
+const std::map<std::int64_t, std::int64_t> ir_versions{{20, 9}, {21, 10}, {22, 10}, {26, 13}};
 
 /// If this part of a loop's state is a stack, the dtype of what is on it. It becomes an ONNX sequence.
 std::optional<DType> stacked_dtype(const Ir& ir, const Node& loop, std::size_t state) {
@@ -83,10 +83,17 @@ Name Writer::name_of(ValueId value) {
 }
 
 Name Writer::initializer(const Name& wanted, const Tensor& tensor, bool trains) {
-  Name name = initializers_.emplace_back(unused_name(wanted), tensor).first;
+  Name name = unused_name(wanted);
+  initializers_.emplace_back(tensor_header(name, onnx::code_of(tensor.dtype()), tensor.shape()), tensor);
   if (is_floating(tensor.dtype()))
     weight_infos_.add(
         13, value_info(name, tensor.type()).add(4, entry(onnx::trainable_key, trains ? "true" : "false")));
+  return name;
+}
+
+Name Writer::packed(ValueId bytes, const PackedFormat& format, const Shape& shape) {
+  Name name = unused_name(ir_.values[bytes].name);
+  initializers_.emplace_back(tensor_header(name, onnx::code_of(format), shape), ir_.values[bytes].constant);
   return name;
 }
 
@@ -98,7 +105,10 @@ Name Writer::constant(const Tensor& tensor) {
   if (!name.empty()) return name;
   name = unused_name();
   const Message value =
-      Message().add(1, "value").add(20, 4).add(5, tensor_header({}, dense.type()).add(9, bytes_of(dense)));
+      Message()
+          .add(1, "value")
+          .add(20, 4)
+          .add(5, tensor_header({}, onnx::code_of(dense.dtype()), dense.shape()).add(9, bytes_of(dense)));
   constant_nodes_.add(1, Message().add(2, name).add(4, "Constant").add(5, value));
   return name;
 }
@@ -163,12 +173,13 @@ void Writer::bind(const Node& node, const ValueIds& values, const Names& names) 
 // ---- Nodes
 
 void Writer::write_node(std::string_view op, const Names& inputs, const Names& outputs,
-                        const NodeAttributes& attributes) {
+                        const NodeAttributes& attributes, std::string_view mark) {
   Message node;
   for (const Name& input : inputs) node.add(1, input);
   for (const Name& output : outputs) node.add(2, output);
   node.add(4, op);
   for (const Message& attribute : attributes) node.add(5, attribute);
+  if (!mark.empty()) node.add(9, entry(mark, "true"));
   scopes_.back().graph.add(1, node);
 }
 
@@ -358,15 +369,14 @@ Message Writer::model(const Message& graph) const {
 void Writer::save(const std::filesystem::path& path) {
   const Message nodes = main_graph();
   std::int64_t total = std::ssize(nodes.bytes);
-  for (const auto& [name, tensor] : initializers_) total += byte_size(tensor.type());
+  for (const auto& [header, tensor] : initializers_) total += byte_size(tensor.type());
   const auto is_external = [&](const Tensor& tensor) {
     return total > max_embedded_bytes && byte_size(tensor.type()) >= 1024;
   };
   const auto encode = [&](const std::string& location) {
     Message graph = nodes;
     std::int64_t offset = 0;
-    for (const auto& [name, tensor] : initializers_) {
-      Message header = tensor_header(name, tensor.type());
+    for (auto [header, tensor] : initializers_) {
       if (!is_external(tensor)) {
         graph.add(5, header.add(9, bytes_of(dense_on_cpu(tensor))));
         continue;
@@ -380,7 +390,7 @@ void Writer::save(const std::filesystem::path& path) {
     return model(graph).bytes;
   };
   Tensors external;
-  for (const auto& [name, tensor] : initializers_) {
+  for (const auto& [header, tensor] : initializers_) {
     if (is_external(tensor)) external.push_back(tensor);
   }
   if (!external.empty()) return save_with_external_data(path, external, encode);

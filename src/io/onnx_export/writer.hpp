@@ -6,6 +6,7 @@
 
 #include "io/onnx_export/messages.hpp"
 #include "ir/ir.hpp"
+#include "ops/packing.hpp"
 
 namespace engine::detail::onnx_export {
 
@@ -24,10 +25,16 @@ class Writer {
   const Node* producer(ValueId value, op::Id id) const;
   Name name_of(ValueId value);
   Name constant(const Tensor& tensor);
+  /// The constant bytes of a value, as a tensor of this packed type and shape.
+  Name packed(ValueId bytes, const PackedFormat& format, const Shape& shape);
   Name integers(const Ints& values);
   /// An int64 vector, computed in the model where it is symbolic.
   Name sizes(const Shape& shape);
 
+  Name unused_name(Name wanted = {});
+  /// `mark` is a key for the node's metadata.
+  void write_node(std::string_view op, const Names& inputs, const Names& outputs,
+                  const NodeAttributes& attributes = {}, std::string_view mark = {});
   Names add(std::string_view op, const Names& inputs, const NodeAttributes& attributes, std::size_t outputs);
   Name add(std::string_view op, const Names& inputs, const NodeAttributes& attributes = {}) {
     return add(op, inputs, attributes, 1)[0];
@@ -43,13 +50,10 @@ class Writer {
     std::map<std::string, Name> sizes{};  // by their text
   };
 
-  Name unused_name(Name wanted = {});
   Name initializer(const Name& wanted, const Tensor& tensor, bool trains);
   Name size(const Dim& dim);
   Name bind_size(std::string_view symbol, const Name& tensor, std::size_t axis);
   void bind(const Node& node, const ValueIds& values, const Names& names);
-  void write_node(std::string_view op, const Names& inputs, const Names& outputs,
-                  const NodeAttributes& attributes = {});
   Names write_block(const Block& block);
   Names write_operator(const Node& node);
   Message subgraph(const std::function<void()>& write);
@@ -69,7 +73,7 @@ class Writer {
   std::unordered_map<ValueId, Name> names_;
   std::set<Name> taken_;
   std::deque<Scope> scopes_{1};
-  std::vector<std::pair<Name, Tensor>> initializers_;
+  std::vector<std::pair<Message, Tensor>> initializers_;  // with their headers
   Message weight_infos_;
   std::map<std::string, Name> constants_;  // by type and bytes
   Message constant_nodes_;
@@ -96,5 +100,11 @@ const Exporters& exporters();
 
 /// Rewrites the operators that ONNX lacks in terms of those that it has.
 void lower_for_onnx(Ir& ir);
+
+/// The first part of that, after which these can write the operators of quantisation.
+void lower_quantization(Ir& ir);
+Names write_quantize(const Export& e);
+Names write_dequantize(const Export& e);
+Names write_dynamic_quantization(const Export& e);
 
 }  // namespace engine::detail::onnx_export

@@ -118,7 +118,7 @@ TEST_CASE("axes that are an input are asked for, and then enforced") {
 
 TEST_CASE("strings and narrow types are refused by name") {
   for (const auto& [code, name] :
-       std::map<int, const char*>{{8, "string"}, {17, "float8"}, {22, "sub-byte"}}) {
+       std::map<int, const char*>{{8, "string"}, {24, "float8e8m0"}, {27, "element type 27"}}) {
     CHECK_FAILS(UnsupportedError, name,
                 load_graph(graph({input("x", DType::float32, {})}, {},
                                  {node("Cast", {"x"}, {"y"}, {int_attribute("to", code)})}, {"y"})));

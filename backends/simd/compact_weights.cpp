@@ -1,0 +1,183 @@
+// The operators by which this backend reads a constant weight in its few bits, and the rules that find them.
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/matmul.hpp"
+#include "engine/ops/movement.hpp"
+#include "ops/families.hpp"
+#include "ops/quantization.hpp"
+#include "passes/patterns.hpp"
+#include "passes/quantized.hpp"
+#include "simd/fusions.hpp"
+#include "simd/gemm/compact.hpp"
+#include "simd/kernels.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+namespace {
+
+/// matmul or conv with float32 activations, for a weight of half floats.
+Op with_half_weight(op::Id id) {
+  const Op& plain = builtin(id);
+  return {.name = plain.name + "_by_half",
+          .inputs = 2,
+          .attributes = plain.attributes,
+          .kind = OpKind::contraction,
+          .dtypes = [](const OpCall&) { return DTypes{DType::float32}; },
+          .shapes = plain.shapes,
+          .decompose =
+              [&plain](const Tensors& x, const Attributes& attributes) {
+                return Tensors{apply_one(plain, {x[0], cast(x[1], DType::float32)}, attributes)};
+              },
+          .flops_per_element = plain.flops_per_element};
+}
+
+/// A matrix's producer behind the transposes of it.
+struct Oriented {
+  Oriented(const Rewriter& rewriter, ValueId value) : node(rewriter.producer(value)) {
+    for (; node != nullptr && transposes_matrix(rewriter.ir(), *node);
+         node = rewriter.producer(node->inputs[0]))
+      is_transposed = !is_transposed;
+  }
+
+  const Node* node;
+  bool is_transposed = false;
+};
+
+Tensor transposed_if(bool condition, const Tensor& matrix) {
+  const RecorderScope eager(nullptr);
+  return condition ? transpose(matrix) : matrix;
+}
+
+/// A scale or zero point for each block of each column, as [columns, blocks].
+struct BlockParameter {
+  BlockParameter(const Rewriter& rewriter, ValueId value, std::int64_t depth_axis, const Shape& weight)
+      : block_size(weight[depth_axis].value()) {
+    if (const Node* widening = rewriter.producer(value, op::cast);
+        widening != nullptr && is_half(rewriter.ir().type(widening->inputs[0]).dtype))
+      value = widening->inputs[0];
+    const Node* blocks = rewriter.producer(value, op::repeat_blocks);
+    if (blocks != nullptr) {
+      if (rewriter.ir().type(value).shape.size() != 2 ||
+          weight.axis(blocks->attributes.get(attr::axis)) != weight.axis(depth_axis))
+        return;
+      block_size = blocks->attributes.get(attr::block_size);
+    }
+    const Tensor known = known_value(rewriter, blocks != nullptr ? blocks->inputs[0] : value);
+    if (!known.defined()) return;
+    const RecorderScope eager(nullptr);
+    const Tensor matrix = transposed_if(depth_axis == 0, known.rank() == 2 ? known : reshape(known, {1, -1}));
+    if (blocks != nullptr || matrix.dim(1) == 1) values = matrix;
+  }
+
+  Tensor values;  // undefined if it has no such form
+  std::int64_t block_size;
+};
+
+const Op& half_matmul_op() {
+  static const Op* const record = new Op(with_half_weight(op::matmul));
+  return *record;
+}
+
+const Op& half_conv_op() {
+  static const Op* const record = new Op(with_half_weight(op::conv));
+  return *record;
+}
+
+bool read_half_weight(Rewriter& rewriter, Node& node) {
+  if (!node.is(op::matmul) && !(node.is(op::conv) && node.attributes.get(attr::groups) == 1)) return false;
+  const Oriented weight(rewriter, node.inputs[1]);
+  if (weight.node == nullptr || !weight.node->is(op::cast) || !expands_weight(rewriter.ir(), *weight.node))
+    return false;
+  const Tensor* halves = rewriter.constant(weight.node->inputs[0]);
+  if (halves == nullptr || halves->rank() > (node.is(op::conv) ? 4 : 2)) return false;
+  return rewriter.replace(
+      node, apply_one(node.is(op::conv) ? half_conv_op() : half_matmul_op(),
+                      {rewriter.tensor(node.inputs[0]), transposed_if(weight.is_transposed, *halves)},
+                      node.attributes));
+}
+
+const Op& quantized_matmul_op() {
+  static const Op* const record =
+      new Op{.name = "quantized_matmul",
+             .inputs = 4,
+             .attributes = {required(bits_key), required(attr::axis), required(attr::block_size),
+                            required(attr::int8_products)},
+             .kind = OpKind::contraction,
+             .dtypes = [](const OpCall&) { return DTypes{DType::float32}; },
+             .shapes =
+                 [](const OpCall& call) {
+                   const bool is_packed_along_depth =
+                       call.attribute(bits_key) == 4 && call.attribute(attr::axis) == 1;
+                   const Shape weight{call.shape(1)[1] * (is_packed_along_depth ? 2 : 1), call.shape(2)[0]};
+                   return builtin(op::matmul)
+                       .shapes({std::array{call.inputs[0], TensorType{call.dtype(), weight}}, {}});
+                 },
+             .decompose =
+                 [](const Tensors& x, const Attributes& attributes) {
+                   const auto axis = attributes.get(attr::axis);
+                   const Tensor levels = attributes.get(bits_key) == 8
+                                             ? x[1]
+                                             : swap_axes(unpack_4bit(swap_axes(x[1], axis, 1)), axis, 1);
+                   return Tensors{linear(
+                       x[0], dequantize(levels, {widened(x[2]), x[3], 1, attributes.get(attr::block_size)}))};
+                 },
+             .flops_per_element = builtin(op::matmul).flops_per_element};
+  return *record;
+}
+
+bool read_quantized_weight(Rewriter& rewriter, Node& node) {
+  if (!node.is(op::matmul) || rewriter.ir().type(node.outputs[0]).dtype != DType::float32) return false;
+  const Oriented weight(rewriter, node.inputs[1]);
+  if (weight.node == nullptr || !weight.node->is(op::dequantize)) return false;
+  const ValueIds& inputs = weight.node->inputs;
+  const TensorType type = rewriter.ir().type(inputs[0]);
+  if (type.shape.size() != 2 || !type.shape.is_static() || size_of(type.dtype) != 1 ||
+      rewriter.ir().type(inputs[2]).dtype != type.dtype ||
+      rewriter.ir().type(weight.node->outputs[0]).shape != type.shape || type.shape.count() == 0)
+    return false;
+
+  const Node* unpacking = rewriter.producer(inputs[0], op::unpack);
+  const Tensor* bytes = rewriter.constant(unpacking != nullptr ? unpacking->inputs[0] : inputs[0]);
+  const std::int64_t bits = bytes != nullptr ? 8 * bytes->count() / type.shape.count().value() : 0;
+  const std::int64_t depth_axis = weight.is_transposed ? 1 : 0;
+  const BlockParameter scale(rewriter, inputs[1], depth_axis, type.shape);
+  const BlockParameter zero_point(rewriter, inputs[2], depth_axis, type.shape);
+  const std::int64_t depth = type.shape[depth_axis].value();
+  if (bits < 4 || !scale.values.defined() || !zero_point.values.defined() ||
+      group_for(depth, scale.block_size) == 0 ||
+      (zero_point.values.dim(1) != 1 && zero_point.block_size != scale.block_size))
+    return false;
+
+  Tensors operands{rewriter.tensor(node.inputs[0]), transposed_if(depth_axis == 0, *bytes)};
+  {
+    const RecorderScope eager(nullptr);
+    const Shape blocks{type.shape[1 - depth_axis], scale.values.dim(1)};
+    operands.insert(operands.end(),
+                    {broadcast_to(scale.values, blocks), broadcast_to(zero_point.values, blocks)});
+    // A wider zero point than its levels has no place in a panel.
+    const LevelRange range(type.dtype, static_cast<int>(bits));
+    const auto fits = [&](int level) { return level >= range.least && level <= range.most; };
+    if (bits == 4 && !std::ranges::all_of(zero_point.values.to_vector<int>(), fits)) return false;
+  }
+  const Attributes attributes{bits_key(bits), attr::axis(depth_axis), attr::block_size(scale.block_size),
+                              attr::int8_products(weight.node->attributes.get(attr::int8_products))};
+  return rewriter.replace(node, engine::apply(quantized_matmul_op(), operands, attributes)[0]);
+}
+
+}  // namespace
+
+void read_compact_weights(Ir& graph) {
+  if (has_operator(graph, op::dequantize) || has_operator(graph, op::cast))
+    rewrite(graph, {read_half_weight, read_quantized_weight});
+}
+
+std::optional<Kernel> prepare_compact(KernelRequest& request) {
+  if (request.op().id != op::hosts || request.inputs.size() < 2 || !request.inputs[1].constant.defined())
+    return std::nullopt;
+  if (&request.op() == &half_matmul_op()) return prepare_matmul(request);
+  if (&request.op() == &half_conv_op()) return prepare_conv(request);
+  return &request.op() == &quantized_matmul_op() ? prepare_quantized_matmul(request) : std::nullopt;
+}
+
+}  // namespace engine::simd

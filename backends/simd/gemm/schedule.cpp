@@ -1,0 +1,48 @@
+#include "simd/gemm/schedule.hpp"
+
+namespace engine::simd {
+
+using namespace detail;
+
+Schedule::Schedule(const Gemm& gemm, Index batches, int threads, const Traits& traits)
+    : rows_(gemm.shape().rows), panels_(gemm.panels()), batches_(batches) {
+  const GemmShape& shape = gemm.shape();
+  // With few rows the time goes into loading B, not into arithmetic.
+  const double work = static_cast<double>(batches * std::max<Index>(rows_, 4) * shape.columns) *
+                      static_cast<double>(shape.depth() * shape.step_cost);
+  constexpr double work_per_thread = 1 << 18;
+  threads_ = static_cast<int>(std::clamp<double>(work / work_per_thread, 1, threads));
+
+  // Threads take consecutive tasks, so they divide the outer loop: that should be over the larger operand.
+  const Index row_floats =
+      traits.stages_rows ? shape.a.stride
+      : shape.a_step != 1
+          ? shape.depth()
+          : std::min(shape.depth(), std::max(std::abs(shape.a.stride), shape.depth() / 8 + 1));
+  panels_outermost_ = !traits.stages_rows && shape.depth() * shape.columns > rows_ * row_floats;
+
+  // The epilogue takes a task's part of C at once, which should be wide but stay in the cache. With rows
+  // outermost, so should the block of A.
+  const Index span_columns = std::min<Index>(panels_outermost_ ? 96 : 384, shape.columns);
+  span_panels_ = std::max<Index>(1, (span_columns + gemm.lanes() - 1) / gemm.panel_width());
+  if (span_columns == shape.columns) span_panels_ = panels_;
+  const Index fitting = second_level_cache_floats() / 3 / (row_floats + span_columns);
+  constexpr Index shortest_block = 48;
+  const bool takes_long_blocks =
+      panels_outermost_ || (traits.stages_panels && !traits.stages_rows && rows_ <= longest_block);
+  Index blocks = ceil_div(
+      rows_, takes_long_blocks ? longest_block : std::clamp(fitting, shortest_block, traits.most_rows));
+  if (threads_ > 1) {
+    // Smaller tasks, until they are so many that threads end together, or at least divide evenly.
+    const auto tasks = [&] { return batches * blocks * ceil_div(panels_, span_panels_); };
+    while (tasks() < Index{8} * threads_ && span_panels_ > 1) span_panels_ /= 2;
+    while (tasks() < Index{8} * threads_ && tasks() % threads_ != 0 &&
+           (blocks + 1) * common_tile_rows <= rows_)
+      ++blocks;
+  }
+  block_rows_ = std::min(round_up(ceil_div(rows_, blocks), common_tile_rows), rows_);
+  blocks_ = ceil_div(rows_, block_rows_);
+  spans_ = ceil_div(panels_, span_panels_);
+}
+
+}  // namespace engine::simd

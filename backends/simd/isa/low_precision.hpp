@@ -1,0 +1,85 @@
+// The microkernels for levels and for weights in few bits, other than the integer tiles. Like those of
+// microkernels.hpp, they are compiled for each instruction set.
+#pragma once
+
+#include "simd/isa/microkernels.hpp"
+
+namespace engine::simd {
+
+/// What becomes of scaled sums. The first stage clamps them and may round them to levels. The second, if
+/// there is one, scales that, adds a residual and clamps again. All levels here are relative to their zero
+/// point.
+struct Requantization {
+  struct Stage {
+    float factor = 1;
+    float low = -std::numeric_limits<float>::infinity();
+    float high = std::numeric_limits<float>::infinity();
+  };
+
+  Stage first;
+  bool rounds_first = false;
+  std::optional<Stage> second;
+  DType residual_dtype = DType::float32;
+  float residual_factor = 1;
+  float residual_offset = 0;
+  /// Of the result. With int32 the sums are only corrected for their zero points.
+  DType dtype = DType::float32;
+  std::int32_t zero_point = 0;
+};
+
+/// A block of sums, of at most `max_columns`. The true sum is `sums[row][column] + column_factor *
+/// column_sums[column] + row_sums[row] * row_factors[column]`.
+struct IntegerSums {
+  static constexpr Index max_columns = 128;
+
+  const void* sums = nullptr;  // in rows of whole vectors
+  bool are_floats = false;     // and then need no correction
+  Index stride = 0;
+  Index rows = 0;
+  Index columns = 0;
+  const std::int32_t* column_sums = nullptr;
+  std::int32_t column_factor = 0;
+  const std::int32_t* row_sums = nullptr;
+  const std::int32_t* row_factors = nullptr;
+};
+
+/// The other operands of a requantisation, from the block's first row and column on.
+struct RequantizedOperands {
+  const float* scale = nullptr;
+  Index scale_stride = 0;
+  const float* bias = nullptr;
+  const void* residual = nullptr;
+  Index residual_stride = 0;
+  void* output = nullptr;
+  Index output_stride = 0;
+  /// In elements, from this block to the one that probably comes next, which is fetched meanwhile.
+  Index residual_ahead = 0;
+  Index output_ahead = 0;
+};
+
+/// How a prepacked weight holds its numbers. Half floats lie as floats would. Levels are unsigned and come in
+/// groups along the depth: for each vector of columns its scales, its zero points as bytes, and then words of
+/// consecutive levels.
+enum class WeightType : std::uint8_t { float16, bfloat16, uint8, uint4 };
+inline constexpr Index group_header_bytes = 5;  // per column
+
+struct CompactKernels {
+  /// By vectors - 1.
+  std::array<PanelUnpacker, max_tile_vectors> unpack;
+  /// Tiles of one row that decode the panel as they go.
+  TileKernel one_row;
+};
+
+struct LowPrecisionKernels {
+  void (*requantize)(const Requantization& plan, const IntegerSums& sums,
+                     const RequantizedOperands& operands);
+  /// Widens `low` and `high` to cover the values. Both become NaN if one is.
+  void (*widen_range)(const float* values, Index count, float& low, float& high);
+  WindowFunction depthwise;  // on `WindowRow::levels`
+  void (*max_pool)(const WindowRow& row, std::uint8_t* output);
+  std::array<CompactKernels, 4> compact;  // by WeightType
+};
+
+const LowPrecisionKernels& low_precision_kernels();
+
+}  // namespace engine::simd

@@ -1,0 +1,59 @@
+/// @file
+/// Quantisation: floats stored as small integers, the *levels*, where `value = (level - zero_point) * scale`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/core/tensor.hpp"
+
+namespace engine {
+
+/// How the levels of one tensor stand for its values.
+struct Quantization {
+  /// One number for the whole tensor, or a vector with one for each position on `axis`. With a `block_size`
+  /// it has the tensor's shape, except that `axis` counts the blocks.
+  Tensor scale;
+  /// The level that stands for 0, in the shape of `scale`. Its dtype is that of the levels. If it is left
+  /// out, it is 0, and `quantize` gives int8.
+  Tensor zero_point{};
+  std::int64_t axis = 0;
+  /// How many neighbours on `axis` share a scale, or 0 for no blocks. The last block may be shorter.
+  std::int64_t block_size = 0;
+  /// Limits the levels to so many bits, such as 4, or is 0 for all that their dtype has.
+  int bits = 0;
+};
+
+/// The levels nearest to `x / scale + zero_point`, with ties to even, limited to their range. They are 8-bit
+/// or 16-bit integers. A gradient that reaches them through `dequantize` passes straight through the
+/// rounding, and is 0 beyond the range.
+Tensor quantize(const Located<Tensor>& x, const Quantization& quantization);
+
+/// `(levels - zero_point) * scale`, in the dtype of the scale. A compiled graph keeps the levels of a weight
+/// as they are, and multiplies with them directly where the backend can.
+Tensor dequantize(const Located<Tensor>& levels, const Quantization& quantization);
+
+/// What `choose_quantization` is to choose.
+struct QuantizationScheme {
+  /// That of the levels: int8, uint8, int16 or uint16.
+  DType dtype = DType::int8;
+  /// As in Quantization.
+  int bits = 0;
+  /// Whether the zero point is the middle level, whatever the values are.
+  bool symmetric = false;
+  /// The axis whose positions, or blocks, get scales of their own; none for one scale.
+  std::optional<std::int64_t> axis{};
+  /// As in Quantization.
+  std::int64_t block_size = 0;
+};
+
+/// The quantisation whose range just covers the values of `x`, and 0. No gradient passes through it.
+Quantization choose_quantization(const Located<Tensor>& x, const QuantizationScheme& scheme = {});
+
+/// Stores 4-bit levels, int8 or uint8, two to a byte along the last axis, whose size must be even. The first
+/// of each two takes the low bits.
+Tensor pack_4bit(const Located<Tensor>& levels);
+/// The reverse of `pack_4bit`. A compiled graph keeps a weight packed.
+Tensor unpack_4bit(const Located<Tensor>& bytes);
+
+}  // namespace engine

@@ -1,0 +1,15 @@
+#pragma once
+
+namespace engine::detail {
+
+/// The CPU's instructions for products of bytes. Whether the system lets a program use the registers that
+/// they need is not asked here.
+struct CpuFeatures {
+  bool avx_vnni = false;
+  bool avx512_vnni = false;
+  bool arm_dot_product = false;
+};
+
+const CpuFeatures& cpu_features();
+
+}  // namespace engine::detail

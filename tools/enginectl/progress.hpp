@@ -1,0 +1,43 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+namespace enginectl {
+
+/// One line on standard error that is drawn again and again. It is for a terminal only.
+class ProgressBar {
+ public:
+  ProgressBar() = default;
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { clear(); }
+
+  bool is_on_terminal() const { return is_on_terminal_; }
+
+  void draw(std::string_view title, std::int64_t done, std::int64_t total, std::string_view figures) {
+    constexpr std::int64_t width = 20;
+    winsize size{};
+    const std::size_t columns =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+    const std::string line =
+        fmt::format("{} [{:<{}}] {}", title, std::string(width * done / total, '#'), width, figures);
+    fmt::print(stderr, "\r{}\033[K", line.substr(0, columns - 1));
+    is_drawn_ = true;
+  }
+
+  void clear() {
+    if (std::exchange(is_drawn_, false)) std::fputs("\r\033[K", stderr);
+  }
+
+ private:
+  bool is_on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_drawn_ = false;
+};
+
+}  // namespace enginectl
