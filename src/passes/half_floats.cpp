@@ -47,6 +47,41 @@ bool is_weight(const Rewriter& rewriter, ValueId value) {
   return producer != nullptr ? producer->is(op::read) : rewriter.constant(value) != nullptr;
 }
 
+/// A host's operator may not.
+bool takes_float32(const Ir& ir, const Node& node) {
+  TensorTypes types = ir.types(node.inputs);
+  for (TensorType& type : types) type.dtype = is_half(type.dtype) ? DType::float32 : type.dtype;
+  try {
+    node.op->dtypes({types, node.attributes});
+    return true;
+  } catch (const TypeError&) {
+    return false;
+  }
+}
+
+using WideValues = std::unordered_map<ValueId, ValueId>;  // by the half value that they may stand for
+
+/// Replaces a node by its float32 form and casts.
+bool compute_wide(Rewriter& rewriter, Node& node, WideValues& wide, bool keeps_results) {
+  Ir& ir = rewriter.ir();
+  Tensors inputs = rewriter.tensors(node.inputs);
+  for (Tensor& input : inputs) {
+    if (!is_half(input.dtype())) continue;
+    const auto found = wide.find(rewriter.value_of(input));
+    input = found != wide.end() ? rewriter.tensor(found->second) : cast(input, DType::float32);
+  }
+  ValueIds results = rewriter.values_of(engine::apply(*node.op, inputs, node.attributes));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const DType stored = ir.type(node.outputs[i]).dtype;
+    if (!is_half(stored)) continue;
+    const ValueId result = results[i];
+    ir.values[result].name = ir.values[node.outputs[i]].name;  // for error messages
+    results[i] = rewriter.value_of(cast(rewriter.tensor(result), stored));
+    if (keeps_results) wide[results[i]] = result;
+  }
+  return rewriter.replace(node, results);
+}
+
 class Widening {
  public:
   Widening(std::unordered_set<ValueId> inner, bool is_for_device, bool prefers_bfloat16)
@@ -57,27 +92,10 @@ class Widening {
     if (node.is(op::cast) && wide_.contains(node.inputs[0]))
       return rewriter.replace(node,
                               cast(rewriter.tensor(wide_[node.inputs[0]]), ir.type(node.outputs[0]).dtype));
-    if (!widens(rewriter, node)) return false;
-
-    Tensors inputs = rewriter.tensors(node.inputs);
-    for (Tensor& input : inputs) input = is_half(input.dtype()) ? as_float32(rewriter, input) : input;
-    ValueIds results = rewriter.values_of(engine::apply(*node.op, inputs, node.attributes));
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const DType stored = ir.type(node.outputs[i]).dtype;
-      if (!is_half(stored)) continue;
-      const ValueId wide = results[i];
-      rewriter.ir().values[wide].name = ir.values[node.outputs[i]].name;  // for error messages
-      wide_[results[i] = rewriter.value_of(cast(rewriter.tensor(wide), stored))] = wide;
-    }
-    return rewriter.replace(node, results);
+    return widens(rewriter, node) && compute_wide(rewriter, node, wide_, true);
   }
 
  private:
-  Tensor as_float32(Rewriter& rewriter, const Tensor& x) const {
-    const auto found = wide_.find(rewriter.value_of(x));
-    return found != wide_.end() ? rewriter.tensor(found->second) : cast(x, DType::float32);
-  }
-
   bool widens(const Rewriter& rewriter, const Node& node) const {
     const Ir& ir = rewriter.ir();
     const auto has_half = [&](ValueId value) { return is_half(ir.type(value).dtype); };
@@ -101,25 +119,33 @@ class Widening {
            std::ranges::any_of(node.inputs, [&](ValueId input) { return is_weight(rewriter, input); });
   }
 
-  /// A host's operator may not.
-  static bool takes_float32(const Ir& ir, const Node& node) {
-    TensorTypes types = ir.types(node.inputs);
-    for (TensorType& type : types) type.dtype = is_half(type.dtype) ? DType::float32 : type.dtype;
-    try {
-      node.op->dtypes({types, node.attributes});
-      return true;
-    } catch (const TypeError&) {
-      return false;
-    }
-  }
-
   std::unordered_set<ValueId> inner_;
   bool is_for_device_;
   bool prefers_bfloat16_;
-  std::unordered_map<ValueId, ValueId> wide_;  // by the half value that was rounded from it
+  WideValues wide_;
 };
 
 }  // namespace
+
+// A CPU computes in float32 anyway. So a result is rounded and widened again in its producer's epilogue, and
+// no kernel converts its operands.
+void round_in_float32(Ir& ir, bool prefers_bfloat16) {
+  WideValues exact;
+  rewrite(
+      ir, {[&](Rewriter& rewriter, Node& node) {
+        const auto is_rounded = [&](ValueId value) {
+          const DType dtype = ir.type(value).dtype;
+          return rewriter.producer(value, op::cast) != nullptr && is_half(dtype) &&
+                 !(dtype == DType::bfloat16 && prefers_bfloat16);
+        };
+        if (node.is(op::cast) && exact.contains(node.inputs[0]))
+          return rewriter.replace(
+              node, cast(rewriter.tensor(exact[node.inputs[0]]), ir.type(node.outputs[0]).dtype));
+        const bool is_exact = node.op->view || node.is_any({op::concat, op::gather, op::relu, op::max_pool});
+        return std::ranges::any_of(node.inputs, is_rounded) && can_widen(node) && takes_float32(ir, node) &&
+               compute_wide(rewriter, node, exact, is_exact);
+      }});
+}
 
 void widen_inner_values(Ir& ir, bool is_for_device, bool prefers_bfloat16) {
   std::unordered_set<ValueId> inner = inner_values(ir);

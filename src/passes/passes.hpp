@@ -30,6 +30,8 @@ void expand_remaining_weights(Ir& ir);
 
 /// Keeps float32 between operators on half floats. A graph's results, and what a `cast` rounds, stay half.
 void widen_inner_values(Ir& ir, bool is_for_device, bool prefers_bfloat16);
+/// Keeps a value that is rounded to a half float in float32, which changes no result.
+void round_in_float32(Ir& ir, bool prefers_bfloat16);
 
 /// Puts a `check_finite` behind each operator that computes floats.
 void add_finite_checks(Ir& ir);

@@ -33,11 +33,13 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   if (state != nullptr && !options.state.empty())
     run("move_into_state", [&](Ir& graph) { *state = move_into_state(graph, options.state); });
   if (options.freeze_parameters) run("freeze_variables", freeze_variables);
+  const bool prefers_bfloat16 =
+      std::ranges::any_of(allowed_backends(options.backend), &Backend::prefers_bfloat16);
   if (is_for_this_rank && !source.has_mixed_precision) {
-    const bool prefers_bfloat16 =
-        std::ranges::any_of(allowed_backends(options.backend), &Backend::prefers_bfloat16);
     run("widen_inner_values",
         [&](Ir& graph) { widen_inner_values(graph, !options.device.is_cpu(), prefers_bfloat16); });
+  } else if (is_for_this_rank && options.optimize && options.device.is_cpu()) {
+    run("round_in_float32", [&](Ir& graph) { round_in_float32(graph, prefers_bfloat16); });
   }
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });

@@ -144,11 +144,18 @@ TEST_CASE("mixed precision trains on the simd kernels") {
     for (const DType dtype : {DType::float16, DType::bfloat16}) {
       const auto loss = [&](const Tensor& w, const Tensor& v, const Tensor& x) {
         const PrecisionScope scope(level, dtype);
-        return mean(softmax(matmul(flatten(max_pool(relu(conv(x, w)), {2}), 1), v), -1) * x.dim(0).value());
+        return sum(square(softmax(matmul(flatten(max_pool(relu(conv(x, w)), {2}), 1), v), -1)));
       };
-      const Tensors inputs{ones({8, 3, 3, 3}), ones({72, 10}), ones({4, 3, 8, 8})};
-      const CompiledGraph model =
-          compile(trace(grad(loss, {.positions = {0, 1}}), ports_for(inputs)), {.backend = "simd"});
+      Generator random(5);
+      const Tensors inputs{random.normal({8, 3, 3, 3}) / 5, random.normal({72, 10}) / 8,
+                           random.normal({4, 3, 8, 8})};
+      const Graph graph = trace(grad(loss, {.positions = {0, 1}}), ports_for(inputs));
+      const CompiledGraph model = compile(graph, {.backend = "simd"});
+      const Tensors gradients = model.run(inputs);
+      for (const Tensor& each : gradients) CHECK_CLOSE(cast(cast(each, dtype), DType::float32), each, 0);
+      // Sums in another order may round to a neighbour.
+      CHECK_CLOSE(gradients, compile(graph, {.backend = "reference", .optimize = false}).run(inputs),
+                  dtype == DType::float16 ? 0x1p-10 : 0x1p-7);
       for (const PlanStep& step : model.plan(inputs).steps)
         CHECK_MESSAGE((step.backend == "simd" || step.op == "copy"), step.description);
     }
