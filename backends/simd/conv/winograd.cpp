@@ -88,7 +88,7 @@ class WinogradConvolution {
       return;
     }
     weights_ = request.weights->get(constant, fmt::format("winograd {} in panels of {}", m, width_), [&] {
-      Tensor transformed = Tensor::empty({panels_, gemm_.packed_floats()});
+      Tensor transformed = Tensor::empty({panels_, panel_floats()});
       transform_weights(constant.data(), static_cast<float*>(transformed.data()), request.threads);
       return transformed;
     });
@@ -96,7 +96,7 @@ class WinogradConvolution {
 
   Index scratch_bytes() const {
     return (threads_ * worker_floats() +
-            (weights_.defined() || halves_.defined() ? 0 : panels_ * gemm_.packed_floats())) *
+            (weights_.defined() || halves_.defined() ? 0 : panels_ * panel_floats())) *
            Index{sizeof(float)};
   }
 
@@ -119,8 +119,8 @@ class WinogradConvolution {
       }
       for (Index panel = panels_ * split / splits_; panel < panels_ * (split + 1) / splits_; ++panel) {
         const float* own = halves_.defined()
-                               ? transform_halves(panel, inputs + worker_floats() - gemm_.packed_floats())
-                               : weights + panel * gemm_.packed_floats();
+                               ? transform_halves(panel, inputs + worker_floats() - panel_floats())
+                               : weights + panel * panel_floats();
         finish_panel(args, first, count, panel, inputs, own, outliers);
       }
     });
@@ -128,13 +128,14 @@ class WinogradConvolution {
 
  private:
   static constexpr Index max_block_size = 60;
+  static constexpr Index weight_gap = 16;
   using Outliers = std::bitset<max_block_size>;  // by patch of a block
 
   /// Threads divide the patches if there are enough, and otherwise the filters, each transforming all the
   /// input.
   void schedule() {
-    const Index longest = std::clamp<Index>(round_up(gemm_.packed_floats() * panels_ / 8192, max_tile_rows),
-                                            24, max_block_size);
+    const Index longest =
+        std::clamp<Index>(round_up(panel_floats() * panels_ / 8192, max_tile_rows), 24, max_block_size);
     blocks_ = ceil_div(patches_.count, longest);
     if (blocks_ < threads_) splits_ = std::min(panels_, ceil_div(threads_, blocks_));
     if (splits_ == 1) blocks_ = std::min(round_up(blocks_, threads_), patches_.count);
@@ -143,12 +144,14 @@ class WinogradConvolution {
 
   /// The extra line keeps the points from falling on the same cache sets.
   Index point_stride() const { return round_up(block_size_ * pitch_, 16) + 16; }
+  Index weight_stride() const { return window_.channels * width_ + weight_gap; }
+  Index panel_floats() const { return round_up(points_ * weight_stride(), 16); }
   Index transformed_floats() const { return round_up(points_ * (point_stride() + block_size_ * width_), 16); }
   /// After those come a panel of plain weights and one patch's windows, for outliers, and then a panel that
   /// is transformed from half floats.
   Index worker_floats() const {
     return transformed_floats() + round_up(9 * window_.channels * (width_ + m_ * m_), 16) +
-           (halves_.defined() ? round_up(gemm_.packed_floats(), 16) : 0);
+           (halves_.defined() ? panel_floats() : 0);
   }
 
   void transform_weights(const void* weights, float* into, int threads) const {
@@ -160,8 +163,8 @@ class WinogradConvolution {
         const Index panel = at / channels;
         source_.gather(weights, panel * width, std::min(width, filters_ - panel * width), at % channels,
                        taps.data(), width, width);
-        transforms_.weights(taps.data(), width, width,
-                            into + panel * gemm_.packed_floats() + at % channels * width, channels * width);
+        transforms_.weights(taps.data(), width, width, into + panel * panel_floats() + at % channels * width,
+                            weight_stride());
       }
     });
   }
@@ -187,7 +190,7 @@ class WinogradConvolution {
     alignas(64) std::array<float, 9 * max_panel_width> taps;
     for (Index channel = 0; channel < channels; ++channel) {
       kernels_->widen(halves + channel * 9 * width_, halves_.dtype(), taps.data(), 9 * width_);
-      transforms_.weights(taps.data(), width_, width_, into + channel * width_, channels * width_);
+      transforms_.weights(taps.data(), width_, width_, into + channel * width_, weight_stride());
     }
     return into;
   }
@@ -197,7 +200,8 @@ class WinogradConvolution {
     float* products = inputs + points_ * point_stride();
 
     for (Index point = 0; point < points_; ++point)
-      gemm_.multiply({inputs + point * point_stride(), weights, nullptr, products}, 0, count, point);
+      gemm_.multiply({inputs + point * point_stride(), weights + point * weight_gap, nullptr, products}, 0,
+                     count, point);
 
     const Index filter = panel * width_;
     const Index filters = std::min(width_, filters_ - filter);
