@@ -124,7 +124,8 @@ Tensor round_to(const Tensor& x, const PackedFormat& format, bool saturates) {
   const Tensor exponent = maximum(floor(log(size) / std::numbers::ln2), 1 - format.exponent_bias);
   const Tensor step = pow(2, exponent - format.mantissa_bits);
   const Tensor rounded = finite + stop_gradient(round(finite / step) * step - finite);
-  if (saturates || format.specials == Specials::none) return clamp(rounded, -largest, largest);
+  if (format.specials == Specials::none) return where(is_nan(x), -0.0, clamp(rounded, -largest, largest));
+  if (saturates) return clamp(rounded, -largest, largest);
   return where(abs(rounded) > largest,
                stop_gradient(rounded) * (format.specials == Specials::ieee ? INFINITY : NAN), rounded);
 }

@@ -57,7 +57,12 @@ Item convert_cast(Call& call, const ElementType& to) {
   if (to.format == nullptr) return cast(call[0], to.dtype);
   if (is_floating(to.dtype)) return {round_to(call[0], *to.format, saturates), to.format};
   const LevelRange range(to.dtype, to.format->bits);
-  const Tensor wrapped = bitwise_and(cast(call[0], DType::int64) - range.least, range.most - range.least);
+  const Tensor whole = cast(call[0], DType::int64);
+  if (is_floating(call[0].dtype())) {
+    call.note_changed_meaning("what a float beyond the range of a sub-byte integer becomes");
+    return {cast(where(whole == clamp(whole, range.least, range.most), whole, 0), to.dtype), to.format};
+  }
+  const Tensor wrapped = bitwise_and(whole - range.least, range.most - range.least);
   return {cast(wrapped + range.least, to.dtype), to.format};
 }
 

@@ -59,6 +59,7 @@ TEST_CASE("QuantizeLinear takes its range from the type of its zero point") {
   check_result(round_trip(int4_code), {x}, values({-8, -1, 1, 5, 7}));
   check_result(round_trip(uint4_code), {x}, values({0, 0, 1, 5, 15}));
   check_result(round_trip(float4_code), {x}, values({-6, -1, 1, 6, 6}));
+  check_result(round_trip(float4_code), {full({5}, not_a_number)}, zeros({5}));  // it has no NaN
   check_result(round_trip(float8e4m3fn_code), {x}, values({-448, -1, 1.25, 5, 448}));
   check_result(round_trip(float8e4m3fn_code, {int_attribute("saturate", 0)}), {x},
                values({not_a_number, -1, 1.25, 5, not_a_number}));
