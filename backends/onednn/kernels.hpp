@@ -10,7 +10,6 @@ namespace engine::onednn {
 
 // Each adds the primitives for a request that starts with its operator, or throws Declined.
 void add_matmul(Recipe& recipe);
-void add_integer_matmul(Recipe& recipe);
 void add_conv(Recipe& recipe);
 void add_conv_transpose(Recipe& recipe);
 void add_conv_weight_gradient(Recipe& recipe);

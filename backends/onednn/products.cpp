@@ -35,7 +35,7 @@ struct Filters {
       sizes.insert(0, groups);
     }
     given = layout_of(weight.dtype, sizes, contiguous_strides(sizes));
-    any = any_layout(recipe.factor_dtype(), sizes);
+    any = any_layout(recipe.weight_dtype(weight), sizes);
   }
 
   Ints sizes;
@@ -74,9 +74,33 @@ void add_product(Recipe& recipe, const dnnl::primitive_desc_base& description, P
   recipe.add(description, post.arguments);
 }
 
-void add_matmul_with(Recipe& recipe, const PostOps& post) {
+/// The steps after a product, and for one of levels its zero point.
+PostOps post_ops_for(Recipe& recipe, std::size_t bias_axis) {
+  const KernelRequest& request = recipe.request();
+  PostOps post(recipe, bias_axis);
+  if (is_floating(request.inputs[0].dtype)) return post;
+  // Its int32 results pass through float32, so it takes only a group that casts the sums anyway.
+  const Tensor& weight_zero_points = request.inputs[3].constant;
+  if (request.steps.size() == 1 || request.inputs[1].dtype != DType::int8 || request.inputs[2].count() != 1 ||
+      !weight_zero_points.defined() ||
+      std::ranges::count(weight_zero_points.to_vector<int>(), 0) != weight_zero_points.count())
+    throw Declined();
+  const Tensor& known = request.inputs[2].constant;
+  if (known.defined() && known.item<int>() == 0) return post;
+  take_source_zero_point(post.attributes);
+  const Buffer zero_point{layout_of(request.inputs[2].dtype, {1}, {1}), Buffer::Kind::input, 2};
+  post.arguments.emplace_back(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                              recipe.reordered(zero_point, layout_of(DType::int32, {1}, {1})));
+  return post;
+}
+
+}  // namespace
+
+void add_matmul(Recipe& recipe) {
   const KernelRequest& request = recipe.request();
   const Operand& output = request.outputs[0];
+  if (output.sizes.size() < 2) throw Declined();
+  const PostOps post = post_ops_for(recipe, output.sizes.size() - 1);
   const auto given = [&](std::size_t input) {
     return Buffer{matrices(recipe, input, request.inputs[input].dtype), Buffer::Kind::input, input};
   };
@@ -87,7 +111,7 @@ void add_matmul_with(Recipe& recipe, const PostOps& post) {
   const Layout bias = post.bias ? layout_of(output.dtype, row, contiguous_strides(row)) : Layout();
 
   const Operand& weight = request.inputs[1];
-  const DType dtype = is_floating(weight.dtype) ? recipe.factor_dtype() : weight.dtype;
+  const DType dtype = recipe.weight_dtype(weight);
   row[row.size() - 2] = request.inputs[0].sizes.back();
   const Layout wanted = weight.constant.defined() && weight.sizes.size() == 2 ? any_layout(dtype, row)
                                                                               : matrices(recipe, 1, dtype);
@@ -97,38 +121,15 @@ void add_matmul_with(Recipe& recipe, const PostOps& post) {
               post, a, b, bias);
 }
 
-}  // namespace
-
-void add_matmul(Recipe& recipe) {
-  const Ints& sizes = recipe.request().outputs[0].sizes;
-  if (sizes.size() < 2) throw Declined();
-  add_matmul_with(recipe, PostOps(recipe, sizes.size() - 1));
-}
-
-/// Its int32 results pass through float32, so it takes only a group that casts the sums anyway.
-void add_integer_matmul(Recipe& recipe) {
-  const KernelRequest& request = recipe.request();
-  const Tensor& weight_zero_points = request.inputs[3].constant;
-  const Operand& output = request.outputs[0];
-  if (output.dtype != DType::float32 || output.sizes.size() < 2 || request.inputs[1].dtype != DType::int8 ||
-      request.inputs[2].count() != 1 || !weight_zero_points.defined() ||
-      std::ranges::count(weight_zero_points.to_vector<int>(), 0) != weight_zero_points.count())
-    throw Declined();
-  PostOps post(recipe, output.sizes.size() - 1);
-  take_source_zero_point(post.attributes);
-  const Buffer zero_point{layout_of(request.inputs[2].dtype, {1}, {1}), Buffer::Kind::input, 2};
-  post.arguments.emplace_back(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
-                              recipe.reordered(zero_point, layout_of(DType::int32, {1}, {1})));
-  add_matmul_with(recipe, post);
-}
-
 void add_conv(Recipe& recipe) {
   KernelRequest& request = recipe.request();
   Operand& output = request.outputs[0];
   require_channels_last(request.inputs[0]);
   require_channels_last(output);
+  // Version 2.6 adds a residual wrongly to some depthwise ones in few bits, which would gain nothing anyway.
+  if (recipe.factor_dtype() != DType::float32 && request.inputs[1].sizes[1] == 1) throw Declined();
   const Filters filters(recipe, request.inputs[1]);
-  const PostOps post(recipe, 1);
+  const PostOps post = post_ops_for(recipe, 1);
   const Layout bias = post.bias ? layout_of(output.dtype, {output.sizes[1]}, {1}) : Layout();
   add_product(recipe,
               describe_convolution(

@@ -102,6 +102,7 @@ void Recipe::reorder(const Buffer& from, const Buffer& to) {
 
 void Recipe::add(const dnnl::primitive_desc_base& description, Arguments arguments) {
   if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) throw Declined();
+  uses_amx_ = std::string_view(description.impl_info_str()).find("amx") != std::string_view::npos;
   calls_.push_back(prepared(description, std::move(arguments)));
 }
 

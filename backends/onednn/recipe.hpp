@@ -40,6 +40,9 @@ class Recipe {
   KernelRequest& request() const { return request_; }
   /// What the operands of a product are converted to.
   DType factor_dtype() const { return factor_dtype_; }
+  DType weight_dtype(const Operand& weight) const {
+    return is_floating(weight.dtype) ? factor_dtype_ : weight.dtype;
+  }
   /// Lets callers run one primitive at the same time.
   static dnnl::primitive_attr attributes();
 
@@ -55,6 +58,7 @@ class Recipe {
   /// Our own last step.
   void finish_with(std::function<void(const KernelArgs&)> step) { last_step_ = std::move(step); }
   Kernel kernel() const;
+  bool uses_amx() const { return uses_amx_; }
 
  private:
   struct Call {
@@ -70,6 +74,7 @@ class Recipe {
   std::vector<Call> calls_;
   std::function<void(const KernelArgs&)> last_step_;
   std::int64_t scratch_bytes_ = 0;
+  bool uses_amx_ = false;
 };
 
 }  // namespace engine::onednn

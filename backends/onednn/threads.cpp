@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
+#include "engine/core/host.hpp"
 #include "platform/process.hpp"
 
 // Declared here because Clang's tools cannot read GCC's omp.h.
@@ -28,6 +29,15 @@ int threads_on_offer() {
   const bool is_alone = fork_count() > 0 || omp_in_parallel() != 0 || omp_get_max_active_levels() == 0;
   return is_alone ? 1 : omp_get_thread_limit();
 }
+
+class OpenMpPool : public ThreadPool {
+ public:
+  int size() const override { return threads_on_offer(); }
+  void run(int count, const std::function<void(int)>& work) override {
+#pragma omp parallel for schedule(static) num_threads(std::min(count, size()))
+    for (int i = 0; i < count; ++i) work(i);
+  }
+};
 
 struct SerialKernel {
   void run(const KernelArgs& args) {
@@ -68,7 +78,10 @@ std::optional<Kernel> for_any_caller(KernelRequest& request,
     kernel->run =
         [threads, parallel = std::move(kernel->run),
          serial = std::shared_ptr<SerialKernel>(new SerialKernel{request, prepare})](const KernelArgs& args) {
-          threads <= threads_on_offer() ? parallel(args) : serial->run(args);
+          if (threads > threads_on_offer()) return serial->run(args);
+          parallel(args);
+          static auto* const pool = new OpenMpPool();
+          prefer_awake_pool(*pool);
         };
   }
   request.threads = wanted;

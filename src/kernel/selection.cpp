@@ -102,6 +102,9 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
         if (goes_first != is_first_round || backend.prepare == nullptr || !takes(backend)) continue;
         if (std::optional<Kernel> kernel = offer(backend.prepare, request))
           return SelectedKernel{std::move(*kernel), backend.name};
+        // Its product alone gains more than the fusion would. Integer sums would be costly to store.
+        if (goes_first && request.steps.size() > 1 && is_floating(request.inputs[0].dtype))
+          return std::nullopt;
       }
     }
   }

@@ -5,6 +5,10 @@
 #include <filesystem>
 #include <optional>
 
+namespace engine {
+class ThreadPool;
+}
+
 namespace engine::detail {
 
 /// How many forks lie between the process that loaded the library and this one. State that a child must not
@@ -18,5 +22,9 @@ void run_on_process_cpus();
 
 /// The tightest CPU quota of the process's control group and those above it, rounded up.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+/// Runs this thread's next parallel loops on another library's threads, which have just worked. While those
+/// spin they hold the cores, so our own workers would never get to join.
+void prefer_awake_pool(ThreadPool& pool);
 
 }  // namespace engine::detail

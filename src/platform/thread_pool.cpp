@@ -150,6 +150,9 @@ class OwnPool {
 std::atomic<ThreadPool*> host_pool{nullptr};
 thread_local bool is_in_host_pool = false;  // waiting for that pool from inside it could deadlock
 
+thread_local ThreadPool* awake_pool = nullptr;
+thread_local std::chrono::steady_clock::time_point awake_until;
+
 void run_in_host_pool(ThreadPool& pool, int threads, std::int64_t tasks, TaskFunction function,
                       const void* closure) {
   std::atomic<std::int64_t> next{0};
@@ -172,9 +175,16 @@ void run_in_host_pool(ThreadPool& pool, int threads, std::int64_t tasks, TaskFun
 
 }  // namespace
 
+void prefer_awake_pool(ThreadPool& pool) {
+  awake_pool = &pool;
+  awake_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+}
+
 void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
   if (ThreadPool* theirs = host_pool.load(std::memory_order_acquire))
     return run_in_host_pool(*theirs, threads, tasks, function, closure);
+  if (awake_pool != nullptr && std::chrono::steady_clock::now() > awake_until) awake_pool = nullptr;
+  if (awake_pool != nullptr) return run_in_host_pool(*awake_pool, threads, tasks, function, closure);
   if (OwnPool::of_process().try_run(threads, tasks, function, closure)) return;
   for (std::int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
 }

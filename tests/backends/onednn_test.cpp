@@ -124,10 +124,11 @@ TEST_CASE(
   const Tensor weight = random.normal({24, 72});
   const Tensor filters = random.normal({24, 8, 3, 3});
   const Tensor bias = random.normal({24});
-  const Tensors inputs{random.normal({19, 72}), random.normal({1, 8, 7, 7})};
+  const Tensors inputs{random.normal({19, 72}), random.normal({1, 8, 12, 12})};
   const auto layers = [&](T x, T image, DType factors) {
     const auto rounded = [&](T v) { return cast(cast(v, factors), DType::float32); };
     return Tensors{linear(rounded(x), rounded(weight), bias),
+                   softplus(linear(rounded(x), rounded(weight * 2))),
                    relu(conv(rounded(image), rounded(filters), {.bias = bias}))};
   };
   const Graph graph =
@@ -149,7 +150,45 @@ TEST_CASE("onednn takes an integer product only where its sums are exact" * doct
     const CompiledGraph model = compile(trace(layer, ports_for(inputs)), {.backend = backend});
     INFO("on ", model.plan(inputs).steps[0].backend);
     CHECK_CLOSE(model.run(inputs)[0], broadcast_to(select(weight, 0, 0) * (1032 * 252 * 0.25) + 1, {33, 40}));
-    const bool has_amx = contains(read_file("/proc/cpuinfo"), "amx_int8");
+    const bool has_amx = contains(read_file("/proc/cpuinfo"), "amx_tile");
     if (has_amx) CHECK(model.plan(inputs).steps[0].backend == "onednn");
+  }
+}
+
+TEST_CASE("two leaky ReLUs after a product keep their own slopes" * doctest::skip(lacks_onednn())) {
+  const auto layer = [](T x, T w) { return leaky_relu(leaky_relu(matmul(x, w), 0.5), 0.25); };
+  check_every_way(layer, {ones({4, 8}), -ones({8, 16})}, {-ones({4, 16})});
+}
+
+TEST_CASE("onednn requantises an integer convolution, with a residual too" * doctest::skip(lacks_onednn())) {
+  Generator random(6);
+  const Tensor levels = random.uniform({1, 64, 9, 11}, 0, 256, DType::uint8);
+  const Tensor scale = random.uniform({64, 1, 1}, 1e-5, 2e-5);
+  const Tensor bias = random.normal({64, 1, 1});
+  const auto steps = [](double size, int zero_point) {
+    return Quantization{number(size), full({}, zero_point, DType::uint8)};
+  };
+  for (const std::int64_t size : {1, 3}) {
+    for (const int zero_point : {0, 131}) {
+      const Tensor filters = random.uniform({64, 64, size, size}, -128, 128, DType::int8);
+      const Quantization in = steps(0.01327, zero_point);
+      const auto block = [&](T x) {
+        const Ints pads(2, size / 2);
+        const Tensor sums = apply_one(find_op("integer_conv"),
+                                      {x, filters, in.zero_point, zeros({}, DType::int8)}, {{"pads", pads}});
+        const Quantization inner = steps(0.03571, 120);
+        const Tensor y = dequantize(quantize(cast(sums, DType::float32) * scale + bias, inner), inner);
+        return quantize(relu(y + dequantize(x, in)), steps(0.02093, 7));
+      };
+      const Graph graph = trace(block, ports_for({levels}));
+      const CompiledGraph model = compile(graph, {.backend = "onednn"});
+      const Tensor expected = compile(graph, {.backend = "reference"}).run({levels})[0];
+      // A tie may round either way.
+      const Tensor error = abs(cast(model.run({levels})[0], DType::float32) - expected);
+      CHECK(amax(error).item<float>() <= 2);
+      CHECK(mean(error).item<float>() < 2e-3);
+      if (contains(read_file("/proc/cpuinfo"), "avx512_vnni"))
+        CHECK(std::ranges::count(model.plan({levels}).steps, "onednn", &PlanStep::backend) == 1);
+    }
   }
 }
