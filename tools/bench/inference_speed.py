@@ -34,7 +34,7 @@ def openvino_side(build: Path, name: str, threads: int) -> dict[str, Callable[[]
     try:
         model = openvino.Core().compile_model(build / "workloads" / f"{name}.onnx", "CPU", settings)
     except RuntimeError as error:
-        if "OpConversionFailure" not in str(error):
+        if not any(word in str(error) for word in ("OpConversionFailure", "No conversion rule")):
             raise
         return {}
     request = model.create_infer_request()
@@ -58,6 +58,29 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
             ask_onednn("error")
             sides["onednn"] = lambda: ask_onednn("engine")[0]
         return alternate(sides, rounds)
+
+
+def measure_converted(
+    build: Path, name: str, source: str, threads: int, rounds: int
+) -> tuple[Times, list[float]]:
+    """A model that was made from the float32 `source`. Also gives both sides' errors against that."""
+    converted = [
+        *command(build, "side_by_side", name, threads, "rounds"),
+        str(build / "workloads" / f"{source}.onnx"),
+    ]
+    with (
+        serving(converted) as ask,
+        serving(command(build, "side_by_side", source, threads, "rounds")) as ask_original,
+    ):
+        errors = ask("error")
+        ask_original("error")
+        sides = {
+            "ONNX Runtime": lambda: ask("peer")[0],
+            "engine": lambda: ask("engine")[0],
+            **openvino_side(build, name, threads),
+            "float32": lambda: ask_original("engine")[0],
+        }
+        return alternate(sides, rounds), errors
 
 
 def start_up_row(build: Path, name: str, threads: int, rounds: int) -> str:

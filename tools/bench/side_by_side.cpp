@@ -1,10 +1,12 @@
-// side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE
-//   rounds        checks that the engine and ONNX Runtime agree, and then answers the lines "error" with the
-//   relative
-//                 error, and "engine" and "peer" with that side's milliseconds in one round
+// side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE [FLOAT32.onnx]
+//   rounds        checks the results, and then answers the lines "error" with the relative error, and
+//   "engine"
+//                 and "peer" with that side's milliseconds in one round
 //   engine, peer  prints that side's milliseconds from opening the file to the first result, and its peak MB
-// Both write into buffers that exist already. The peer's library is named at run time, so that the one from
-// its makers' Python wheel can be measured.
+// The engine must agree with ONNX Runtime. A quantised model's rounding makes them drift apart, so then each
+// is compared with the FLOAT32 model that it was made from, and "error" gives both errors. Both write into
+// buffers that exist already. The peer's library is named at run time, so that the one from its makers'
+// Python wheel can be measured.
 #define ORT_API_MANUAL_INIT
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -96,31 +98,41 @@ struct Peer {
   Ort::IoBinding binding;
 };
 
-void serve_rounds(const std::string& path, const NamedTensors& inputs, int threads) {
-  Ours ours(path, inputs, threads);
-  ours.run();
-  Peer peer(path, inputs, threads);
-  Tensors expected;
-  for (const Tensor& output : ours.outputs) {
-    const char* name = ours.model.outputs()[expected.size()].name.c_str();
-    peer.binding.BindOutput(name, share(expected.emplace_back(zeros(output.shape(), output.dtype()))));
-  }
-  peer.run();
-
+/// The largest relative L2 error.
+double error_of(const Tensors& results, const Tensors& expected) {
   double error = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Tensor wanted = cast(expected[i], DType::float64);
-    const auto relative = sqrt(sum(square(ours.outputs[i] - wanted)) / sum(square(wanted))).item<double>();
-    if (!(relative <= 1e-4))
-      throw ValueError(
-          fmt::format("output {} differs from the peer's by {} in relative L2 error", i, relative));
-    error = std::max(error, relative);
+    const auto relative = sqrt(sum(square(results[i] - wanted)) / sum(square(wanted))).item<double>();
+    error = relative <= error ? error : relative;
+    if (std::isnan(error)) break;
   }
-  for (std::string line; std::getline(std::cin, line);)
-    std::cout << (line == "error"  ? error
-                  : line == "peer" ? time_round([&] { peer.run(); })
-                                   : time_round([&] { ours.run(); }))
+  return error;
+}
+
+void serve_rounds(const std::string& path, const NamedTensors& inputs, int threads,
+                  const std::string& original) {
+  Ours ours(path, inputs, threads);
+  ours.run();
+  Peer peer(path, inputs, threads);
+  Tensors theirs;
+  for (const Tensor& output : ours.outputs) {
+    const char* name = ours.model.outputs()[theirs.size()].name.c_str();
+    peer.binding.BindOutput(name, share(theirs.emplace_back(zeros(output.shape(), output.dtype()))));
+  }
+  peer.run();
+
+  const Tensors expected = original.empty() ? theirs : compile(load(original)).run(ours.inputs);
+  const double error = error_of(ours.outputs, expected);
+  const double their_error = error_of(theirs, expected);
+  if (!(error <= std::max(1e-4, 1.3 * their_error)))
+    throw ValueError(fmt::format("the relative L2 error is {}, and the peer's {}", error, their_error));
+  for (std::string line; std::getline(std::cin, line);) {
+    std::cout << (line == "error"  ? fmt::format("{} {}", error, their_error)
+                  : line == "peer" ? fmt::to_string(time_round([&] { peer.run(); }))
+                                   : fmt::to_string(time_round([&] { ours.run(); })))
               << std::endl;
+  }
 }
 
 void start_up(const std::string& path, const NamedTensors& inputs, int threads, bool is_peer) {
@@ -143,11 +155,13 @@ void start_up(const std::string& path, const NamedTensors& inputs, int threads, 
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 6) throw ValueError("usage: side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE");
+    if (argc != 6 && argc != 7)
+      throw ValueError(
+          "usage: side_by_side LIBONNXRUNTIME MODEL.onnx INPUTS.npz THREADS MODE [FLOAT32.onnx]");
     const std::string mode = argv[5];
     if (mode != "engine") load_peer(argv[1]);
     const NamedTensors inputs = load_tensors(argv[3]);
-    mode == "rounds" ? serve_rounds(argv[2], inputs, std::stoi(argv[4]))
+    mode == "rounds" ? serve_rounds(argv[2], inputs, std::stoi(argv[4]), argc == 7 ? argv[6] : "")
                      : start_up(argv[2], inputs, std::stoi(argv[4]), mode == "peer");
     return 0;
   } catch (const std::exception& error) {

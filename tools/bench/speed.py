@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -40,9 +41,16 @@ def print_header(*cells: str) -> None:
 def prepare(name: str, folder: Path) -> None:
     import numpy as np
     import torch
+    from quantized_workloads import CONVERTED
     from workloads import OTHERS, WORKLOADS, export
 
-    if not (folder / f"{name}.npz").exists():
+    if (folder / f"{name}.npz").exists():
+        return
+    if converted := CONVERTED.get(name):
+        prepare(converted.source, folder)
+        converted.write(folder / f"{converted.source}.onnx", folder / f"{name}.onnx")
+        shutil.copy(folder / f"{converted.source}.npz", folder / f"{name}.npz")
+    else:
         workload = (WORKLOADS | OTHERS)[name]
         export(workload, folder / f"{name}.onnx", dynamo=True, dynamic=False)
         torch.manual_seed(1)
@@ -80,7 +88,34 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
 
 
 def best_peer(times: Times) -> str:
-    return min(times.keys() - {"engine"}, key=lambda peer: statistics.median(times[peer]))
+    return min(times.keys() - {"engine", "float32"}, key=lambda peer: statistics.median(times[peer]))
+
+
+def converted_table(given: argparse.Namespace, names: list[str]) -> Bars:
+    from quantized_workloads import CONVERTED
+
+    peers = ("ONNX Runtime", "OpenVINO")
+    print_header(
+        "workload",
+        "engine ms",
+        *(f"against {side}" for side in (*peers, "our float32")),
+        "our error",
+        "ONNX Runtime's",
+    )
+    bars = {}
+    threads = given.threads[-1]
+    for name in names:
+        prepare(name, given.build / "workloads")
+        arguments = (given.build, name, CONVERTED[name].source, threads, given.rounds)
+        times, errors = on_cpus(threads, inference_speed.measure_converted, *arguments)
+        cells = (
+            ratio_cell(times, side) if side in times else "does not load" for side in (*peers, "float32")
+        )
+        print_row(name, time_cell(times, "engine"), *cells, *(f"{error:.2g}" for error in errors))
+        bars[name] = ratios(times, best_peer(times))
+    mean = statistics.geometric_mean(map(statistics.median, bars.values()))
+    say(f"\nWith {threads} threads, the geometric mean against the best peer is {mean:.2f}x.")
+    return bars
 
 
 def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
@@ -122,7 +157,14 @@ def start_up_table(given: argparse.Namespace) -> None:
     print_header(
         "workload", "ONNX Runtime ms", "engine ms", "against ONNX Runtime", "ONNX Runtime MB", "engine MB"
     )
-    for name in ("resnet50", "mobilenet_v2", "minilm_s128", "vit_b16", "tiny_mlp", "router"):
+    converted = (
+        "resnet50_qdq",
+        "minilm_s128_dynamic",
+        "llama_token_int4",
+        "resnet50_float16",
+        "minilm_s128_float16",
+    )
+    for name in ("resnet50", "mobilenet_v2", "minilm_s128", "vit_b16", "tiny_mlp", "router", *converted):
         prepare(name, given.build / "workloads")
         say(inference_speed.start_up_row(given.build, name, given.threads[-1], given.rounds))
 
@@ -167,10 +209,8 @@ def draw(panels: dict[str, Bars], path: Path) -> None:
     pyplot.rcParams.update(
         {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "0", "font.family": "sans-serif"}
     )
-    figure, columns = pyplot.subplots(
-        1, len(panels), figsize=(3.6 * len(panels), 3.6), layout="constrained", squeeze=False
-    )
-    for axes, (title, bars) in zip(columns[0], panels.items(), strict=True):
+    figure, grid = pyplot.subplots(2, len(panels) // 2, figsize=(2.4 * len(panels), 6), layout="constrained")
+    for axes, (title, bars) in zip(grid.flat, panels.items(), strict=True):
         medians = [statistics.median(each) for each in bars.values()]
         drawn = axes.barh(list(bars), medians, color="#3b7dd8", height=0.6)
         axes.bar_label(drawn, fmt="%.2fx", padding=3)
@@ -195,10 +235,11 @@ def print_setting(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    from quantized_workloads import CONVERTED, HALF, OTHER_QUANTIZED, QUANTIZED
     from training_workloads import TRAINING
     from workloads import OTHERS, WORKLOADS
 
-    known = [*WORKLOADS, *OTHERS, *TRAINING, "ranks", "start-up", "costs"]
+    known = [*WORKLOADS, *OTHERS, *CONVERTED, *TRAINING, "ranks", "start-up", "costs"]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
@@ -222,6 +263,16 @@ def main() -> None:
         if names := [name for name in chosen if name in group]:
             say(f"\n## {title}")
             panels[f"{title}, against ONNX Runtime"] = inference_table(given, names, group is WORKLOADS)
+    for title, models in (
+        ("Quantised", QUANTIZED),
+        ("Other quantised models", OTHER_QUANTIZED),
+        ("Half precision", HALF),
+    ):
+        if names := [name for name in chosen if name in models]:
+            say(f"\n## {title}")
+            bars = converted_table(given, names)
+            if models is QUANTIZED:
+                panels[f"{title}, against the best peer"] = bars
     if names := [name for name in chosen if name in TRAINING]:
         say("\n## A training step")
         panels["Training, against the best peer"] = training_table(given, names)
