@@ -16,6 +16,8 @@ namespace {
 /// Sums of more products could overflow int32.
 constexpr std::int64_t max_integer_depth = 1 << 15;
 
+constexpr std::int64_t max_narrow_group = 8;
+
 struct Dequantized {
   bool is_per_tensor() const { return scale.rank() == 0 && zero_point.rank() == 0; }
   Tensor with_levels(const Tensor& others) const {
@@ -72,7 +74,10 @@ bool move_levels(Rewriter& rewriter, Node& node) {
 /// The parts of a concatenation are quantised where they are computed, and written into it.
 bool quantize_parts(Rewriter& rewriter, Node& node) {
   const Node* joined = node.is(op::quantize) ? Matcher(rewriter).inner(node.inputs[0], op::concat) : nullptr;
-  const auto is_number = [&](ValueId value) { return rewriter.ir().type(value).shape == Shape(); };
+  const auto is_number = [&](ValueId value) {
+    const Shape& shape = rewriter.ir().type(value).shape;
+    return shape.has_rank() && shape.empty();
+  };
   if (joined == nullptr || !is_number(node.inputs[1]) || !is_number(node.inputs[2])) return false;
   const Attributes attributes = joined->attributes;
   Tensors parts = rewriter.tensors(joined->inputs);
@@ -98,6 +103,10 @@ bool multiply_levels(Rewriter& rewriter, Node& node) {
   const std::optional<Dequantized> b = dequantized(rewriter, node.inputs[1]);
   if (!a || !b || !a->is_per_tensor() || size_of(a->levels.dtype()) > 1 || size_of(b->levels.dtype()) > 1 ||
       b->levels.is_traced() || b->levels.rank() < 2 || b->levels.count() == 0)
+    return false;
+  // Narrow groups would leave most of an integer tile idle; floats put several of them in a vector.
+  if (node.is(op::conv) && node.attributes.get(attr::groups) > 1 && b->levels.dim(1).value() > 1 &&
+      b->levels.dim(1).value() <= max_narrow_group)
     return false;
   const std::size_t rank = b->levels.rank();
   const std::int64_t columns = b->levels.dim(node.is(op::conv) ? 0 : -1).value();

@@ -215,6 +215,11 @@ TEST_CASE("a quantised network stays in 8 bits between its layers") {
         "another activation", [&](T x) { return silu(depthwise(x)); }, 1);
     check(
         "a function of levels", [&](T x) { return x * rounded(sigmoid(x), steps(1.0 / 256, 0)); }, 1);
+    const auto narrow_groups = layer({48, 8, 3, 3}, 6);
+    const auto widening = layer({48, 43, 1, 1}, 1);
+    check(
+        "narrow groups, in floats",
+        [&](T x) { return narrow_groups(rounded(widening(x), steps(0.03571, 120))); }, 3);
     check(
         "pooling", [&](T x) { return dense(max_pool(x, {3}, {.strides = {2}, .pads = {1}})); }, 2);
     check(

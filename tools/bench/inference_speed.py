@@ -61,7 +61,7 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
 
 
 def measure_converted(
-    build: Path, name: str, source: str, threads: int, rounds: int
+    build: Path, name: str, source: str, threads: int, rounds: int, with_openvino: bool
 ) -> tuple[Times, list[float]]:
     """A model that was made from the float32 `source`. Also gives both sides' errors against that."""
     converted = [
@@ -77,7 +77,7 @@ def measure_converted(
         sides = {
             "ONNX Runtime": lambda: ask("peer")[0],
             "engine": lambda: ask("engine")[0],
-            **openvino_side(build, name, threads),
+            **(openvino_side(build, name, threads) if with_openvino else {}),
             "float32": lambda: ask_original("engine")[0],
         }
         return alternate(sides, rounds), errors

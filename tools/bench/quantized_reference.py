@@ -1,7 +1,7 @@
 """Runs ONNX Runtime's quantised operators, and the output of `enginectl quantize`, on both sides."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from transformers import AutoTokenizer
 
 random = np.random.default_rng(0)
-Case = tuple[str, list[Array | None], dict[str, object], float]  # the first input is the model's
+Case = tuple[str, list[Array | None], Mapping[str, object], float]  # the first input is the model's
 
 SENTENCES = [
     "The parcel was due on Monday and has still not arrived.",
@@ -137,7 +137,7 @@ def check_operators(build: Path, report: Report, path: Path) -> None:
         ]
         outputs = ["y", "present"] if op == "QAttention" and len(arrays) > 8 else ["y"]
         graph = helper.make_graph(
-            [helper.make_node(op, names, outputs, domain="com.microsoft", **attributes)],  # type: ignore[arg-type]
+            [helper.make_node(op, names, outputs, domain="com.microsoft", **attributes)],
             op,
             [
                 helper.make_tensor_value_info(

@@ -16,7 +16,7 @@ from workloads import OTHERS, WORKLOADS, Workload
 Converter = Callable[[Workload, Path, Path], None]
 
 
-class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Calibration(quantization.CalibrationDataReader):
     def __init__(self, workload: Workload) -> None:
         torch.manual_seed(2)
         self.batches = iter(

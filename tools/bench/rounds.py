@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -68,11 +69,8 @@ def on_cpus(count: int, function: Callable[..., Result], *arguments: object) -> 
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:count])
     try:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            result = pool.apply(function, arguments)
-            pool.close()
-            pool.join()
-            return result
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(function, *arguments).result()
     finally:
         os.sched_setaffinity(0, allowed)
 

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import timeit
+from concurrent.futures.process import BrokenProcessPool
 from importlib.metadata import version
 from pathlib import Path
 
@@ -107,7 +108,10 @@ def converted_table(given: argparse.Namespace, names: list[str]) -> Bars:
     for name in names:
         prepare(name, given.build / "workloads")
         arguments = (given.build, name, CONVERTED[name].source, threads, given.rounds)
-        times, errors = on_cpus(threads, inference_speed.measure_converted, *arguments)
+        try:
+            times, errors = on_cpus(threads, inference_speed.measure_converted, *arguments, True)
+        except BrokenProcessPool:  # OpenVINO crashes on some models
+            times, errors = on_cpus(threads, inference_speed.measure_converted, *arguments, False)
         cells = (
             ratio_cell(times, side) if side in times else "does not load" for side in (*peers, "float32")
         )

@@ -16,8 +16,8 @@ namespace engine::simd::HWY_NAMESPACE {
 
 /// The commonest plans have loops of their own, without the tests for what they lack.
 enum class Route : std::uint8_t {
-  to_bytes,       // one stage, without row sums, to uint8
-  with_residual,  // the same with a second stage and a uint8 residual
+  to_bytes,       // one stage, without row sums, to levels
+  with_residual,  // the same with a second stage and a residual of levels
   any,
 };
 
@@ -53,8 +53,7 @@ class ColumnRequantizer {
     limit(plan_.first, x);
     if (R == Route::any ? plan_.second.has_value() : R == Route::with_residual) second_stage(row, x);
     if (R == Route::any && plan_.dtype == DType::float32) return store_words(row, x);
-    R != Route::any || plan_.dtype == DType::uint8 ? store_bytes<std::uint8_t>(row, x)
-                                                   : store_bytes<std::int8_t>(row, x);
+    plan_.dtype == DType::uint8 ? store_bytes<std::uint8_t>(row, x) : store_bytes<std::int8_t>(row, x);
   }
 
  private:
@@ -98,10 +97,12 @@ class ColumnRequantizer {
       ENGINE_EACH_VECTOR x[v] = hn::Round(x[v]);
     }
     ENGINE_EACH_VECTOR x[v] = hn::MulAdd(x[v], splat(plan_.second->factor), splat(plan_.residual_offset));
-    if (R == Route::with_residual || plan_.residual_dtype == DType::uint8) {
+    if (plan_.residual_dtype == DType::uint8) {
       add_residual<std::uint8_t>(row, x);
+    } else if (R == Route::with_residual || plan_.residual_dtype == DType::int8) {
+      add_residual<std::int8_t>(row, x);
     } else if (operands_.residual != nullptr) {
-      plan_.residual_dtype == DType::int8 ? add_residual<std::int8_t>(row, x) : add_residual<float>(row, x);
+      add_residual<float>(row, x);
     }
     limit(*plan_.second, x);
   }
@@ -148,11 +149,11 @@ HWY_NOINLINE Index requantize_columns(const Requantization& plan, const IntegerS
 inline void requantize(const Requantization& plan, const IntegerSums& sums,
                        const RequantizedOperands& operands) {
   Index column = 0;
-  if (plan.dtype == DType::uint8 && sums.row_sums == nullptr) {
+  if (size_of(plan.dtype) == 1 && sums.row_sums == nullptr) {
     if (!plan.second) {
       column = requantize_columns<4, Route::to_bytes>(plan, sums, operands, column);
       column = requantize_columns<2, Route::to_bytes>(plan, sums, operands, column);
-    } else if (plan.residual_dtype == DType::uint8) {
+    } else if (size_of(plan.residual_dtype) == 1) {
       column = requantize_columns<4, Route::with_residual>(plan, sums, operands, column);
     }
   }

@@ -143,7 +143,7 @@ Tensor convert_gather_block_quantized(Call& call) {
   const auto per_level = [&](std::size_t input, const Tensor& per_block) {
     return with_context(
         [&] {
-          const Tensor spread =
+          Tensor spread =
               block_size == 0 && is_floating(levels.dtype())
                   ? per_block
                   : repeat_blocks(per_block, axis, block_size_of(call, block_size, 0), levels.dim(axis));
@@ -194,7 +194,7 @@ Tensors convert_qattention(Call& call) {
   const Tensor parts =
       transpose(reshape(projected, {batch, queries, 3, heads, hidden / heads}), {2, 0, 3, 1, 4});
   const Tensor present = call.has_input(8) ? concat({call[8], slice(parts, 0, 1)}, 3) : slice(parts, 0, 1);
-  const Dim keys = present.dim(3);
+  const Dim& keys = present.dim(3);
 
   AttentionOptions options{.scale = call.real("scale", 0)};
   const double hidden_score = call.real("mask_filter_value", -10000);
