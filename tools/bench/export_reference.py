@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from comparison import Report, build_folder, relative_error
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernel
 
 TOLERANCE = 1e-4
@@ -18,7 +19,10 @@ def error_of(case: Path) -> float:
     onnx.checker.check_model(case / "model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(case / "model.onnx")
     inputs = {port.name: np.load(case / f"input_{i}.npy") for i, port in enumerate(session.get_inputs())}
-    results = session.run(None, inputs)
+    model = onnx.load(case / "model.onnx")
+    # Without VNNI, ONNX Runtime's sums of bytes saturate.
+    needs_exact_sums = any(node.op_type == "MatMulInteger" for node in model.graph.node)
+    results = (ReferenceEvaluator(model) if needs_exact_sums else session).run(None, inputs)
     return relative_error(results, [np.load(case / f"output_{i}.npy") for i in range(len(results))])
 
 
