@@ -61,6 +61,13 @@ bool takes_float32(const Ir& ir, const Node& node) {
 
 using WideValues = std::unordered_map<ValueId, ValueId>;  // by the half value that they may stand for
 
+/// A cast of a half value starts from the float32 one.
+bool cast_from_wide(Rewriter& rewriter, Node& node, const WideValues& wide) {
+  const auto found = node.is(op::cast) ? wide.find(node.inputs[0]) : wide.end();
+  return found != wide.end() && rewriter.replace(node, cast(rewriter.tensor(found->second),
+                                                            rewriter.ir().type(node.outputs[0]).dtype));
+}
+
 /// Replaces a node by its float32 form and casts.
 bool compute_wide(Rewriter& rewriter, Node& node, WideValues& wide, bool keeps_results) {
   Ir& ir = rewriter.ir();
@@ -88,10 +95,7 @@ class Widening {
       : inner_(std::move(inner)), is_for_device_(is_for_device), prefers_bfloat16_(prefers_bfloat16) {}
 
   bool operator()(Rewriter& rewriter, Node& node) {
-    const Ir& ir = rewriter.ir();
-    if (node.is(op::cast) && wide_.contains(node.inputs[0]))
-      return rewriter.replace(node,
-                              cast(rewriter.tensor(wide_[node.inputs[0]]), ir.type(node.outputs[0]).dtype));
+    if (cast_from_wide(rewriter, node, wide_)) return true;
     return widens(rewriter, node) && compute_wide(rewriter, node, wide_, true);
   }
 
@@ -138,9 +142,7 @@ void round_in_float32(Ir& ir, bool prefers_bfloat16) {
           return rewriter.producer(value, op::cast) != nullptr && is_half(dtype) &&
                  !(dtype == DType::bfloat16 && prefers_bfloat16);
         };
-        if (node.is(op::cast) && exact.contains(node.inputs[0]))
-          return rewriter.replace(
-              node, cast(rewriter.tensor(exact[node.inputs[0]]), ir.type(node.outputs[0]).dtype));
+        if (cast_from_wide(rewriter, node, exact)) return true;
         const bool is_exact = node.op->view || node.is_any({op::concat, op::gather, op::relu, op::max_pool});
         return std::ranges::any_of(node.inputs, is_rounded) && can_widen(node) && takes_float32(ir, node) &&
                compute_wide(rewriter, node, exact, is_exact);
