@@ -203,3 +203,19 @@ TEST_CASE("enginectl quantize") {
   CHECK(contains(enginectl({"profile", out, "--seconds", "0", "--precision", "bfloat16"}).out,
                  "GOP/s in int8"));
 }
+
+TEST_CASE("layers that copy their weights out of one tensor each get their own") {
+  Generator random(9);
+  // float16 holds these weights exactly, and float32 the sums.
+  const Tensor joined = engine::round(random.uniform({16, 4, 4, 8}, -99, 99));
+  const auto layers = [&](const Tensor& x) {
+    Tensors results;
+    for (std::int64_t i = 0; i < 4; ++i)
+      results.push_back(matmul(x, reshape(slice(joined, 1, i, i + 1), {64, 8})));
+    return concat(results, 1);
+  };
+  const Tensor x = engine::round(random.uniform({3, 64}, -9, 9));
+  const QuantizedModel model = quantize_model(trace(layers, ports_for({x})), {.to = QuantizeTo::float16});
+  CHECK(model.converted == 4);
+  CHECK_CLOSE(compile(model.graph).run({x})[0], layers(x), 0);
+}

@@ -59,7 +59,7 @@ LayerConverter::StoredWeight LayerConverter::convert(const Node& node, const Wei
     const Tensor halves = cast(layer.weight, to == QuantizeTo::float16 ? DType::float16 : DType::bfloat16);
     if (!is_all_finite(halves))
       fail("the weight '{}' exceeds the range of {}; skip it", layer.name, halves.dtype());
-    return {halves, std::nullopt};
+    return {halves, std::nullopt, layer.weight};
   }
   const Tensor weight = cast(layer.weight, DType::float32);
   const std::int64_t axis = channel_axis(node, layer);
@@ -71,7 +71,7 @@ LayerConverter::StoredWeight LayerConverter::convert(const Node& node, const Wei
                                                                   .block_size = options_.block_size}
                                              : QuantizationScheme{.symmetric = true, .axis = axis});
   const Tensor levels = quantize(weight, quantization);
-  return {has_4_bits ? pack_4bit(levels) : levels, quantization};
+  return {has_4_bits ? pack_4bit(levels) : levels, quantization, layer.weight};
 }
 
 Tensor LayerConverter::read_weight(Rewriter& rewriter, const Node& node, const WeightedLayer& layer) {
@@ -81,7 +81,7 @@ Tensor LayerConverter::read_weight(Rewriter& rewriter, const Node& node, const W
   auto found = weights_.find(key);
   if (found == weights_.end()) {
     found = weights_.emplace(key, convert(node, layer)).first;
-    auto& [stored, quantization] = found->second;
+    auto& [stored, quantization, original] = found->second;
     const auto name = [&](Tensor& tensor, std::string_view suffix, bool is_frozen) {
       ValueInfo& value = ir.values[rewriter.value_of(tensor = as_constant(tensor))];
       value.name = layer.name + std::string(suffix);
@@ -93,7 +93,7 @@ Tensor LayerConverter::read_weight(Rewriter& rewriter, const Node& node, const W
       name(quantization->zero_point, ".zero_point", true);
     }
   }
-  const auto& [stored, quantization] = found->second;
+  const auto& [stored, quantization, original] = found->second;
   Tensor weight = stored;
   if (quantization) {
     const bool has_4_bits = quantization->bits == 4;

@@ -40,6 +40,7 @@ class LayerConverter {
   struct StoredWeight {
     Tensor stored;
     std::optional<Quantization> quantization;
+    Tensor original;  // its address is part of the key, so no other weight may get it
   };
 
   StoredWeight convert(const Node& node, const WeightedLayer& layer) const;
