@@ -1,12 +1,15 @@
-// One pool per process. Each participant of a parallel loop starts on its own range of the tasks, so that
-// consecutive kernels find their rows in the same core's cache, and then helps with the others' ranges.
-// The caller never waits for a worker that has not joined, so a sleeping worker costs only parallelism.
+// One pool per process, whose workers the callers claim for one loop at a time. Each participant of a loop
+// starts on its own range of the tasks, so that consecutive kernels find their rows in the same core's cache,
+// and then helps with the others' ranges. The caller never waits for a worker that has not joined, so a
+// sleeping worker costs only parallelism.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <exception>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -45,6 +48,50 @@ bool spin_until(const Done& done) {
   }
 }
 
+struct Loop;
+
+/// A participant's place in a loop.
+struct alignas(64) Seat {
+  enum State : int { idle, asleep, invited, working };
+
+  std::atomic<int> state{idle};
+  int number = 0;
+  Loop* loop = nullptr;
+  std::atomic<std::int64_t> next{0};
+  std::int64_t end = 0;
+};
+
+struct Loop {
+  Loop(TaskFunction task_function, const void* its_closure) : function(task_function), closure(its_closure) {}
+
+  /// Helpers share one cursor over the ranges, so that none is found empty by all of them.
+  void work(Seat& own) {
+    const auto drain = [&](Seat& seat) {
+      for (std::int64_t task = 0; seat.next.load(std::memory_order_relaxed) < seat.end &&
+                                  (task = seat.next.fetch_add(1, std::memory_order_relaxed)) < seat.end;)
+        function(closure, task, own.number);
+    };
+    try {
+      drain(own);
+      if (count == 2) return drain(*seats[1 - own.number]);
+      for (int open = first_open.load(std::memory_order_relaxed); open < count;) {
+        drain(*seats[open]);
+        if (first_open.compare_exchange_strong(open, open + 1, std::memory_order_relaxed)) ++open;
+      }
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
+  }
+
+  TaskFunction function;
+  const void* closure;
+  int count = 0;
+  std::atomic<int> first_open{0};
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr failure;
+  std::array<Seat*, max_threads> seats;  // the first `count`, of which the first is the caller's
+};
+
 class OwnPool {
  public:
   /// Never destroyed: the host may run models from its own static destructors. A forked child has none of its
@@ -57,94 +104,87 @@ class OwnPool {
     return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
 
-  /// False if another loop has the pool.
-  bool try_run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    start_workers(threads);
-    threads_ = static_cast<int>(std::min<std::int64_t>(std::min(threads, started_), tasks));
-    function_ = function;
-    closure_ = closure;
-    for (int i = 0; i < threads_; ++i) {
-      seats_[i].next.store(tasks * i / threads_, std::memory_order_relaxed);
-      seats_[i].end = tasks * (i + 1) / threads_;
+  void run(int threads, std::int64_t tasks, TaskFunction function, const void* closure) {
+    Seat own;
+    Loop loop(function, closure);
+    loop.seats[loop.count++] = &own;
+    claim_workers(loop, threads, tasks);
+    const std::span seats(loop.seats.data(), loop.count);
+    for (int i = 0; i < loop.count; ++i) {
+      seats[i]->number = i;
+      seats[i]->loop = &loop;
+      seats[i]->next.store(tasks * i / loop.count, std::memory_order_relaxed);
+      seats[i]->end = tasks * (i + 1) / loop.count;
     }
-    for (int i = 1; i < threads_; ++i) {
-      if (seats_[i].state.exchange(invited) == asleep) seats_[i].state.notify_one();
+    for (Seat* seat : seats.subspan(1)) {
+      if (seat->state.exchange(Seat::invited) == Seat::asleep) seat->state.notify_one();
     }
-    work(0);
-    for (int i = 1; i < threads_; ++i) dismiss(seats_[i]);
-
-    const std::exception_ptr failure = std::exchange(failure_, nullptr);
-    failed_.store(false, std::memory_order_relaxed);
-    busy_.store(false, std::memory_order_release);
-    if (failure) std::rethrow_exception(failure);
-    return true;
+    loop.work(own);
+    for (Seat* seat : seats.subspan(1)) dismiss(*seat);
+    for (Seat* seat : seats.subspan(1))
+      is_claimed_[seat - seats_.data()].store(false, std::memory_order_release);
+    callers_.fetch_sub(1, std::memory_order_relaxed);
+    if (loop.failure) std::rethrow_exception(loop.failure);
   }
 
  private:
-  enum State : int { idle, asleep, invited, working };
+  /// Callers that overlap divide the pool evenly.
+  void claim_workers(Loop& loop, int threads, std::int64_t tasks) {
+    const int callers = callers_.fetch_add(1, std::memory_order_relaxed) + 1;
+    const int capacity =
+        std::min(std::max({cpus_, threads, started_.load(std::memory_order_relaxed) + 1}), max_threads);
+    const std::int64_t wanted =
+        std::min<std::int64_t>(std::min(threads, (capacity + callers - 1) / callers), tasks);
+    for (int worker = 0; loop.count < wanted && worker + 1 < capacity && exists(worker); ++worker) {
+      if (!is_claimed_[worker].load(std::memory_order_relaxed) &&
+          !is_claimed_[worker].exchange(true, std::memory_order_acquire))
+        loop.seats[loop.count++] = &seats_[worker];
+    }
+  }
 
-  struct alignas(64) Seat {
-    std::atomic<int> state{idle};
-    std::atomic<std::int64_t> next{0};
-    std::int64_t end = 0;
-  };
-
-  void start_workers(int threads) {
+  /// Starts the next worker when it is first wanted. False if the system has no more threads to give.
+  bool exists(int worker) {
+    if (worker < started_.load(std::memory_order_acquire)) return true;
+    const std::scoped_lock lock(starting_);
+    if (worker < started_) return true;
     try {
-      for (; started_ < std::min(threads, max_threads); ++started_) {
-        std::thread([this, worker = started_] { serve(worker); }).detach();
-      }
+      std::thread([seat = &seats_[worker]] { serve(*seat); }).detach();
     } catch (const std::exception&) {
-      // The system has no more threads to give; the loop runs on those that exist.
+      return false;
     }
+    ++started_;
+    return true;
   }
 
-  [[noreturn]] void serve(int worker) {
+  [[noreturn]] static void serve(Seat& seat) {
     run_on_process_cpus();
-    std::atomic<int>& state = seats_[worker].state;
     while (true) {
-      if (spin_until([&] { return state.load(std::memory_order_relaxed) == invited; })) {
-        int expected = invited;
-        if (!state.compare_exchange_strong(expected, working)) continue;
-        work(worker);
-        state.store(idle, std::memory_order_release);
-      } else if (int expected = idle; state.compare_exchange_strong(expected, asleep)) {
-        state.wait(asleep);
+      if (spin_until([&] { return seat.state.load(std::memory_order_relaxed) == Seat::invited; })) {
+        int expected = Seat::invited;
+        if (!seat.state.compare_exchange_strong(expected, Seat::working)) continue;
+        seat.loop->work(seat);
+        seat.state.store(Seat::idle, std::memory_order_release);
+      } else if (int expected = Seat::idle; seat.state.compare_exchange_strong(expected, Seat::asleep)) {
+        seat.state.wait(Seat::asleep);
       }
-    }
-  }
-
-  void work(int worker) {
-    try {
-      for (int i = 0; i < threads_; ++i) {
-        Seat& seat = seats_[(worker + i) % threads_];
-        for (std::int64_t task = 0; (task = seat.next.fetch_add(1, std::memory_order_relaxed)) < seat.end;) {
-          function_(closure_, task, worker);
-        }
-      }
-    } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
   }
 
   /// Withdraws the invitation, or waits for the worker that took it.
   static void dismiss(Seat& seat) {
-    int expected = invited;
-    if (seat.state.compare_exchange_strong(expected, idle)) return;
-    while (!spin_until([&] { return seat.state.load(std::memory_order_acquire) != working; })) {
+    int expected = Seat::invited;
+    if (seat.state.compare_exchange_strong(expected, Seat::idle)) return;
+    while (!spin_until([&] { return seat.state.load(std::memory_order_acquire) != Seat::working; })) {
     }
   }
 
   std::array<Seat, max_threads> seats_;
-  std::atomic<bool> busy_{false};
-  std::atomic<bool> failed_{false};
-  std::exception_ptr failure_;
+  std::array<std::atomic<bool>, max_threads> is_claimed_{};
+  std::atomic<int> callers_{0};
+  std::atomic<int> started_{0};
+  std::mutex starting_;
   std::uint64_t forks_ = fork_count();
-  int started_ = 1;  // the caller has seat 0
-  int threads_ = 0;
-  TaskFunction function_ = nullptr;
-  const void* closure_ = nullptr;
+  int cpus_ = available_threads();
 };
 
 std::atomic<ThreadPool*> host_pool{nullptr};
@@ -185,8 +225,7 @@ void run_in_pool(int threads, std::int64_t tasks, TaskFunction function, const v
     return run_in_host_pool(*theirs, threads, tasks, function, closure);
   if (awake_pool != nullptr && std::chrono::steady_clock::now() > awake_until) awake_pool = nullptr;
   if (awake_pool != nullptr) return run_in_host_pool(*awake_pool, threads, tasks, function, closure);
-  if (OwnPool::of_process().try_run(threads, tasks, function, closure)) return;
-  for (std::int64_t task = 0; task < tasks; ++task) function(closure, task, 0);
+  OwnPool::of_process().run(threads, tasks, function, closure);
 }
 
 }  // namespace detail

@@ -42,3 +42,22 @@ TEST_CASE("a task's exception reaches the caller, and the pool stays usable") {
   parallel_for(4, 64, [&](std::int64_t, int) { ++runs; });
   CHECK(runs == 64);
 }
+
+TEST_CASE("a second caller gets workers while the first one's loop is running") {
+  using namespace std::chrono_literals;
+  parallel_for(6, 6, [](std::int64_t, int) {});  // so that there are workers for both
+  // Each of the four tasks waits for all the others, which needs four threads at once.
+  std::atomic<int> arrived = 0;
+  std::atomic<int> met = 0;
+  const auto job = [&] {
+    parallel_for(2, 2, [&](std::int64_t, int) {
+      ++arrived;
+      for (int patience = 0; arrived < 4 && patience < 20000; ++patience) std::this_thread::sleep_for(1ms);
+      met += arrived == 4 ? 1 : 0;
+    });
+  };
+  std::thread other(job);
+  job();
+  other.join();
+  CHECK(met == 4);
+}

@@ -18,8 +18,8 @@ void share_machine_between(int processes);
 int available_threads();
 
 /// Calls `body(task, worker)` for each task in [0, tasks) on up to `threads` threads, the caller among them.
-/// `worker` is below `threads`, and no two calls with the same one overlap. If the process's pool is busy,
-/// the caller does all the work. Allocates nothing once the workers exist.
+/// `worker` is below `threads`, and no two calls with the same one overlap. Loops that run at the same time
+/// divide the process's pool. Allocates nothing once the workers exist.
 template <class Body>
 void parallel_for(int threads, std::int64_t tasks, const Body& body) {
   if (threads <= 1 || tasks <= 1) {
