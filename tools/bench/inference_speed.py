@@ -9,15 +9,26 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from rounds import Times, alternate, milliseconds, serving
+from rounds import Ask, Times, alternate, milliseconds, served_round, serving
+
+
+def peer_library() -> Path:
+    package = importlib.util.find_spec("onnxruntime")
+    assert package is not None and package.origin is not None
+    return next(Path(package.origin).parent.glob("capi/libonnxruntime.so*"))
 
 
 def command(build: Path, program: str, name: str, threads: int, mode: str) -> list[str]:
-    package = importlib.util.find_spec("onnxruntime")
-    assert package is not None and package.origin is not None
-    library = next(Path(package.origin).parent.glob("capi/libonnxruntime.so*"))
     files = [build / "workloads" / f"{name}.{kind}" for kind in ("onnx", "npz")]
-    return [str(part) for part in (build / "tools" / program, library, *files, threads, mode)]
+    return [str(part) for part in (build / "tools" / program, peer_library(), *files, threads, mode)]
+
+
+def checked_errors(ask: Ask) -> list[float]:
+    """Ours and ONNX Runtime's."""
+    ours, theirs = errors = ask("error")
+    if not ours <= max(1e-4, 1.3 * theirs):
+        raise RuntimeError(f"the relative L2 error is {ours}, and the peer's {theirs}")
+    return errors
 
 
 def openvino_side(build: Path, name: str, threads: int) -> dict[str, Callable[[], float]]:
@@ -46,17 +57,17 @@ def measure(build: Path, name: str, threads: int, rounds: int, with_onednn: bool
     with ExitStack() as stack:
         ask = stack.enter_context(serving(command(build, "side_by_side", name, threads, "rounds")))
         sides = {
-            "ONNX Runtime": lambda: ask("peer")[0],
-            "engine": lambda: ask("engine")[0],
+            "ONNX Runtime": lambda: served_round(ask, "peer"),
+            "engine": lambda: served_round(ask, "engine"),
             **openvino_side(build, name, threads),
         }
-        ask("error")
+        checked_errors(ask)
         if with_onednn and (build / "tools/side_by_side_onednn").exists():
             ask_onednn = stack.enter_context(
                 serving(command(build, "side_by_side_onednn", name, threads, "rounds"))
             )
-            ask_onednn("error")
-            sides["onednn"] = lambda: ask_onednn("engine")[0]
+            checked_errors(ask_onednn)
+            sides["onednn"] = lambda: served_round(ask_onednn, "engine")
         return alternate(sides, rounds)
 
 
@@ -72,15 +83,24 @@ def measure_converted(
         serving(converted) as ask,
         serving(command(build, "side_by_side", source, threads, "rounds")) as ask_original,
     ):
-        errors = ask("error")
-        ask_original("error")
+        errors = checked_errors(ask)
+        checked_errors(ask_original)
         sides = {
-            "ONNX Runtime": lambda: ask("peer")[0],
-            "engine": lambda: ask("engine")[0],
+            "ONNX Runtime": lambda: served_round(ask, "peer"),
+            "engine": lambda: served_round(ask, "engine"),
             **(openvino_side(build, name, threads) if with_openvino else {}),
-            "float32": lambda: ask_original("engine")[0],
+            "float32": lambda: served_round(ask_original, "engine"),
         }
         return alternate(sides, rounds), errors
+
+
+def measure_new_widths(build: Path, name: str, threads: int, rounds: int) -> Times:
+    def measure_side(side: str) -> Callable[[], float]:
+        return lambda: float(
+            subprocess.check_output(command(build, "side_by_side", name, threads, f"{side}-widths"))
+        )
+
+    return alternate({side: measure_side(side) for side in ("peer", "engine")}, rounds)
 
 
 def start_up_row(build: Path, name: str, threads: int, rounds: int) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 Times = dict[str, list[float]]  # milliseconds by side, per round
+Ask = Callable[[str], list[float]]  # sends a program a line, and gives its answer
 Result = TypeVar("Result")
 
 REST_SECONDS = 0.2  # lets the other side's threads stop spinning
@@ -31,11 +32,11 @@ def milliseconds(run: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
-def served_round(ask: Callable[[str], list[float]]) -> float:
-    """The same for a program that answers "time SECONDS"."""
+def served_round(ask: Ask, word: str = "time") -> float:
+    """The same for a program that answers "WORD SECONDS"."""
     time.sleep(REST_SECONDS)
-    ask(f"time {WARM_SECONDS}")
-    return ask(f"time {TIMED_SECONDS}")[0]
+    ask(f"{word} {WARM_SECONDS}")
+    return ask(f"{word} {TIMED_SECONDS}")[0]
 
 
 def alternate(sides: dict[str, Callable[[], float]], rounds: int) -> Times:
@@ -76,7 +77,7 @@ def on_cpus(count: int, function: Callable[..., Result], *arguments: object) -> 
 
 
 @contextmanager
-def serving(command: Sequence[str | Path]) -> Iterator[Callable[[str], list[float]]]:
+def serving(command: Sequence[str | Path]) -> Iterator[Ask]:
     """Starts a program that answers each line with numbers, and gives a function that asks it."""
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 

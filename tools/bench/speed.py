@@ -43,6 +43,7 @@ def prepare(name: str, folder: Path) -> None:
     import numpy as np
     import torch
     from quantized_workloads import CONVERTED
+    from survey_workloads import SURVEY
     from workloads import OTHERS, WORKLOADS, export
 
     if (folder / f"{name}.npz").exists():
@@ -52,13 +53,15 @@ def prepare(name: str, folder: Path) -> None:
         converted.write(folder / f"{converted.source}.onnx", folder / f"{name}.onnx")
         shutil.copy(folder / f"{converted.source}.npz", folder / f"{name}.npz")
     else:
-        workload = (WORKLOADS | OTHERS)[name]
+        workload = (WORKLOADS | OTHERS | SURVEY)[name]
         export(workload, folder / f"{name}.onnx", dynamo=True, dynamic=False)
         torch.manual_seed(1)
         np.savez(folder / f"{name}.npz", **{key: value.numpy() for key, value in workload.inputs(1).items()})
 
 
-def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bool) -> Bars:
+def inference_table(
+    given: argparse.Namespace, names: list[str], thread_counts: list[int], with_onednn: bool
+) -> Bars:
     extra = ["onednn"] * with_onednn
     print_header(
         "workload",
@@ -68,10 +71,10 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
         "against ONNX Runtime",
         "against OpenVINO",
     )
-    bars = {}
+    bars, against_best = {}, {}
     for name in names:
         prepare(name, given.build / "workloads")
-        for threads in given.threads:
+        for threads in thread_counts:
             times = on_cpus(
                 threads, inference_speed.measure, given.build, name, threads, given.rounds, with_onednn
             )
@@ -83,13 +86,18 @@ def inference_table(given: argparse.Namespace, names: list[str], with_onednn: bo
                 ratio_cell(times, "OpenVINO") if "OpenVINO" in times else "does not load",
             )
             bars[name] = ratios(times, "ONNX Runtime")
+            against_best[name] = statistics.median(ratios(times, best_peer(times)))
     mean = statistics.geometric_mean(map(statistics.median, bars.values()))
     say(f"\nWith {threads} threads, the geometric mean against ONNX Runtime is {mean:.2f}x.")
+    mean, least = statistics.geometric_mean(against_best.values()), min(against_best.values())
+    say(f"Against the best peer it is {mean:.2f}x, and the least ratio is {least:.2f}x.")
     return bars
 
 
 def best_peer(times: Times) -> str:
-    return min(times.keys() - {"engine", "float32"}, key=lambda peer: statistics.median(times[peer]))
+    return min(
+        times.keys() - {"engine", "onednn", "float32"}, key=lambda peer: statistics.median(times[peer])
+    )
 
 
 def converted_table(given: argparse.Namespace, names: list[str]) -> Bars:
@@ -155,6 +163,35 @@ def parallel_table(given: argparse.Namespace) -> None:
             gains = [2 * one / two for one, two in zip(times[f"{side} 1"], times[f"{side} 2"], strict=True)]
             cells += [time_cell(times, f"{side} 1"), time_cell(times, f"{side} 2"), spread_cell(gains)]
         print_row(name, *cells)
+
+
+def operators_table(given: argparse.Namespace) -> None:
+    from operator_sweep import LIMIT, imported_operators, sweep
+
+    covered: set[str] = set()
+    rows = sorted(sweep(given.build, given.rounds, given.cases, covered), key=lambda row: -row.cost)
+    if wrong := [row.name for row in rows if not row.is_right]:
+        raise RuntimeError(f"these results differ from ONNX Runtime's: {'; '.join(wrong)}")
+    over = sum(row.cost > LIMIT for row in rows)
+    mean = statistics.geometric_mean(row.cost for row in rows)
+    say(f"\nOf {len(rows)} cases on one thread, {over} take over {LIMIT} times ONNX Runtime's time.")
+    say(f"The geometric mean is {mean:.2f} times its time. These are the slowest:")
+    print_header("case", "engine ms", "our time over ONNX Runtime's")
+    for row in rows if given.cases else rows[: max(over, 10)]:
+        print_row(row.name, f"{row.milliseconds:.3g}", f"{row.cost:.2f}")
+    if not given.cases:
+        say(f"\nThe sweep has no case of {', '.join(sorted(imported_operators(given.build) - covered))}.")
+
+
+def new_widths_table(given: argparse.Namespace) -> None:
+    from survey_workloads import export_any_width
+
+    prepare("crnn", folder := given.build / "workloads")
+    export_any_width(folder / "crnn_any_width.onnx")
+    shutil.copy(folder / "crnn.npz", folder / "crnn_any_width.npz")
+    times = inference_speed.measure_new_widths(given.build, "crnn_any_width", given.threads[-1], given.rounds)
+    print_header("workload", "engine ms", "against ONNX Runtime")
+    print_row("crnn", time_cell(times, "engine"), ratio_cell(times, "peer"))
 
 
 def start_up_table(given: argparse.Namespace) -> None:
@@ -240,10 +277,18 @@ def print_setting(given: argparse.Namespace) -> None:
 
 def main() -> None:
     from quantized_workloads import CONVERTED, HALF, OTHER_QUANTIZED, QUANTIZED
+    from survey_workloads import SURVEY
     from training_workloads import TRAINING
     from workloads import OTHERS, WORKLOADS
 
-    known = [*WORKLOADS, *OTHERS, *CONVERTED, *TRAINING, "ranks", "start-up", "costs"]
+    sections = {
+        "operators": ("Single operators", operators_table),
+        "new-widths": ("An input width that is new in each run", new_widths_table),
+        "ranks": ("Data parallel", parallel_table),
+        "start-up": ("From opening the file to the first result", start_up_table),
+        "costs": ("Costs that must not grow", costs_table),
+    }
+    known = [*WORKLOADS, *OTHERS, *SURVEY, *CONVERTED, *TRAINING, *sections]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
@@ -254,10 +299,11 @@ def main() -> None:
         help=f"any of {', '.join(known)} (default: all)",
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--cases", default="", metavar="REGEX", help="only these cases of the operators")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--record", metavar="CPU", help=f"also write this CPU's page and chart in {PAGES}")
     given = parser.parse_args()
-    if given.record and given.workloads:
+    if given.record and (given.workloads or given.cases):
         parser.error("--record needs all the workloads, since it replaces the page")
     chosen = given.workloads or known
 
@@ -266,7 +312,12 @@ def main() -> None:
     for title, group in (("Inference", WORKLOADS), ("Other families", OTHERS)):
         if names := [name for name in chosen if name in group]:
             say(f"\n## {title}")
-            panels[f"{title}, against ONNX Runtime"] = inference_table(given, names, group is WORKLOADS)
+            panels[f"{title}, against ONNX Runtime"] = inference_table(
+                given, names, given.threads, group is WORKLOADS
+            )
+    if names := [name for name in chosen if name in SURVEY]:
+        say("\n## A survey of architectures")
+        inference_table(given, names, given.threads[-1:], False)
     for title, models in (
         ("Quantised", QUANTIZED),
         ("Other quantised models", OTHER_QUANTIZED),
@@ -280,11 +331,7 @@ def main() -> None:
     if names := [name for name in chosen if name in TRAINING]:
         say("\n## A training step")
         panels["Training, against the best peer"] = training_table(given, names)
-    for name, title, table in (
-        ("ranks", "Data parallel", parallel_table),
-        ("start-up", "From opening the file to the first result", start_up_table),
-        ("costs", "Costs that must not grow", costs_table),
-    ):
+    for name, (title, table) in sections.items():
         if name in chosen:
             say(f"\n## {title}")
             table(given)

@@ -55,13 +55,13 @@ def vision_transformer() -> nn.Module:
     return model
 
 
-def calibrated(model: nn.Module) -> nn.Module:
+def calibrated(model: nn.Module, images: Tensor | None = None) -> nn.Module:
     """Gives the batch norms real statistics; with their initial ones the activations vanish or explode."""
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        model.train()(torch.randn(4, 3, 224, 224))
+        model.train()(torch.randn(4, 3, 224, 224) if images is None else images)
     return model
 
 
