@@ -9,11 +9,14 @@ backends = {
     'sources': files(
       'simd/attention/attention.cpp',
       'simd/attention/attention_gradient.cpp',
+      'simd/attention/rotary.cpp',
       'simd/backend.cpp',
       'simd/compact_weights.cpp',
       'simd/conv/convolution.cpp',
+      'simd/conv/decompositions.cpp',
       'simd/conv/expanded_depthwise.cpp',
       'simd/conv/integer_convolution.cpp',
+      'simd/conv/planes.cpp',
       'simd/conv/weight_gradient.cpp',
       'simd/conv/window.cpp',
       'simd/conv/winograd.cpp',
@@ -21,7 +24,7 @@ backends = {
       'simd/elementwise/chain.cpp',
       'simd/elementwise/conversions.cpp',
       'simd/elementwise/look_up.cpp',
-      'simd/elementwise/movement.cpp',
+      'simd/elementwise/weighted_gather.cpp',
       'simd/fusions.cpp',
       'simd/gemm/compact.cpp',
       'simd/gemm/contraction.cpp',
@@ -34,15 +37,17 @@ backends = {
       'simd/gemm/schedule.cpp',
       'simd/isa/integer_kernels.cpp',
       'simd/norm/normalization.cpp',
+      'simd/norm/reductions.cpp',
       'simd/norm/rows.cpp',
     ),
-    # These enable instruction sets. Highway includes the last two once for each.
+    # These enable instruction sets. Highway includes the last three once for each.
     'own_units': files(
       'simd/isa/integer_arm.cpp',
       'simd/isa/integer_avx2.cpp',
       'simd/isa/integer_avx512.cpp',
       'simd/isa/low_precision.cpp',
       'simd/isa/microkernels.cpp',
+      'simd/isa/wide_kernels.cpp',
     ),
   },
   'eigen': {

@@ -9,10 +9,11 @@ folders = {
   'trace': ['apply', 'control', 'dependencies', 'eager', 'finite', 'function', 'gradient_region', 'graph',
     'provenance', 'recorder', 'replay', 'tape', 'tensor_copies', 'tracer', 'variables'],
   'ops': ['activation', 'arithmetic', 'attention', 'batching', 'bits', 'clip', 'collectives', 'convolution',
-    'convolution_gradients', 'creation', 'define', 'fitting_branch', 'formulas', 'fourier', 'indexing', 'layout',
-    'logic', 'matmul', 'movement', 'normalization', 'ordering', 'packing', 'parameter', 'phase', 'pooling',
-    'precision', 'quantization', 'recurrent', 'reduction', 'registry', 'scan', 'scatter', 'softmax', 'splitting',
-    'strategy', 'transcendental', 'views', 'window'],
+    'convolution_gradients', 'creation', 'define', 'detection', 'determinant', 'fitting_branch', 'formulas',
+    'fourier', 'gathering', 'indexing', 'layout', 'logic', 'matmul', 'movement', 'normalization', 'ordering',
+    'packing', 'parameter', 'phase', 'pooling', 'precision', 'quantization', 'recurrent', 'reduction', 'registry',
+    'rotary', 'row_loops', 'scan', 'scatter', 'softmax', 'sorting', 'splitting', 'strategy', 'transcendental',
+    'trees', 'views', 'window'],
   'passes': ['dead_code', 'fetch', 'finite_checks', 'function_values', 'fuse', 'half_floats', 'hoist',
     'merge_updates', 'patterns', 'quantized', 'rewriter', 'simplify'],
   'autodiff': ['activity', 'backward', 'backward_control', 'batcher', 'by_parts', 'custom_gradient', 'expand', 'grad',
@@ -23,15 +24,16 @@ folders = {
     'divergence', 'executable', 'frame', 'in_place', 'kernel_group', 'launch_schedule', 'pipeline', 'plan_builder',
     'planner', 'refits', 'run_state', 'session_state', 'state_lowering', 'transfers', 'variable_sharing'],
   'io': ['bytes', 'csv/rows', 'csv/table', 'debug/confinement', 'debug/dump', 'debug/print', 'external_data', 'files',
-    'idioms', 'idx/idx', 'inspect', 'json/graph_reader', 'json/graph_writer', 'json/json', 'json/values', 'numpy/npy',
-    'numpy/npz', 'obfuscation', 'protobuf/tensor_message', 'quantizer/layers', 'quantizer/quantizer',
+    'foreign', 'idioms', 'idx/idx', 'inspect', 'json/graph_reader', 'json/graph_writer', 'json/json', 'json/values',
+    'numpy/npy', 'numpy/npz', 'obfuscation', 'protobuf/tensor_message', 'quantizer/layers', 'quantizer/quantizer',
     'safetensors/safetensors', 'safetensors/shards', 'trainable'],
   'io/mindspore': ['call_graph', 'carrier', 'ckpt', 'control', 'converter', 'elementwise', 'importer', 'indexing',
     'item', 'layers', 'proto', 'python', 'reductions', 'shapes', 'updates', 'windows'],
-  'io/onnx': ['attention', 'attributes', 'cases', 'control', 'converter', 'elementwise', 'importer', 'indexing',
-    'item', 'losses', 'model', 'normalization', 'packing', 'products', 'proto', 'pytorch', 'quantization',
-    'quantized_layers', 'reader', 'recurrent', 'reductions', 'repeat', 'resampling', 'resize', 'selection', 'sequences',
-    'shape_folder', 'shapes', 'shared', 'signals', 'sources', 'tensors', 'windows'],
+  'io/onnx': ['attention', 'attributes', 'cases', 'classical', 'control', 'converter', 'elementwise', 'encoders',
+    'experts', 'fused_attention', 'fused_layers', 'hosts', 'importer', 'indexing', 'item', 'labels', 'losses',
+    'model', 'normalization', 'packing', 'products', 'proto', 'pytorch', 'quantization', 'quantized_layers', 'reader',
+    'recurrent', 'reductions', 'repeat', 'resampling', 'resize', 'selection', 'sequences', 'shape_folder', 'shapes',
+    'shared', 'signals', 'sources', 'tensors', 'trees', 'windows'],
   'io/onnx_export': ['lowering', 'messages', 'operators', 'quantization', 'writer'],
   'nn': ['boost', 'cell', 'cell_call', 'cell_graphs', 'cell_modes', 'cell_parallel', 'cell_parameters', 'containers',
     'declared_inputs', 'fitting_replay', 'graph_cell', 'init', 'layers', 'logits', 'losses', 'normalization',
@@ -53,6 +55,9 @@ shared_settings = {
   'install_rpath': '$ORIGIN',
 }
 
+# The operators' plain loops are the only kernels of most dtypes. GCC's -O2 would not vectorise them.
+folder_args = {'ops': cpp.get_supported_arguments('-fvect-cost-model=dynamic', '-fno-math-errno', '-fno-trapping-math')}
+
 objects = []
 foreach folder, names : folders
   sources = []
@@ -61,7 +66,7 @@ foreach folder, names : folders
   endforeach
   objects += static_library(folder.underscorify() + '_unit', sources,
     include_directories: [public_includes, private_includes],
-    cpp_args: own_code + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
+    cpp_args: own_code + folder_args.get(folder, []) + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
     dependencies: dependencies,
     override_options: light_optimization + unity,
     build_by_default: false,

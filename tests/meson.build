@@ -32,7 +32,7 @@ test_settings = {
     '-DHAS_MPI=@0@'.format(installed_mpi_deps.length()),
     '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
-  'include_directories': [private_includes, include_directories('.')],
+  'include_directories': [private_includes, include_directories('.', '../backends')],
   'dependencies': installed_cpu_deps + test_header_deps,
   'override_options': test_options,
   'build_by_default': false,
@@ -45,7 +45,7 @@ onednn_test_object = onednn_test.extract_objects('backends/onednn_test.cpp')
 
 # Each folder is compiled as one unit, as in src/.
 folders = {
-  'platform': ['parallel_test', 'process_test'],
+  'platform': ['parallel_test', 'partition_test', 'process_test'],
   'core': ['checked_cast_test', 'dim_test', 'host_test', 'tensor_test'],
   'ir': ['graph_test'],
   'trace': ['constants_test', 'control_test'],
@@ -57,8 +57,8 @@ folders = {
   'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'quantizer_test',
     'saving_test', 'tensor_files_test'],
   'io/mindspore': ['ckpt_test', 'mindir_test'],
-  'io/onnx': ['control_test', 'import_test', 'operators_test', 'quantization_test', 'shapes_test', 'structure_test',
-    'training_test', 'weights_test'],
+  'io/onnx': ['classical_test', 'control_test', 'converters_test', 'fused_test', 'import_test', 'operators_test',
+    'quantization_test', 'shapes_test', 'structure_test', 'training_test', 'weights_test'],
   'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test', 'mistakes_test'],
   'train': ['checkpoint_test', 'dataset_test', 'logits_test', 'model_test', 'optimizer_test', 'safe_step_test',
     'step_test'],

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/tensor_detail.hpp"
+#include "ops/layout.hpp"
 #include "platform/memory.hpp"
 #include "simd/fusions.hpp"
 #include "simd/isa/integer_kernels.hpp"
@@ -14,22 +15,36 @@ using namespace detail;
 
 namespace {
 
+std::optional<Kernel> prepare(KernelRequest& request);
+
+/// The loops that go along an axis are vectorised for float32, but would convert half floats one by one.
+std::optional<Kernel> prepare_or_use_reference(KernelRequest& request) {
+  const op::Id id = request.op().id;
+  const bool goes_along_axis = id == op::argmax || id == op::argmin || id == op::cumsum || id == op::prod;
+  return goes_along_axis ? request.op().reference(request) : prepare(request);
+}
+
 std::optional<Kernel> prepare(KernelRequest& request) {
   const op::Id id = request.op().id;
   if (request.has_bounded_sizes() && id != op::attention) return std::nullopt;
-  if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
+  if (request.op().kind == OpKind::elementwise) return prepare_elementwise(request);
   if (request.outputs.empty()) return std::nullopt;
+  if (id == op::copy || id == op::concat || id == op::pad || id == op::interleave)
+    return assembly_kernel(request, microkernels().copy_tile);
   const DType dtype = request.steps[0].dtype;
   if (&request.op() == &look_up_op()) return prepare_look_up(request);
   if (id == op::integer_matmul) return prepare_integer_matmul(request);
   if (id == op::integer_conv) return prepare_integer_conv(request);
   if (id == op::max_pool && is_integer(dtype) && size_of(dtype) == 1)
     return prepare_integer_max_pool(request);
-  if (is_half(dtype) && !op::is_control(id) && request.op().precision != Precision::unchanged &&
+  if (id == op::matmul && dtype != DType::float32 && size_of(dtype) >= 4) return prepare_wide_matmul(request);
+  const bool reads_halves =
+      is_half(dtype) || ((id == op::argmax || id == op::argmin) && is_half(request.inputs[0].dtype));
+  if (reads_halves && !op::is_control(id) && request.op().precision != Precision::unchanged &&
       !request.has_bounded_sizes())
-    return prepare_in_float32(request, prepare);
+    return prepare_in_float32(request, prepare_or_use_reference);
   if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
-  if (id == op::gather) return prepare_gather(request);
+  if (id == op::weighted_gather) return prepare_weighted_gather(request);
   if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
   if (std::optional<Kernel> kernel = prepare_compact(request)) return kernel;
   const auto is_supported = [&](std::size_t input) {
@@ -52,10 +67,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::sum_of_squares, prepare_sum_of_squares},
       {op::rms_norm, prepare_rms_norm},
       {op::attention, prepare_attention},
-      {op::copy, prepare_assembly},
-      {op::concat, prepare_assembly},
-      {op::pad, prepare_assembly},
-      {op::interleave, prepare_assembly},
+      {op::rotary, prepare_rotary},
       {op::dynamic_quantization, prepare_dynamic_quantization},
       {op::attention_gradient, prepare_attention_gradient},
       {op::conv_weight_gradient, prepare_conv_weight_gradient},
@@ -63,13 +75,17 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::avg_pool_gradient, prepare_pool_gradient},
       {op::layer_norm_gradient, prepare_layer_norm_gradient},
       {op::channel_moments, prepare_channel_moments},
-      {op::image_moments, prepare_channel_moments},
+      {op::image_moments, prepare_image_moments},
       {op::channel_sums, prepare_channel_sums},
   };
   for (const auto& [taken, prepare_op] : table) {
     if (taken == id) return prepare_op(request);
   }
   return prepare_fusion(request);
+}
+
+Decomposition prefers_parts(const Op& op, const OpCall& call) {
+  return op.id == op::softmax || op.id == op::log_softmax ? softmax_parts(op, call) : window_parts(op, call);
 }
 
 }  // namespace
@@ -91,5 +107,6 @@ engine::Backend engine_simd_backend() {
           .prepare = engine::simd::prepare,
           .takes_several_outputs = true,
           .takes_bounded_sizes = true,
-          .fuse = engine::simd::fuse};
+          .fuse = engine::simd::fuse,
+          .prefers_parts = engine::simd::prefers_parts};
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/graph/backend.hpp"
 #include "ir/operators.hpp"
 
 namespace engine::simd {
@@ -25,9 +26,15 @@ std::optional<Kernel> prepare_reduction(KernelRequest& request);
 std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request);
 std::optional<Kernel> prepare_rms_norm(KernelRequest& request);
 std::optional<Kernel> prepare_attention(KernelRequest& request);
-std::optional<Kernel> prepare_assembly(KernelRequest& request);
+std::optional<Kernel> prepare_rotary(KernelRequest& request);
+std::optional<Kernel> prepare_plane_pool(KernelRequest& request, const PlanarWindow& window);
+std::optional<Kernel> prepare_plane_convolution(KernelRequest& request, const PlanarWindow& window);
+/// For float64, and integers of 32 or 64 bits.
+std::optional<Kernel> prepare_wide_matmul(KernelRequest& request);
+/// Elementwise steps of any dtype.
+std::optional<Kernel> prepare_elementwise(KernelRequest& request);
 // These may also have integer inputs.
-std::optional<Kernel> prepare_gather(KernelRequest& request);
+std::optional<Kernel> prepare_weighted_gather(KernelRequest& request);
 std::optional<Kernel> prepare_recurrence(KernelRequest& request);
 
 std::optional<Kernel> prepare_dynamic_quantization(KernelRequest& request);
@@ -45,8 +52,13 @@ std::optional<Kernel> prepare_winograd_weight_gradient(KernelRequest& request, c
 std::optional<Kernel> prepare_attention_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_pool_gradient(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm_gradient(KernelRequest& request);
+std::optional<Kernel> prepare_image_moments(KernelRequest& request);
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request);
 std::optional<Kernel> prepare_batch_norm_with_moments(KernelRequest& request);
 std::optional<Kernel> prepare_channel_sums(KernelRequest& request);
+
+// See `Backend::prefers_parts`.
+detail::Decomposition softmax_parts(const Op& op, const OpCall& call);
+detail::Decomposition window_parts(const Op& op, const OpCall& call);
 
 }  // namespace engine::simd

@@ -24,6 +24,15 @@ std::uint64_t next_bits(std::uint64_t& state) {
 /// Uniform in [0, 1).
 double next_unit(std::uint64_t& state) { return static_cast<double>(next_bits(state) >> 11) * 0x1p-53; }
 
+/// cos(2 pi turn) for a turn in [0, 1). The library's branches would be mispredicted on random angles.
+double cosine_of_turn(double turn) {
+  const double x = 2 * std::numbers::pi * (std::abs(turn - 0.5) - 0.25);  // the result is its sine
+  double series = 1;
+#pragma GCC unroll 10
+  for (int n = 20; n > 0; n -= 2) series = 1 - x * x * (1.0 / (n * (n + 1))) * series;
+  return x * series;
+}
+
 constinit std::atomic<bool> is_seeded{false};
 
 std::uint64_t entropy() {
@@ -72,8 +81,7 @@ void fill_normal(void* data, DType dtype, std::int64_t count, std::uint64_t stat
   dispatch_floating(dtype, [&]<class T>() {
     for (std::int64_t i = 0; i < count; ++i) {
       const double radius = std::sqrt(-2 * std::log(1 - next_unit(state)));
-      const double angle = 2 * std::numbers::pi * next_unit(state);
-      static_cast<T*>(data)[i] = convert<T>(mean + deviation * radius * std::cos(angle));
+      static_cast<T*>(data)[i] = convert<T>(mean + deviation * radius * cosine_of_turn(next_unit(state)));
     }
   });
 }

@@ -3,11 +3,37 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <tuple>
 
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 
 namespace engine::detail {
+namespace {
+
+template <std::int64_t Size>
+void copy_elements(const CopyTile tile) {
+  const auto* from = static_cast<const std::byte*>(tile.from);
+  auto* to = static_cast<std::byte*>(tile.to);
+  const auto copy_line = [](const std::byte* in, std::int64_t in_step, std::byte* out, std::int64_t out_step,
+                            std::int64_t count) {
+    if (in_step == 1 && out_step == 1) return void(std::memcpy(out, in, count * Size));
+#pragma GCC unroll 4
+    for (std::int64_t i = 0; i < count; ++i)
+      std::memcpy(out + i * out_step * Size, in + i * in_step * Size, Size);
+  };
+  if (tile.columns < 8 && tile.rows > tile.columns) {
+    for (std::int64_t c = 0; c < tile.columns; ++c)
+      copy_line(from + c * tile.from_column * Size, tile.from_row, to + c * tile.to_column * Size,
+                tile.to_row, tile.rows);
+  } else {
+    for (std::int64_t r = 0; r < tile.rows; ++r)
+      copy_line(from + r * tile.from_row * Size, tile.from_column, to + r * tile.to_row * Size,
+                tile.to_column, tile.columns);
+  }
+}
+
+}  // namespace
 
 std::int64_t product(std::span<const std::int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, checked_multiply);
@@ -100,6 +126,16 @@ Walk::Walk(const Ints& shape, const std::vector<Ints>& operand_strides) : stride
   }
 }
 
+void copy_tile(const CopyTile& tile, TileCopier copier) {
+  if (copier != nullptr && copier(tile)) return;
+  switch (tile.element_size) {
+    case 1: return copy_elements<1>(tile);
+    case 2: return copy_elements<2>(tile);
+    case 4: return copy_elements<4>(tile);
+    default: return copy_elements<8>(tile);
+  }
+}
+
 StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, std::int64_t element_size,
                          TileCopier copier)
     : walk_(sizes, {from, to}), element_size_(element_size), copier_(copier) {
@@ -112,70 +148,43 @@ StridedCopy::StridedCopy(const Ints& sizes, const Ints& from, const Ints& to, st
   for (std::size_t axis = 0; axis < row_axis && walk_.row_stride(0) != 1; ++axis) {
     if (walk_.strides[0][axis] == 1) make_rows(axis);
   }
-  // Tiles within a cache line would be all overhead.
-  if (row_axis > 0 && walk_.rows() * walk_.columns() <= 16 && walk_.sizes[row_axis - 1] > walk_.rows())
+  // Small tiles would be all overhead.
+  if (row_axis > 0 && walk_.rows() * walk_.columns() <= (walk_.row_stride(0) == 1 ? 16 : 512) &&
+      walk_.sizes[row_axis - 1] > walk_.rows())
     make_rows(row_axis - 1);
 }
 
 void StridedCopy::operator()(const void* from, void* to, int threads) const {
-  const auto* source = static_cast<const std::byte*>(from);
-  auto* target = static_cast<std::byte*>(to);
-  switch (element_size_) {
-    case 1: return copy<1>(source, target, threads);
-    case 2: return copy<2>(source, target, threads);
-    case 4: return copy<4>(source, target, threads);
-    default: return copy<8>(source, target, threads);
-  }
-}
-
-template <std::size_t Size>
-void StridedCopy::copy(const std::byte* from, std::byte* to, int threads) const {
-  constexpr auto size = static_cast<std::int64_t>(Size);
   const std::int64_t rows = walk_.rows();
   const std::int64_t columns = walk_.columns();
-  const std::int64_t from_row = walk_.row_stride(0) * size;
-  const std::int64_t to_row = walk_.row_stride(1) * size;
-  const std::int64_t from_column = walk_.column_stride(0) * size;
-  const std::int64_t to_column = walk_.column_stride(1) * size;
-  const bool whole_rows = from_column == size && to_column == size;
-  const std::int64_t tile_rows = std::max<std::int64_t>(32, 1024 / std::max<std::int64_t>(columns, 1));
-  const std::int64_t tile_columns = whole_rows ? 16384 : from_row == size ? 32 : 1024;
+  const std::int64_t planes = walk_.planes();
+  if (planes * rows * columns == 0) return;
+  const bool transposes = walk_.row_stride(0) == 1 && std::abs(walk_.column_stride(0)) > 1;
+  const std::int64_t side = element_size_ < 4 ? 64 : 32;
+  const std::int64_t tile_rows = std::max(side, 2 * side * side / columns / side * side);
+  const std::int64_t tile_columns = transposes ? std::max(side, side * side / rows / side * side)
+                                    : walk_.column_stride(0) == 1 && walk_.column_stride(1) == 1 ? 16384
+                                                                                                 : 1024;
   const std::int64_t down = ceil_div(rows, tile_rows);
   const std::int64_t across = ceil_div(columns, tile_columns);
 
   const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
+    std::int64_t plane = begin / (down * across);
+    std::int64_t row = begin / across % down * tile_rows;
+    std::int64_t column = begin % across * tile_columns;
     for (std::int64_t tile = begin; tile < end; ++tile) {
-      const std::int64_t plane = tile / (down * across);
-      const std::int64_t row = tile / across % down * tile_rows;
-      const std::int64_t column = tile % across * tile_columns;
-      const std::int64_t height = std::min(tile_rows, rows - row);
-      const std::int64_t width = std::min(tile_columns, columns - column);
-      const std::byte* source =
-          from + walk_.plane_offset(0, plane) * size + row * from_row + column * from_column;
-      std::byte* target = to + walk_.plane_offset(1, plane) * size + row * to_row + column * to_column;
-      if (copier_ != nullptr && copier_({source, walk_.row_stride(0), walk_.column_stride(0), target,
-                                         walk_.row_stride(1), walk_.column_stride(1), height, width}))
-        continue;
-      const auto copy_line = [](const std::byte* in, std::int64_t in_step, std::byte* out,
-                                std::int64_t out_step, std::int64_t count) {
-        for (std::int64_t i = 0; i < count; ++i) std::memcpy(out + i * out_step, in + i * in_step, Size);
+      const auto offset = [&](std::size_t operand) {
+        return element_size_ * (walk_.plane_offset(operand, plane) + row * walk_.row_stride(operand) +
+                                column * walk_.column_stride(operand));
       };
-      if (width < 8) {
-        for (std::int64_t c = 0; c < width; ++c) {
-          copy_line(source + c * from_column, from_row, target + c * to_column, to_row, height);
-        }
-        continue;
-      }
-      for (std::int64_t r = 0; r < height; ++r, source += from_row, target += to_row) {
-        if (whole_rows) {
-          std::memcpy(target, source, width * Size);
-        } else {
-          copy_line(source, from_column, target, to_column, width);
-        }
-      }
+      copy_tile({static_cast<const std::byte*>(from) + offset(0), walk_.row_stride(0), walk_.column_stride(0),
+                 static_cast<std::byte*>(to) + offset(1), walk_.row_stride(1), walk_.column_stride(1),
+                 std::min(tile_rows, rows - row), std::min(tile_columns, columns - column), element_size_},
+                copier_);
+      if (column += tile_columns; column >= columns) std::tie(row, column) = std::pair(row + tile_rows, 0);
+      if (row >= rows) std::tie(plane, row) = std::pair(plane + 1, 0);
     }
   };
-  const std::int64_t planes = walk_.planes();
   parallel_ranges(threads_for(planes * rows * columns, threads), planes * down * across, copy_tiles);
 }
 

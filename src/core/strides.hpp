@@ -30,7 +30,8 @@ std::optional<Ints> reshaped_strides(const Ints& sizes, const Ints& strides, con
 /// The offset of the `index`-th position, counted in row-major order over the first `axes` axes.
 inline std::int64_t offset_at(std::int64_t index, const Ints& sizes, const Ints& strides, std::size_t axes) {
   std::int64_t offset = 0;
-  for (std::size_t axis = axes; axis-- > 0 && index != 0;) {
+  for (std::size_t axis = axes; axis-- > 0;) {
+    if (index < sizes[axis] || index == 0) return offset + index * strides[axis];
     offset += index % sizes[axis] * strides[axis];
     index /= sizes[axis];
   }
@@ -75,9 +76,11 @@ struct CopyTile {
   std::int64_t to_column;
   std::int64_t rows;
   std::int64_t columns;
+  std::int64_t element_size;
 };
 /// A backend's own loop. It returns false to leave a tile to the plain one.
 using TileCopier = bool (*)(const CopyTile&);
+void copy_tile(const CopyTile& tile, TileCopier copier = nullptr);
 
 /// Copies elements between two layouts of one shape. A source stride may be zero.
 class StridedCopy {
@@ -87,9 +90,6 @@ class StridedCopy {
   void operator()(const void* from, void* to, int threads = 1) const;
 
  private:
-  template <std::size_t Size>
-  void copy(const std::byte* from, std::byte* to, int threads) const;
-
   Walk walk_;
   std::int64_t element_size_;
   TileCopier copier_;

@@ -2,6 +2,7 @@
 #include "core/text.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "io/formats.hpp"
+#include "io/json/json.hpp"
 #include "io/numpy/npy.hpp"
 
 namespace engine {
@@ -148,7 +149,25 @@ std::vector<std::string> save_tensor_file(const TensorFile& content, const Path&
 NamedTensors load_tensors(const Path& path) { return load_tensor_file(path).tensors; }
 void save_tensors(const NamedTensors& tensors, const Path& path) { save_tensor_file({tensors}, path); }
 
+std::pair<std::string, std::string> detail::labels_entry(const std::string& port, const Strings& labels) {
+  return {"labels." + port, Json(labels).dump(-1, ' ', false, Json::error_handler_t::replace)};
+}
+
+Strings labels_of(const Graph& graph, const std::string& port) {
+  const std::string key = labels_entry(port, {}).first;
+  const std::map<std::string, std::string> metadata = graph.metadata();
+  Strings labels;
+  if (!metadata.contains(key)) return labels;
+  const JsonDocument document(metadata.at(key));
+  for (const Json& label : as_array(document.root(), key)) labels.push_back(as_string(label, key));
+  return labels;
+}
+
 Graph load(const Path& path, const LoadOptions& options) {
+  about_file(path, [&] {
+    if (const std::optional<std::string_view> meaning = foreign_format(path))
+      fail<FileError>("this file is {}", *meaning);
+  });
   const Graph graph = by_extension<Graph(const Path&, const LoadOptions&)>(path, "load a model",
                                                                            {{".onnx", read_onnx_files},
                                                                             {".safetensors", read_native},
@@ -162,7 +181,8 @@ bool is_model_file(const Path& path) {
   const std::string extension = lower_case(path.extension().string());
   return about_file(path, [&] {
     if (extension == ".safetensors") return read_safetensors_metadata(path).contains(graph_key);
-    return extension == ".json" ? !is_shard_index(path) : extension == ".onnx" || extension == ".mindir";
+    return extension == ".json" ? !is_shard_index(path)
+                                : extension == ".onnx" || extension == ".mindir" || extension == ".ort";
   });
 }
 

@@ -51,6 +51,12 @@ Graph with_dumps_confined(const Graph& graph, const std::filesystem::path& folde
 /// The inverse, for saving: whoever loads the file chooses anew.
 Graph with_dumps_released(const Graph& graph);
 
+/// If the file starts as one of a kind that we cannot load does, what it is and what to do about it.
+std::optional<std::string_view> foreign_format(const std::filesystem::path& path);
+
+/// The entry of a graph's metadata that `labels_of` reads.
+std::pair<std::string, std::string> labels_entry(const std::string& port, const Strings& labels);
+
 Graph read_onnx(const std::filesystem::path& path, const LoadOptions& options);
 void write_onnx(const std::filesystem::path& path, const Graph& graph);
 Tensor read_onnx_tensor(const std::filesystem::path& path);

@@ -37,7 +37,8 @@ bool Kernel::may_alias(std::size_t output, std::size_t input) const {
 Tensor WeightCache::get(const Tensor& constant, std::string_view format,
                         const std::function<Tensor()>& make) {
   const std::string key =
-      fmt::format("{} {} {} {}", constant.data(), constant.type(), constant.strides(), format);
+      fmt::format("{} {} {} {} {}", constant.data(), fmt::underlying(constant.dtype()),
+                  fmt::join(constant.shape().sizes(), ","), fmt::join(constant.strides(), ","), format);
   const std::scoped_lock lock(mutex_);
   auto found = entries_.find(key);
   if (found == entries_.end()) {

@@ -72,6 +72,14 @@ std::span<const Backend> allowed_backends(std::string_view only) {
   return {found, found == all.end() ? found : found + 1};
 }
 
+Decomposition preferred_parts(const Op& op, const OpCall& call, std::string_view only) {
+  const std::span<const Backend> backends = allowed_backends(only);
+  const auto first =
+      std::ranges::find_if(backends, [](const Backend& each) { return each.prepare != nullptr; });
+  return first != backends.end() && first->prefers_parts != nullptr ? first->prefers_parts(op, call)
+                                                                    : nullptr;
+}
+
 std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_view only,
                                             std::span<const Device> homes) {
   const Op& op = request.op();

@@ -16,6 +16,9 @@ ExecutionOptions resolve(ExecutionOptions options);
 /// The linked backends, or the one of this name.
 std::span<const Backend> allowed_backends(std::string_view only);
 
+/// What the first of those backends wants to run on the CPU in place of this call, or null.
+Decomposition preferred_parts(const Op& op, const OpCall& call, std::string_view only);
+
 struct SelectedKernel {
   Kernel kernel;
   std::string_view backend;

@@ -35,7 +35,11 @@ T truncated_remainder(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return is_minus_one(b) ? T{0} : static_cast<T>(a % b);
   } else {
-    return std::fmod(a, b);
+    // A small quotient times b is exact in double, which is several times faster than the library.
+    const double quotient = static_cast<double>(a) / b;
+    if (sizeof(T) == sizeof(double) || !(std::abs(quotient) < 0x1p28) || std::isinf(b))
+      return std::fmod(a, b);
+    return std::copysign(static_cast<T>(a - static_cast<std::int32_t>(quotient) * static_cast<double>(b)), a);
   }
 }
 

@@ -94,11 +94,64 @@ Tensor phase_gradient(Tensor dy, Tensor weight, const Window& window, const Ints
   return is_empty ? broadcast_zeros(type) : conv(dy, weight, options);
 }
 
+/// If the stride divides the kernel, all phases meet equally many taps. They are then the channels of one
+/// convolution, whose result needs only to be spread out.
+Tensor all_phases_at_once(const Tensor& dy, Tensor weight, const Window& window) {
+  const auto axes = std::ssize(window.axes);
+  const Dim filters = weight.dim(0);
+  ConvOptions options{.pads = {}};
+  Shape cut{filters, weight.dim(1)};  // and for each axis the taps and the phases
+  Shape taps;
+  Shape phases{dy.dim(0)};
+  Ints by_phase;
+  Ints by_position{0};
+  for (std::int64_t i = 0; const WindowAxis& axis : window.axes) {
+    taps.push_back(axis.kernel / axis.stride);
+    options.pads.push_back(axis.kernel / axis.stride - 1);
+    for (const Dim& size : {taps.back(), Dim(axis.stride)}) cut.push_back(size);
+    phases.push_back(axis.stride);
+    by_phase.push_back(3 + 2 * i);
+    for (const std::int64_t each : {2 + axes + i, 1 + i}) by_position.push_back(each);
+    ++i;
+  }
+  weight = reshape(weight, cut);
+  for (const std::int64_t each : {0, 1}) by_phase.push_back(each);
+  for (std::int64_t i = 0; i < axes; ++i) {
+    weight = flip(weight, 2 + 2 * i);
+    by_phase.push_back(2 + 2 * i);
+    options.pads.push_back(std::int64_t{options.pads[i]});
+  }
+  const Tensor y = conv(dy, reshape(transpose(weight, by_phase), with_spatial(-1, cut[1], taps)), options);
+
+  phases.push_back(filters);
+  by_position.push_back(1 + axes);
+  Shape whole{dy.dim(0)};
+  for (std::int64_t i = 0; i < axes; ++i) {
+    phases.push_back(y.dim(2 + i));
+    whole.push_back(y.dim(2 + i) * window.axes[i].stride);
+  }
+  whole.push_back(filters);
+  Tensor spread = move_axis(reshape(transpose(reshape(y, phases), by_position), whole), -1, 1);
+  for (std::int64_t i = 0; i < axes; ++i)
+    spread =
+        slice(spread, 2 + i, window.axes[i].pad_before, window.axes[i].pad_before + window.axes[i].input);
+  return spread;
+}
+
 Tensors transposed_by_parts(const Tensors& inputs, const Attributes& attributes) {
   const auto groups = attributes.get(attr::groups);
   const Tensor weight = swap_within_groups(inputs[1], groups);
   const Window window(with_spatial(1, 1, attributes.get(attr::sizes)).sizes(),
                       spatial(weight.shape()).sizes(), attributes);
+  const auto has_even_phases = [](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.kernel % axis.stride == 0 &&
+           axis.pad_before + axis.input <= (axis.output - 1) * axis.stride + axis.kernel;
+  };
+  if (groups == 1 && inputs[0].shape().count() != 0 && inputs[1].shape().count() != 0 &&
+      std::ranges::all_of(window.axes, has_even_phases) &&
+      std::ranges::any_of(window.axes, [](const WindowAxis& axis) { return axis.stride > 1; }))
+    return {all_phases_at_once(inputs[0], weight, window)};
+
   Ints steps;
   for (const WindowAxis& axis : window.axes) steps.push_back(std::min(axis.stride, axis.input));
 

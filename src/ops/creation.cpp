@@ -44,7 +44,8 @@ Op random_op(std::string name, std::string summary, decltype(&fill_uniform) fill
 Kernel arange_kernel(KernelRequest& request) {
   return {[dtype = request.outputs[0].dtype, count = request.outputs[0].count()](const KernelArgs& args) {
     dispatch(dtype, [&]<class T>() {
-      for (std::int64_t i = 0; i < count; ++i) args.output<T>()[i] = convert<T>(i);
+      T* output = args.output<T>();
+      for (std::int64_t i = 0, end = count; i < end; ++i) output[i] = convert<T>(i);
     });
   }};
 }

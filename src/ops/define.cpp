@@ -2,12 +2,10 @@
 #include <cmath>
 #include <limits>
 
-#include "core/integers.hpp"
 #include "core/tensor_detail.hpp"
-#include "engine/core/parallel.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
-#include "ops/layout.hpp"
+#include "ops/row_loops.hpp"
 
 namespace engine {
 namespace detail {
@@ -19,36 +17,6 @@ Shapes broadcast_rule(const OpCall& call) {
     if (input.shape != shape) shape = broadcast_shapes(shape, input.shape);
   }
   return {shape};
-}
-
-Kernel elementwise_kernel(KernelRequest& request) {
-  follow_input_layout(request);
-  const RowKernel row_kernel = request.op().row_kernel(request.inputs.back().dtype, request.outputs[0].dtype);
-  Ints element_sizes;
-  for (const Operand& input : request.inputs) element_sizes.push_back(size_of(input.dtype));
-  element_sizes.push_back(size_of(request.outputs[0].dtype));
-  const int threads = threads_for(request.outputs[0].count(), request.threads);
-
-  return {[=, walk = elementwise_walk(request)](const KernelArgs& args) {
-            const std::int64_t columns = walk.columns();
-            parallel_ranges(
-                threads, walk.planes() * walk.rows() * columns, [&](std::int64_t begin, std::int64_t end) {
-                  SmallVector<void*> pointers(element_sizes.size());
-                  Ints strides(element_sizes.size());
-                  for (std::int64_t count = 0; begin < end; begin += count) {
-                    count = std::min(columns - begin % columns, end - begin);
-                    for (std::size_t i = 0; i < pointers.size(); ++i) {
-                      auto* base =
-                          static_cast<std::byte*>(i + 1 < pointers.size() ? args.inputs[i] : args.outputs[0]);
-                      pointers[i] = base + offset_at(begin, walk.sizes, walk.strides[i], walk.sizes.size()) *
-                                               element_sizes[i];
-                      strides[i] = walk.column_stride(i);
-                    }
-                    row_kernel(pointers.data(), strides.data(), count);
-                  }
-                });
-          },
-          0, true};
 }
 
 int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
@@ -77,7 +45,7 @@ Op elementwise_record(std::string name, std::string summary, std::size_t inputs,
           .kind = OpKind::elementwise,
           .dtypes = dtypes,
           .shapes = broadcast_rule,
-          .reference = elementwise_kernel,
+          .reference = [](KernelRequest& request) { return row_loops_kernel(request); },
           .reference_takes_strides = true,
           .row_kernel = row_kernel};
 }

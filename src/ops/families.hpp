@@ -23,6 +23,8 @@ Ops collective_ops();
 Ops convolution_ops();
 Ops convolution_gradient_ops();
 Ops creation_ops();
+Ops detection_ops();
+Ops determinant_ops();
 Ops dump_ops();
 Ops fourier_ops();
 Ops indexing_ops();
@@ -37,11 +39,14 @@ Ops print_ops();
 Ops quantization_ops();
 Ops recurrent_ops();
 Ops reduction_ops();
+Ops rotary_ops();
 Ops scatter_ops();
 Ops softmax_ops();
+Ops sorting_ops();
 Ops state_ops();
 Ops strategy_ops();
 Ops transcendental_ops();
+Ops tree_ops();
 Ops view_ops();
 
 /// The dtype in which two operands meet.

@@ -11,6 +11,21 @@ MatmulLayout::Matrix as_matrix(const Ints& sizes, const Ints& strides, std::size
   return {{all.begin(), all.end() - 2}, all[batch_rank], all[batch_rank + 1]};
 }
 
+/// Nothing if the axes form more than two runs.
+std::optional<Lines> lines_of(const Operand& input, const Ints& axes) {
+  Lines lines;
+  for (const std::int64_t axis : memory_order(input.strides)) {
+    const std::int64_t size = input.sizes[axis];
+    const bool is_along = std::ranges::count(axes, axis) > 0;
+    if (is_along && size != 1 && lines.inner != 1) {
+      if (lines.leading != 1 || lines.outer != 1) return std::nullopt;
+      lines = {.leading = lines.length, .outer = lines.inner};
+    }
+    (is_along ? lines.length : lines.length != 1 ? lines.inner : lines.outer) *= size;
+  }
+  return lines;
+}
+
 }  // namespace
 
 void follow_input_layout(KernelRequest& request) {
@@ -68,6 +83,51 @@ std::int64_t require_axis_last(KernelRequest& request) {
   input.require_order(order_with_last(input.sizes.size(), axis));
   request.outputs[0].strides = input.strides;
   return input.sizes[axis[0]];
+}
+
+Lines require_lines(Operand& input, const Ints& axes, std::int64_t shortest) {
+  const auto reorder = [&](bool axes_first) {
+    Ints order = memory_order(input.strides);
+    std::stable_partition(order.begin(), order.end(), [&](std::int64_t axis) {
+      return (std::ranges::count(axes, axis) > 0) == axes_first;
+    });
+    input.require_order(order);
+    return lines_of(input, axes).value();
+  };
+  if (!is_dense(input.sizes, input.strides)) input.require_order(memory_order(input.strides));
+  const std::optional<Lines> own = lines_of(input, axes);
+  if (!own) return reorder(false);
+  if (own->inner == 1) return own->length < shortest && own->outer >= 8 * shortest ? reorder(true) : *own;
+  return own->inner < shortest && own->length >= 8 * shortest ? reorder(false) : *own;
+}
+
+Lines require_reduced_lines(KernelRequest& request, const Ints& axes, std::int64_t shortest) {
+  const Lines lines = require_lines(request.inputs[0], axes, shortest);
+  const bool keep_dims = request.attribute(attr::keep_dims);
+  Ints order;
+  for (const std::int64_t axis : memory_order(request.inputs[0].strides)) {
+    const std::int64_t dropped_before = std::ranges::lower_bound(axes, axis) - axes.begin();
+    if (keep_dims || std::ranges::count(axes, axis) == 0)
+      order.push_back(keep_dims ? axis : axis - dropped_before);
+  }
+  request.outputs[0].require_order(order);
+  return lines;
+}
+
+Lines require_gathered_lines(KernelRequest& request, std::int64_t index_axes) {
+  Operand& input = request.inputs[0];
+  const auto axis = static_cast<std::int64_t>(Shape(input.sizes).axis(request.attribute(attr::axis)));
+  if (!is_dense(input.sizes, input.strides)) input.require_order(memory_order(input.strides));
+  Lines lines;
+  Ints order;
+  for (bool is_inner = false; const std::int64_t each : memory_order(input.strides)) {
+    (each == axis ? lines.length : is_inner ? lines.inner : lines.outer) *= input.sizes[each];
+    is_inner = is_inner || each == axis;
+    for (std::int64_t i = 0; i < (each == axis ? index_axes : 1); ++i)
+      order.push_back(each <= axis ? each + i : each + index_axes - 1);
+  }
+  request.outputs[0].require_order(order);
+  return lines;
 }
 
 MatmulLayout::MatmulLayout(const KernelRequest& request) {

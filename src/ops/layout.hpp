@@ -27,6 +27,23 @@ Ints sorted_axes(const Shape& shape, const Ints& axes);
 /// Asks for the first input and the output with the attribute "axis" fastest, and returns that axis's size.
 std::int64_t require_axis_last(KernelRequest& request);
 
+/// A tensor without gaps as it lies in memory: [leading, outer, length, inner]. The axes that an operator
+/// goes along make up `length` and `leading`.
+struct Lines {
+  std::int64_t leading = 1;
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+};
+
+/// Asks for a layout of that form, the operand's own if possible. A kernel's loop runs over `inner`, or over
+/// `length` if that is 1. If it would be shorter than `shortest`, the two trade places.
+Lines require_lines(Operand& input, const Ints& axes, std::int64_t shortest = 0);
+/// The same for a reduction, whose result keeps the order of the other axes.
+Lines require_reduced_lines(KernelRequest& request, const Ints& axes, std::int64_t shortest);
+/// The same for a gather along the attribute "axis". These axes of the indices take its place in the result.
+Lines require_gathered_lines(KernelRequest& request, std::int64_t index_axes);
+
 /// A copy of an input into a part of the output. Strides and the offset count elements.
 struct AssemblyPart {
   std::size_t input;

@@ -3,16 +3,22 @@
 
 #include "engine/ops/elementwise.hpp"
 #include "ops/families.hpp"
+#include "ops/scalar_math.hpp"
 
 namespace engine {
 namespace detail {
 namespace {
 
 template <class T>
-void where_row(void* const* operands, const std::int64_t* strides, std::int64_t count) {
+void where_row(void* const* operands, std::int64_t count) {
+  const auto* conditions = static_cast<const std::uint8_t*>(operands[0]);
+  const auto* if_true = static_cast<const T*>(operands[1]);
+  const auto* if_false = static_cast<const T*>(operands[2]);
+  auto* output = static_cast<T*>(operands[3]);
   for (std::int64_t i = 0; i < count; ++i) {
-    const int side = static_cast<const bool*>(operands[0])[i * strides[0]] ? 1 : 2;
-    static_cast<T*>(operands[3])[i * strides[3]] = static_cast<const T*>(operands[side])[i * strides[side]];
+    const T a = if_true[i];
+    const T b = if_false[i];
+    output[i] = conditions[i] != 0 ? a : b;
   }
 }
 
@@ -24,7 +30,7 @@ Op where_op() {
         return {common_dtype(call.inputs.subspan(1), Accepts::any)};
       },
       [](DType input, DType) {
-        return dispatch(input, []<class T>() -> RowKernel { return where_row<T>; });
+        return dispatch(input, []<class T>() -> RowKernel { return where_row<BitsOf<T>>; });
       });
   op.gradient = per_input(
       {nullptr, [](G g) { return where(g.x(), g.dy(), 0); }, [](G g) { return where(g.x(), 0, g.dy()); }});
@@ -32,11 +38,10 @@ Op where_op() {
 }
 
 template <class From, class To>
-void cast_row(void* const* operands, const std::int64_t* strides, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) {
-    static_cast<To*>(operands[1])[i * strides[1]] =
-        convert<To>(static_cast<const From*>(operands[0])[i * strides[0]]);
-  }
+void cast_row(void* const* operands, std::int64_t count) {
+  const auto* input = static_cast<const Loaded<From>*>(operands[0]);
+  auto* output = static_cast<Loaded<To>*>(operands[1]);
+  for (std::int64_t i = 0; i < count; ++i) output[i] = convert<To>(input[i]);
 }
 
 Op cast_op() {

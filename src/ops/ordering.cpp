@@ -1,17 +1,15 @@
-// Operators that go through an axis in order: running totals and sorting.
+// Operators that go through an axis in order.
 #include <algorithm>
 #include <functional>
-#include <numeric>
 #include "engine/ops/activation.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
 
 #include "core/fail.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
-#include "ops/layout.hpp"
+#include "ops/line_loops.hpp"
 #include "ops/scalar_math.hpp"
 #include "ops/splitting.hpp"
 
@@ -25,21 +23,35 @@ Shapes shape_with_axis(const OpCall& call) {
 }
 
 /// In order, since a product of later elements alone may overflow where no result does.
+template <class T, class Operation, int Identity>
+void run_along(const KernelArgs& args, const Lines& lines, const Strip& strip) {
+  const T* in = args.input<T>(0) + strip.first;
+  T* out = args.output<T>() + strip.first;
+  const auto step = [&](Accumulator<T>& total, std::int64_t at) {
+    total = Operation()(total, convert<Accumulator<T>>(in[at]));
+    out[at] = convert<T>(total);
+  };
+  if (lines.inner == 1) {
+    Accumulator<T> total = Identity;
+    for (std::int64_t i = 0, length = lines.length; i < length; ++i) step(total, i);
+    return;
+  }
+  std::array<Accumulator<T>, strip_width> totals;
+  std::fill_n(totals.begin(), strip.width, Identity);
+  for (std::int64_t i = 0; i < lines.length; ++i) {
+    for (std::int64_t j = 0, first = i * lines.inner, width = strip.width; j < width; ++j)
+      step(totals[j], first + j);
+  }
+}
+
 template <class Operation, int Identity>
 Kernel running_kernel(KernelRequest& request) {
-  const std::int64_t length = require_axis_last(request);
-  return {
-      [length, count = request.inputs[0].count(), dtype = request.inputs[0].dtype](const KernelArgs& args) {
-        dispatch(dtype, [&]<class T>() {
-          for (std::int64_t row = 0; row < count; row += length) {
-            Accumulator<T> total = Identity;
-            for (std::int64_t i = row; i < row + length; ++i) {
-              total = Operation()(total, convert<Accumulator<T>>(args.input<T>(0)[i]));
-              args.output<T>()[i] = convert<T>(total);
-            }
-          }
-        });
-      }};
+  Operand& input = request.inputs[0];
+  const Lines lines = require_lines(input, sorted_axes(input.sizes, {request.attribute(attr::axis)}), 6);
+  request.outputs[0].strides = input.strides;
+  return strip_kernel(request, lines, dispatch(input.dtype, []<class T>() -> StripLoop {
+                        return run_along<Loaded<T>, Operation, Identity>;
+                      }));
 }
 
 template <class Operation, int Identity>
@@ -50,6 +62,7 @@ Op running_op(std::string name, std::string summary, Tensor (*gradient)(G)) {
           .dtypes = same_dtype<Accepts::numbers>,
           .shapes = shape_with_axis,
           .reference = running_kernel<Operation, Identity>,
+          .reference_takes_strides = true,
           .gradient = per_input({gradient}),
           .batch = batch_along_axis,
           .split = split_beside_axis};
@@ -84,49 +97,6 @@ Tensors decompose_logcumsumexp(const Tensors& inputs, const Attributes& attribut
   return {cast(x, inputs[0].dtype())};
 }
 
-Shapes top_shape(const OpCall& call) {
-  Shape shape = call.shape();
-  Dim& size = shape[shape.axis(call.attribute(attr::axis))];
-  const Dim& k = call.attribute(attr::k);
-  if ((k - size - 1).is_nonnegative()) fail("k is {}, but the axis has {} elements", k, size);
-  size = k;
-  return {shape};
-}
-
-template <class T>
-void rank_row(const T* row, std::span<std::int64_t> order, std::int64_t k, bool largest) {
-  const auto is_less = [](Computed<T> a, Computed<T> b) {
-    return is_nan_value(b) ? !is_nan_value(a) : a < b;
-  };
-  const auto goes_first = [&](std::int64_t i, std::int64_t j) {
-    if (is_less(row[i], row[j])) return !largest;
-    return is_less(row[j], row[i]) ? largest : i < j;
-  };
-  std::iota(order.begin(), order.end(), 0);
-  std::partial_sort(order.begin(), order.begin() + k, order.end(), goes_first);
-}
-
-Kernel top_kernel(KernelRequest& request) {
-  const std::int64_t length = require_axis_last(request);
-  Operand& output = request.outputs[0];
-  output.require_order(
-      order_with_last(output.sizes.size(), sorted_axes(output.sizes, {request.attribute(attr::axis)})));
-  const auto run = [length, rows = request.inputs[0].count() / length, dtype = request.inputs[0].dtype,
-                    k = request.attribute(attr::k).value(),
-                    largest = request.attribute(attr::largest)](const KernelArgs& args) {
-    const std::span order(static_cast<std::int64_t*>(args.scratch), length);
-    for (std::int64_t row = 0; row < rows; ++row) {
-      dispatch(dtype, [&]<class T>() { rank_row(args.input<T>(0) + row * length, order, k, largest); });
-      std::copy_n(order.begin(), k, args.output<std::int64_t>() + row * k);
-    }
-  };
-  return {run, length * size_of(DType::int64)};
-}
-
-Tensor top_indices(const Tensor& x, const Dim& k, std::int64_t axis, bool largest) {
-  return apply_one(builtin(op::top_indices), {x}, {attr::k(k), attr::axis(axis), attr::largest(largest)});
-}
-
 }  // namespace
 
 Tensor log_add_exp(const Tensor& a, const Tensor& b) {
@@ -147,16 +117,6 @@ Ops ordering_ops() {
        .shapes = shape_with_axis,
        .decompose = decompose_logcumsumexp,
        .batch = batch_along_axis},
-      {.name = "top_indices",
-       .summary = "positions of the k largest or smallest elements along an axis, in order",
-       .attributes = {required(attr::k), defaulted(attr::axis, -1), defaulted(attr::largest, true)},
-       .precision = Precision::unchanged,
-       .dtypes = [](const OpCall&) { return DTypes{DType::int64}; },
-       .shapes = top_shape,
-       .reference = top_kernel,
-       .gradient = per_input({}),
-       .batch = batch_along_axis,
-       .split = split_beside_axis},
   };
 }
 
@@ -172,15 +132,6 @@ Tensor cumprod(const Located<Tensor>& x, std::int64_t axis) {
 }
 Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis) {
   return apply_one(builtin(op::logcumsumexp), {as_floating(x)}, {attr::axis(axis)});
-}
-
-Tensor argsort(const Located<Tensor>& x, std::int64_t axis, bool descending) {
-  return top_indices(x, x.dim(axis), axis, descending);
-}
-
-Top top_k(const Located<Tensor>& x, const Dim& k, std::int64_t axis, bool largest) {
-  const Tensor indices = top_indices(x, k, axis, largest);
-  return {gather_elements(x, indices, axis), indices};
 }
 
 }  // namespace engine

@@ -15,72 +15,79 @@ Shapes pool_shape(const OpCall& call) {
       window_output(input, input.size() > 1 ? input[1] : 0, call.attribute(attr::kernel), call.attributes)};
 }
 
-/// `pool(window, plane, position)` computes one element.
-template <class T, class Pool>
-Kernel pool_kernel(const KernelRequest& request, Pool pool) {
-  const std::int64_t planes = request.inputs[0].sizes[0] * request.inputs[0].sizes[1];
-  return {[=, window = Window(request)](const KernelArgs& args) {
-    T* out = args.output<T>();
-    for (std::int64_t plane = 0; plane < planes; ++plane) {
-      for (std::int64_t position = 0; position < window.positions; ++position) {
-        *out++ = convert<T>(pool(window, args.input<T>(0) + plane * window.inputs, position));
+/// One position of the window on one plane.
+struct Placement {
+  std::span<const std::int64_t> offsets;  // in the plane, of the taps that fall inside it
+  std::int64_t divisor;                   // of an average
+  std::int64_t plane;                     // its offset
+  std::int64_t at;                        // among all the pooled elements
+};
+
+/// Calls `visit<T>(args, placement)` for each. A few planes share the work of finding a position's taps.
+template <Accepts Accepted, class Visit>
+Kernel placement_kernel(const KernelRequest& request, bool clears_output, Visit visit) {
+  const Operand& output = request.outputs[0];
+  const Window window(request);
+  const Attributes& attributes = request.steps[0].attributes;
+  const auto run = [=, planes = output.sizes[0] * output.sizes[1], count = output.count(),
+                    dtype = output.dtype,
+                    counts_padding = attributes.has(attr::count_padding) &&
+                                     attributes.get(attr::count_padding)](const KernelArgs& args) {
+    dispatch(dtype, [&]<class T>() {
+      if constexpr (accepts(Accepted, dtype_of<T>)) {
+        if (clears_output) std::fill_n(args.output<T>(), count, T());
+        constexpr std::int64_t together = 8;
+        auto* const offsets = static_cast<std::int64_t*>(args.scratch);
+        for (std::int64_t first = 0; first < planes; first += together) {
+          for (std::int64_t position = 0; position < window.positions; ++position) {
+            std::int64_t inside = 0;
+            window.for_each_tap(position,
+                                [&](std::int64_t, std::int64_t offset) { offsets[inside++] = offset; });
+            const std::int64_t divisor = counts_padding ? window.padded_taps(position) : inside;
+            for (std::int64_t plane = first; plane < std::min(planes, first + together); ++plane)
+              visit.template operator()<T>(args, {std::span(offsets, inside), divisor, plane * window.inputs,
+                                                  plane * window.positions + position});
+          }
+        }
       }
-    }
-  }};
+    });
+  };
+  return {run, std::min(window.taps, window.inputs) * size_of(DType::int64)};
 }
 
 Kernel max_pool_kernel(KernelRequest& request) {
-  return dispatch(request.inputs[0].dtype, [&]<class T>() {
-    return pool_kernel<T>(request, [](const Window& window, const T* plane, std::int64_t position) {
-      Computed<T> peak = lowest_value<Computed<T>>;
-      window.for_each_tap(position, [&](std::int64_t, std::int64_t offset) {
-        peak = larger<Computed<T>>(peak, plane[offset]);
+  return placement_kernel<Accepts::any>(
+      request, false, []<class T>(const KernelArgs& args, const Placement& here) {
+        Computed<T> peak = lowest_value<Computed<T>>;
+        for (const std::int64_t offset : here.offsets)
+          peak = larger<Computed<T>>(peak, args.input<T>(0)[here.plane + offset]);
+        args.output<T>()[here.at] = convert<T>(peak);
       });
-      return peak;
-    });
-  });
 }
 
 Kernel avg_pool_kernel(KernelRequest& request) {
-  const bool count_padding = request.attribute(attr::count_padding);
-  return dispatch_floating(request.inputs[0].dtype, [&]<class T>() {
-    return pool_kernel<T>(
-        request, [count_padding](const Window& window, const T* plane, std::int64_t position) {
-          double total = 0;
-          std::int64_t inside = 0;
-          window.for_each_tap(position, [&](std::int64_t, std::int64_t offset) {
-            total += convert<double>(plane[offset]);
-            ++inside;
-          });
-          return total / static_cast<double>(count_padding ? window.padded_taps(position) : inside);
-        });
-  });
+  return placement_kernel<Accepts::floats>(
+      request, false, []<class T>(const KernelArgs& args, const Placement& here) {
+        double total = 0;
+        for (const std::int64_t offset : here.offsets)
+          total += convert<double>(args.input<T>(0)[here.plane + offset]);
+        args.output<T>()[here.at] = convert<T>(total / static_cast<double>(here.divisor));
+      });
 }
 
-/// The offset of the window's first largest element or first NaN; nothing if it holds only padding.
+/// The offset of the first largest element or the first NaN, in a window that holds more than padding.
 template <class T>
-std::optional<std::int64_t> winner(const Window& window, const T* plane, std::int64_t position) {
-  std::optional<std::int64_t> best;
-  window.for_each_tap(position, [&](std::int64_t, std::int64_t offset) {
+std::int64_t winner(const KernelArgs& args, const Placement& here) {
+  const T* plane = args.input<T>(0) + here.plane;
+  std::int64_t best = here.offsets[0];
+  Computed<T> peak = plane[best];
+  for (const std::int64_t offset : here.offsets) {
     const Computed<T> value = plane[offset];
-    if (!best || (!is_nan_value<Computed<T>>(plane[*best]) && (is_nan_value(value) || value > plane[*best])))
-      best = offset;
-  });
-  return best;
-}
-
-/// `visit(window, plane, position, at)` adds to an output that starts as zeros; `at` counts all positions.
-template <class Visit>
-Kernel spreading_kernel(const KernelRequest& request, Visit visit) {
-  const Operand& output = request.outputs[0];
-  return {[=, window = Window(request), planes = output.sizes[0] * output.sizes[1], count = output.count(),
-           dtype = output.dtype](const KernelArgs& args) {
-    dispatch_floating(dtype, [&]<class T>() {
-      std::fill_n(args.output<T>(), count, T());
-      for (std::int64_t at = 0; at < planes * window.positions; ++at)
-        visit(args, args.output<T>(), window, at / window.positions * window.inputs, at);
-    });
-  }};
+    if (is_nan_value(value)) return here.plane + offset;
+    best += (offset - best) & -static_cast<std::int64_t>(value > peak);  // a branch would be mispredicted
+    peak = std::max(peak, value);
+  }
+  return here.plane + best;
 }
 
 template <class T>
@@ -89,33 +96,25 @@ void add_to(T& sum, double term) {
 }
 
 Kernel max_pool_gradient_kernel(KernelRequest& request) {
-  return spreading_kernel(request, []<class T>(const KernelArgs& args, T* out, const Window& window,
-                                               std::int64_t plane, std::int64_t at) {
-    if (const auto best = winner(window, args.input<T>(0) + plane, at % window.positions))
-      add_to(out[plane + *best], args.input<T>(1)[at]);
-  });
+  return placement_kernel<Accepts::floats>(
+      request, true, []<class T>(const KernelArgs& args, const Placement& here) {
+        if (!here.offsets.empty()) add_to(args.output<T>()[winner<T>(args, here)], args.input<T>(1)[here.at]);
+      });
 }
 
 Kernel max_pool_select_kernel(KernelRequest& request) {
-  return spreading_kernel(request, []<class T>(const KernelArgs& args, T* out, const Window& window,
-                                               std::int64_t plane, std::int64_t at) {
-    if (const auto best = winner(window, args.input<T>(0) + plane, at % window.positions))
-      out[at] = args.input<T>(1)[plane + *best];
-  });
+  return placement_kernel<Accepts::floats>(
+      request, false, []<class T>(const KernelArgs& args, const Placement& here) {
+        args.output<T>()[here.at] = here.offsets.empty() ? T() : args.input<T>(1)[winner<T>(args, here)];
+      });
 }
 
 Kernel avg_pool_gradient_kernel(KernelRequest& request) {
-  return spreading_kernel(request, [count_padding = request.attribute(attr::count_padding)]<class T>(
-                                       const KernelArgs& args, T* out, const Window& window,
-                                       std::int64_t plane, std::int64_t at) {
-    const std::int64_t position = at % window.positions;
-    std::int64_t inside = 0;
-    window.for_each_tap(position, [&](std::int64_t, std::int64_t) { ++inside; });
-    const double share = convert<double>(args.input<T>(0)[at]) /
-                         static_cast<double>(count_padding ? window.padded_taps(position) : inside);
-    window.for_each_tap(position,
-                        [&](std::int64_t, std::int64_t offset) { add_to(out[plane + offset], share); });
-  });
+  return placement_kernel<Accepts::floats>(
+      request, true, []<class T>(const KernelArgs& args, const Placement& here) {
+        const double share = convert<double>(args.input<T>(0)[here.at]) / static_cast<double>(here.divisor);
+        for (const std::int64_t offset : here.offsets) add_to(args.output<T>()[here.plane + offset], share);
+      });
 }
 
 Shapes max_pool_gradient_shape(const OpCall& call) {

@@ -19,9 +19,16 @@ constexpr auto wrapping(T value) {
   }
 }
 
+/// The unsigned integer that is as wide as T.
+template <class T>
+using BitsOf =
+    std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>,
+                       std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+
 /// The type in which reference kernels add up Ts.
 template <class T>
-using Accumulator = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
+using Accumulator = std::conditional_t<!std::is_integral_v<T>, double,
+                                       std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>>;
 
 template <class T>
 constexpr bool is_nan_value(T value) {
@@ -43,12 +50,14 @@ constexpr bool is_negative(T value) {
 
 template <class T>
 constexpr T larger(T a, T b) {
-  return a < b || is_nan_value(b) ? b : a;
+  const T plain = a < b ? b : a;
+  return is_nan_value(b) ? b : plain;
 }
 
 template <class T>
 constexpr T smaller(T a, T b) {
-  return b < a || is_nan_value(b) ? b : a;
+  const T plain = b < a ? b : a;
+  return is_nan_value(b) ? b : plain;
 }
 
 /// The identities of `larger` and `smaller`.

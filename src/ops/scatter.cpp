@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "ir/inference.hpp"
 #include "ops/families.hpp"
+#include "ops/gathering.hpp"
 #include "ops/gradients.hpp"
 
 namespace engine {
@@ -46,27 +47,26 @@ Shapes scatter_shape(const OpCall& call) {
 
 Kernel scatter_kernel(KernelRequest& request) {
   const Operand& x = request.inputs[0];
+  const Scatter how = combine_of(request.steps[0].attributes);
+  const std::int64_t row_bytes = x.sizes[1] * size_of(x.dtype);
+  const SliceMover move = how == Scatter::replace ? slice_writer(row_bytes)
+                          : how == Scatter::add   ? slice_adder(x.dtype)
+                                                  : nullptr;
   const RowKernel combine =
-      combine_of(request.steps[0].attributes) == Scatter::replace
-          ? nullptr
-          : builtin(op::named(request.attribute(attr::combine))).row_kernel(x.dtype, x.dtype);
-  const auto run = [combine, rows = x.sizes[0], columns = x.sizes[1],
-                    row_bytes = x.sizes[1] * size_of(x.dtype),
+      move != nullptr ? nullptr
+                      : builtin(op::named(request.attribute(attr::combine))).row_kernel(x.dtype, x.dtype);
+  const auto run = [=, rows = x.sizes[0], columns = x.sizes[1],
                     count = request.inputs[1].count()](const KernelArgs& args) {
     const std::span numbers(args.input<std::int64_t>(1), count);
     for (const std::int64_t row : numbers) {  // first, since the output may be a variable
       if (row < 0 || row >= rows) fail<IndexError>("the index {} is out of range [0, {})", row, rows);
     }
     if (args.outputs[0] != args.inputs[0]) std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
+    auto* updates = static_cast<std::byte*>(args.inputs[2]);
+    if (move != nullptr) return move(args.output<std::byte>(), numbers, row_bytes, updates, row_bytes);
     for (std::int64_t i = 0; i < count; ++i) {
       void* target = args.output<std::byte>() + numbers[i] * row_bytes;
-      void* update = static_cast<std::byte*>(args.inputs[2]) + i * row_bytes;
-      if (combine == nullptr) {
-        std::memcpy(target, update, row_bytes);
-      } else {
-        combine(std::array{target, update, target}.data(), std::array<std::int64_t, 3>{1, 1, 1}.data(),
-                columns);
-      }
+      combine(std::array<void*, 3>{target, updates + i * row_bytes, target}.data(), columns);
     }
   };
   return {.run = run, .aliases = {{.output = 0, .input = 0}}};
@@ -173,6 +173,11 @@ using namespace detail;
 Tensor scatter_elements(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
                         std::int64_t axis, Scatter combine) {
   infer_types(builtin(op::gather_elements), std::array{x.type(), indices.type()}, {attr::axis(axis)});
+  if (x.rank() == 1) {  // the scatter checks these itself, but does not count from the end
+    const Tensor given = cast(indices, DType::int64);
+    const Tensor wrapped = given + reshape(sizes_as_tensor(x.shape()), {});
+    return scatter_at(x, 1, where(logical_and(given < 0, wrapped >= 0), wrapped, given), updates, combine);
+  }
   Tensors coordinates;
   for (std::size_t each = 0; each < x.rank(); ++each) {
     Shape along(x.rank(), 1);
@@ -191,17 +196,6 @@ Tensor scatter_nd(const Located<Tensor>& x, const Tensor& indices, const Tensor&
     coordinates.push_back(select(indices, -1, each));
   const Shape tuples(indices.shape().begin(), indices.shape().end() - 1);
   return scatter_at(x, axes, broadcast_to(position_of(coordinates, x.shape()), tuples), updates, combine);
-}
-
-Tensor flat_nonzero(const Located<Tensor>& x) {
-  const Tensor is_set = cast(flatten(x), DType::boolean);
-  const Tensor total = sum(is_set);
-  // Zeros go to one spare place at the end.
-  const Tensor places = where(is_set, cumsum(is_set) - 1, total);
-  const Tensor positions = scatter_at(zeros({is_set.dim(0) + 1}, DType::int64), 1, places,
-                                      arange(is_set.dim(0)), Scatter::replace);
-  const Dim count = tensor_as_sizes(total)[0];
-  return reshape(slice(positions, 0, 0, count), {count});
 }
 
 }  // namespace engine

@@ -72,18 +72,63 @@ std::optional<std::pair<ValueId, std::string>> scores_of(const Matcher& match, V
 }
 
 struct MaskedScores {
+  /// The masks as one, for scores of this shape.
+  Tensor mask(Rewriter& rewriter, const Shape& shape) const {
+    Tensor all;
+    for (const auto& [value, spread] : masks) {
+      const Tensor given = rewriter.tensor(value);
+      const Tensor fitted = spread == shape ? given : reshape(broadcast_to(given, spread), shape);
+      all = all.defined() ? all + fitted : fitted;
+    }
+    return all;
+  }
+
   ValueId scores;
-  std::optional<ValueId> mask{};
+  std::vector<std::pair<ValueId, Shape>> masks{};  // each with the shape of its sum
 };
 
-/// Each way to read the value as scores and a mask.
+/// Each way to read the value as scores and what is added to them. A sum may be in another shape, as that of
+/// shifted windows with their masks is.
+std::vector<MaskedScores> sums_in(const Matcher& match, ValueId value, int depth) {
+  std::vector<MaskedScores> readings{{value}};
+  if (depth == 0) return readings;
+  if (const Node* view = match.inner(value, op::reshape)) return sums_in(match, view->inputs[0], depth - 1);
+  const Node* sum = match.inner(value, op::add);
+  for (std::size_t side = 0; sum != nullptr && side < 2; ++side) {
+    if (match.type(sum->inputs[side]) != match.type(value)) continue;
+    for (MaskedScores& reading : sums_in(match, sum->inputs[side], depth - 1)) {
+      reading.masks.emplace_back(sum->inputs[1 - side], match.type(value).shape);
+      readings.push_back(std::move(reading));
+    }
+  }
+  return readings;
+}
+
 std::vector<MaskedScores> readings_of(const Matcher& match, ValueId value) {
-  if (const Node* sum = match.inner(value, op::add))
-    return {{sum->inputs[0], sum->inputs[1]}, {sum->inputs[1], sum->inputs[0]}};
   const Node* choice = match.inner(value, op::where);
   if (choice != nullptr && match.number(choice->inputs[2]) == -INFINITY)
-    return {{choice->inputs[1], choice->inputs[0]}};
-  return {{value}};
+    return {{choice->inputs[1], {{choice->inputs[0], match.type(value).shape}}}};
+  return sums_in(match, value, 4);
+}
+
+/// x, if the value is its second half negated and then its first, along the last axis.
+std::optional<ValueId> half_turned(const Rewriter& rewriter, const Matcher& match, ValueId value) {
+  const Node* joined = match.inner(value, op::concat);
+  const Node* negated =
+      joined != nullptr && joined->inputs.size() == 2 ? match.inner(joined->inputs[0], op::neg) : nullptr;
+  if (negated == nullptr) return std::nullopt;
+  const Shape& shape = match.type(value).shape;
+  const Dim half = shape.back() / 2;
+  const auto half_from = [&](ValueId part, const Dim& start) -> std::optional<ValueId> {
+    const Node* cut = rewriter.producer(part, op::slice);
+    const bool fits = cut != nullptr && match.type(cut->inputs[0]).shape == shape &&
+                      match.type(part).shape.back() == half && cut->attributes.get(attr::start) == start &&
+                      cut->attributes.get(attr::step) == 1;
+    return fits ? std::optional(cut->inputs[0]) : std::nullopt;
+  };
+  const std::optional<ValueId> x =
+      half.is_static() && half != 0 ? half_from(joined->inputs[1], 0) : std::nullopt;
+  return x == half_from(negated->inputs[0], half) ? x : std::nullopt;
 }
 
 // ---- Normalisation
@@ -170,9 +215,32 @@ bool recognize_attention(Rewriter& rewriter, Node& node) {
         !is_matrix(node.inputs[1]))
       continue;
     Tensors inputs{rewriter.tensor(queries), keys_of(rewriter, keys), rewriter.tensor(node.inputs[1])};
-    if (reading.mask) inputs.push_back(rewriter.tensor(*reading.mask));
+    if (!reading.masks.empty()) inputs.push_back(reading.mask(rewriter, match.type(found->first).shape));
     return rewriter.replace(node, engine::apply(builtin(op::attention), inputs,
                                                 {attr::scale(scale), attr::zeros_for(found->second)})[0]);
+  }
+  return false;
+}
+
+bool recognize_rotary(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, op::add)) return false;
+  for (std::size_t order = 0; order < 4; ++order) {
+    const Node* straight = match.inner(node.inputs[order / 2], op::mul);
+    const Node* turned = match.inner(node.inputs[1 - order / 2], op::mul);
+    const std::optional<ValueId> x = straight != nullptr && turned != nullptr
+                                         ? half_turned(rewriter, match, turned->inputs[order % 2])
+                                         : std::nullopt;
+    if (!x || match.type(*x) != match.type(node.outputs[0]) || std::ranges::count(straight->inputs, *x) != 1)
+      continue;
+    const ValueIds inputs{*x, straight->inputs[straight->inputs[0] == *x ? 1 : 0],
+                          turned->inputs[1 - order % 2]};
+    const auto fills_row = [&](ValueId value) {
+      return !match.type(value).shape.empty() &&
+             match.type(value).shape.back() == match.type(*x).shape.back();
+    };
+    if (std::ranges::all_of(inputs, fills_row))
+      return rewriter.replace(node, engine::apply(builtin(op::rotary), rewriter.tensors(inputs))[0]);
   }
   return false;
 }

@@ -7,6 +7,7 @@
 namespace engine::detail {
 
 bool recognize_activation(Rewriter& rewriter, Node& node);
+bool recognize_rotary(Rewriter& rewriter, Node& node);
 bool recognize_attention(Rewriter& rewriter, Node& node);
 bool recognize_normalization(Rewriter& rewriter, Node& node);
 bool fold_into_layer_norm(Rewriter& rewriter, Node& node);

@@ -18,8 +18,15 @@ void ConcatTargets::survey(std::span<const Node> nodes, const ValueIds& results)
   const auto is_concat = [](const Node& node) { return node.is(op::concat); };
   if (!builder_.device().is_cpu() || std::ranges::none_of(nodes, is_concat)) return;
   std::unordered_map<ValueId, std::size_t> uses;
-  for (const Node& node : nodes) for_each_use(node, [&](ValueId value) { ++uses[value]; });
-  for (const ValueId result : results) ++uses[result];
+  for (const Node& node : nodes) {
+    if (!is_concat(node)) continue;
+    for (const ValueId input : node.inputs) uses[input] = 0;
+  }
+  const auto count = [&](ValueId value) {
+    if (const auto found = uses.find(value); found != uses.end()) ++found->second;
+  };
+  for (const Node& node : nodes) for_each_use(node, count);
+  std::ranges::for_each(results, count);
 
   for (const Node& node : nodes) {
     if (!is_concat(node) || builder_.bounded_sizes().concerns(ir_, node)) continue;

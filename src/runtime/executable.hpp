@@ -119,13 +119,15 @@ class RunState {
   Bindings sizes_of(std::span<const Tensor> arguments) const;
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> arguments);
   void inform_tapes(std::span<const Tensor> inputs) const;
-  void require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
-                             std::span<const Tensor> outputs);
+  /// An output that shares memory with an input or another output, or null.
+  const Port* overlapping_output(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                 const Plan* plan);
   void use_device(Device device);
   void run_frame(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void run_and_copy(Frame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   void run_segment(std::size_t segment);
+  Tensor destination_for(ValueId value, const Slot& slot) const;
   void run_unplanned(const Node& node);
   void run_control(const Stage& stage);
   Tensors run_block(const Stages& stages, const Block& block, const Tensors& arguments);
@@ -152,6 +154,7 @@ class RunState {
   Bindings sizes_;
   std::unordered_map<ValueId, Tensor> values_;  // between stages
   std::unordered_map<const Node*, GrowingTensor> concatenations_;
+  std::span<const Tensor> destinations_;  // the caller's outputs, if segments may write into them
 };
 
 }  // namespace engine::detail

@@ -78,6 +78,7 @@ class Planner {
 
   PlacedValues places(const ValueIds& values) {
     PlacedValues all;
+    all.reserve(values.size());
     for (const ValueId value : values) all.push_back(place(value));
     return all;
   }
@@ -180,6 +181,7 @@ class Planner {
 
   std::vector<Operand> operands(const ValueIds& values, const PlacedValues& placed) {
     std::vector<Operand> all;
+    all.reserve(values.size());
     for (std::size_t i = 0; i < values.size(); ++i)
       all.emplace_back(placed[i].operand()).bounded =
           builder_.bounded_sizes().axes_of(ir_.type(values[i]).shape);
@@ -259,6 +261,8 @@ class Planner {
     PlacedValues inputs = places(group.inputs);
     KernelRequest request{{}, operands(group.inputs, inputs), {}, options_.threads, &weights_};
     std::vector<TensorTypes> results;
+    results.reserve(group.nodes.size());
+    request.steps.reserve(group.nodes.size());
     PlanStep report{
         .description = label.empty() ? label : label + ": ", .op = head.op->name, .origin = origin_of(head)};
     for (const Node* node : group.nodes) {
@@ -273,6 +277,7 @@ class Planner {
       add_costs(report, *node->op, {types, step.attributes}, results.back());
       if (results.size() > 1 && results.back()[0].shape != results[0][0].shape) return std::nullopt;
     }
+    if (parts_for(head, request.steps[0].attributes) != nullptr) return std::nullopt;
     TensorTypes types;
     PlacedValues outputs;
     for (const auto& [step, result] : group.results) {
@@ -305,13 +310,23 @@ class Planner {
     return outputs;
   }
 
+  Decomposition parts_for(const Node& node, const Attributes& attributes) {
+    if (!builder_.device().is_cpu()) return nullptr;
+    TensorTypes types;
+    for (const ValueId input : node.inputs) types.push_back(place(input).type);
+    return preferred_parts(*node.op, {types, attributes}, options_.backend);
+  }
+
   PlacedValues plan_decomposition(const Node& node) {
+    const Attributes attributes = node.attributes.substitute(sizes_);
+    const Decomposition preferred = parts_for(node, attributes);
     const PlacedValues inputs = places(node.inputs);
     const OriginScope origin(node.origin);
     std::vector<Port> ports;
     for (const Placed& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type});
     const Function parts = Function::variadic([&](const Values& arguments) {
-      return node.op->decompose(Value(arguments).as<Tensors>(), node.attributes.substitute(sizes_));
+      const auto given = Value(arguments).as<Tensors>();
+      return preferred != nullptr ? preferred(given, attributes) : node.op->decompose(given, attributes);
     });
     const Ir ir = optimized_parts(GraphAccess::ir(trace(parts, ports)), options_);
     return Planner(ir, sizes_, options_, weights_, builder_)

@@ -91,7 +91,8 @@ void RunState::run_on_arguments(std::span<const Tensor> inputs, std::span<Tensor
     prepare_output(i, plan.outputs[i].type, outputs[i]);
     is_any_elsewhere = is_any_elsewhere || outputs[i].device() != device_;
   }
-  require_outputs_apart(plan, inputs, outputs);
+  if (const Port* output = overlapping_output(inputs, outputs, &plan))
+    fail("output '{}' shares memory with an input or another output", output->name);
   is_any_elsewhere ? run_and_copy(frame, inputs, outputs) : run_frame(frame, inputs, outputs);
 }
 
@@ -170,31 +171,34 @@ void RunState::prepare_output(std::size_t index, const TensorType& type, Tensor&
   }
 }
 
-void RunState::require_outputs_apart(const Plan& plan, std::span<const Tensor> inputs,
-                                     std::span<const Tensor> outputs) {
+const Port* RunState::overlapping_output(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                         const Plan* plan) {
   ranges_.clear();
-  const auto add = [&](const Slot& slot, const Tensor& tensor, const Port* output) {
+  const auto add = [&](const Slot* slot, const Tensor& tensor, const Port* output) {
+    if (!tensor.defined()) return;
+    const Extent extent = slot != nullptr ? slot->extent : Extent(tensor.type(), tensor.strides());
     const auto first = reinterpret_cast<std::intptr_t>(tensor.data());
-    if (slot.extent.low < slot.extent.high)
-      ranges_.push_back({first + slot.extent.low, first + slot.extent.high, output});
+    if (extent.low < extent.high) ranges_.push_back({first + extent.low, first + extent.high, output});
   };
-  for (std::size_t i = 0; i < inputs.size(); ++i) add(plan.inputs[i], inputs[i], nullptr);
-  for (std::size_t i = 0; i < outputs.size(); ++i) add(plan.outputs[i], outputs[i], &executable_->outputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i) add(plan ? &plan->inputs[i] : nullptr, inputs[i], nullptr);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    add(plan ? &plan->outputs[i] : nullptr, outputs[i], &executable_->outputs[i]);
   std::ranges::sort(ranges_, {}, &Range::begin);
 
   Range furthest;
   for (const Range& range : ranges_) {
     const Port* output = range.output != nullptr ? range.output : furthest.output;
-    if (range.begin < furthest.end && output != nullptr)
-      fail("output '{}' shares memory with an input or another output", output->name);
+    if (range.begin < furthest.end && output != nullptr) return output;
     if (range.end > furthest.end) furthest = range;
   }
+  return nullptr;
 }
 
 void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const ScopeExit release([this] {
     values_.clear();
     concatenations_.clear();
+    destinations_ = {};
   });
   const CompileOptions& options = executable_->options;
   const EagerScope unplanned({.threads = options.threads,
@@ -203,10 +207,12 @@ void RunState::run_in_stages(std::span<const Tensor> inputs, std::span<Tensor> o
                               .precision = options.precision});
   sizes_ = sizes_of(inputs);
   use_device(executable_->device_for(inputs));
+  if (device_.is_cpu() && overlapping_output(inputs, outputs, nullptr) == nullptr) destinations_ = outputs;
   const Tensors results = run_block(executable_->main, executable_->ir.main, {inputs.begin(), inputs.end()});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     prepare_output(i, results[i].type(), outputs[i]);
-    outputs[i].copy_from(results[i]);  // a result may be an input or a constant
+    // A result may be an input or a constant.
+    if (destinations_.empty() || outputs[i].data() != results[i].data()) outputs[i].copy_from(results[i]);
   }
 }
 
@@ -232,13 +238,25 @@ void RunState::run_segment(std::size_t segment) {
   // The last run's memory serves again, unless a loop's state or a view still has it.
   Tensors& outputs = segment_outputs_[segment];
   outputs.resize(frame.plan()->outputs.size());
-  for (std::size_t i = 0; const Slot& slot : frame.plan()->outputs) {
-    Tensor& output = outputs[i++];
-    if (!output.defined() || !slot.fits(output) || !is_sole_owner(output))
-      output = empty_strided(slot.type, slot.strides, device_);
+  Tensors targets;
+  for (const Slot& slot : frame.plan()->outputs) {
+    Tensor& own = outputs[targets.size()];
+    Tensor& target = targets.emplace_back(destination_for(plans.segment().outputs[targets.size()], slot));
+    if (target.defined()) continue;
+    if (!own.defined() || !slot.fits(own) || !is_sole_owner(own))
+      own = empty_strided(slot.type, slot.strides, device_);
+    target = own;
   }
-  run_frame(frame, inputs, outputs);
-  define(plans.segment().outputs, outputs);
+  run_frame(frame, inputs, targets);
+  define(plans.segment().outputs, targets);
+}
+
+Tensor RunState::destination_for(ValueId value, const Slot& slot) const {
+  const ValueIds& results = executable_->ir.main.results;
+  const auto at = static_cast<std::size_t>(std::ranges::find(results, value) - results.begin());
+  const bool fits = at < destinations_.size() && destinations_[at].defined() &&
+                    destinations_[at].is_contiguous() && slot.fits(destinations_[at]);
+  return fits ? destinations_[at] : Tensor();
 }
 
 void RunState::run_unplanned(const Node& node) {

@@ -62,8 +62,7 @@ Tensor evaluate_directly(const Op& op, std::span<const Tensor> inputs, const Att
   const DType dtype = result_dtype(op, inputs);
   std::shared_ptr<void> storage = allocate(count * size_of(dtype));
   void* data = operands[inputs.size()] = storage.get();
-  constexpr std::array<std::int64_t, max_inputs + 1> strides{1, 1, 1, 1};
-  op.row_kernel(type.dtype, dtype)(operands.data(), strides.data(), count);
+  op.row_kernel(type.dtype, dtype)(operands.data(), count);
   return tensor_over(dtype, type.shape, inputs[0].strides(), data, std::move(storage), {});
 }
 
@@ -145,11 +144,14 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs, const Attributes&
 
   const Device device = request.device;
   const auto compute = [&] {
-    const auto selected =
-        select_kernel(request, eager_options ? eager_options->backend : std::string_view(), homes);
+    const std::string_view backend = eager_options ? eager_options->backend : std::string_view();
+    const Decomposition parts =
+        device.is_cpu() ? preferred_parts(op, {input_types, attributes}, backend) : nullptr;
+    const auto selected = parts != nullptr ? std::nullopt : select_kernel(request, backend, homes);
     if (selected) return run_kernel(selected->kernel, request, inputs, types, may_overwrite_first);
     const RecorderScope eager(nullptr);
-    return op.decompose({inputs.begin(), inputs.end()}, attributes);
+    const Tensors given(inputs.begin(), inputs.end());
+    return parts != nullptr ? parts(given, attributes) : op.decompose(given, attributes);
   };
   Tensors outputs = with_context(compute, [&] { return describe_call(op, input_types); });
   for (Tensor& output : outputs) {

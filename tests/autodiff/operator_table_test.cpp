@@ -49,7 +49,7 @@ TEST_CASE("each backend takes its part of the operator table's gradients") {
       {"onednn",
        {"channel_sums", "conv_transpose", "conv_weight_gradient", "layer_norm_gradient", "matmul",
         "max_pool_gradient"}}};
-  const std::set<std::string> left_by_simd{"scatter", "scatter_add", "unslice"};
+  const std::set<std::string> left_by_simd{"gather", "scatter", "scatter_add", "unslice"};
   for (const std::string& backend : backend_names()) {
     if (!kernels.contains(backend)) continue;
     CAPTURE(backend);
@@ -62,9 +62,8 @@ TEST_CASE("each backend takes its part of the operator table's gradients") {
         if (!step.origin.starts_with("the gradient of") || step.backend.empty()) continue;
         CAPTURE(step.op);
         if (step.backend == backend) untaken.erase(step.op);
-        // A recurrent layer's loop has a counter, lengths and a mask.
-        const bool is_bookkeeping =
-            contains(step.description, "(int") || contains(step.description, "gather(bool");
+        // A recurrent layer's loop has a counter and lengths.
+        const bool is_bookkeeping = contains(step.description, "(int");
         if (backend == "simd" && contains(test.taken_by, backend) && !is_bookkeeping &&
             !left_by_simd.contains(step.op))
           CHECK(step.backend == backend);

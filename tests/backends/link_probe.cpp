@@ -11,9 +11,8 @@ const std::size_t backend_count = linked_backends().size();
 int main() {
   std::cout << backend_count;
   for (const DType dtype : {DType::float32, DType::float64}) {
-    const Tensor x = full({4, 4}, 2, dtype);
-    const CompiledGraph model =
-        compile(trace([](const Tensor& a) { return matmul(a, a); }, {{"a", x.type()}}));
+    const Tensor x = full({1, 4, 1}, 2, dtype);
+    const CompiledGraph model = compile(trace([](const Tensor& a) { return conv(a, a); }, {{"a", x.type()}}));
     std::cout << ' ' << model.plan({x}).steps.at(0).backend << '=' << mean(model.run({x})[0]).item<double>();
   }
 }

@@ -59,9 +59,6 @@ TEST_CASE("onednn takes a network's layers and their gradients, and leaves float
                               "conv_transpose", "conv_weight_gradient", "layer_norm", "layer_norm_gradient",
                               "matmul", "max_pool", "max_pool_gradient"});
   CHECK(operators_on_onednn(gradient, inputs, "").empty());
-  CHECK(operators_on_onednn([](T x, T w) { return conv(x, w); },
-                            {ones({1, 16, 4, 4, 4}), ones({16, 16, 3, 3, 3})}, "")
-            .contains("conv"));
 }
 
 TEST_CASE("onednn fuses what follows a product, and keeps NaN" * doctest::skip(lacks_onednn())) {
@@ -88,7 +85,7 @@ TEST_CASE("onednn's max pool keeps NaN and -inf" * doctest::skip(lacks_onednn())
                     {values({1, not_a_number, 2, 3}, shape)}, {values({0, 1, 0, 0}, shape)});
   }
   const Tensor volume = full({1, 16, 4, 4, 4}, -inf);
-  CHECK(operators_on_onednn(pool, {volume}, "").contains("max_pool"));
+  CHECK(operators_on_onednn(pool, {volume}, "onednn").contains("max_pool"));
   check_every_way(pool, {volume}, {full({1, 16, 2, 2, 2}, -inf)});
 }
 

@@ -58,8 +58,13 @@ std::set<std::string> check_on_gpu(const Cases& cases, DType dtype, double toler
 }
 
 void check_declined(const std::set<std::string>& declined) {
-  const std::set<std::string> documented{"cumprod",     "cumsum", "fft",
-                                         "top_indices", "unpack", "copy"};  // the last lays out their inputs
+  // The last lays out the others' inputs.
+  const std::set<std::string> documented{"cofactors",     "cumprod",
+                                         "cumsum",        "det",
+                                         "fft",           "non_max_suppression",
+                                         "search_sorted", "top_indices",
+                                         "tree_ensemble", "true_positions",
+                                         "unpack",        "copy"};
   for (const std::string& op : declined) CHECK_MESSAGE(documented.contains(op), op, " ran on the CPU");
 }
 

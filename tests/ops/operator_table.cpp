@@ -93,6 +93,13 @@ void add_elementwise(Cases& cases) {
            {{3, 41}, scalar(-1, 0), {41}},
            [](T x, T low, T high) { return clamp(x, low, high); },
            "simd"},
+          {"clamp between numbers", {{3, 141}}, [](T x) { return clamp(x * 3, 1, 4); }, "simd"},
+          {"an affine map of each row",
+           {{3, 291}, {3, 1}, {3, 1}, scalar(-1, 1)},
+           [](T x, T centre, T gain, T shift) {
+             return std::pair((x - centre) * gain + shift, relu(x * gain));
+           },
+           "simd"},
           {"scalars", {scalar(-2, 2), scalar(1, 2)}, [](T a, T b) { return relu(a * b - a); }},
           {"empty", {{0, 5}, {5}}, [](T a, T b) { return tanh(a + b); }},
           {"transposed operands",
@@ -149,6 +156,27 @@ void add_orderings(Cases& cases) {
           {"top_k and argsort",
            {{4, 9}},
            [](T x) { return std::tuple(top_k(x, 3).values, top_k(x, 2, 0, false).indices, argsort(x)); }},
+          {"top_k of long rows", {{3, 700}}, [](T x) { return top_k(x, 9).indices; }},
+          {"search_sorted and true_positions",
+           {positive({9}), {{3, 5}, 0, 15}, mask({40})},
+           [](T steps, T x, T is_chosen) {
+             return std::pair(apply_one(find_op("search_sorted"), {cumsum(steps, 0), x}),
+                              apply_one(find_op("true_positions"), {is_chosen}, {{"count", Dim(25)}}));
+           }},
+          {"non_max_suppression",
+           {{{2, 30, 4}, 0, 4}, {2, 3, 30}, scalar(0.2, 0.4)},
+           [](T boxes, T scores, T overlap) {
+             return apply(find_op("non_max_suppression"), Tensors{boxes, scores, overlap}, {{"k", Dim(6)}});
+           }},
+          {"tree_ensemble",
+           {{37, 2}, {5, 3}},
+           [](T x, T leaves) {
+             const Tensor thresholds = values({0.5, not_a_number, -1, not_a_number, not_a_number}, x.dtype());
+             const Tensor links = values({1, 1, 0, 0, 0, 1, 0, 3, 0, 0, 2, 3, 0, 3, 4}, {5, 3}, DType::int32);
+             return apply_one(find_op("tree_ensemble"),
+                              {x, thresholds, links, values({0, 2, 1, 2}, {2, 2}, DType::int32), leaves},
+                              {{"depth", std::int64_t{2}}});
+           }},
           {"scatter_elements",
            {{3, 5}, indices({3, 4}, 5), {3, 4}},
            [](T x, T i, T updates) {
@@ -196,6 +224,24 @@ void add_reductions(Cases& cases) {
            {{9, 3}, mask({9, 3})},
            [](T x, T sees) { return apply_one(find_op("safe_softmax"), {where(sees, x, -inf)}); },
            "simd"},
+          {"short rows",
+           {{301, 3}},
+           [](T x) {
+             return std::tuple(softmax(x), log_softmax(x), sum(x, {1}), amax(x, {1}), argmax(x, 1));
+           },
+           "simd"},
+          {"rotary",
+           {{2, 3, 5, 38}, {5, 38}, {2, 1, 5, 38}},
+           [](T x, T cosines, T sines) {
+             return std::pair(apply_one(find_op("rotary"), {x, cosines, sines}),
+                              apply_one(find_op("rotary"), {x, cosines, sines}, {{"interleaved", true}}));
+           },
+           "simd"},
+          {"det",
+           {{{2, 4, 4}, -1, 1}, {3, 2, 2}},
+           [](T a, T b) {
+             return std::pair(apply_one(find_op("det"), {a}), apply_one(find_op("det"), {b}));
+           }},
           {"softmax of long rows", {{9, 5003}}, [](T x) { return softmax(x); }, "simd"},
           {"layer_norm",
            {{3, 5, 37}, {37}, {37}},
@@ -264,20 +310,28 @@ void add_movement(Cases& cases) {
            [](T x, T value) {
              return pad(x, {0, 2, 1}, {1, 0, 3}, value);
            }},
-          {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }, "simd"},
+          {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }},
           {"gather from other layouts",
            {{7, 7, 1, 19}, indices({2, 4}, 7)},
            [](T x, T i) {
              return std::tuple(gather(transpose(x, {2, 3, 0, 1}), i, -1), gather(transpose(x), i, 3),
                                gather(slice(x, 3, 1, {}, 2), select(i, 0, 0)));
-           },
-           "simd"},
+           }},
           {"shuffled and repeated channels",
            {{2, 5, 3, 70}},
            [](T pixels) {
              const Tensor x = transpose(pixels, {0, 3, 1, 2});
              return std::pair(reshape(swap_axes(reshape(x, {2, 2, 35, 5, 3}), 1, 2), x.shape()),
                               reshape(broadcast_to(unsqueeze(x, {3}), {2, 70, 5, 2, 3}), {2, 70, 10, 3}));
+           },
+           "simd"},
+          {"weighted_gather",
+           {{2, 7, 21}, indices({3, 19}, 7), {3, 19}},
+           [](T x, T i, T weights) {
+             const auto along = [&](T table, std::int64_t axis) {
+               return apply_one(find_op("weighted_gather"), {table, i, weights}, {{"axis", axis}});
+             };
+             return std::tuple(along(x, 1), along(x, 2), along(transpose(x, {0, 2, 1}), 2));
            },
            "simd"},
           {"gather_elements",
@@ -496,7 +550,25 @@ void add_windows(Cases& cases) {
                                 {"conv, 3-D",
                                  {{1, 3, 4, 5, 6}, small({4, 3, 2, 3, 2})},
                                  with({.pads = {1}}),
-                                 "eigen"},
+                                 both},
+                                {"conv, 3-D and depthwise",
+                                 {{1, 5, 4, 5, 6}, small({5, 1, 3, 3, 3})},
+                                 with({.strides = {2, 1, 1}, .pads = {1}, .groups = 5}),
+                                 "simd"},
+                                {"conv, depthwise with few channels",
+                                 {{2, 2, 9, 37}, small({2, 1, 3, 5})},
+                                 with({.strides = {1, 2}, .pads = {1, 2, 0, 1}, .groups = 2}),
+                                 "simd"},
+                                {"conv, several filters for each channel",
+                                 {{1, 9, 6, 7}, small({27, 1, 3, 3})},
+                                 with({.pads = {1}, .groups = 9}),
+                                 "simd"},
+                                {"conv, dilated so far that most taps meet the padding",
+ {{2, 64, 7, 6}, small({6, 32, 3, 3})}, with({.pads = {5, 4, 4, 3}, .dilations = {5, 3}, .groups = 2}), "simd"},
+{"conv, dilated beyond the image",
+                                 {{1, 18, 6, 7}, small({20, 18, 3, 3})},
+                                 with({.pads = {6}, .dilations = {6}}),
+                                 "simd"},
                                 {"conv of no images", {{0, 3, 5, 5}, {2, 3, 3, 3}}, with({})},
                                 {"conv, bias, residual and relu6",
                                  {{2, 18, 6, 5}, small({18, 9, 3, 3}), {18}},
@@ -558,6 +630,7 @@ void add_windows(Cases& cases) {
    return results;
  }, "simd"},
                                 {"pooling, 3-D", {{1, 2, 4, 5, 4}}, pools({2}, {})},
+{"pooling of one channel", {{2, 1, 7, 39}}, pools({3}, {.strides = {2}, .pads = {1}}), "simd"},
                             });
 }
 

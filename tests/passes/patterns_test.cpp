@@ -161,3 +161,26 @@ TEST_CASE("a constant index becomes a view, unless it is out of range") {
       "gather", [](T v) { return gather(v, index_of(-1), 1) * 2; }, x));
   CHECK_FAILS(IndexError, "out of range", compile([](T v) { return gather(v, index_of(4), 1); })(x[0]));
 }
+
+TEST_CASE("a spelled-out rotary embedding") {
+  const Tensors inputs{normal({2, 3, 5, 8}), normal({5, 8}), normal({5, 8})};
+  const auto turned_at = [](std::int64_t cut, double sign) {
+    return [=](T x, T cosines, T sines) {
+      const Tensor second = slice(x, -1, cut);
+      return x * cosines + concat({sign < 0 ? -second : second, slice(x, -1, 0, cut)}, -1) * sines;
+    };
+  };
+  CHECK(becomes("rotary", turned_at(4, -1), inputs));
+  CHECK_FALSE(becomes("rotary", turned_at(4, 1), inputs));
+  CHECK_FALSE(becomes("rotary", turned_at(3, -1), inputs));
+}
+
+TEST_CASE("attention with a bias, and a mask for each of its shifted windows") {
+  const auto windowed = [](T q, T k, T v, T bias, T mask) {
+    const Tensor scores = reshape(matmul(q, swap_axes(k, -1, -2)) * 0.5 + bias, {2, 3, 2, 5, 5}) + mask;
+    return matmul(softmax(reshape(scores, {6, 2, 5, 5})), v);
+  };
+  const Shape heads{6, 2, 5, 4};
+  CHECK(becomes("attention", windowed,
+                {normal(heads), normal(heads), normal(heads), normal({2, 5, 5}), normal({3, 1, 5, 5})}));
+}

@@ -137,7 +137,7 @@ TEST_CASE("producers write straight into a concatenation") {
     const Tensor joined = concat({relu(conv(x, narrow)), relu(conv(x, wide, {.pads = {1}})),
                                   max_pool(x, {3}, {.strides = {1}, .pads = {1}})},
                                  1);
-    return mean(conv(joined, noise({5, 64, 1, 1}, 4)), {2, 3});
+    return mean(conv(joined, noise({21, 64, 1, 1}, 4)), {2, 3});
   };
   for (const std::int64_t batch : {1, 2}) {
     const std::vector<PlanStep> steps = checked_plan(inception, {noise({batch, 3, 14, 15})});

@@ -44,9 +44,19 @@ class Snippet {
     return op_with_outputs(1, type, inputs, attributes)[0];
   }
   std::string contrib_op(const std::string& type, const Texts& inputs, const Texts& attributes = {}) {
-    std::string output = op(type, inputs, attributes);
-    nodes_.back() += field(7, "com.microsoft");
-    return output;
+    return op_in("com.microsoft", 1, type, inputs, attributes)[0];
+  }
+  Texts op_in(const std::string& domain, std::size_t count, const std::string& type, const Texts& inputs,
+              const Texts& attributes = {}) {
+    Texts outputs = op_with_outputs(count, type, inputs, attributes);
+    nodes_.back() += field(7, domain);
+    return outputs;
+  }
+  /// An input of text, with one row of this many columns for each example.
+  std::string text_input(std::int64_t columns) {
+    const std::string shape = field(1, field(2, "rows")) + field(1, integer(1, columns));
+    inputs_.push_back(field(1, "text") + field(2, field(1, integer(1, 8) + field(2, shape))));
+    return "text";
   }
   Texts op_with_outputs(std::size_t count, const std::string& type, const Texts& inputs,
                         const Texts& attributes = {}) {
@@ -56,9 +66,9 @@ class Snippet {
     return outputs;
   }
 
-  Graph load(const Texts& outputs) const {
+  Graph load(const Texts& outputs, const LoadOptions& options = {}) const {
     const std::string bytes = model(graph(inputs_, initializers_, nodes_, outputs), 22);
-    return engine::load(TemporaryFolder().write("model.onnx", bytes));
+    return engine::load(TemporaryFolder().write("model.onnx", bytes), options);
   }
 
  private:
@@ -84,6 +94,13 @@ inline Graph reloaded(const Graph& imported, const std::string& file) {
   const TemporaryFolder folder;
   save(imported, folder / file);
   return load(folder / file);
+}
+
+/// Also after it is saved and loaded again.
+inline void check_results(const Graph& imported, const Tensors& inputs, const Tensors& expected,
+                          double tolerance = 1e-6) {
+  for (const Graph& each : {imported, reloaded(imported, "m.json"), reloaded(imported, "m.onnx")})
+    check_every_way(differentiable(each), inputs, expected, tolerance);
 }
 
 }  // namespace onnx_writer

@@ -72,6 +72,14 @@ inline std::string float_attribute(const std::string& name, float value) {
 inline std::string ints_attribute(const std::string& name, const Ints& value) {
   return field(1, name) + integers(8, value);
 }
+inline std::string floats_attribute(const std::string& name, const std::vector<float>& value) {
+  std::string message = field(1, name);
+  for (const float item : value) protozero::pbf_writer(message).add_float(7, item);
+  return message;
+}
+inline std::string texts_attribute(const std::string& name, const Texts& value) {
+  return field(1, name) + fields(9, value);
+}
 inline std::string text_attribute(const std::string& name, const std::string& value) {
   return field(1, name) + field(4, value);
 }

@@ -10,15 +10,22 @@ namespace {
 
 using namespace engine;
 
-void print_ports(std::string_view title, const std::vector<Port>& ports) {
+void print_ports(const Graph& graph, std::string_view title, const std::vector<Port>& ports) {
   fmt::print("{}\n", title);
-  for (const Port& port : ports) fmt::print("  {:<24} {}\n", printable(port.name), to_string(port.type));
+  for (const Port& port : ports) {
+    fmt::print("  {:<24} {}\n", printable(port.name), to_string(port.type));
+    constexpr std::size_t most_shown = 20;
+    const Strings labels = labels_of(graph, port.name);
+    for (std::size_t i = 0; i < std::min(labels.size(), most_shown); ++i)
+      fmt::print("    {}: {}\n", i, printable(labels[i]));
+    if (labels.size() > most_shown) fmt::print("    and {} more labels\n", labels.size() - most_shown);
+  }
 }
 
 void print_summary(const Graph& graph) {
-  print_ports("inputs", graph.inputs());
-  if (!graph.optional_inputs().empty()) print_ports("optional inputs", graph.optional_inputs());
-  print_ports("outputs", graph.outputs());
+  print_ports(graph, "inputs", graph.inputs());
+  if (!graph.optional_inputs().empty()) print_ports(graph, "optional inputs", graph.optional_inputs());
+  print_ports(graph, "outputs", graph.outputs());
   const GraphSummary summary = summarize(graph);
   fmt::print("operators\n");
   for (const auto& [name, count] : summary.operators) fmt::print("  {:<24} {}\n", name, count);

@@ -18,6 +18,7 @@ from layers import includes_from_above
 CLANG_FORMAT = "clang-format-16"
 CLANG_TIDY = "clang-tidy-16"
 SETTINGS = Path(".clang-tidy").resolve()
+GCC_ONLY = ("-Werror", "-fvect-cost-model=dynamic")  # flags that clang-tidy must not get
 
 
 def tracked(*patterns: str) -> list[str]:
@@ -43,7 +44,7 @@ def digest(path: Path) -> bytes:
 def tidy(entry: dict[str, str], verdicts: Path, version: bytes) -> bool:
     folder = Path(entry["directory"])
     words = [word for word in shlex.split(entry["command"]) if not word.endswith("ccache")]
-    compiler, *flags = [word for word in words[: words.index("-MD")] if word != "-Werror"]
+    compiler, *flags = [word for word in words[: words.index("-MD")] if word not in GCC_ONLY]
     rule = subprocess.check_output([compiler, *flags, "-M", entry["file"]], cwd=folder, text=True)
     inputs = [(folder / name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
     verdict = verdicts / hashlib.sha256(version + b"".join(map(digest, [SETTINGS, *inputs]))).hexdigest()

@@ -2,6 +2,7 @@
 // scores never leave the cache, and each thread packs a head's keys and values once.
 #include <bit>
 #include <limits>
+#include <memory>
 
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
@@ -17,6 +18,7 @@ using namespace detail;
 namespace {
 
 constexpr Index max_chunk_keys = 512;
+constexpr Index min_split_keys = 128;
 
 /// The two products for a run of the keys.
 struct Chunk {
@@ -40,17 +42,26 @@ class Attention {
                     ? std::nullopt
                     : std::optional(request.inputs[key].bounded[0].size_index)),
         packs_(heads_.rows() > 2 && !length_),
-        threads_(threads_for(heads_.planes() * std::max<Index>(heads_.rows(), 4) * heads_.keys * 4,
-                             request.threads)),
+        threads_(threads_for(
+            heads_.planes() * heads_.keys * std::max<Index>({4 * heads_.rows(), 16, heads_.depth / 2}),
+            request.threads)),
         block_rows_(
             round_up(ceil_div(heads_.rows(), ceil_div(heads_.rows(), max_block_rows)), common_tile_rows)),
         blocks_(ceil_div(heads_.rows(), block_rows_)) {
+    // A few queries give too few tasks, so then each takes a part of the keys.
+    if (const Index tasks = heads_.planes() * blocks_;
+        !packs_ && tasks < Index{4} * threads_ && tasks % threads_ != 0)
+      splits_ = std::min(ceil_div(Index{4} * threads_, tasks), ceil_div(heads_.keys, min_split_keys));
     cut_keys();
   }
 
-  Index scratch_bytes() const { return threads_ * worker_floats_ * Index{sizeof(float)}; }
+  Index scratch_bytes() const {
+    return (threads_ * worker_floats_ + (splits_ > 1 ? heads_.planes() * splits_ * partial_floats() : 0)) *
+           Index{sizeof(float)};
+  }
 
   void operator()(const KernelArgs& args) const {
+    if (splits_ > 1) return run_in_splits(args);
     // The keys and values that each worker holds. Heads may share them.
     std::array<std::array<const float*, 2>, max_threads> held;
     std::fill_n(held.begin(), threads_, std::array<const float*, 2>{});
@@ -60,14 +71,79 @@ class Attention {
       const std::array wanted{heads_.input(args, key, head, 0), heads_.input(args, value, head, 0)};
       if (packs_ && std::exchange(held[worker], wanted) != wanted) pack(args, head, scratch);
       const Index first = task % blocks_ * block_rows_;
-      run_block(args, head, first, std::min(block_rows_, heads_.rows() - first), scratch);
+      std::array<RunningSoftmax, max_block_rows> running;
+      const Block block{head, first, std::min(block_rows_, heads_.rows() - first),
+                        args.output<float>() + heads_.offset(output_, head, first), running.data()};
+      run_block(args, block, 0, length(args), scratch);
+      for (Index row = 0; row < block.rows; ++row)
+        normalize(args, block.sums + row * sums_stride(), running[row].total);
     });
   }
 
  private:
+  /// Some queries of one head, and their weighted sums of the values so far.
+  struct Block {
+    Index head;
+    Index first;
+    Index rows;
+    float* sums;
+    RunningSoftmax* running;
+  };
+
+  Index length(const KernelArgs& args) const { return length_ ? args.sizes[*length_] : heads_.keys; }
+  Index sums_stride() const { return splits_ > 1 ? heads_.columns() : heads_.row_stride(output_); }
+  Index partial_floats() const { return round_up(heads_.rows() * (heads_.columns() + 2), line_floats); }
+
+  /// What all the queries of a head have from one part of the keys.
+  Block partial(const KernelArgs& args, Index head, Index split) const {
+    float* sums = static_cast<float*>(args.scratch) + threads_ * worker_floats_ +
+                  (head * splits_ + split) * partial_floats();
+    return {head, 0, heads_.rows(), sums,
+            reinterpret_cast<RunningSoftmax*>(sums + heads_.rows() * heads_.columns())};
+  }
+
+  void run_in_splits(const KernelArgs& args) const {
+    const Index keys =
+        round_up(std::max<Index>(ceil_div(length(args), splits_), 1), length_ ? min_split_keys : pitch_);
+    const Index used = ceil_div(length(args), keys);
+    parallel_for(threads_, heads_.planes() * used, [&](Index task, int worker) {
+      const Index split = task % used;
+      const Block all = partial(args, task / used, split);
+      std::uninitialized_default_construct_n(all.running, all.rows);
+      std::fill_n(all.sums, all.rows * heads_.columns(), 0.0F);
+      for (Index first = 0; first < all.rows; first += block_rows_)
+        run_block(args,
+                  {all.head, first, std::min(block_rows_, all.rows - first), all.sums + first * sums_stride(),
+                   all.running + first},
+                  split * keys, std::min((split + 1) * keys, length(args)),
+                  static_cast<float*>(args.scratch) + worker * worker_floats_);
+    });
+    for (Index head = 0; head < heads_.planes(); ++head) {
+      for (Index row = 0; row < heads_.rows(); ++row) join_splits(args, head, row, used);
+    }
+  }
+
+  void join_splits(const KernelArgs& args, Index head, Index row, Index used) const {
+    float peak = -std::numeric_limits<float>::infinity();
+    for (Index split = 0; split < used; ++split)
+      peak = std::max(peak, partial(args, head, split).running[row].peak);
+    float* output = args.output<float>() + heads_.offset(output_, head, row);
+    float total = 0;
+    for (Index split = 0; split < used; ++split) {
+      const Block part = partial(args, head, split);
+      const float share = part.running[row].peak == peak
+                              ? 1
+                              : std::exp((part.running[row].peak - peak) * heads_.peak_scale());
+      total += part.running[row].total * share;
+      kernels_->scale_row(part.sums + row * sums_stride(), share, split > 0 ? output : nullptr, output,
+                          heads_.columns());
+    }
+    normalize(args, output, total);
+  }
+
   void cut_keys() {
-    pitch_ = round_up(ceil_div(heads_.keys, ceil_div(heads_.keys, max_chunk_keys)),
-                      heads_.keys > max_chunk_keys ? max_panel_width : line_floats);
+    const Index chunks = std::max(ceil_div(heads_.keys, max_chunk_keys), length_ ? 1 : splits_);
+    pitch_ = round_up(ceil_div(heads_.keys, chunks), chunks > 1 ? max_panel_width : line_floats);
     worker_floats_ = block_rows_ * pitch_;
     const auto reserve = [&](const Gemm& gemm) {
       return std::exchange(
@@ -92,7 +168,7 @@ class Attention {
                         .a = {.stride = pitch_},
                         .b_depth_stride = heads_.row_stride(value),
                         .b_column_stride = heads_.column_stride(value),
-                        .c_stride = heads_.row_stride(output_)});
+                        .c_stride = sums_stride()});
       chunks_.push_back({score, blend, reserve(score), reserve(blend)});
     }
   }
@@ -113,16 +189,15 @@ class Attention {
       gemm.multiply(operands, 0, rows, panel);
   }
 
-  void run_block(const KernelArgs& args, Index head, Index first, Index rows, float* scratch) const {
+  /// Takes the block past the keys in [begin, end).
+  void run_block(const KernelArgs& args, const Block& block, Index begin, Index end, float* scratch) const {
+    const auto& [head, first, rows, output, running] = block;
     const float* queries = heads_.input(args, query, head, first);
-    float* output = args.output<float>() + heads_.offset(output_, head, first);
-    const Index stride = heads_.row_stride(output_);
+    const Index stride = sums_stride();
     const Index mask_offset = heads_.mask_offset(head);
-    std::array<RunningSoftmax, max_block_rows> running;
-    const Index length = length_ ? args.sizes[*length_] : heads_.keys;
-    const Chunk* next = chunks_.data();
-    for (Index first_key = 0, count = 0; first_key < length; first_key += count) {
-      while (next->score.shape().columns > length - first_key) ++next;
+    const Chunk* next = chunks_.data() + (length_ ? 0 : begin / pitch_);
+    for (Index first_key = begin, count = 0; first_key < end; first_key += count) {
+      while (next->score.shape().columns > end - first_key) ++next;
       const Chunk& chunk = length_ ? *next : *next++;
       count = chunk.score.shape().columns;
       const Index seen = heads_.seen_by(first + rows - 1, first_key, count);
@@ -136,10 +211,13 @@ class Attention {
       } else {
         multiply(chunk.score, {queries, keys, scratch + chunk.packed_keys, scratch}, rows, seen);
       }
+      // In a pass of its own, since a load has to wait for a partial store just before it.
+      for (Index row = 0; row < rows; ++row)
+        heads_.apply_mask(args, mask_offset, first + row, first_key, scratch + row * pitch_, count);
       for (Index row = 0; row < rows; ++row) {
-        const float shrinkage = heads_.weigh(args, mask_offset, first + row, first_key,
-                                             scratch + row * pitch_, count, running[row]);
-        if (first_key > 0 && shrinkage != 1)
+        const float shrinkage =
+            heads_.weigh(first + row, first_key, scratch + row * pitch_, count, running[row]);
+        if (first_key > begin && shrinkage != 1)
           kernels_->scale_row(output + row * stride, shrinkage, nullptr, output + row * stride,
                               heads_.columns());
       }
@@ -148,16 +226,14 @@ class Attention {
                 .b = heads_.input(args, value, head, first_key),
                 .scratch = scratch + chunk.packed_values,
                 .c = output,
-                .accumulates = first_key > 0},
+                .accumulates = first_key > begin},
                rows, heads_.columns());
     }
-    for (Index row = 0; row < rows; ++row)
-      length == 0 ? void(std::fill_n(output + row * stride, heads_.columns(), 0.0F))
-                  : normalize(output + row * stride, running[row].total);
   }
 
-  void normalize(float* row, float total) const {
-    if (zeros_for_nan_ && std::isnan(total)) return void(std::fill_n(row, heads_.columns(), 0.0F));
+  void normalize(const KernelArgs& args, float* row, float total) const {
+    if (length(args) == 0 || (zeros_for_nan_ && std::isnan(total)))
+      return void(std::fill_n(row, heads_.columns(), 0.0F));
     kernels_->scale_row(row, total == 0 && zeros_for_masked_ ? 0 : 1 / total, nullptr, row, heads_.columns());
   }
 
@@ -171,6 +247,7 @@ class Attention {
   int threads_;
   Index block_rows_;
   Index blocks_;
+  Index splits_ = 1;  // of the keys
 
   Index pitch_ = 0;  // of the scores, which come first in a worker's memory
   Index worker_floats_ = 0;

@@ -92,7 +92,8 @@ class AttentionGradient {
     const Index mask_offset = heads_.mask_offset(head);
     for (Index row = 0; row < rows; ++row) {
       RunningSoftmax running;
-      heads_.weigh(args, mask_offset, first + row, 0, weights + row * pitch_, heads_.keys, running);
+      heads_.apply_mask(args, mask_offset, first + row, 0, weights + row * pitch_, heads_.keys);
+      heads_.weigh(first + row, 0, weights + row * pitch_, heads_.keys, running);
       kernels_->score_gradient(weights + row * pitch_, running.total == 0 ? 0 : 1 / running.total,
                                slopes + row * pitch_, heads_.scale, heads_.keys);
     }

@@ -40,14 +40,20 @@ class Heads : public detail::Walk {
   Index seen_by(Index row, Index first_key, Index count) const {
     return causal_ ? std::clamp<Index>(row + 1 - first_key, 0, count) : count;
   }
+  /// What a running softmax's peak has yet to be multiplied by.
+  float peak_scale() const { return !mask_ && scale > 0 ? scale : 1; }
   Index mask_offset(Index head) const { return mask_ ? plane_offset(*mask_, head) : 0; }
 
-  /// Turns a query's products with those keys into weights, as `weigh_scores` does.
-  float weigh(const KernelArgs& args, Index mask_offset, Index row, Index first_key, float* line, Index count,
-              RunningSoftmax& running) const {
+  /// Turns a query's masked products with those keys into weights, as `weigh_scores` does.
+  float weigh(Index row, Index first_key, float* line, Index count, RunningSoftmax& running) const {
+    return kernels_->weigh_scores(line, seen_by(row, first_key, count), peak_scale(), running);
+  }
+
+  void apply_mask(const KernelArgs& args, Index mask_offset, Index row, Index first_key, float* line,
+                  Index count) const {
     const Index seen = seen_by(row, first_key, count);
     std::fill(line + seen, line + count, 0.0F);
-    if (!mask_ && scale > 0) return kernels_->weigh_scores(line, seen, scale, running);
+    if (!mask_ && scale > 0) return;
     const Index stride = mask_ ? column_stride(*mask_) : 0;
     const Index at = mask_ ? mask_offset + row * row_stride(*mask_) + first_key * stride : 0;
     const bool adds_row = mask_ && stride == 1 && !has_bool_mask_;
@@ -59,7 +65,6 @@ class Heads : public detail::Walk {
     } else if (mask_ && !adds_row) {
       for (Index i = 0; i < seen; ++i) line[i] += args.input<float>(*mask_)[at + i * stride];
     }
-    return kernels_->weigh_scores(line, seen, 1, running);
   }
 
   Index keys;

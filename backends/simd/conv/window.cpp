@@ -56,6 +56,9 @@ std::optional<Kernel> prepare_small_groups(KernelRequest& request, const PlanarW
   const Index lanes = microkernels().lanes;
   const bool fits_strips = lanes % group == 0 && window.channels >= lanes && window.x.kernel == 3 &&
                            window.x.stride <= 2 && window.x.dilation == 1;
+  if (weight.sizes[0] == window.channels && group == 1 && weight.dtype == DType::float32) {
+    if (std::optional<Kernel> kernel = prepare_plane_convolution(request, window)) return kernel;
+  }
   if (weight.sizes[0] != window.channels || group == window.channels || (group > 1 && !fits_strips))
     return std::nullopt;
   weight.require_order(detail::order_with_last(weight.sizes.size(), {0}));
@@ -63,6 +66,9 @@ std::optional<Kernel> prepare_small_groups(KernelRequest& request, const PlanarW
 }
 
 std::optional<Kernel> prepare_pool(KernelRequest& request) {
+  const std::optional<PlanarWindow> window = PlanarWindow::of(request);
+  if (std::optional<Kernel> kernel = window ? prepare_plane_pool(request, *window) : std::nullopt)
+    return kernel;
   if (request.op().id == op::max_pool) return prepare_rows(request, microkernels().max_pool, false);
   return prepare_rows(request, microkernels().avg_pool, request.attribute(attr::count_padding));
 }

@@ -6,6 +6,7 @@
 #include "ops/layout.hpp"
 #include "ops/quantization.hpp"
 #include "simd/gemm/epilogue.hpp"
+#include "simd/isa/wide_kernels.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -20,7 +21,10 @@ std::optional<Opcode> opcode_for(const Step& step) {
   case op::formula: return Opcode::formula;
     ENGINE_FORMULAS(ENGINE_CASE)
 #undef ENGINE_CASE
-    case op::cast: return step.dtype == DType::boolean ? Opcode::to_bool : Opcode::load;
+    case op::cast:
+      return step.dtype == DType::boolean ? Opcode::to_bool
+             : is_integer(step.dtype)     ? Opcode::to_integer
+                                          : Opcode::load;
     case op::quantize: return Opcode::to_levels;
     case op::dequantize: return Opcode::load;
     default: return std::nullopt;
@@ -98,7 +102,9 @@ class Chain::Compiler {
     switch (step.op->id) {
       case op::quantize:
       case op::dequantize: return true;
-      case op::cast: return !is_integer(step.dtype);
+      case op::cast:  // an int32 is whole only once it is stored
+        return !is_integer(step.dtype) ||
+               (is_floating(dtype_of(step.inputs[0])) && request_.steps.size() == 1);
       case op::clamp: return step.dtype != DType::int32;
       default: return all_dtypes(std::not_fn(is_integer));
     }
@@ -118,6 +124,7 @@ class Chain::Compiler {
     const auto store = [&](const Stream& to) {
       emit({to.dtype == DType::float32 ? Opcode::store
             : holds_bytes(to)          ? Opcode::store_bytes
+            : holds_halves(to)         ? Opcode::store_halves
                                        : Opcode::narrow,
             to});
     };
@@ -162,6 +169,10 @@ class Chain::Compiler {
     return (stream.dtype == DType::uint8 || stream.dtype == DType::boolean) && stream.column_stride == 1;
   }
 
+  static bool holds_halves(const Stream& stream) {
+    return stream.dtype == DType::float16 && stream.column_stride == 1;
+  }
+
   /// Whether nothing but the next instruction needs this result, and takes it from the accumulator.
   bool is_consumed_at_once(std::size_t step) const {
     if (request_.outputs.size() > 1 && std::ranges::count(request_.results, step, &StepResult::step) > 0)
@@ -184,7 +195,19 @@ class Chain::Compiler {
       return true;
     }
     hold(step.inputs[0]);
+    if (const auto bounds = opcode == Opcode::clamp ? clamp_bounds(request_, step) : std::nullopt) {
+      emit({.opcode = Opcode::clip, .low = bounds->first, .high = bounds->second});
+      return true;
+    }
     if (step.inputs.size() > 2) emit({Opcode::set_third, places_[step.inputs[2]]});
+    if (opcode == Opcode::to_integer) {
+      dispatch(step.dtype, [&]<class T>() {
+        emit({.opcode = *opcode,
+              .low = convert<float>(convert<T>(-HUGE_VALF)),
+              .high = convert<float>(convert<T>(HUGE_VALF))});
+      });
+      return true;
+    }
     if (opcode != Opcode::load) emit({*opcode, step.inputs.size() > 1 ? places_[step.inputs[1]] : Stream()});
     return true;
   }
@@ -212,6 +235,7 @@ class Chain::Compiler {
     if (!is_floating(step.dtype) || !std::ranges::all_of(step.inputs, is_float) || step.inputs.size() > 3 ||
         step.op->row_kernel == nullptr)
       return false;
+    const RowKernel faster = wide_kernels().function_loop(step.op->id, DType::float32, DType::float32);
     const Stream first{.index = temporaries_};
     for (const std::size_t input : step.inputs) {
       hold(input);
@@ -221,7 +245,7 @@ class Chain::Compiler {
     emit({.opcode = Opcode::call,
           .operand = first,
           .inputs = static_cast<std::uint8_t>(step.inputs.size()),
-          .loop = step.op->row_kernel(DType::float32, DType::float32)});
+          .loop = faster != nullptr ? faster : step.op->row_kernel(DType::float32, DType::float32)});
     return true;
   }
 
@@ -229,7 +253,11 @@ class Chain::Compiler {
     const Stream& place = places_[value];
     const bool is_plain = place.kind != Stream::Kind::converted && place.kind != Stream::Kind::strided;
     if (std::exchange(held_, value) != value)
-      emit({is_plain ? Opcode::load : holds_bytes(place) ? Opcode::load_bytes : Opcode::gather, place});
+      emit({is_plain              ? Opcode::load
+            : holds_bytes(place)  ? Opcode::load_bytes
+            : holds_halves(place) ? Opcode::load_halves
+                                  : Opcode::gather,
+            place});
   }
 
   /// Copies the accumulator to a new temporary.
@@ -322,6 +350,34 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
                   });
                 },
                 0, true};
+}
+
+std::optional<Kernel> prepare_elementwise(KernelRequest& request) {
+  const auto has_loop = [](const Step& step) { return step.op->row_kernel != nullptr; };
+  const bool have_loops = request.outputs.size() == 1 &&
+                          request.inputs.size() + request.steps.size() <= max_row_values &&
+                          std::ranges::all_of(request.steps, has_loop);
+  if (request.steps.size() == 1 && request.op().id == op::cast) {
+    const DType from = request.inputs[0].dtype;
+    const DType to = request.outputs[0].dtype;
+    if ((is_half(from) && size_of(to) == 8) || (is_half(to) && size_of(from) == 8))
+      return prepare_in_float32(request, prepare_elementwise);
+  }
+  // A chain would take a lone operator on integers or bools through floats and back.
+  const auto is_float = [](const Operand& operand) { return is_floating(operand.dtype); };
+  const bool has_floats = std::ranges::any_of(request.inputs, is_float) || is_float(request.outputs[0]);
+  const bool only_selects = request.op().id == op::where && is_half(request.outputs[0].dtype);
+  if ((has_floats && !only_selects) || request.steps.size() > 1 || !have_loops) {
+    if (std::optional<Kernel> kernel = prepare_chain(request)) return kernel;
+    request.outputs[0].require_contiguous();  // the loops leave no gaps
+  }
+  // The parts of a group with floats may yet be chains.
+  const auto fits_chain = [](const Step& step) {
+    return is_floating(step.dtype) && has_vector_form(step.dtype);
+  };
+  if (!have_loops || (request.steps.size() > 1 && std::ranges::any_of(request.steps, fits_chain)))
+    return std::nullopt;
+  return row_loops_kernel(request, wide_kernels().function_loop, microkernels().copy_tile);
 }
 
 }  // namespace engine::simd

@@ -8,7 +8,8 @@
 // The operators that have a vector form, by their number of inputs.
 // clang-format off
 #define ENGINE_UNARY_FORMULAS(X) \
-  X(abs) X(ceil) X(floor) X(is_finite) X(is_nan) X(logical_not) X(neg) X(relu) X(relu6) X(round) X(sqrt)
+  X(abs) X(ceil) X(floor) X(is_finite) X(is_nan) X(logical_not) X(neg) X(relu) X(relu6) X(round) X(sign) \
+  X(sqrt)
 // Unary too, but they need many registers, as elu does.
 #define ENGINE_LONG_FORMULAS(X) \
   X(erf) X(exp) X(gelu) X(gelu_slope) X(gelu_tanh) X(log) X(sigmoid) X(silu) X(softplus) X(tanh)
@@ -27,16 +28,20 @@ namespace engine::simd {
 enum class Opcode : std::uint8_t {
   load,
   gather,      // loads another dtype, or floats with any stride
-  load_bytes,  // the same for uint8, and faster
+  load_bytes,  // the same for uint8 and float16, and faster
+  load_halves,
   store,
   narrow,  // stores another dtype
   store_bytes,
+  store_halves,
   call,       // the operator's own loop, on consecutive temporaries
   set_third,  // the third input of the next formula
   to_bool,
   to_float16,  // these two round
   to_bfloat16,
+  clip,         // clamps between two numbers
   to_levels,    // rounds, adds the operand and saturates
+  to_integer,   // truncates and saturates
   divide_into,  // these two have the inputs of `div` and `sub` exchanged
   subtract_from,
 #define ENGINE_ENUMERATOR(name) name,
@@ -64,7 +69,7 @@ struct ChainInstruction {
   Stream operand{};
   std::uint8_t inputs = 0;  // of a call
   RowKernel loop = nullptr;
-  float low = 0;  // of to_levels
+  float low = 0;  // of clip, to_levels and to_integer
   float high = 0;
 };
 

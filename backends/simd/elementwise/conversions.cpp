@@ -30,7 +30,8 @@ std::optional<Kernel> prepare_in_float32(KernelRequest& request, Prepare prepare
   };
   KernelRequest wide = request;
   for (Step& step : wide.steps) {
-    if (is_half(step.dtype) && step.op->id != op::cast) step.dtype = DType::float32;
+    if (is_half(step.dtype) && (step.op->id != op::cast || wide.steps.size() == 1))
+      step.dtype = DType::float32;
   }
   for (std::size_t i = 0; i < inputs + request.outputs.size(); ++i) {
     Operand& each = operand(wide, i);

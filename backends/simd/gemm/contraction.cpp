@@ -37,7 +37,9 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
       schedule_(
           gemm_, product(batch_.sizes), request.threads,
           {.stages_rows = bool(packing_.rows),
-           .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined())}),
+           .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined()),
+           .may_split_depth = !packing_.rows && request.steps[0].dtype == DType::float32 &&
+                              gemm_.shape().c_stride == gemm_.shape().columns}),
       matrices_(batch_.sizes) {
   for (std::size_t axis = 0; axis < matrices_.size(); ++axis) {
     if (batch_.b_strides[axis] == 0) matrices_[axis] = 1;
@@ -63,6 +65,10 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
 
   if (packing_.panels && !packed_.defined())
     shared_floats_ = round_up(product(matrices_) * gemm_.packed_floats(), line_floats);
+  if (schedule_.splits() > 1) {
+    partial_sums_ = shared_floats_;
+    shared_floats_ += schedule_.splits() * split_floats();
+  }
   panel_floats_ = !packing_.panels || gemm_.unpacks() ? gemm_.scratch_floats() : 0;
   worker_floats_ = panel_floats_ + (packing_.rows ? schedule_.block_rows() * gemm_.shape().a.stride : 0);
   is_one_strip_ = packed_.defined() && product(batch_.sizes) == 1 && schedule_.threads() == 1 &&
@@ -95,6 +101,24 @@ void Contraction::run(const KernelArgs& args, const float* a) const {
     packed = static_cast<const float*>(args.scratch);
   }
   schedule_.run([&](const Schedule::Task& task) { run_task(args, a, packed, task); });
+  if (schedule_.splits() > 1) add_partial_sums(args);
+}
+
+Index Contraction::split_floats() const {
+  return round_up(product(batch_.sizes) * gemm_.shape().rows * gemm_.shape().columns, line_floats);
+}
+
+void Contraction::add_partial_sums(const KernelArgs& args) const {
+  const Index rows = gemm_.shape().rows;
+  const Index columns = gemm_.shape().columns;
+  for (Index batch = 0; batch < product(batch_.sizes); ++batch) {
+    float* c = epilogue_.output(args, batch);
+    microkernels().reduce(Combine::sum,
+                          static_cast<float*>(args.scratch) + partial_sums_ + batch * rows * columns,
+                          schedule_.splits(), split_floats(), rows * columns, 1, c);
+    microkernels().finish_rows(c, rows, columns, epilogue_.finish(args, batch));
+    epilogue_.run_rest(args, {batch, 0, rows, 0, columns});
+  }
 }
 
 void Contraction::run_task(const KernelArgs& args, const float* a, const float* packed,
@@ -111,6 +135,14 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
                         .c = epilogue_.output(args, task.batch),
                         .finish = epilogue_.finish(args, task.batch)};
 
+  if (schedule_.splits() > 1) {
+    operands.c = static_cast<float*>(args.scratch) + partial_sums_ + task.split * split_floats() +
+                 task.batch * shape.rows * shape.columns;
+    operands.finish = {};
+    operands.split = task.split;
+    operands.splits = schedule_.splits();
+  }
+
   Index begin = task.first_row;
   if (packing_.rows) {
     if (task.has_new_rows)
@@ -123,6 +155,7 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
 
   for (Index panel = task.first_panel; panel < task.end_panel; ++panel)
     gemm_.multiply(operands, begin, begin + task.rows, panel);
+  if (schedule_.splits() > 1) return;
   const Index column = task.first_panel * gemm_.panel_width();
   epilogue_.run_rest(args, {task.batch, task.first_row, task.rows, column,
                             std::min(task.end_panel * gemm_.panel_width(), shape.columns) - column});

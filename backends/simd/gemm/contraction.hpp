@@ -41,6 +41,8 @@ class Contraction {
   void pack(const float* b, float* packed, int threads) const;
   void run_task(const KernelArgs& args, const float* a, const float* packed,
                 const Schedule::Task& task) const;
+  Index split_floats() const;
+  void add_partial_sums(const KernelArgs& args) const;
 
   Packing packing_;
   Gemm gemm_;
@@ -52,6 +54,7 @@ class Contraction {
   Tensor packed_;
   const float* packed_data_ = nullptr;
   Index shared_floats_ = 0;  // of the scratch memory; each worker's own follows
+  Index partial_sums_ = 0;   // where they start in the shared part
   Index panel_floats_ = 0;   // of a worker's, for B on the way; its block of A follows
   Index worker_floats_ = 0;
   bool is_one_strip_ = false;

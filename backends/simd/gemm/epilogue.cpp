@@ -36,7 +36,9 @@ std::optional<Walk> epilogue_walk(KernelRequest& request, const Ints& order, con
   for (std::size_t i = walk.strides.size(); i <= request.inputs.size(); ++i) {
     Operand& operand = i < request.inputs.size() ? request.inputs[i] : request.outputs[0];
     std::optional<Ints> strides = grid_strides(operand);
-    if (!strides && operand.sizes == output.sizes) {
+    // A large operand in another order is better transposed tile by tile than gathered across its rows.
+    const bool is_across = strides && strides->back() > 1 && columns > 1 && operand.count() > 4096;
+    if ((!strides || is_across) && operand.sizes == output.sizes) {
       operand.require_order(order);
       strides = grid_strides(operand);
     }

@@ -2,6 +2,7 @@
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
 #include "simd/gemm/compact.hpp"
+#include "simd/isa/wide_kernels.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -93,6 +94,35 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
     packing = half_packing(
         request, WeightMatrix::strided(layout.depth, layout.b.row_stride, layout.b.column_stride), shape);
   return as_kernel({request, shape, batch_of(layout), std::move(*epilogue), packing});
+}
+
+std::optional<Kernel> prepare_wide_matmul(KernelRequest& request) {
+  const DType dtype = request.steps[0].dtype;
+  const WideKernels& kernels = wide_kernels();
+  const TileKernel& tiles = dtype == DType::float64 ? kernels.float64_gemm
+                            : size_of(dtype) == 4   ? kernels.int32_gemm
+                                                    : kernels.int64_gemm;
+  if (request.steps.size() > 1 || tiles.lanes != microkernels().lanes) return std::nullopt;
+  for (Operand& input : request.inputs) input.require_contiguous();
+  if (Tensor& b = request.inputs[1].constant; b.defined() && !b.is_contiguous())
+    b = request.weights->get(b, "contiguous", [&] { return b.contiguous(); });
+  MatmulLayout layout(request);
+  const Index words = size_of(dtype) / Index{sizeof(float)};
+  for (MatmulLayout::Matrix* matrix : {&layout.a, &layout.b}) {
+    for (Index& stride : matrix->batch_strides) stride *= words;
+    matrix->row_stride *= words;
+  }
+  layout.a.column_stride = words;
+  layout.b.column_stride = 1;
+  layout.columns *= words;
+  Walk walk;
+  walk.sizes = layout.batch_sizes;
+  for (const Index size : {layout.rows, layout.columns}) walk.sizes.push_back(size);
+  walk.strides.assign(3, contiguous_strides(walk.sizes));
+  Epilogue epilogue = Epilogue::make(request, walk).value();
+  GemmShape shape = shape_of(layout, epilogue);
+  shape.tiles = &tiles;
+  return as_kernel({request, shape, batch_of(layout), std::move(epilogue)});
 }
 
 std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request) {

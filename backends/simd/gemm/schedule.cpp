@@ -40,9 +40,15 @@ Schedule::Schedule(const Gemm& gemm, Index batches, int threads, const Traits& t
            (blocks + 1) * common_tile_rows <= rows_)
       ++blocks;
   }
-  block_rows_ = std::min(round_up(ceil_div(rows_, blocks), common_tile_rows), rows_);
+  // Whole tiles, unless they would leave the last block far shorter than the others.
+  const Index even = ceil_div(rows_, blocks);
+  const Index tiled = round_up(even, common_tile_rows);
+  block_rows_ = std::min(tiled * 6 <= even * 7 ? tiled : even, rows_);
   blocks_ = ceil_div(rows_, block_rows_);
   spans_ = ceil_div(panels_, span_panels_);
+  // A deep and narrow product has too few parts of C to go round.
+  if (const Index tasks = batches * blocks_ * spans_; traits.may_split_depth && tasks < threads_)
+    splits_ = std::min<Index>(gemm.max_splits(), ceil_div(Index{4} * threads_, tasks));
 }
 
 }  // namespace engine::simd

@@ -7,9 +7,11 @@
 #define ENGINE_SIMD_CHAIN_INL
 #endif
 
+#include <bit>
 #include <tuple>
 
-#include "simd/isa/formulas-inl.hpp"
+#include "ops/scalar_math.hpp"
+#include "simd/isa/plain_loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
@@ -48,12 +50,17 @@ HWY_NOINLINE inline void gather_block(const Stream& stream, std::byte* from, Ind
       return;
     }
     for (Index v = 0; v < vectors; ++v) {
+      if (step == 0 && v > 0) {
+        hn::Store(hn::Load(d, to), d, to + v * lanes);
+        continue;
+      }
       const T* first = reinterpret_cast<const T*>(from + v * step);
-      T elements[lanes];
-      std::fill_n(elements, lanes, *first);
+      detail::BitsOf<T> copies[lanes];
+      std::fill_n(copies, lanes, std::bit_cast<detail::BitsOf<T>>(*first));
+      auto elements = std::bit_cast<std::array<T, lanes>>(copies);
       for (Index i = 1; stream.column_stride != 0 && i < std::min(count, lanes); ++i)
         elements[i] = first[i * stream.column_stride];
-      hn::Store(load_as(elements), d, to + v * lanes);
+      hn::Store(load_as(elements.data()), d, to + v * lanes);
     }
   });
 }
@@ -72,17 +79,12 @@ HWY_NOINLINE inline void narrow_block(DType dtype, const float* from, Index vect
 /// Returns the result.
 HWY_NOINLINE inline const float* call_loop(const ChainInstruction& call, float* inputs, Index floats,
                                            Index used) {
-  constexpr std::array<Index, 4> strides{1, 1, 1, 1};
   std::array<void*, 4> operands{};
   for (Index i = 0; i <= call.inputs; ++i) operands[i] = inputs + i * floats;
-  call.loop(operands.data(), strides.data(), used);
+  call.loop(operands.data(), used);
   auto* result = static_cast<float*>(operands[call.inputs]);
   std::fill(result + used, result + floats, 0.0F);
   return result;
-}
-
-HWY_NOINLINE inline float number_at(const void* at, DType dtype) {
-  return dispatch(dtype, [at]<class T>() { return convert<float>(*static_cast<const T*>(at)); });
 }
 
 /// Decides once for an area what would otherwise be decided for each block. A scalar is spread over `own`.
@@ -175,6 +177,9 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
       } else if (HWY_UNLIKELY(cursor->care == Care::partial_store)) {
         ENGINE_EACH_VECTOR used.store(x[v], floats_at(at + v * step));
         continue;
+      } else if (cursor->care == Care::splat && step == 0) {
+        hn::Store(splat(*floats_at(at)), d, staged);
+        at = reinterpret_cast<std::byte*>(staged);
       } else if (HWY_UNLIKELY(cursor->care != Care::none)) {
         for (Index i = 0; i < block_floats; i += lanes, at += step) {
           hn::Store(cursor->care == Care::splat ? splat(*floats_at(at)) : used.load(floats_at(at)), d,
@@ -188,8 +193,13 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
         case Opcode::store: ENGINE_EACH_VECTOR Whole::store(x[v], floats_at(at + v * step)); break;
         case Opcode::set_third: ENGINE_EACH_VECTOR hn::Store(ENGINE_OPERAND, d, third + v * lanes); break;
         case Opcode::load_bytes:
+        case Opcode::load_halves:
           if (HWY_LIKELY(used.count == lanes)) {
-            ENGINE_EACH_VECTOR x[v] = load_as(reinterpret_cast<const std::uint8_t*>(at + v * step));
+            if (cursor->opcode == Opcode::load_bytes) {
+              ENGINE_EACH_VECTOR x[v] = load_as(reinterpret_cast<const std::uint8_t*>(at + v * step));
+            } else {
+              ENGINE_EACH_VECTOR x[v] = load_as(reinterpret_cast<const Float16*>(at + v * step));
+            }
             break;
           }
           [[fallthrough]];
@@ -197,6 +207,12 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
           gather_block(program[cursor - cursors.data()].operand, at, step, Vectors, used.count, staged);
           ENGINE_EACH_VECTOR x[v] = hn::Load(d, staged + v * lanes);
           break;
+        case Opcode::store_halves:
+          if (HWY_LIKELY(used.count == lanes)) {
+            ENGINE_EACH_VECTOR store_as(x[v], reinterpret_cast<Float16*>(at + v * step));
+            break;
+          }
+          [[fallthrough]];
         case Opcode::store_bytes:
           if constexpr (Vectors == 8) {
             if (HWY_LIKELY(used.count == lanes && step == lanes)) {
@@ -211,10 +227,21 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
           narrow_block(program[cursor - cursors.data()].operand.dtype, staged, Vectors, used.count, at, step);
           ENGINE_EACH_VECTOR x[v] = hn::Zero(d);  // so that no register has to survive the call
           break;
+        case Opcode::clip: {
+          const ChainInstruction& range = program[cursor - cursors.data()];
+          ENGINE_EACH_VECTOR x[v] = at_most(at_least(x[v], splat(range.low)), splat(range.high));
+          break;
+        }
         case Opcode::to_levels: {
           const ChainInstruction& range = program[cursor - cursors.data()];
           ENGINE_EACH_VECTOR x[v] =
               formula::to_levels(x[v], ENGINE_OPERAND, splat(range.low), splat(range.high));
+          break;
+        }
+        case Opcode::to_integer: {
+          const ChainInstruction& range = program[cursor - cursors.data()];
+          ENGINE_EACH_VECTOR x[v] =
+              formula::to_levels(hn::Trunc(x[v]), hn::Zero(d), splat(range.low), splat(range.high));
           break;
         }
         case Opcode::call: {
@@ -262,7 +289,8 @@ inline void run_chain(std::span<const ChainInstruction> program, void* const* op
   const Index paired = columns_in(2);
   const Index whole = columns_in(1);
   const Index stacked = rows - rows % wide_block;
-  if (wide > 0) interpret<wide_block>(program, operands, {0, rows, 0, wide, false});
+  if (wide > 0 && !PlainLoop{program, operands, rows, wide}.run())
+    interpret<wide_block>(program, operands, {0, rows, 0, wide, false});
   if (stacked > 0 && wide < whole) interpret<wide_block>(program, operands, {0, stacked, wide, whole, true});
   if (stacked > 0 && whole < columns)
     interpret<wide_block>(program, operands, {0, stacked, whole, columns, true});

@@ -29,6 +29,9 @@ HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
 HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
+HWY_INLINE Vector sign(Vector x) {
+  return hn::IfThenElse(hn::Lt(splat(0), hn::Abs(x)), hn::CopySignToAbs(splat(1), x), x);
+}
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector relu(Vector x) { return at_least(x, splat(0)); }
 HWY_INLINE Vector relu6(Vector x) { return at_most(relu(x), splat(6)); }

@@ -9,6 +9,7 @@
 
 #include "simd/isa/chain-inl.hpp"
 #include "simd/isa/copy-inl.hpp"
+#include "simd/isa/plane-inl.hpp"
 #include "simd/isa/rows-inl.hpp"
 #include "simd/isa/sequence-inl.hpp"
 #include "simd/isa/tile-inl.hpp"
@@ -44,23 +45,31 @@ const Microkernels* table() {
       .weigh_scores = weigh_scores,
       .score_gradient = score_gradient,
       .scale_row = scale_row,
+      .rotate_halves = rotate_halves,
+      .rotate_neighbours = rotate_neighbours,
       .lstm_cell = lstm_cell,
       .gru_cell = gru_cell,
       .depthwise = slide_window<WindowKind::depthwise>,
       .grouped = slide_groups,
       .max_pool = slide_window<WindowKind::max>,
       .avg_pool = slide_window<WindowKind::average>,
+      .max_pool_plane = pool_plane<WindowKind::max>,
+      .avg_pool_plane = pool_plane<WindowKind::average>,
+      .convolve_plane = convolve_plane,
       .depthwise_weight_gradient = spread_window<WindowKind::depthwise>,
       .max_pool_gradient = spread_window<WindowKind::max>,
       .tiled_max_pool_gradient = spread_tiled_max,
       .avg_pool_gradient = spread_window<WindowKind::average>,
       .softmax = softmax,
       .log_softmax = log_softmax,
+      .softmax_columns = softmax_columns,
       .layer_norm = layer_norm,
+      .moments = moments,
       .sum_of_squares = sum_of_squares,
       .rms_norm = rms_norm,
       .layer_norm_gradient = layer_norm_gradient,
       .centred_sums = centred_sums,
+      .blend = blend,
       .reduce = reduce,
   };
   return &kernels;

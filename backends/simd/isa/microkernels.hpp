@@ -113,6 +113,11 @@ struct RunningSoftmax {
 using RecurrentCell = void (*)(const float* from_input, const float* from_hidden, Index size, float* h,
                                float* c);
 
+struct RowMoments {
+  float mean;
+  float variance;
+};
+
 enum class Combine : std::uint8_t { sum, max, min };
 
 /// One output row of a pooling or of a convolution in small groups, channels last.
@@ -139,6 +144,38 @@ struct WindowRow {
   Levels levels{};
 };
 using WindowFunction = void (*)(const WindowRow&);
+
+/// Some rows of the output of a pooling or a depthwise convolution, for one channel.
+struct PlaneRows {
+  const float* image = nullptr;
+  Index image_pitch = 0;  // between its rows
+  const detail::WindowAxis* y;
+  const detail::WindowAxis* x;
+  Index first_row;
+  Index rows;
+  float* lines;  // with padding
+  Index line_pitch;
+  const float* weights;  // for an average, how many taps count at each position of a row
+  bool counts_padding = false;
+  float* output;
+};
+using PlaneFunction = void (*)(const PlaneRows&);
+/// How many positions beyond a row's end such a function may read the windows of.
+inline constexpr Index plane_overreach = 64;
+
+/// For each of some points, a weighted sum of slices of x. The offsets and weights are [terms, points].
+struct Blend {
+  const float* x;
+  const Index* offsets;
+  const float* weights;
+  Index weights_stride;
+  Index terms;
+  Index points;
+  Index width;  // of a slice
+  float* y;
+};
+
+using Rotation = void (*)(const float* x, const float* cosines, const float* sines, float* y, Index count);
 
 /// Adds what one output row contributes to a gradient: that of the image or, for a depthwise convolution,
 /// that of the weights.
@@ -201,6 +238,8 @@ struct Microkernels {
   void (*score_gradient)(float* weights, float normalizer, float* slopes, float scale, Index count);
   /// `addends` may be null.
   void (*scale_row)(const float* in, float factor, const float* addends, float* out, Index count);
+  Rotation rotate_halves;
+  Rotation rotate_neighbours;
   RecurrentCell lstm_cell;
   RecurrentCell gru_cell;
 
@@ -208,6 +247,9 @@ struct Microkernels {
   WindowFunction grouped;  // for windows that are 3 wide and take steps of 1 or 2
   WindowFunction max_pool;
   WindowFunction avg_pool;
+  PlaneFunction max_pool_plane;
+  PlaneFunction avg_pool_plane;
+  PlaneFunction convolve_plane;
   WindowGradientFunction depthwise_weight_gradient;
   WindowGradientFunction max_pool_gradient;
   WindowGradientFunction tiled_max_pool_gradient;
@@ -215,8 +257,11 @@ struct Microkernels {
 
   void (*softmax)(const float* in, float* out, Index count);
   void (*log_softmax)(const float* in, float* out, Index rows, Index count);
+  void (*softmax_columns)(const float* in, float* out, Index count, Index stride, Index columns,
+                          bool is_logarithm);
   void (*layer_norm)(const float* in, const float* gamma, const float* beta, float* out, Index count,
                      float epsilon);
+  RowMoments (*moments)(const float* in, Index count);
   double (*sum_of_squares)(const float* in, Index count);
   void (*rms_norm)(const float* in, float* out, Index count, float epsilon);
   /// Writes dx for one row, and adds to the gradients of gamma and beta.
@@ -225,6 +270,7 @@ struct Microkernels {
   /// Per column, the sum of a and then the sum of a * (x - centre). Without `a`, it is x - centre too.
   void (*centred_sums)(const float* a, const float* x, const float* centre, Index rows, Index columns,
                        float* sums);
+  void (*blend)(const Blend& blend);
   /// Combines the `rows` of a matrix, into one value per column, divided by `divisor`.
   void (*reduce)(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
                  float* out);

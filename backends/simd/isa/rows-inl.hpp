@@ -1,4 +1,4 @@
-// Softmax, layer normalisation and reductions.
+// Softmax, layer normalisation, reductions and weighted sums of rows.
 #if defined(ENGINE_SIMD_ROWS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef ENGINE_SIMD_ROWS_INL
 #undef ENGINE_SIMD_ROWS_INL
@@ -20,10 +20,17 @@ HWY_INLINE double sum_over(Index count, const Term& term) {
   double total = 0;
   for (Index start = 0; start < count; start += block) {
     Vector sum = hn::Zero(d);
-    for_each_vector(std::min(block, count - start), [&](Index i, auto access) {
-      sum = sum + access.or_else(term(start + i, access), hn::Zero(d));
+    Vector other = hn::Zero(d);  // two sums, so that the additions overlap
+    Index i = start;
+    const Index end = std::min(start + block, count);
+    for (; i + 2 * lanes <= end; i += 2 * lanes) {
+      sum = sum + term(i, Whole());
+      other = other + term(i + lanes, Whole());
+    }
+    for_each_vector(end - i, [&](Index rest, auto access) {
+      sum = sum + access.or_else(term(i + rest, access), hn::Zero(d));
     });
-    total += sum_of_lanes(sum);
+    total += sum_of_lanes(sum + other);
   }
   return total;
 }
@@ -66,6 +73,11 @@ HWY_INLINE float excess_over_peak(const float* in, Index count, Vector peak) {
   return static_cast<float>(others + (sum_of_lanes(peaks) - 1));
 }
 
+HWY_INLINE Vector log_of_one_plus(Vector x) {
+  const Vector total = x + splat(1);  // the quotient below undoes its rounding
+  return hn::IfThenElse(hn::Eq(total, splat(1)), x, log(total) * (x / (total - splat(1))));
+}
+
 /// A short row is one long chain of dependent steps. So several rows take each step together, and share the
 /// logarithm.
 inline void log_softmax(const float* in, float* out, Index rows, Index count) {
@@ -77,10 +89,7 @@ inline void log_softmax(const float* in, float* out, Index rows, Index count) {
     for (Index row = 0; row < block; ++row) peaks[row] = peak_of(in + row * count, count, 1);
     for (Index row = 0; row < block; ++row)
       logs[row] = excess_over_peak(in + row * count, count, splat(peaks[row]));
-    const Vector excess = hn::Load(d, logs);
-    const Vector total = excess + splat(1);  // the quotient below undoes its rounding
-    hn::Store(hn::IfThenElse(hn::Eq(total, splat(1)), excess, log(total) * (excess / (total - splat(1)))), d,
-              logs);
+    hn::Store(log_of_one_plus(hn::Load(d, logs)), d, logs);
     for (Index row = 0; row < block; ++row) {
       for_each_vector(count, [&](Index i, auto access) {
         const Index at = row * count + i;
@@ -90,20 +99,54 @@ inline void log_softmax(const float* in, float* out, Index rows, Index count) {
   }
 }
 
+/// The same two for `columns` lines side by side, whose elements are `stride` apart.
+inline void softmax_columns(const float* in, float* out, Index count, Index stride, Index columns,
+                            bool is_logarithm) {
+  for_each_vector(columns, [&](Index first, auto access) {
+    const auto for_each = [&](const auto& body) {
+      for (Index at = first; at < first + count * stride; at += stride) body(access.load(in + at), out + at);
+    };
+    Vector peak = splat(-infinity);
+    for_each([&](Vector x, float*) { peak = larger(peak, x); });
+    Vector others = hn::Zero(d);
+    Vector further_peaks = splat(-1);
+    for_each([&](Vector x, float* y) {
+      const Vector e = exp_of_negative(x - peak);
+      const auto is_peak = hn::Eq(x - peak, hn::Zero(d));
+      others = others + hn::IfThenZeroElse(is_peak, e);
+      further_peaks = further_peaks + hn::IfThenElseZero(is_peak, splat(1));
+      if (!is_logarithm) access.store(e, y);
+    });
+    const Vector excess = others + further_peaks;
+    if (is_logarithm)
+      return for_each(
+          [&, logs = log_of_one_plus(excess)](Vector x, float* y) { access.store(x - peak - logs, y); });
+    for_each([&, factor = splat(1) / (excess + splat(1))](Vector, float* y) {
+      access.store(access.load(y) * factor, y);
+    });
+  });
+}
+
 template <class Term>
 HWY_INLINE Vector mean_over(Index count, const Term& term) {
   return splat(static_cast<float>(sum_over(count, term) / static_cast<double>(count)));
 }
 
+HWY_INLINE RowMoments moments(const float* in, Index count) {
+  const Vector mean = mean_over(count, [&](Index i, auto access) { return access.load(in + i); });
+  const Vector variance = mean_over(count, [&](Index i, auto access) {
+    const Vector centred = access.load(in + i) - mean;
+    return centred * centred;
+  });
+  return {hn::GetLane(mean), hn::GetLane(variance)};
+}
+
 /// Gives a row mean 0 and variance 1.
 struct Standardizer {
-  HWY_INLINE Standardizer(const float* in, Index count, float epsilon)
-      : mean(mean_over(count, [&](Index i, auto access) { return access.load(in + i); })) {
-    const Vector variance = mean_over(count, [&](Index i, auto access) {
-      const Vector centred = access.load(in + i) - mean;
-      return centred * centred;
-    });
-    scale = splat(1 / std::sqrt(hn::GetLane(variance) + epsilon));
+  HWY_INLINE Standardizer(const float* in, Index count, float epsilon) {
+    const RowMoments row = moments(in, count);
+    mean = splat(row.mean);
+    scale = splat(1 / std::sqrt(row.variance + epsilon));
   }
 
   HWY_INLINE Vector operator()(Vector x) const { return (x - mean) * scale; }
@@ -200,6 +243,36 @@ inline void reduce(Combine combine, const float* in, Index rows, Index stride, I
     reduce_columns<larger>(in, rows, stride, columns, divisor, out);
   } else {
     reduce_columns<smaller>(in, rows, stride, columns, divisor, out);
+  }
+}
+
+template <Index Vectors, class Access>
+HWY_INLINE void blend_vectors(const Blend& blend, Index point, Index column, Access access) {
+  Vector sums[Vectors];
+#pragma GCC unroll 4
+  for (Vector& sum : sums) sum = hn::Zero(d);
+  for (Index term = 0; term < blend.terms; ++term) {
+    const float* x = blend.x + blend.offsets[term * blend.points + point] + column;
+    const Vector weight = splat(blend.weights[term * blend.weights_stride + point]);
+#pragma GCC unroll 4
+    for (Index v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, access.load(x + v * lanes), sums[v]);
+  }
+#pragma GCC unroll 4
+  for (Index v = 0; v < Vectors; ++v)
+    access.store(sums[v], blend.y + point * blend.width + column + v * lanes);
+}
+
+inline void blend(const Blend& given) {
+  const Blend own = given;  // which the stores cannot be thought to change
+  for (Index point = 0; point < own.points; ++point) {
+    if (own.width < lanes) blend_vectors<1>(own, point, 0, Partial{own.width});
+    Index column = 0;
+    for (; column + 4 * lanes <= own.width; column += 4 * lanes)
+      blend_vectors<4>(own, point, column, Whole());
+    for (; column + 2 * lanes <= own.width; column += 2 * lanes)
+      blend_vectors<2>(own, point, column, Whole());
+    for (; own.width >= lanes && column < own.width; column += lanes)
+      blend_vectors<1>(own, point, std::min(column, own.width - lanes), Whole());
   }
 }
 

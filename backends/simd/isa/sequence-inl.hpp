@@ -54,6 +54,32 @@ inline void scale_row(const float* in, float factor, const float* addends, float
   });
 }
 
+inline void rotate_halves(const float* x, const float* cosines, const float* sines, float* y, Index count) {
+  const Index half = count / 2;
+  for_each_vector(half, [&](Index i, auto access) {
+    const Vector a = access.load(x + i);
+    const Vector b = access.load(x + half + i);
+    access.store(hn::NegMulAdd(b, access.load(sines + i), a * access.load(cosines + i)), y + i);
+    access.store(hn::MulAdd(a, access.load(sines + half + i), b * access.load(cosines + half + i)),
+                 y + half + i);
+  });
+}
+
+inline void rotate_neighbours(const float* x, const float* cosines, const float* sines, float* y,
+                              Index count) {
+#if HWY_TARGET == HWY_SCALAR
+  for (Index i = 0; i < count; ++i) y[i] = x[i] * cosines[i] + (i % 2 == 0 ? -x[i + 1] : x[i - 1]) * sines[i];
+#else
+  for_each_vector(count, [&](Index i, auto access) {
+    const Vector pairs = access.load(x + i);
+    const Vector swapped = hn::Reverse2(d, pairs);
+    access.store(hn::MulAdd(hn::OddEven(swapped, hn::Neg(swapped)), access.load(sines + i),
+                            pairs * access.load(cosines + i)),
+                 y + i);
+  });
+#endif
+}
+
 inline void lstm_cell(const float* from_input, const float* from_hidden, Index size, float* h, float* c) {
   for_each_vector(size, [&](Index i, auto access) {
     const auto gate = [&](Index which) {

@@ -118,7 +118,7 @@ struct Exponential {
   HWY_INLINE explicit Exponential(Vector x) {
     // Adding 1.5 * 2^23 rounds to an integer and leaves that integer in the low bits.
     const Vector shifted = hn::MulAdd(x, splat(1.44269504F), splat(12582912.0F));
-    const Vector n = shifted - splat(12582912.0F);
+    n = shifted - splat(12582912.0F);
     const Vector r =
         hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));  // ln 2 in two parts
     fraction = polynomial(r, 0.00139505148F, 0.00836890284F, 0.041666206F, 0.166665182F, 0.5F, 1.0F, 1.0F);
@@ -132,30 +132,46 @@ struct Exponential {
     return hn::BitCast(d, hn::ShiftLeft<23>(n + hn::Set(di, 127)));
   }
 
+  /// Only with AVX-512 may the result lie outside the normal numbers.
+  HWY_INLINE Vector value() const {
+#if HWY_TARGET == HWY_AVX3
+    return Vector{_mm512_scalef_ps(fraction.raw, n.raw)};
+#else
+    return fraction * two_to(power);
+#endif
+  }
+
   Vector fraction;
+  Vector n;  // the power, as a float
   Integers power;
 };
 
 HWY_INLINE Vector exp(Vector x) {
   const Exponential e(at_most(at_least(x, splat(-104)), splat(89)));
+  if constexpr (HWY_TARGET == HWY_AVX3) return e.value();
   const auto half = hn::ShiftRight<1>(e.power);  // in two steps, to reach both subnormals and infinity
   return e.fraction * Exponential::two_to(half) * Exponential::two_to(e.power - half);
 }
 
 /// For x <= 0. Results below 1e-37 are zero, which keeps slow subnormals out of later products.
 HWY_INLINE Vector exp_of_negative(Vector x) {
-  const Exponential e(x);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-86)), e.fraction * Exponential::two_to(e.power));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-86)), Exponential(x).value());
 }
 
 /// For x <= 0. It is cheaper than exp, and less exact where the result is tiny, which sums do not notice.
 HWY_INLINE Vector two_to_negative(Vector x) {
+  const auto near_one = [](Vector r) HWY_ATTR {
+    return polynomial(r, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
+  };
+#if HWY_TARGET == HWY_AVX3
+  const Vector n = hn::Round(x);
+  const Vector result{_mm512_scalef_ps(near_one(x - n).raw, n.raw)};
+#else
   const Vector shifted = x + splat(12582912.0F + 127);
-  const Vector r = x - (shifted - splat(12582912.0F + 127));
-  const Vector scale = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(Exponential::di, shifted)));
-  return hn::IfThenZeroElse(
-      hn::Lt(x, splat(-123)),
-      scale * polynomial(r, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F));
+  const Vector result = near_one(x - (shifted - splat(12582912.0F + 127))) *
+                        hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(Exponential::di, shifted)));
+#endif
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-123)), result);
 }
 
 HWY_INLINE Vector log(Vector x) {

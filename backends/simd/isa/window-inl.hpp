@@ -115,34 +115,36 @@ HWY_INLINE void store_strip(const WindowRow& row, Index position, Index channel,
   }
 }
 
-/// A strip of neighbouring outputs for one vector of channels. Each input is loaded once for all that it
-/// reaches. `inside` has a bit for each input that is no padding.
-template <WindowKind Kind, Index Kernel, Index Stride>
-HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position, Index channel,
-                            std::uint32_t inside) {
-  const Vector start = row.finish.bias != nullptr ? Whole::load(row.finish.bias + channel)
-                                                  : splat(Kind == WindowKind::max ? -infinity : 0);
-  Vector sums[strip_positions];
-  ENGINE_EACH_POSITION sums[p] = start;
-  const Index first =
-      (row.y->source(row.row, ys.begin) * row.x->input + row.x->source(position, 0)) * row.image_pitch;
+/// Takes `Count` taps of each line of the window, from `first_tap` on, into a strip of neighbouring outputs
+/// for one vector of channels. Each input is loaded once for all that it reaches.
+template <WindowKind Kind, Index Count, Index Stride>
+HWY_INLINE void take_taps(const WindowRow& row, const Taps& ys, Index position, Index channel,
+                          Index first_tap, Index width, Vector* sums) {
+  const Index left = row.x->source(position, 0) + first_tap;
+  const auto bits_before = [&](Index input) {
+    return (std::uint32_t{1} << std::clamp<Index>(input - left, 0, 31)) - 1;
+  };
+  std::uint32_t inside =
+      bits_before(row.x->input) & ~bits_before(0);  // a bit for each input that is no padding
+  const Index first = (row.y->source(row.row, ys.begin) * row.x->input + left) * row.image_pitch;
   for (Index member = 0; member < (Kind >= WindowKind::groups_per_vector ? row.group : 1); ++member) {
     Index line = first + channel;
-    Index tap = (member * row.y->kernel + ys.begin) * Kernel * row.pitch + channel;
+    Index tap = ((member * row.y->kernel + ys.begin) * width + first_tap) * row.pitch + channel;
     for (Index ky = ys.begin; ky < ys.end; ++ky, line += row.y->dilation * row.x->input * row.image_pitch) {
-      [[maybe_unused]] Vector weights[Kernel];
+      [[maybe_unused]] Vector weights[Count];
 #pragma GCC unroll 32
-      for (Index kx = 0; kx < Kernel && Kind != WindowKind::max; ++kx, advance(tap, row.pitch))
+      for (Index kx = 0; kx < Count && Kind != WindowKind::max; ++kx, advance(tap, row.pitch))
         weights[kx] = Whole::load(row.weights + tap);
+      tap += (width - Count) * row.pitch;
       Index at = line;
       advance(inside, 0);
 #pragma GCC unroll 32
-      for (Index i = 0; i < (strip_positions - 1) * Stride + Kernel; ++i, advance(at, row.image_pitch)) {
+      for (Index i = 0; i < (strip_positions - 1) * Stride + Count; ++i, advance(at, row.image_pitch)) {
         if (HWY_UNLIKELY((inside >> i & 1) == 0)) continue;
         const Vector value = load_member<Kind>(row, at, member);
         ENGINE_EACH_POSITION {
           const Index kx = i - p * Stride;
-          if (kx < 0 || kx >= Kernel) continue;
+          if (kx < 0 || kx >= Count) continue;
           if constexpr (Kind == WindowKind::max) {
             sums[p] = larger(sums[p], value);
           } else {
@@ -151,6 +153,24 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
         }
       }
     }
+  }
+}
+
+/// A `Kernel` of 0 stands for any width.
+template <WindowKind Kind, Index Kernel, Index Stride>
+HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position, Index channel) {
+  const Vector start = row.finish.bias != nullptr ? Whole::load(row.finish.bias + channel)
+                                                  : splat(Kind == WindowKind::max ? -infinity : 0);
+  Vector sums[strip_positions];
+  ENGINE_EACH_POSITION sums[p] = start;
+  if constexpr (Kernel > 0) {
+    take_taps<Kind, Kernel, Stride>(row, ys, position, channel, 0, Kernel, sums);
+  } else {
+    const Index width = row.x->kernel;
+    Index tap = 0;
+    for (; tap + 4 <= width; tap += 4)
+      take_taps<Kind, 4, Stride>(row, ys, position, channel, tap, width, sums);
+    for (; tap < width; ++tap) take_taps<Kind, 1, Stride>(row, ys, position, channel, tap, width, sums);
   }
   store_strip(row, position, channel, sums);
 }
@@ -167,13 +187,9 @@ HWY_NOINLINE void slide_strips(const WindowRow& row) {
   own.y = &y;
   own.x = &x;
   for (Index position = 0; position < x.output; position += strip_positions) {
-    const auto bits_before = [&](Index input) {
-      return (std::uint32_t{1} << std::clamp<Index>(input - x.source(position, 0), 0, 31)) - 1;
-    };
-    const std::uint32_t inside = bits_before(x.input) & ~bits_before(0);
     // The last vector may overlap its neighbour, and compute some channels twice.
     for (Index channel = 0; channel < own.channels; channel += lanes)
-      slide_strip<Kind, Kernel, Stride>(own, ys, position, std::min(channel, own.channels - lanes), inside);
+      slide_strip<Kind, Kernel, Stride>(own, ys, position, std::min(channel, own.channels - lanes));
   }
 }
 
@@ -182,7 +198,7 @@ template <WindowKind Kind, Index... Kernels>
 bool slides_strips(const WindowRow& row) {
   if (row.x->dilation != 1 || row.x->stride > 2 || row.channels < lanes) return false;
   return (
-      (row.x->kernel == Kernels &&
+      ((row.x->kernel == Kernels || Kernels == 0) &&
        ((row.x->stride == 1 ? slide_strips<Kind, Kernels, 1> : slide_strips<Kind, Kernels, 2>)(row), true)) ||
       ...);
 }
@@ -195,9 +211,9 @@ inline void slide_groups(const WindowRow& row) {
 template <WindowKind Kind>
 void slide_window(const WindowRow& given) {
   if constexpr (is_depthwise(Kind)) {
-    if (slides_strips<Kind, 3, 5, 7>(given)) return;
+    if (slides_strips<Kind, 3, 5, 7, 0>(given)) return;
   } else if constexpr (Kind == WindowKind::max) {
-    if (slides_strips<Kind, 2, 3>(given)) return;
+    if (slides_strips<Kind, 2, 3, 0>(given)) return;
   }
   // Copies, which the stores cannot be thought to change.
   const detail::WindowAxis y = *given.y;

@@ -97,6 +97,26 @@ std::optional<Kernel> prepare_channel_moments(KernelRequest& request) {
   return Kernel{run, matrix.scratch_bytes()};
 }
 
+/// Planes are taken as they come.
+std::optional<Kernel> prepare_image_moments(KernelRequest& request) {
+  Operand& input = request.inputs[0];
+  const Index planes = request.outputs[0].count();
+  const Index length = input.count() / planes;
+  if (input.sizes[1] * 2 <= microkernels().lanes) input.require_contiguous();
+  if (!same_layout(input.sizes, input.strides, contiguous_strides(input.sizes)))
+    return prepare_channel_moments(request);
+  return Kernel{[=, moments = microkernels().moments,
+                 threads = threads_for(input.count(), request.threads)](const KernelArgs& args) {
+    parallel_ranges(threads, planes, [&](Index begin, Index end) {
+      for (Index plane = begin; plane < end; ++plane) {
+        const RowMoments found = moments(args.input<float>(0) + plane * length, length);
+        args.output<float>(0)[plane] = found.mean;
+        args.output<float>(1)[plane] = found.variance;
+      }
+    });
+  }};
+}
+
 /// The statistics, and then one chain of `(x - mean) * scale + beta` and the group's other steps.
 std::optional<Kernel> prepare_batch_norm_with_moments(KernelRequest& request) {
   const std::size_t inputs = request.inputs.size();

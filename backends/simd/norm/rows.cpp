@@ -1,7 +1,8 @@
-// Operators that work along one axis, or one run of axes.
-#include <numeric>
+// Softmax and the norms of rows.
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/reduction.hpp"
 #include "ops/layout.hpp"
 #include "simd/isa/microkernels.hpp"
 #include "simd/kernels.hpp"
@@ -30,31 +31,50 @@ Kernel row_by_row(const KernelRequest& request, Index length, Body body) {
   });
 }
 
-/// A reduction's input as [outer, reduced, inner] in memory.
-struct Split {
-  Index outer = 1;
-  Index reduced = 1;
-  Index inner = 1;
-};
-
-/// Nothing if kept axes lie between the reduced ones.
-std::optional<Split> split_around(const Operand& input, const Ints& axes) {
-  if (!is_dense(input.sizes, input.strides)) return std::nullopt;
-  Split split;
-  for (const Index axis : memory_order(input.strides)) {
-    const Index size = input.sizes[axis];
-    const bool is_reduced = std::ranges::count(axes, axis) > 0;
-    if (is_reduced && size > 1 && split.inner > 1) return std::nullopt;
-    (is_reduced ? split.reduced : split.reduced > 1 ? split.inner : split.outer) *= size;
-  }
-  return split;
+template <bool IsLogarithm>
+Tensors softmax_by_parts(const Tensors& inputs, const Attributes& attributes) {
+  const Ints axis{attributes.get(attr::axis)};
+  const Tensor shifted = inputs[0] - amax(inputs[0], axis, true);
+  const Tensor terms = exp(shifted);
+  if (!IsLogarithm) return {terms * (1 / sum(terms, axis, true))};
+  // Beside a peak's term of 1, small ones would be rounded away.
+  const Tensor peaks = floor(terms);
+  return {shifted - log1p(sum(terms - peaks, axis, true) + (sum(peaks, axis, true) - 1))};
 }
 
 }  // namespace
 
+/// The parts have vector kernels for float64.
+Decomposition softmax_parts(const Op& op, const OpCall& call) {
+  return call.dtype() != DType::float64 ? nullptr
+         : op.id == op::softmax         ? softmax_by_parts<false>
+                                        : softmax_by_parts<true>;
+}
+
 std::optional<Kernel> prepare_softmax(KernelRequest& request) {
-  const Index length = require_axis_last(request);
   const Microkernels* kernels = &microkernels();
+  Operand& input = request.inputs[0];
+  const Ints axis = sorted_axes(input.sizes, {request.attribute(attr::axis)});
+  const Index length = input.sizes[axis[0]];
+  // A long line is summed more exactly, and stays in the cache, as a row.
+  if (length > 256) input.require_order(order_with_last(input.sizes.size(), axis));
+  const Lines lines = require_lines(input, axis, kernels->lanes);
+  request.outputs[0].strides = input.strides;
+  if (lines.inner > 1) {
+    constexpr Index strip = 256;
+    const Index strips = ceil_div(lines.inner, strip);
+    return Kernel{[=, is_logarithm = request.op().id == op::log_softmax,
+                   threads = threads_for(input.count() * 2, request.threads)](const KernelArgs& args) {
+      parallel_ranges(threads, lines.outer * strips, [&](Index begin, Index end) {
+        for (Index task = begin; task < end; ++task) {
+          const Index column = task % strips * strip;
+          const Index at = task / strips * length * lines.inner + column;
+          kernels->softmax_columns(args.input<float>(0) + at, args.output<float>() + at, length, lines.inner,
+                                   std::min(strip, lines.inner - column), is_logarithm);
+        }
+      });
+    }};
+  }
   if (request.op().id == op::log_softmax) {
     return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
       kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, rows, length);
@@ -89,62 +109,6 @@ std::optional<Kernel> prepare_rms_norm(KernelRequest& request) {
   return row_by_row(request, length, [=, kernels = &microkernels()](const KernelArgs& args, Index at) {
     kernels->rms_norm(args.input<float>(0) + at, args.output<float>() + at, length, epsilon);
   });
-}
-
-/// Blocks are summed apart and then in order, so the result does not depend on the threads.
-std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request) {
-  Operand& input = request.inputs[0];
-  input.require_order(memory_order(input.strides));
-  static constexpr Index block = 1 << 14;
-  const Index count = input.count();
-  const Index blocks = ceil_div(count, block);
-  const auto run = [=, kernels = &microkernels(),
-                    threads = threads_for(count / 2, request.threads)](const KernelArgs& args) {
-    auto* sums = static_cast<double*>(args.scratch);
-    parallel_ranges(threads, blocks, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i)
-        sums[i] =
-            kernels->sum_of_squares(args.input<float>(0) + i * block, std::min(block, count - i * block));
-    });
-    *args.output<float>() = static_cast<float>(std::accumulate(sums, sums + blocks, 0.0));
-  };
-  return Kernel{run, blocks * Index{sizeof(double)}};
-}
-
-std::optional<Kernel> prepare_reduction(KernelRequest& request) {
-  Operand& input = request.inputs[0];
-  const Ints axes = sorted_axes(input.sizes, request.attribute(attr::axes));
-  std::optional<Split> found;
-  while (!(found = split_around(input, axes))) input.require_order(order_with_last(input.sizes.size(), axes));
-  const Split split = *found;
-
-  // The kept axes stay in the input's order.
-  const bool keep_dims = request.attribute(attr::keep_dims);
-  Ints order;
-  for (const Index axis : memory_order(input.strides)) {
-    const Index dropped_before = std::ranges::lower_bound(axes, axis) - axes.begin();
-    if (keep_dims || std::ranges::count(axes, axis) == 0)
-      order.push_back(keep_dims ? axis : axis - dropped_before);
-  }
-  request.outputs[0].require_order(order);
-
-  const op::Id id = request.op().id;
-  const Combine combine = id == op::amax ? Combine::max : id == op::amin ? Combine::min : Combine::sum;
-  const float divisor = id == op::mean ? static_cast<float>(split.reduced) : 1;
-  constexpr Index strip = 256;
-  const Index strips = ceil_div(split.inner, strip);
-  const int threads = threads_for(input.count(), request.threads);
-  return Kernel{[=, kernels = &microkernels()](const KernelArgs& args) {
-    parallel_ranges(threads, split.outer * strips, [&](Index begin, Index end) {
-      for (Index task = begin; task < end; ++task) {
-        const Index outer = strips == 1 ? task : task / strips;
-        const Index column = (task - outer * strips) * strip;
-        kernels->reduce(combine, args.input<float>(0) + outer * split.reduced * split.inner + column,
-                        split.reduced, split.inner, std::min(strip, split.inner - column), divisor,
-                        args.output<float>() + outer * split.inner + column);
-      }
-    });
-  }};
 }
 
 }  // namespace engine::simd

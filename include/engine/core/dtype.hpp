@@ -123,9 +123,12 @@ To convert(From value) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_floating_point_v<From> && is_integer(dtype_of<To>)) {
     using Limits = std::numeric_limits<To>;
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    if (value > static_cast<From>(Limits::min())) return static_cast<To>(value);
-    return value < 0 ? Limits::min() : To{0};
+    constexpr auto low = static_cast<From>(Limits::min());
+    constexpr auto high = static_cast<From>(Limits::max());
+    // As choices between values, which compilers vectorise.
+    const From above = value < low ? low : value;
+    const auto inside = static_cast<To>(above < high ? above : From{0});
+    return value >= high ? Limits::max() : inside;
   } else {
     return static_cast<To>(value);
   }

@@ -8,9 +8,12 @@
 
 namespace engine {
 
+struct OpCall;
+
 namespace detail {
 class Transport;
 struct Ir;
+using Decomposition = Tensors (*)(const Tensors&, const Attributes&);
 }  // namespace detail
 
 /// A library of kernels. A program gets one by linking it; see ENGINE_LINK_BACKEND.
@@ -32,6 +35,8 @@ struct Backend {
 
   /// Replaces patterns in a simplified graph by the backend's own operators, which have a decomposition.
   void (*fuse)(detail::Ir& graph) = nullptr;
+  /// Other operators that give the results of this call, if the backend runs those faster; otherwise null.
+  detail::Decomposition (*prefers_parts)(const Op& op, const OpCall& call) = nullptr;
   /// Whether the backend is offered this request before those of a higher priority.
   bool (*goes_first)(const KernelRequest& request) = nullptr;
   /// Whether its products of bfloat16 are faster on this CPU than those of float32.

@@ -98,9 +98,9 @@ struct ViewLayout {
   std::int64_t offset = 0;
 };
 
-/// The loop of an elementwise operator, which computes `count` elements. The operands are the inputs and then
-/// the output; strides are in elements.
-using RowKernel = void (*)(void* const* operands, const std::int64_t* strides, std::int64_t count);
+/// The loop of an elementwise operator, which computes `count` consecutive elements. The operands are the
+/// inputs and then the output, which may be one of them.
+using RowKernel = void (*)(void* const* operands, std::int64_t count);
 
 /// What a gradient rule sees of one call.
 struct GradientCall {

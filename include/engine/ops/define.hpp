@@ -47,15 +47,18 @@ namespace detail {
 Op elementwise_record(std::string name, std::string summary, std::size_t inputs,
                       DTypes (*dtypes)(const OpCall&), RowKernel (*row_kernel)(DType, DType));
 
+/// Compilers vectorise loads of bytes, but not of bools.
+template <class T>
+using Loaded = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
 template <class Formula, class T, std::size_t... I>
-void apply_to_row(void* const* operands, const std::int64_t* strides, std::int64_t count) {
-  constexpr std::size_t last = sizeof...(I);
+void apply_to_row(void* const* operands, std::int64_t count) {
   using Computation = decltype(Formula()((static_cast<void>(I), Computed<T>())...));
   using Result = std::conditional_t<std::is_same_v<Computation, bool>, bool, T>;
-  for (std::int64_t i = 0; i < count; ++i) {
-    static_cast<Result*>(operands[last])[i * strides[last]] = static_cast<Result>(
-        Formula()(static_cast<Computed<T>>(static_cast<const T*>(operands[I])[i * strides[I]])...));
-  }
+  auto* const output = static_cast<Loaded<Result>*>(operands[sizeof...(I)]);
+  const Loaded<T>* const inputs[]{static_cast<const Loaded<T>*>(operands[I])...};
+  for (std::int64_t i = 0; i < count; ++i)
+    output[i] = static_cast<Result>(Formula()(static_cast<Computed<T>>(inputs[I][i])...));
 }
 
 template <class Formula, Accepts Accepted, std::size_t... I>

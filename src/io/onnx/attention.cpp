@@ -1,6 +1,6 @@
 #include "ops/attention.hpp"
 
-#include "io/onnx/converter.hpp"
+#include "io/onnx/attention.hpp"
 #include "io/onnx/repeat.hpp"
 #include "ops/scalar_math.hpp"
 
@@ -8,20 +8,6 @@ namespace engine::detail::onnx {
 namespace {
 
 constexpr double excluded = lowest_value<double>;
-
-/// From [batch, length, heads * depth] to [batch, heads, length, depth].
-Tensor split_heads(const Tensor& x, const Dim& heads) {
-  require_rank(x, 3, 3);
-  return swap_axes(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 1, 2);
-}
-
-Tensor join_heads(const Tensor& x) { return flatten(swap_axes(x, 1, 2), 2); }
-
-/// A bool or an additive mask, narrowed to what `is_allowed` lets through.
-Tensor restricted(const Tensor& mask, const Tensor& is_allowed) {
-  if (!mask.defined()) return is_allowed;
-  return mask.dtype() == DType::boolean ? logical_and(mask, is_allowed) : where(is_allowed, mask, excluded);
-}
 
 AttentionOptions attention_options(Call& call, const Tensor& query, const Dim& keys) {
   AttentionOptions options{.mask = call.optional_input(3), .scale = call.real("scale", 0)};
@@ -58,9 +44,7 @@ Tensors convert_attention(Call& call) {
   };
   const Tensor query = heads_of(0, "q_num_heads");
   Tensors outputs{{}, heads_of(1, "kv_num_heads"), heads_of(2, "kv_num_heads")};
-  const Tensor key = repeated(outputs[1], 1, query.dim(1) / outputs[1].dim(1));
-  const Tensor value = repeated(outputs[2], 1, query.dim(1) / outputs[2].dim(1));
-  const AttentionOptions options = attention_options(call, query, key.dim(2));
+  const AttentionOptions options = attention_options(call, query, outputs[1].dim(2));
   const double cap = call.real("softcap", 0);
   const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
   const bool is_masked = options.mask.defined() || options.causal;
@@ -70,7 +54,9 @@ Tensors convert_attention(Call& call) {
   const bool is_wide = call.dtype("softmax_precision", DType::float32) == DType::float64;
 
   Tensor y;
-  if (cap > 0 || call.wants_output(3) || is_wide || value.dtype() != query.dtype()) {
+  if (cap > 0 || call.wants_output(3) || is_wide || outputs[2].dtype() != query.dtype()) {
+    const Tensor key = repeated(outputs[1], 1, query.dim(1) / outputs[1].dim(1));
+    const Tensor value = repeated(outputs[2], 1, query.dim(1) / outputs[2].dim(1));
     Tensors stages{attention_scores(is_wide ? cast(query, DType::float64) : query, key, options.scale)};
     stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
     stages.push_back(masked_scores(stages[1], options));
@@ -79,7 +65,7 @@ Tensors convert_attention(Call& call) {
     y = cast(matmul(stages[3], value), query.dtype());
     outputs.push_back(cast(stages[shown], query.dtype()));
   } else {
-    y = attention(query, key, value, options);
+    y = grouped_attention(query, outputs[1], outputs[2], options);
   }
   outputs[0] = is_packed ? join_heads(y) : y;
   return outputs;
@@ -94,16 +80,9 @@ Tensor convert_rotary_embedding(Call& call) {
       call.integer("rotary_embedding_dim", 0) != 0 ? Dim(call.integer("rotary_embedding_dim", 0)) : x.dim(3);
   const auto angles = [&](std::size_t input) {
     call.freeze(input);
-    return unsqueeze(slice(call.has_input(3) ? gather(call[input], call[3]) : call[input], -1, 0, turned / 2),
-                     {-3});
+    return slice(call.has_input(3) ? gather(call[input], call[3]) : call[input], -1, 0, turned / 2);
   };
-  const Tensor cosine = angles(1);
-  const Tensor sine = angles(2);
-  const bool is_interleaved = call.flag("interleaved");
-  const Tensor a = is_interleaved ? slice(x, 3, 0, turned, 2) : slice(x, 3, 0, turned / 2);
-  const Tensor b = is_interleaved ? slice(x, 3, 1, turned, 2) : slice(x, 3, turned / 2, turned);
-  Tensor y = flatten(stack({a * cosine - b * sine, a * sine + b * cosine}, is_interleaved ? 4 : 3), 3);
-  if (turned != x.dim(3)) y = concat({y, slice(x, 3, turned)}, 3);
+  const Tensor y = rotated(x, angles(1), angles(2), call.flag("interleaved"));
   return is_packed ? join_heads(y) : y;
 }
 
@@ -146,6 +125,44 @@ Tensors convert_linear_attention(Call& call) {
 }
 
 }  // namespace
+
+Tensor split_heads(const Tensor& x, const Dim& heads) {
+  require_rank(x, 3, 3);
+  return swap_axes(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 1, 2);
+}
+
+Tensor join_heads(const Tensor& x) { return flatten(swap_axes(x, 1, 2), 2); }
+
+Tensor restricted(const Tensor& mask, const Tensor& is_allowed) {
+  if (!mask.defined()) return is_allowed;
+  return mask.dtype() == DType::boolean ? logical_and(mask, is_allowed) : where(is_allowed, mask, excluded);
+}
+
+Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         AttentionOptions options) {
+  const Dim& groups = key.dim(1);
+  if (groups == query.dim(1) || groups == 1) return attention(query, key, value, options);
+  const auto grouped = [&](const Tensor& x) {
+    return reshape(x, with_axis(x.shape(), -3, {groups, query.dim(1) / groups}));
+  };
+  if (Tensor& mask = options.mask; mask.defined() && mask.rank() >= 3)
+    mask = mask.dim(-3) == 1 ? unsqueeze(mask, {-3}) : grouped(mask);
+  const Tensor y = attention(grouped(query), unsqueeze(key, {2}), unsqueeze(value, {2}), options);
+  return reshape(y, with_axis(query.shape(), -1, {y.dim(-1)}));
+}
+
+Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved) {
+  const auto for_both = [&](const Tensor& given) {
+    const Tensor factors = unsqueeze(cast(given, x.dtype()), {-3});
+    return is_interleaved ? repeated(factors, -1, 2) : concat({factors, factors}, -1);
+  };
+  const Dim turned = 2 * cosines.dim(-1);
+  const Tensor y =
+      apply_one(builtin(op::rotary),
+                {turned == x.dim(3) ? x : slice(x, 3, 0, turned), for_both(cosines), for_both(sines)},
+                {attr::interleaved(is_interleaved)});
+  return turned == x.dim(3) ? y : concat({y, slice(x, 3, turned)}, 3);
+}
 
 Converters attention_converters() {
   return {

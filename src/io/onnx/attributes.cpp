@@ -1,4 +1,4 @@
-// With two exceptions, an attribute's name has the same type in every operator of ONNX.
+// With a few exceptions, an attribute's name has the same type in every operator of ONNX.
 #include "io/onnx/proto.hpp"
 
 namespace engine::detail::onnx {
@@ -47,6 +47,36 @@ const std::map<std::string_view, AttributeKind>& kinds_by_name() {
     add(tensor, {"value"});
     add(sparse_tensor, {"sparse_value"});
     add(type, {"type"});
+
+    // Those of com.microsoft.
+    add(real, {"activation_gamma", "k_norm_epsilon", "mask_filter_value", "q_norm_epsilon", "qk_norm_epsilon",
+               "swiglu_limit"});
+    add(text, {"activation_type", "k_quant_type", "metric", "v_quant_type"});
+    add(reals, {"activation_params"});
+    add(integers, {"qkv_hidden_sizes"});
+
+    // Those of ai.onnx.ml.
+    add(real, {"default_float", "replaced_value_float", "threshold"});
+    add(text, {"aggregate_function", "default_string", "kernel_type", "norm", "post_transform"});
+    add(reals, {"base_values", "class_weights", "coefficients", "imputed_value_floats", "intercepts",
+                "kernel_params", "keys_floats", "nodes_values", "offset", "prob_a", "prob_b", "rho",
+                "support_vectors", "target_weights", "values_floats"});
+    add(integers, {"cats_int64s",          "class_ids",
+                   "class_nodeids",        "class_treeids",
+                   "classlabels_int64s",   "classlabels_ints",
+                   "imputed_value_int64s", "inputdimensions",
+                   "keys_int64s",          "leaf_targetids",
+                   "nodes_falseleafs",     "nodes_falsenodeids",
+                   "nodes_featureids",     "nodes_missing_value_tracks_true",
+                   "nodes_nodeids",        "nodes_treeids",
+                   "nodes_trueleafs",      "nodes_truenodeids",
+                   "target_ids",           "target_nodeids",
+                   "target_treeids",       "tree_roots",
+                   "values_int64s",        "vectors_per_class"});
+    add(texts, {"cats_strings", "classlabels_strings", "keys_strings", "nodes_modes", "values_strings"});
+    add(tensor, {"base_values_as_tensor", "class_weights_as_tensor", "default_tensor", "keys_tensor",
+                 "leaf_weights", "membership_values", "nodes_splits", "nodes_values_as_tensor",
+                 "target_weights_as_tensor", "values_tensor"});
     return table;
   }();
   return *kinds;
@@ -55,6 +85,13 @@ const std::map<std::string_view, AttributeKind>& kinds_by_name() {
 AttributeKind expected_kind(std::string_view op_type, std::string_view name) {
   if (op_type == "Pad" && name == "value") return real;
   if (op_type == "Dropout" && name == "seed") return integer;
+  if (op_type == "Scaler" && name == "scale") return reals;
+  if (op_type.ends_with("GroupNorm") && name == "activation") return integer;
+  if ((op_type == "FusedGemm" || op_type == "MoE") &&
+      (name == "activation_alpha" || name == "activation_beta"))
+    return real;
+  if (op_type == "TreeEnsemble" && (name == "aggregate_function" || name == "post_transform")) return integer;
+  if (op_type == "TreeEnsemble" && name == "nodes_modes") return tensor;
   const auto found = kinds_by_name().find(name);
   return found != kinds_by_name().end() ? found->second : integer;
 }

@@ -141,6 +141,17 @@ Ints Call::integers(std::string_view name, const Ints& otherwise) {
   return attribute(name) ? Ints(required(name).integers) : otherwise;
 }
 
+Tensor Call::reals(std::string_view name) {
+  const AttributeProto* found = attribute(name);
+  return found ? Tensor::from(found->reals, {found->reals.size()}) : Tensor();
+}
+
+void Call::refuse_inputs(std::size_t first, std::size_t end) const {
+  for (std::size_t i = first; i < std::min(end, inputs_.size()); ++i) {
+    if (has_input(i)) unsupported("its input {}, '{}',", i, input_name(i));
+  }
+}
+
 DType Call::dtype(std::string_view name, DType otherwise) {
   const std::int64_t code = integer(name, 0);
   return code == 0 ? otherwise : dtype_from_code(code);
@@ -148,9 +159,8 @@ DType Call::dtype(std::string_view name, DType otherwise) {
 
 Item Call::tensor(std::string_view name) {
   const AttributeProto& found = required(name);
-  const Decoded decoded = found.sparse_tensor.empty() ? importer_.model_.decoded(found.tensor)
-                                                      : importer_.densified(found.sparse_tensor);
-  return {decoded.value(), decoded.format};
+  return found.sparse_tensor.empty() ? importer_.model_.decoded(found.tensor)
+                                     : importer_.densified(found.sparse_tensor);
 }
 
 const GraphProto& Call::graph(std::string_view name) {

@@ -43,6 +43,9 @@ class Call {
   /// One or more.
   Tensors inputs() const;
 
+  /// Throws if any of these inputs is given.
+  void refuse_inputs(std::size_t first, std::size_t end = SIZE_MAX) const;
+
   /// The value of an input, or an undefined tensor if it depends on data or on symbolic sizes.
   Tensor known(std::size_t i) const;
   /// The value of an input that is needed while the graph is built.
@@ -75,6 +78,8 @@ class Call {
   /// One of these, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
   Ints integers(std::string_view name, const Ints& otherwise);
+  /// A list of floats, or an undefined tensor.
+  Tensor reals(std::string_view name);
   DType dtype(std::string_view name, DType otherwise);
   /// A dense or a sparse one.
   Item tensor(std::string_view name);
@@ -123,8 +128,12 @@ std::string converter_name(const NodeProto& node);
 
 // One per source file.
 Converters attention_converters();
+Converters classical_converters();
 Converters control_converters();
 Converters elementwise_converters();
+Converters encoder_converters();
+Converters fused_attention_converters();
+Converters fused_layer_converters();
 Converters indexing_converters();
 Converters loss_converters();
 Converters normalization_converters();
@@ -169,11 +178,19 @@ Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const Tens
 /// x cut or padded at the end of an axis.
 Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value = 0);
 
+/// For each element of x, the position of the last of the constant keys that equals it, or else their number.
+Tensor find_in(const Tensor& keys, const Tensor& x);
+template <class T>
+Tensor as_vector(const std::vector<T>& values) {
+  return Tensor::from(values, {values.size()});
+}
+
 /// How an index beyond an axis finds an element. `reflect` does not repeat the one at the edge.
 enum class Border : std::uint8_t { edge, wrap, reflect, symmetric };
 Tensor index_within(const Tensor& index, const Tensor& size, Border border);
 inline Tensor index_within(const Tensor& index, const Dim& size, Border border) {
-  return index_within(index, as_scalar(size), border);
+  return index_within(index, as_scalar(size, is_floating(index.dtype()) ? index.dtype() : DType::int64),
+                      border);
 }
 
 }  // namespace engine::detail::onnx

@@ -89,8 +89,10 @@ Tensor convert_bit_shift(Call& call) {
 }
 
 Tensor convert_is_inf(Call& call) {
-  const Tensor positive = logical_and(call[0] == INFINITY, call.flag("detect_positive", true));
-  return logical_or(positive, logical_and(call[0] == -INFINITY, call.flag("detect_negative", true)));
+  const bool is_positive = call.flag("detect_positive", true);
+  const bool is_negative = call.flag("detect_negative", true);
+  if (is_positive != is_negative) return call[0] == (is_positive ? INFINITY : -INFINITY);
+  return is_positive ? abs(call[0]) == INFINITY : zeros(call[0].shape(), DType::boolean);
 }
 
 }  // namespace
@@ -109,7 +111,8 @@ Converters elementwise_converters() {
       {"BitCast", [](Call& call) { return bit_cast(call[0], dtype_from_code(call.required("to").integer)); }},
       {"BitShift", convert_bit_shift},
       {"BitwiseAnd", binary(bitwise_and)},
-      {"BitwiseNot", [](Call& call) { return -call[0] - 1; }},
+      {"BitwiseNot",
+       [](Call& call) { return bitwise_xor(call[0], cast(Tensor::scalar(-1), call[0].dtype())); }},
       {"BitwiseOr", binary(bitwise_or)},
       {"BitwiseXor", binary(bitwise_xor)},
       {"Cast", [](Call& call) { return convert_cast(call, element_type(call.required("to").integer)); }},

@@ -4,6 +4,8 @@
 #include "engine/graph/control.hpp"
 #include "engine/io/inspect.hpp"
 #include "engine/ops/debug.hpp"
+#include "io/formats.hpp"
+#include "io/onnx/labels.hpp"
 #include "io/trainable.hpp"
 #include "ir/control_ops.hpp"
 
@@ -12,8 +14,12 @@ namespace {
 
 constexpr std::pair<const char*, Converters (*)()> families[] = {
     {"attention", attention_converters},
+    {"attention, from ONNX Runtime", fused_attention_converters},
+    {"classical models", classical_converters},
+    {"classical preprocessing", encoder_converters},
     {"control flow", control_converters},
     {"elementwise", elementwise_converters},
+    {"fused layers, from ONNX Runtime", fused_layer_converters},
     {"indexing", indexing_converters},
     {"losses", loss_converters},
     {"normalisation", normalization_converters},
@@ -39,6 +45,16 @@ bool keeps_element_type(std::string_view op_type) {
                             op_type) > 0;
 }
 
+bool encodes_text(const NodeProto& node) {
+  return std::ranges::count(std::array{"CategoryMapper", "LabelEncoder", "OneHotEncoder", "Shape"},
+                            node.op_type) > 0;
+}
+
+bool moves_text(const NodeProto& node) {
+  return keeps_element_type(node.op_type) || node.op_type == "Where" || node.op_type == "GatherElements" ||
+         node.op_type == "ArrayFeatureExtractor";
+}
+
 /// Splitting into cases may multiply the work, but only so far.
 std::size_t step_budget(const ModelProto& model) { return 16 * model.graph.nodes.size() + 20'000; }
 
@@ -60,8 +76,16 @@ Ir Importer::run(const std::vector<Port>& inputs) {
   const GraphProto& graph = model_.graph;
   std::unordered_map<std::string_view, std::int64_t> codes;
   for (const ValueInfoProto& input : graph.inputs) codes[input.name] = input.type.element_type.value_or(0);
-  for (const Port& input : inputs)
-    define(input.name, {tracer_.input(input.name, input.type), element_type(codes.at(input.name)).format});
+  Labels texts;
+  for (const Port& input : inputs) {
+    const Tensor tensor = tracer_.input(input.name, input.type);
+    const std::int64_t code = codes.at(input.name);
+    if (code == string_code && !texts) texts = known_texts(model_);
+    if (code == string_code && texts->empty())
+      unsupported("a string input, '{}', that no encoder reads", input.name);
+    if (code == string_code) labels_.insert(labels_entry(input.name, *texts));
+    define(input.name, code == string_code ? Item(tensor, texts) : Item(tensor, element_type(code).format));
+  }
   input_symbols_ = tracer_.ir().fresh_symbols;
   define_weights(graph);
   const Items results = convert_nodes(graph);
@@ -74,6 +98,7 @@ Ir Importer::run(const std::vector<Port>& inputs) {
       unsupported("a sequence or optional as the output '{}' of the model", name);
     const bool is_repeated = !listed.insert(name).second;
     if (is_repeated && !unique) unique.emplace(graph);
+    if (results[i].labels) labels_.insert(labels_entry(std::string(name), *results[i].labels));
     tracer_.output(is_repeated ? (*unique)(name) : std::string(name), results[i].tensor);
   }
   Ir ir = tracer_.finish();
@@ -84,6 +109,7 @@ Ir Importer::run(const std::vector<Port>& inputs) {
 
 void Importer::note_assumptions(Provenance& provenance) const {
   for (const auto& [text, size] : assumed_zero_) provenance.assumed_zero.push_back(size);
+  for (const auto& [key, value] : labels_) provenance.metadata[key] = value;
   provenance.built_in_weights = folder_.built_in();
 }
 
@@ -104,7 +130,7 @@ void Importer::define_weights(const GraphProto& graph) {
   for (const Weight& weight : graph.weights) {
     if (scope.contains(weight.name)) continue;  // it is the default of an input that is given
     tracer_.name(weight.label, weight.tensor);
-    define(weight.name, {weight.value(), weight.format});
+    define(weight.name, weight);
     if (weight.trains) declared_trainable_[weight.label] = *weight.trains;
   }
   for (const std::string_view message : graph.sparse_initializers) {
@@ -161,12 +187,19 @@ Items Importer::convert_function(const FunctionProto& function, const Call& call
 
 Items Importer::convert_call(const NodeProto& node, const Items& inputs) {
   Call call(*this, node, inputs);
+  if (const auto own = options_.converters.find(converter_name(node)); own != options_.converters.end())
+    return convert_by_host(call, own->second);
   if (const FunctionProto* function = model_.function_for(node)) return convert_function(*function, call);
+  const bool has_text = std::ranges::any_of(inputs, [](const Item& input) { return bool(input.labels); });
+  if (has_text && node.op_type == "Cast" && call.integer("to", 0) == string_code) return inputs;
+  if (has_text && !moves_text(node) && !encodes_text(node)) unsupported("this operator on text");
+  const Labels labels = has_text && moves_text(node) ? unify_labels(call.inputs_) : nullptr;
   try {
     Items outputs = converters().at(converter_name(node))(call).items;
     if (!inputs.empty() && keeps_element_type(node.op_type)) {
       for (Item& output : outputs) output.format = inputs[0].format;
     }
+    for (Item& output : outputs) output.labels = labels ? labels : output.labels;
     call.require_all_attributes_consumed();
     return outputs;
   } catch (const ValueError&) {

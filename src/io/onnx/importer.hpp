@@ -36,6 +36,7 @@ class Importer {
   Items convert_subgraph(const GraphProto& graph, const Items& arguments);
   Items convert_function(const FunctionProto& function, const Call& call);
   Items convert_call(const NodeProto& node, const Items& inputs);
+  Items convert_by_host(const Call& call, const std::function<Tensors(const OnnxNode&)>& converter);
   void convert_node(const NodeProto& node);
   void define(std::string_view name, const Item& item);
   void name_value(std::string_view name, const Tensor& tensor);
@@ -49,7 +50,8 @@ class Importer {
   std::deque<Frame> frames_;
   std::map<std::string, bool> declared_trainable_;
   std::map<std::string, Dim> assumed_zero_;  // by their text
-  int input_symbols_ = 0;                    // how many of the invented ones are the inputs'
+  Metadata labels_;
+  int input_symbols_ = 0;  // how many of the invented ones are the inputs'
   Tracer tracer_;
   ShapeFolder folder_{tracer_};
   Cases cases_;

@@ -56,16 +56,24 @@ Tensor convert_one_hot(Call& call) {
 Tensor convert_reverse_sequence(Call& call) {
   const Tensor& x = call[0];
   const std::int64_t time_axis = call.integer("time_axis", 0);
-  const Tensor time = aligned_at(arange(x.dim(time_axis)), x, time_axis);
-  const Tensor lengths = aligned_at(call[1], x, call.integer("batch_axis", 1));
-  return gather_elements(x, broadcast_to(where(time < lengths, lengths - 1 - time, time), x.shape()),
-                         time_axis);
+  const std::int64_t batch_axis = call.integer("batch_axis", 1);
+  require_rank(x, 2, max_rank);
+  if (time_axis + batch_axis != 1 || time_axis * batch_axis != 0)
+    fail("time_axis and batch_axis must be 0 and 1, in any order");
+  const Tensor time = unsqueeze(arange(x.dim(time_axis)), {batch_axis});
+  const Tensor batch = unsqueeze(arange(x.dim(batch_axis)), {time_axis});
+  const Tensor lengths = unsqueeze(call[1], {time_axis});
+  const Tensor sources = where(time < lengths, lengths - 1 - time, time);
+  Tensors coordinates{sources, sources};
+  coordinates[batch_axis] = broadcast_to(batch, sources.shape());
+  return gather_nd(x, stack(coordinates, 2));
 }
 
 Tensor convert_trilu(Call& call) {
-  const Tensor offsets = arange(call[0].dim(-1)) - unsqueeze(arange(call[0].dim(-2)), {1});
-  const Tensor k = call.has_input(1) ? reshape(call[1], {}) : as_scalar(0);
-  return where(call.flag("upper", true) ? offsets >= k : offsets <= k, call[0],
+  const Tensor diagonal =
+      unsqueeze(arange(call[0].dim(-2)), {1}) + (call.has_input(1) ? reshape(call[1], {}) : as_scalar(0));
+  const Tensor columns = arange(call[0].dim(-1));
+  return where(call.flag("upper", true) ? columns >= diagonal : columns <= diagonal, call[0],
                TensorLike(0).as(call[0].dtype()));
 }
 

@@ -4,9 +4,9 @@
 
 namespace engine::detail::onnx {
 
-/// The elements that an interpolation blends for each coordinate, on a further last axis.
+/// The elements that an interpolation blends for each coordinate, on a further first axis.
 struct Neighbours {
-  Tensor indices;  // they may lie outside the input
+  Tensor indices;  // whole numbers in the coordinates' dtype, which may lie outside the input
   Tensor weights;
 };
 
@@ -17,6 +17,9 @@ Neighbours neighbours_of(const Tensor& coordinates, std::optional<double> cubic 
 
 /// Gives those outside [0, size) no weight, and an index within it.
 Neighbours zero_outside(const Neighbours& neighbours, const Dim& size);
+
+/// The weighted sums of the slices of x along an axis, for indices within it.
+Tensor blend(const Tensor& x, const Neighbours& neighbours, std::int64_t axis);
 
 Tensor convert_resize(Call& call);
 

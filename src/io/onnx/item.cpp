@@ -193,7 +193,8 @@ Tensors Crossing::flatten(const Items& items) {
     fail<FileError>("expected {} values from a subgraph, got {}", kinds_->size(), items.size());
   Tensors tensors;
   for (std::size_t i = 0; i < items.size(); ++i) {
-    const auto& [tensor, sequence, is_present, format] = items[i];
+    const auto& [tensor, sequence, is_present, format, labels] = items[i];
+    if (labels) unsupported("text as a result of a branch or loop");
     Kind& kind = (*kinds_)[i];
     if (sequence.has_value() != kind.is_sequence || (is_present.defined() && !kind.is_optional))
       fail<FileError>("value {} of a subgraph changes its kind", i);

@@ -4,7 +4,7 @@
 
 #include <optional>
 #include "engine/core/tensor.hpp"
-#include "ops/packing.hpp"
+#include "io/onnx/proto.hpp"
 
 namespace engine::detail::onnx {
 
@@ -54,6 +54,8 @@ struct Item {
   Item() = default;
   Item(Tensor given) : tensor(std::move(given)) {}
   Item(Tensor given, const PackedFormat* its_format) : tensor(std::move(given)), format(its_format) {}
+  Item(Tensor given, Labels its_labels) : tensor(std::move(given)), labels(std::move(its_labels)) {}
+  Item(const Decoded& given) : tensor(given.value()), format(given.format), labels(given.labels) {}
   Item(Sequence given) : sequence(std::move(given)) {}
 
   bool is_given() const { return tensor.defined() || sequence; }
@@ -66,6 +68,8 @@ struct Item {
   Tensor is_present{};
   /// The element type that the file gives the tensor, if we have no dtype for that.
   const PackedFormat* format = nullptr;
+  /// What its indices stand for or, if it has scores, its columns.
+  Labels labels{};
 };
 using Items = std::vector<Item>;
 

@@ -1,7 +1,7 @@
 #include "engine/ops/normalization.hpp"
 
 #include "engine/ops/convolution.hpp"
-#include "io/onnx/converter.hpp"
+#include "io/onnx/fused_layers.hpp"
 #include "ops/formulas.hpp"
 #include "trace/recorder.hpp"
 
@@ -68,26 +68,14 @@ Tensors convert_layer_norm(Call& call) {
 
 Tensor convert_rms_norm(Call& call) {
   const Tensor x = stashed(call, call[0]);
-  const Ints axes = axes_from(x.shape().axis(call.integer("axis", -1)), x);
-  const Tensor scale = 1 / sqrt(mean(square(x), axes, true) + call.real("epsilon", 1e-5));
-  return cast(cast(x * scale, call[0].dtype()) * call[1], call[1].dtype());
+  const Tensor y =
+      reshape(rms_norm(flatten(x, call.integer("axis", -1)), {}, call.real("epsilon", 1e-5)), x.shape());
+  return cast(cast(y, call[0].dtype()) * call[1], call[1].dtype());
 }
 
-/// Gamma and beta have an entry per channel, or per group.
-Tensor group_norm(Call& call, const Dim& groups) {
-  const Tensor& x = call[0];
-  const Shape row{x.dim(1) / groups * Shape(x.shape().begin() + 2, x.shape().end()).count()};
-  const Tensor standard = layer_norm(reshape(x, {x.dim(0), groups, row[0]}), ones(row), zeros(row), -1,
-                                     call.real("epsilon", 1e-5));
-  const auto per_channel = [&](const Tensor& given) {
-    return aligned_at(given.dim(0) == groups ? repeated(given, 0, x.dim(1) / groups) : given, x, 1);
-  };
-  return reshape(standard, x.shape()) * per_channel(call[1]) + per_channel(call[2]);
-}
-
-Tensor convert_group_norm(Call& call) {
+Tensor in_groups(Call& call, const Dim& groups) {
   call.ignore({"stash_type"});  // the statistics are always float32 or wider
-  return group_norm(call, call.required("num_groups").integer);
+  return group_norm(call[0], call[1], call[2], groups, call.real("epsilon", 1e-5));
 }
 
 Tensor convert_lp_norm(Call& call) {
@@ -124,16 +112,29 @@ Tensor convert_mean_variance_norm(Call& call) {
 
 }  // namespace
 
+Tensor group_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, const Dim& groups,
+                  double epsilon) {
+  require_rank(x, 2, max_rank);
+  const Shape row{x.dim(1) / groups * Shape(x.shape().begin() + 2, x.shape().end()).count()};
+  const Tensor standard =
+      layer_norm(reshape(x, {x.dim(0), groups, row[0]}), ones(row), zeros(row), -1, epsilon);
+  const auto per_channel = [&](const Tensor& given) {
+    return aligned_at(given.dim(0) == groups ? repeated(given, 0, x.dim(1) / groups) : given, x, 1);
+  };
+  return reshape(standard, x.shape()) * per_channel(gamma) + per_channel(beta);
+}
+
 Converters normalization_converters() {
   return {
       {"BatchNormalization", convert_batch_norm},
-      {"GroupNormalization", convert_group_norm},
-      {"InstanceNormalization", [](Call& call) { return group_norm(call, call[0].dim(1)); }},
+      {"GroupNormalization", [](Call& call) { return in_groups(call, call.required("num_groups").integer); }},
+      {"InstanceNormalization", [](Call& call) { return in_groups(call, call[0].dim(1)); }},
       {"LayerNormalization", convert_layer_norm},
       {"LpNormalization", convert_lp_norm},
       {"LRN", convert_local_response_norm},
       {"MeanVarianceNormalization", convert_mean_variance_norm},
       {"RMSNormalization", convert_rms_norm},
+      {"SimplifiedLayerNormalization", convert_rms_norm},
   };
 }
 

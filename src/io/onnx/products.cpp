@@ -24,27 +24,6 @@ Tensor convert_grouped_matmul(Call& call) {
   return call.has_input(3) ? products + gather(call[3], call[2]) : products;
 }
 
-/// Gaussian elimination with the largest pivot of each column.
-Tensor convert_det(Call& call) {
-  const Tensor x = widened(call[0]);
-  const Dim size = x.dim(-1);
-  if (differ(x.dim(-2), size)) fail("expected square matrices, got {}", x.type());
-  const Tensor rows = unsqueeze(arange(size), {1});
-  const auto eliminate = [&](const Tensor& k, const Tensors& state) {
-    const Tensor column = reshape(k, {1});
-    const Tensor pivot_row = argmax(where(rows >= k, abs(gather(state[0], column, -1)), -1), -2, true);
-    const Tensor order = where(rows == k, pivot_row, where(rows == pivot_row, k, rows));
-    const Tensor swapped = gather_elements(state[0], broadcast_to(order, x.shape()), -2);
-    const Tensor top = gather(swapped, column, -2);
-    const Tensor pivot = gather(top, column, -1);
-    const Tensor factors = where(rows > k, gather(swapped, column, -1), 0) / where(pivot == 0, 1, pivot);
-    return LoopStep{
-        {swapped - factors * top, state[1] * squeeze(where(pivot_row == k, pivot, -pivot), {-2, -1})}};
-  };
-  const Tensor unit = ones({x.shape().begin(), x.shape().end() - 2}, x.dtype());
-  return cast(repeat({as_scalar(size)}, {x, unit}, 0, eliminate).state[1], call[0].dtype());
-}
-
 // ---- Einsum
 
 /// A tensor with a label per axis. The axes of an ellipsis get labels that are no letters.
@@ -169,7 +148,7 @@ Tensor convert_einsum(Call& call) {
 
 Converters product_converters() {
   return {
-      {"Det", convert_det},
+      {"Det", [](Call& call) { return apply_one(builtin(op::det), {call[0]}); }},
       {"Einsum", convert_einsum},
       {"Gemm", convert_gemm},
       {"GroupedMatMul", convert_grouped_matmul},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <array>
+#include "engine/graph/attributes.hpp"
 #include "io/bytes.hpp"
 #include "ops/packing.hpp"
 
@@ -22,6 +23,10 @@ inline constexpr std::string_view trainable_key = "engine.trainable";
 inline constexpr std::string_view int8_products_key = "engine.int8_products";
 
 using StringMap = std::map<std::string_view, std::string_view>;
+
+/// Text is held as indices into such a list. Any other index stands for a text that the model does not know.
+using Labels = std::shared_ptr<const Strings>;
+inline constexpr std::int64_t string_code = 8;
 
 struct GraphProto;
 
@@ -98,6 +103,7 @@ struct Decoded {
   Tensor tensor;
   const PackedFormat* format = nullptr;
   Ints sizes{};  // of the elements, if it is packed
+  Labels labels{};
 };
 
 /// An initializer.

@@ -2,6 +2,7 @@
 // the float operator; the passes then find the integer kernels.
 #include <bit>
 
+#include "io/onnx/attention.hpp"
 #include "io/onnx/quantization.hpp"
 #include "ops/quantization.hpp"
 
@@ -134,6 +135,34 @@ Tensor convert_matmul_nbits(Call& call) {
   return with_optional_bias(call, linear(padded == depth ? a : with_length(a, -1, padded), weight), 5);
 }
 
+/// The levels of bitsandbytes are not evenly spaced, so the weight is expanded while loading.
+Tensor convert_matmul_bnb4(Call& call) {
+  call.ignore({"training_mode"});
+  const Dim depth = call.required("K").integer;
+  const Dim columns = call.required("N").integer;
+  const std::int64_t block_size = block_size_of(call, call.required("block_size").integer, 1);
+  const std::vector<float> normal{
+      -1,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0,
+      0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F,  0.44070983F,  0.562617F,    0.72295684F,  1};
+  const std::vector<float> twelfths{0, 0.0625F, 8, 12, 4, 6, 2, 3};
+  const bool is_normal = call.required("quant_type").integer == 1;
+  const std::array stored{call.constant(1), call.constant(2)};
+  Tensor weight;
+  {
+    const RecorderScope eager(nullptr);
+    const Tensor levels =
+        is_normal ? as_vector(normal) : concat({as_vector(twelfths), -as_vector(twelfths)}) / 12;
+    const Tensor bytes = cast(flatten(stored[0]), DType::int32);
+    const Tensor codes =
+        slice(flatten(stack({shift_right(bytes, 4), bitwise_and(bytes, 15)}, 1)), 0, 0, depth * columns);
+    weight = cast(reshape(gather(levels, codes) *
+                              slice(repeated(flatten(stored[1]), 0, block_size), 0, 0, depth * columns),
+                          {columns, depth}),
+                  call[0].dtype());
+  }
+  return matmul(call[0], weight, {.transpose_b = call.flag("transB", true)});
+}
+
 Tensor convert_gather_block_quantized(Call& call) {
   const bool is_bytes = call[0].dtype() == DType::uint8 && call.item(0).format == nullptr;
   const std::int64_t bits = is_floating(call[0].dtype()) ? call.integer("bits", 4) : bits_of(call);
@@ -171,41 +200,17 @@ Tensor convert_gather_block_quantized(Call& call) {
 
 // ---- Layers
 
-/// Which keys each query may see, for scores of [batch, heads, queries, keys].
-Tensor visible_keys(const Tensor& mask, const Dim& batch, const Dim& keys) {
-  require_rank(mask, 1, 3);
-  if (mask.rank() > 1) return unsqueeze(mask > 0, mask.rank() == 2 ? Ints{1, 2} : Ints{1});
-  // Each sequence's end, and then perhaps each one's start.
-  const Tensor bounds = reshape(pad_or_crop(mask, {0}, {2 * batch - mask.dim(0)}), {2, batch, 1, 1, 1});
-  return logical_and(arange(keys) < select(bounds, 0, 0), arange(keys) >= select(bounds, 0, 1));
+Tensors convert_qattention(Call& call) {
+  const Tensor product = matmul(dequantized(call, {0, 3, 6}), dequantized(call, {1, 4, 7}));
+  return attend_to_projection(call, cast(product, call[2].dtype()) + call[2], 5, 8);
 }
 
-Tensors convert_qattention(Call& call) {
-  if (call.flag("do_rotary") || call.flag("past_present_share_buffer"))
-    unsupported("do_rotary or past_present_share_buffer");
-  require_rank(call[0], 3, 3);
-  const Dim batch = call[0].dim(0);
-  const Dim queries = call[0].dim(1);
-  const std::int64_t heads = call.required("num_heads").integer;
-  if (heads < 1) fail("num_heads must be positive, got {}", heads);
-  const Dim hidden = call[1].dim(-1) / 3;
-  const Tensor projected =
-      cast(matmul(dequantized(call, {0, 3, 6}), dequantized(call, {1, 4, 7})), call[2].dtype()) + call[2];
-  const Tensor parts =
-      transpose(reshape(projected, {batch, queries, 3, heads, hidden / heads}), {2, 0, 3, 1, 4});
-  const Tensor present = call.has_input(8) ? concat({call[8], slice(parts, 0, 1)}, 3) : slice(parts, 0, 1);
-  const Dim& keys = present.dim(3);
-
-  AttentionOptions options{.scale = call.real("scale", 0)};
-  const double hidden_score = call.real("mask_filter_value", -10000);
-  if (call.has_input(5))
-    options.mask = cast(where(visible_keys(call[5], batch, keys), 0.0, hidden_score), projected.dtype());
-  if (call.flag("unidirectional")) {
-    const Tensor is_past = arange(keys) <= unsqueeze(arange(queries), {1}) + as_scalar(keys - queries);
-    options.mask = options.mask.defined() ? where(is_past, options.mask, -INFINITY) : is_past;
+Items convert_quantized_embedding(Call& call) {
+  Items inputs(8);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (call.has_input(i)) inputs[i] = i >= 2 && i < 7 ? dequantized(call, {i, i + 6, i + 11}) : call[i];
   }
-  const Tensor y = attention(select(parts, 0, 0), select(present, 0, 0), select(present, 0, 1), options);
-  return {reshape(swap_axes(y, 1, 2), {batch, queries, hidden}), present};
+  return call.convert_as("com.microsoft.EmbedLayerNormalization", inputs);
 }
 
 /// The activations keep float32, which is more exact than ONNX Runtime's int8.
@@ -236,9 +241,11 @@ Converters quantized_layer_converters() {
       {"com.microsoft.DynamicQuantizeLSTM", convert_dynamic_quantize_lstm},
       {"com.microsoft.DynamicQuantizeMatMul", convert_dynamic_quantize_matmul},
       {"com.microsoft.GatherBlockQuantized", convert_gather_block_quantized},
+      {"com.microsoft.MatMulBnb4", convert_matmul_bnb4},
       {"com.microsoft.MatMulIntegerToFloat", convert_matmul_integer_to_float},
       {"com.microsoft.MatMulNBits", convert_matmul_nbits},
       {"com.microsoft.QAttention", convert_qattention},
+      {"com.microsoft.QEmbedLayerNormalization", convert_quantized_embedding},
       {"com.microsoft.QGemm", convert_qgemm},
       {"com.microsoft.QLinearAdd", qlinear("Add", 2)},
       {"com.microsoft.QLinearAveragePool", qlinear("AveragePool", 1)},

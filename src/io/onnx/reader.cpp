@@ -10,16 +10,30 @@ namespace engine::detail {
 namespace onnx {
 namespace {
 
-void require_known_operators(const Model& model) {
+/// ONNX Runtime can save a model in forms that only it can run.
+void refuse_private_forms(const NodeProto& node) {
+  if (node.domain == "com.microsoft.nchwc") {
+    fail<UnsupportedError>(
+        "ONNX Runtime has laid this model out for one kind of CPU (com.microsoft.nchwc); load the original, "
+        "or save it with ORT_ENABLE_EXTENDED");
+  }
+  if (converter_name(node) == "com.microsoft.EPContext")
+    fail<UnsupportedError>(
+        "this model only wraps code that was compiled for an accelerator (EPContext); load the original");
+}
+
+void require_known_operators(const Model& model, const LoadOptions& options) {
   std::set<std::string> missing;
   std::set<const FunctionProto*> called;
   for (std::vector open{&model.graph}; !open.empty();) {
     const GraphProto& graph = *open.back();
     open.pop_back();
     for (const NodeProto& node : graph.nodes) {
+      if (options.converters.contains(converter_name(node))) continue;
       if (const FunctionProto* function = model.function_for(node)) {
         if (called.insert(function).second) open.push_back(&function->body);
       } else if (!converters().contains(converter_name(node))) {
+        refuse_private_forms(node);
         missing.insert(converter_name(node));
       }
       for (const AttributeProto& attribute : node.attributes) {
@@ -28,14 +42,19 @@ void require_known_operators(const Model& model) {
     }
   }
   if (!missing.empty()) fail<UnsupportedError>("unsupported operators: {}", join(missing));
-  if (model.opset == 0 && called.empty()) fail<FileError>("the model names no opset; it may be cut short");
+  const auto is_standard = [](const NodeProto& node) { return is_default_domain(node.domain); };
+  if (model.opset == 0 && called.empty() &&
+      (model.graph.nodes.empty() || std::ranges::any_of(model.graph.nodes, is_standard)))
+    fail<FileError>("the model names no opset; it may be cut short");
 }
 
 /// With -1 for each size that is not a number.
 TensorType declared_type(const TypeProto& declared) {
   if (!declared.element_type || declared.is_sequence)
     unsupported("a sequence, map, optional or sparse input");
-  TensorType type{element_type(*declared.element_type).dtype, declared.shape ? Shape() : Shape::unranked()};
+  TensorType type{
+      declared.element_type == string_code ? DType::int64 : element_type(*declared.element_type).dtype,
+      declared.shape ? Shape() : Shape::unranked()};
   for (const DimensionProto& axis : declared.shape.value_or(std::vector<DimensionProto>()))
     type.shape.push_back(std::max<std::int64_t>(axis.size, -1));
   return type;
@@ -58,7 +77,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
  public:
   Reader(const std::filesystem::path& path, LoadOptions options)
       : model_(path), options_(std::move(options)) {
-    require_known_operators(model_);
+    require_known_operators(model_, options_);
     model_.prepare();
   }
 
@@ -84,7 +103,8 @@ class Reader : public std::enable_shared_from_this<Reader> {
   }
 
   Ir trace(const std::vector<Port>& inputs, Provenance& provenance) {
-    const LoadOptions options{std::bind_front(&Reader::value_of, this), options_.refuse_changed_meanings};
+    LoadOptions options = options_;
+    options.input_value = std::bind_front(&Reader::value_of, this);
     Importer importer(model_, options);
     Ir ir = importer.run(inputs);
     importer.note_assumptions(provenance);
@@ -98,7 +118,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
   std::vector<Port> read_signature() {
     std::unordered_map<std::string_view, Tensor> defaults;
     for (const Weight& weight : model_.graph.weights)
-      defaults.emplace(weight.name, weight.format == nullptr ? weight.tensor : Tensor());
+      defaults.emplace(weight.name, weight.format == nullptr && !weight.labels ? weight.tensor : Tensor());
     for (const std::string_view message : model_.graph.sparse_initializers)
       defaults.emplace(model_.decoded(parse_sparse_tensor(message).values).name, Tensor());
     std::vector<Port> inputs;

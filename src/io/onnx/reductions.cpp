@@ -20,6 +20,14 @@ Converter reduction(Reduce reduce) {
   };
 }
 
+// These two wrap around in the input's dtype, where `sum` and `cumsum` would widen it first.
+Tensor wrapping_sum(const Located<Tensor>& x, const Ints& axes, bool keep_dims) {
+  return apply_one(builtin(op::sum), {x}, {attr::axes(axes), attr::keep_dims(keep_dims)});
+}
+Tensor wrapping_cumsum(const Located<Tensor>& x, std::int64_t axis) {
+  return apply_one(builtin(op::cumsum), {x}, {attr::axis(axis)});
+}
+
 Converter position(Tensor (*find)(const Located<Tensor>&, std::int64_t, bool)) {
   return [find](Call& call) {
     const std::int64_t axis = call.integer("axis", 0);
@@ -38,7 +46,10 @@ Converter along_axis(Tensor (*function)(const Located<Tensor>&, std::int64_t)) {
 }
 
 Tensor hardmax(const Located<Tensor>& x, std::int64_t axis) {
-  return cast(aligned_at(arange(x.dim(axis)), x, axis) == argmax(x, axis, true), x.dtype());
+  const Tensor best = argmax(x, axis, true);
+  return apply_one(builtin(op::scatter_add_elements),
+                   {broadcast_to(TensorLike(1).as(x.dtype()), best.shape()), best},
+                   {attr::axis(axis), attr::shape(x.shape())});
 }
 
 Tensor as_wide_float(const Tensor& x) {
@@ -72,7 +83,7 @@ Converters reduction_converters() {
       {"ArgMax", position(argmax)},
       {"ArgMin", position(argmin)},
       {"CumProd", running(cumprod, 1)},
-      {"CumSum", running(cumsum, 0)},
+      {"CumSum", running(wrapping_cumsum, 0)},
       {"Hardmax", along_axis(hardmax)},
       {"LogCumSumExp", [](Call& call) { return logcumsumexp(call[0], call.integer("axis", 0)); }},
       {"LogSoftmax", along_axis(log_softmax)},
@@ -92,7 +103,7 @@ Converters reduction_converters() {
        })},
       {"ReduceMin", reduction(amin)},
       {"ReduceProd", reduction(prod)},
-      {"ReduceSum", reduction(sum)},
+      {"ReduceSum", reduction(wrapping_sum)},
       {"ReduceSumSquare", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return sum(square(is_floating(x.dtype()) ? widened(x) : Tensor(x)), axes, keep);
        })},

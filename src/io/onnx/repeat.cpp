@@ -80,7 +80,7 @@ class Repetition {
   std::vector<Sequence> collected(const Tensors& last) const {
     std::optional<Dim> count;
     std::vector<Sequence> all;
-    for (const auto& [stack, sequence, is_present, format] :
+    for (const auto& [stack, sequence, is_present, format, labels] :
          rows_.restore(std::span(last).subspan(first_row_))) {
       if (sequence) {
         all.push_back(*sequence);

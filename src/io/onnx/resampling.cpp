@@ -2,7 +2,6 @@
 #include "io/onnx/interpolation.hpp"
 #include "io/onnx/repeat.hpp"
 #include "io/onnx/windows.hpp"
-#include "ops/scalar_math.hpp"
 #include "ops/window.hpp"
 
 namespace engine::detail::onnx {
@@ -15,16 +14,25 @@ class Pixels {
       : sizes_(spatial(images.shape())),
         rows_(reshape(move_axis(images, 1, -1), {images.dim(0) * sizes_.count(), images.dim(1)})) {}
 
-  /// The weighted pixels [..., neighbours, channels] for the image numbers [...] and the neighbours on each
-  /// axis.
-  Tensor terms(const Tensor& images, const std::vector<Neighbours>& axes) const {
-    Tensor rows = unsqueeze(images, {-1});
-    Tensor weights = ones({1}, rows_.dtype());
+  /// The rows for the image numbers [...] and every combination of the neighbours on each axis.
+  Neighbours locate(const Tensor& images, const std::vector<Neighbours>& axes) const {
+    const auto merged = [](const Tensor& x) {
+      return reshape(x, with_front(x.dim(0) * x.dim(1), {x.shape().begin() + 2, x.shape().end()}));
+    };
+    Neighbours all{unsqueeze(images, {0}), {}};
     for (std::size_t i = 0; i < axes.size(); ++i) {
-      rows = flatten(unsqueeze(rows, {-1}) * as_scalar(sizes_[i]) + unsqueeze(axes[i].indices, {-2}), -2);
-      weights = flatten(unsqueeze(weights, {-1}) * unsqueeze(cast(axes[i].weights, rows_.dtype()), {-2}), -2);
+      const Tensor weights = cast(axes[i].weights, rows_.dtype());
+      all.indices =
+          merged(unsqueeze(all.indices * as_scalar(sizes_[i]), {1}) + cast(axes[i].indices, DType::int64));
+      all.weights = i == 0 ? weights : merged(unsqueeze(all.weights, {1}) * weights);
     }
-    return gather(rows_, rows) * unsqueeze(weights, {-1});
+    return all;
+  }
+
+  const Tensor& rows() const { return rows_; }
+  /// As [..., channels].
+  Tensor sample(const Tensor& images, const std::vector<Neighbours>& axes) const {
+    return blend(rows_, locate(images, axes), 0);
   }
 
  private:
@@ -47,13 +55,13 @@ Tensor convert_grid_sample(Call& call) {
     const Tensor at = aligns ? unit / 2 * as_scalar(size - 1, grid.dtype())
                              : (unit * as_scalar(size, grid.dtype()) - 1) / 2;
     const Neighbours near =
-        mode == "nearest" ? Neighbours{unsqueeze(cast(round(at), DType::int64), {-1}), ones({1})}
+        mode == "nearest" ? Neighbours{unsqueeze(round(at), {0}), ones(Shape(grid.rank(), 1))}
                           : neighbours_of(at, mode.ends_with("cubic") ? std::optional(-0.75) : std::nullopt);
     axes.push_back(padding == "zeros" ? zero_outside(near, size)
                                       : Neighbours{index_within(near.indices, size, border), near.weights});
   }
   const Tensor images = aligned_at(arange(x.dim(0)), select(grid, -1, 0), 0);
-  return cast(move_axis(sum(Pixels(widened(x)).terms(images, axes), {-2}), -1, 1), x.dtype());
+  return cast(move_axis(Pixels(widened(x)).sample(images, axes), -1, 1), x.dtype());
 }
 
 Tensor convert_affine_grid(Call& call) {
@@ -70,8 +78,8 @@ Tensor convert_affine_grid(Call& call) {
                         1;
     coordinates.insert(coordinates.begin(), broadcast_to(aligned_at(line, coordinates.back(), axis), image));
   }
-  const Tensor points = matmul(reshape(stack(coordinates, -1), {image.count(), image.size() + 1}), theta,
-                               {.transpose_b = true});
+  const Tensor points =
+      swap_axes(matmul(theta, reshape(stack(coordinates), {image.size() + 1, image.count()})), -1, -2);
   return cast(reshape(points, with_axis(points.shape(), 1, image)), call[0].dtype());
 }
 
@@ -93,32 +101,32 @@ Tensor convert_deform_conv(Call& call) {
   std::vector<Neighbours> axes;
   for (std::size_t i = 0; i < image.size(); ++i)
     axes.push_back(zero_outside(neighbours_of(select(offsets, 2, i) + sources[i]), image[i]));
-  const Pixels pixels(reshape(x, with_spatial(planes, x.dim(1) / offset_groups, image)));
-  Tensor samples = sum(pixels.terms(unsqueeze(arange(planes), {1, 2}), axes), {-2});
+  const Pixels pixels(reshape(widened(x), with_spatial(planes, x.dim(1) / offset_groups, image)));
+  Tensor samples = pixels.sample(unsqueeze(arange(planes), {1, 2}), axes);
   if (call.has_input(4)) samples = samples * reshape(call[4], {planes, taps, output.count(), 1});
 
   const Tensor columns =
       reshape(move_axis(samples, -1, 1), {x.dim(0), groups, weight.dim(1) * taps, output.count()});
   const Tensor products =
       matmul(reshape(weight, {groups, weight.dim(0) / groups, weight.dim(1) * taps}), columns);
-  const Tensor y = reshape(products, with_spatial(x.dim(0), weight.dim(0), output));
+  const Tensor y = reshape(cast(products, x.dtype()), with_spatial(x.dim(0), weight.dim(0), output));
   return call.has_input(3) ? y + aligned_at(call[3], y, 1) : y;
 }
 
-/// The samples of each bin on one axis of one region, as [bins, 2 * most]. It has `samples` of them.
+/// The samples of each bin on one axis of one region, as [2 * most, bins]. It has `samples` of them.
 Neighbours bin_samples(const Tensor& start, const Tensor& length, const Dim& bins, const Tensor& samples,
                        const Dim& most, const Dim& size, bool averages) {
   const DType dtype = start.dtype();
-  const Tensor number = arange(most, dtype);
+  const Tensor number = unsqueeze(arange(most, dtype), {1});
   const Tensor step = length / as_scalar(bins, dtype);
-  const Tensor at = start + unsqueeze(arange(bins, dtype), {1}) * step +
-                    (minimum(number, samples - 1) + 0.5) * step / maximum(samples, 1);
+  const Tensor at =
+      start + arange(bins, dtype) * step + (minimum(number, samples - 1) + 0.5) * step / maximum(samples, 1);
   const Neighbours near = neighbours_of(clamp(at, 0, as_scalar(size - 1, dtype)));
   const Tensor is_inside = logical_and(logical_and(at >= -1, at <= as_scalar(size, dtype)), samples > 0);
   const Tensor share =
       where(is_inside, averages ? where(number < samples, 1 / maximum(samples, 1), 0) : ones({}, dtype), 0);
-  return {flatten(index_within(near.indices, size, Border::edge), 1),
-          flatten(near.weights * unsqueeze(share, {2}), 1)};
+  return {reshape(index_within(near.indices, size, Border::edge), {2 * most, bins}),
+          reshape(near.weights * share, {2 * most, bins})};
 }
 
 Tensor convert_roi_align(Call& call) {
@@ -144,10 +152,12 @@ Tensor convert_roi_align(Call& call) {
     for (std::int64_t i = 0; i < 2; ++i) {
       const Neighbours near = bin_samples(select(region[0], 0, i), select(region[1], 0, i), bins[i],
                                           select(region[2], 0, i), most[i], x.dim(2 + i), averages);
-      axes.push_back({unsqueeze(near.indices, {1 - i}), unsqueeze(near.weights, {1 - i})});
+      axes.push_back({unsqueeze(near.indices, {2 - i}), unsqueeze(near.weights, {2 - i})});
     }
-    const Tensor terms = pixels.terms(region[3], axes);
-    return LoopStep{{}, {averages ? sum(terms, {2}) : amax(terms, {2})}};
+    const Neighbours all = pixels.locate(reshape(region[3], {1, 1}), axes);
+    return LoopStep{{},
+                    {averages ? blend(pixels.rows(), all, 0)
+                              : amax(gather(pixels.rows(), all.indices) * unsqueeze(all.weights, {3}), {0})}};
   };
   return cast(
       move_axis(scan({}, {corners[1], lengths, samples, call[2]}, 1, pool_region).rows[0].stacked(), -1, 1),
@@ -160,22 +170,37 @@ Tensor convert_max_roi_pool(Call& call) {
   const Ints bins = call.required("pooled_shape").integers;
   if (bins.size() != 2) fail("pooled_shape must have two sizes, got {}", bins);
   const Tensor scaled = widened(call[1]) * call.real("spatial_scale", 1);
+  const Tensor corners = sign(scaled) * floor(abs(scaled) + 0.5);
+  // By region, then where each bin starts and ends on each axis.
+  Tensors regions{cast(select(call[1], 1, 0), DType::int64)};
+  Tensors widest;
+  for (const std::int64_t i : {0, 1}) {
+    const Tensor start = slice(corners, 1, 2 - i, 3 - i);
+    const Tensor step = maximum(slice(corners, 1, 4 - i, 5 - i) - start + 1, 1) / bins[i];
+    const Tensor bin = arange(bins[i], step.dtype());
+    for (const Tensor& edge : {floor(bin * step), ceil((bin + 1) * step)})
+      regions.push_back(clamp(edge + start, 0, as_scalar(x.dim(2 + i), step.dtype())));
+    widest.push_back(maximum(amax(regions[2 + 2 * i] - regions[1 + 2 * i]), 1));
+  }
+  const Shape most = tensor_as_sizes(cast(stack(widest), DType::int64));
+
+  const Pixels pixels(x);
   const auto pool_region = [&](const Tensors& /*state*/, const Tensors& region) {
-    Tensor y = gather(x, region[0]);
-    for (const std::int64_t i : {1, 0}) {
-      const Tensor start = select(region[1], 0, 2 - i);
-      const Tensor step = maximum(select(region[1], 0, 4 - i) - start + 1, 1) / bins[i];
-      const Tensor bin = unsqueeze(arange(bins[i], step.dtype()), {1});
-      const Tensor at = arange(x.dim(2 + i), step.dtype()) - start;
-      const Tensor is_inside = logical_and(at >= floor(bin * step), at < ceil((bin + 1) * step));
-      y = swap_axes(amax(where(is_inside, unsqueeze(y, {2}), lowest_value<double>), {3}), 1, 2);
+    std::vector<Neighbours> axes;
+    Tensors is_empty;
+    for (const std::int64_t i : {0, 1}) {
+      const Tensor start = unsqueeze(region[1 + 2 * i], {1 - i});
+      const Tensor end = unsqueeze(region[2 + 2 * i], {1 - i});
+      // A smaller bin repeats its last pixel.
+      axes.push_back({maximum(minimum(start + unsqueeze(arange(most[i], start.dtype()), {1, 2}), end - 1), 0),
+                      ones({1, 1, 1})});
+      is_empty.push_back(end <= start);
     }
-    return LoopStep{{}, {where(y == lowest_value<double>, 0, y)}};
+    const Tensor peaks =
+        amax(gather(pixels.rows(), pixels.locate(reshape(region[0], {1, 1}), axes).indices), {0});
+    return LoopStep{{}, {where(unsqueeze(logical_or(is_empty[0], is_empty[1]), {2}), 0, peaks)}};
   };
-  return scan({}, {cast(select(call[1], 1, 0), DType::int64), sign(scaled) * floor(abs(scaled) + 0.5)}, 1,
-              pool_region)
-      .rows[0]
-      .stacked();
+  return move_axis(scan({}, regions, 1, pool_region).rows[0].stacked(), -1, 1);
 }
 
 }  // namespace
@@ -183,9 +208,9 @@ Tensor convert_max_roi_pool(Call& call) {
 Neighbours neighbours_of(const Tensor& coordinates, std::optional<double> cubic, const Tensor& scale,
                          const std::optional<Dim>& count) {
   const Dim width = count.value_or(cubic ? 4 : 2);
-  const Tensor at = unsqueeze(coordinates, {-1});
-  const Tensor steps = arange(width, at.dtype()) - as_scalar(width / 2 - 1, at.dtype());
-  const Tensor indices = cast(floor(at) + steps, DType::int64);
+  const Tensor at = unsqueeze(coordinates, {0});
+  const Tensor steps = aligned_at(arange(width, at.dtype()) - as_scalar(width / 2 - 1, at.dtype()), at, 0);
+  const Tensor indices = floor(at) + steps;
   // The sign comes from the step, so that a coordinate on a pixel has the slope towards the next.
   Tensor distance = (steps - (at - floor(at))) * where(steps > 0, 1, -1);
   if (scale.defined()) distance = distance * scale;
@@ -194,6 +219,14 @@ Neighbours neighbours_of(const Tensor& coordinates, std::optional<double> cubic,
   const Tensor far = ((distance - 5) * distance + 8) * distance * a - 4 * a;
   return {indices, where(distance <= 1, (distance * (a + 2) - (a + 3)) * square(distance) + 1,
                          where(distance <= 2, far, 0))};
+}
+
+Tensor blend(const Tensor& x, const Neighbours& neighbours, std::int64_t axis) {
+  const Shape shape = broadcast_shapes(neighbours.indices.shape(), neighbours.weights.shape());
+  return apply_one(builtin(op::weighted_gather),
+                   {x, broadcast_to(cast(neighbours.indices, DType::int64), shape),
+                    broadcast_to(cast(neighbours.weights, x.dtype()), shape)},
+                   {attr::axis(axis)});
 }
 
 Neighbours zero_outside(const Neighbours& neighbours, const Dim& size) {

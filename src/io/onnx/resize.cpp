@@ -71,6 +71,13 @@ class Resize {
         each.crop_start = cast(select(call_[1], 0, i), DType::float64);
         each.crop_end = cast(select(call_[1], 0, axes.size() + i), DType::float64);
       }
+    }
+    // The last axis costs most for each element, so it is resized where the tensor is smallest.
+    const auto grows = [](const ResizedAxis& each) {
+      return !each.fraction || !(each.fraction->second - each.fraction->first).is_nonnegative();
+    };
+    std::ranges::reverse(std::ranges::stable_partition(axes, std::not_fn(grows)));
+    for (const ResizedAxis& each : axes) {
       if (crops || !each.fraction || each.fraction->first != each.fraction->second) x = resized(x, each);
     }
     return cast(is_floating(dtype) ? x : round(x), dtype);
@@ -180,17 +187,8 @@ class Resize {
 
   Tensor blended(const Tensor& x, std::int64_t axis, Neighbours near) const {
     if (excludes_outside_) near = zero_outside(near, x.dim(axis));
-    if (excludes_outside_ || antialias_) near.weights = near.weights / sum(near.weights, {1}, true);
-    const Tensor indices = transpose(index_within(near.indices, x.dim(axis), Border::edge));
-    if (!antialias_) {
-      const auto term = [&](std::int64_t tap) {
-        return gather(x, select(indices, 0, tap), axis) *
-               aligned_at(cast(select(near.weights, 1, tap), x.dtype()), x, axis);
-      };
-      return mode_ == "cubic" ? term(0) + term(1) + term(2) + term(3) : term(0) + term(1);
-    }
-    const Tensor values = gather(x, indices, axis);
-    return sum(values * aligned_at(cast(transpose(near.weights), x.dtype()), values, axis), {axis});
+    if (excludes_outside_ || antialias_) near.weights = near.weights / sum(near.weights, {0}, true);
+    return blend(x, {index_within(near.indices, x.dim(axis), Border::edge), near.weights}, axis);
   }
 
   Call& call_;

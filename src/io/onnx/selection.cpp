@@ -10,8 +10,9 @@ Tensors unravel(Tensor positions, const Shape& shape) {
   Tensors coordinates(shape.rank());
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     const Tensor size = as_scalar(max(shape[axis], 1));
-    coordinates[axis] = positions % size;
-    positions = engine::floor_div(positions, size);
+    const Tensor rest = trunc_div(positions, size);
+    coordinates[axis] = axis == 0 ? positions : positions - rest * size;
+    positions = rest;
   }
   return coordinates;
 }
@@ -49,6 +50,7 @@ Tensors convert_top_k(Call& call) {
 
 /// Stable sorts by each column, from the last to the first.
 Tensor lexical_order(const Tensor& rows) {
+  if (rows.dim(1) == 1) return argsort(flatten(rows));
   const auto sort_by_next = [&](const Tensors& state) {
     const Tensor column = gather(rows, state[0] - 1, 1);
     return Tensors{state[0] - 1, gather(state[1], argsort(gather(column, state[1])))};
@@ -83,40 +85,6 @@ Tensors convert_unique(Call& call) {
   return searched(call, 0, [&](const Tensor& x) { return unique_of(call, x); });
 }
 
-/// Boxes as [..., 2] each.
-struct Corners {
-  Tensor area() const { return prod(high - low, {-1}); }
-
-  Tensor low;
-  Tensor high;
-};
-
-Corners corners_of(const Tensor& boxes, bool has_centres) {
-  const Tensors halves = split(boxes, -1, {2, 2});
-  if (has_centres) return {halves[0] - halves[1] * 0.5, halves[0] + halves[1] * 0.5};
-  return {minimum(halves[0], halves[1]), maximum(halves[0], halves[1])};
-}
-
-/// Each step takes the best open box of every image and class, and closes those that overlap it.
-Tensor keep_greedily(const Corners& boxes, const Tensor& candidates, const Tensor& limit,
-                     const Tensor& overlap) {
-  const Tensor areas = boxes.area();
-  const auto step = [&](const Tensor& /*counter*/, const Tensors& state) {
-    const Tensor& open = state[0];
-    const Tensor best = argmax(pad(open, {0, 0, 0}, {0, 0, 1}), -1, true);
-    const Tensor is_best = logical_and(open, arange(open.dim(2)) == best);
-    const auto of_best = [&](const Tensor& values) {
-      return sum(where(unsqueeze(is_best, {3}), values, 0), {2}, true);
-    };
-    const Corners chosen{of_best(boxes.low), of_best(boxes.high)};
-    const Tensor shared = prod(relu(minimum(boxes.high, chosen.high) - maximum(boxes.low, chosen.low)), {-1});
-    const Tensor closes = logical_or(is_best, shared / (areas + chosen.area() - shared) > overlap);
-    const Tensor still_open = logical_and(open, logical_not(closes));
-    return LoopStep{{still_open, logical_or(state[1], is_best)}, {}, any(still_open)};
-  };
-  return repeat({limit}, {candidates, zeros(candidates.shape(), DType::boolean)}, 0, step).state[1];
-}
-
 Tensor convert_non_max_suppression(Call& call) {
   require_rank(call[0], 3, 3);
   require_rank(call[1], 3, 3);
@@ -124,36 +92,58 @@ Tensor convert_non_max_suppression(Call& call) {
     call.freeze(input);
     return call.has_input(input) && call[input].shape().count() != 0 ? reshape(call[input], {}) : otherwise;
   };
-  const Tensor threshold = setting(4, {});
-  const Tensor& scores = call[1];
-  const Top best =
-      top_k(scores, threshold.defined() ? tensor_as_sizes(maximum(amax(sum(scores > threshold, {2})), 0))[0]
-                                        : scores.dim(2));
-  const Tensor boxes = gather_nd(call[0], unsqueeze(best.indices, {3}), 1);
-  const Tensor candidates =
-      threshold.defined() ? best.values > threshold : ones(best.values.shape(), DType::boolean);
-  const Tensor kept = flat_nonzero(keep_greedily(corners_of(boxes, call.flag("center_point_box")), candidates,
-                                                 setting(2, as_scalar(0)), setting(3, Tensor::scalar(0.0F))));
-  Tensors columns = unravel(kept, candidates.shape());
-  columns[2] = gather(flatten(best.indices), kept);
-  return stack(columns, 1);
+  const Dim& boxes = call[1].dim(2);
+  const Dim limit = setting(2, {}).defined() ? call.elements(2)[0] : 0;
+  const Dim most = limit != unknown_element()
+                       ? min(max(limit, 0), boxes)
+                       : tensor_as_sizes(clamp(setting(2, {}), 0, as_scalar(boxes)))[0];
+  Tensors inputs{call[0], call[1], setting(3, zeros({}, call[0].dtype()))};
+  if (const Tensor threshold = setting(4, {}); threshold.defined()) inputs.push_back(threshold);
+  const Tensors kept = engine::apply(builtin(op::non_max_suppression), inputs,
+                                     {attr::k(most), attr::centred(call.flag("center_point_box"))});
+  const Dim count = tensor_as_sizes(kept[1])[0];
+  return reshape(slice(kept[0], 0, 0, count), {count, 3});
 }
 
-/// How often each of the [count, n] grams is in each row of x, with `gap` from one of its items to the next.
-Tensor count_grams(const Tensor& x, const Tensor& grams, std::int64_t gap) {
-  const Dim& length = grams.dim(1);
-  const Tensor positions =
-      unsqueeze(arange(max(x.dim(1) - (length - 1) * gap, 0)), {1, 2}) + arange(length) * gap;
-  return sum(all(gather(x, positions, 1) == grams, {3}), {1});
-}
+/// Finds n-grams one item after another, as in a trie. Each prefix has a number, as has each item.
+class GramFinder {
+ public:
+  GramFinder(const Tensor& x, std::span<const std::int64_t> pool) : items_(pool.begin(), pool.end()) {
+    std::ranges::sort(items_);
+    items_.erase(std::unique(items_.begin(), items_.end()), items_.end());
+    numbers_ = find_in(as_vector(items_), x);
+  }
+
+  /// For each place in each row, which of the grams starts there, or else their number.
+  Tensor find(std::span<const std::int64_t> grams, std::int64_t n, std::int64_t gap) const {
+    const Dim places = max(numbers_.dim(1) - Dim(n - 1) * gap, 0);
+    const std::int64_t base = std::ssize(items_) + 1;
+    std::vector<std::int64_t> keys(grams.size() / n);
+    Tensor found;
+    for (std::int64_t i = 0; i < n; ++i) {
+      std::map<std::int64_t, std::int64_t> last;  // the gram that stands for all with one prefix
+      for (std::int64_t gram = 0; gram < std::ssize(keys); ++gram) {
+        keys[gram] =
+            keys[gram] * base + (std::ranges::lower_bound(items_, grams[gram * n + i]) - items_.begin());
+        last[keys[gram]] = gram;
+      }
+      const Tensor next =
+          reshape(slice(numbers_, 1, Dim(i) * gap, Dim(i) * gap + places), {numbers_.dim(0), places});
+      found = find_in(as_vector(keys), i == 0 ? next : found * base + next);
+      for (std::int64_t& key : keys) key = last[key];
+    }
+    return found;
+  }
+
+ private:
+  std::vector<std::int64_t> items_;
+  Tensor numbers_;
+};
 
 Tensor convert_tf_idf(Call& call) {
   if (call.attribute("pool_strings") != nullptr) unsupported("a pool of strings");
-  const auto list = [&](std::string_view name) {
-    return Tensor::from(call.required(name).integers, {call.required(name).integers.size()});
-  };
   const Tensor x = call[0].rank() == 1 ? unsqueeze(call[0], {0}) : call[0];
-  const Tensor pool = list("pool_int64s");
+  const std::span pool(call.required("pool_int64s").integers);
   const std::vector<std::int64_t>& starts = call.required("ngram_counts").integers;
   const std::vector<std::int64_t>& columns = call.required("ngram_indexes").integers;
   const std::int64_t shortest = call.required("min_gram_length").integer;
@@ -161,18 +151,27 @@ Tensor convert_tf_idf(Call& call) {
   const std::int64_t skips = call.required("max_skip_count").integer;
   if (columns.empty()) fail<FileError>("it has no n-grams");
 
-  Tensors counts;
+  const GramFinder finder(x, pool);
+  const Dim width = Dim(std::ranges::max(columns)) + 1;
+  Tensor result = zeros({x.dim(0), width + 1});  // the last column counts what is no gram
+  std::span targets(columns);
   for (std::int64_t n = 1; n <= std::ssize(starts); ++n) {
-    const Tensor items = slice(pool, 0, starts[n - 1], n < std::ssize(starts) ? starts[n] : pool.count());
-    const Tensor grams = reshape(items, {items.dim(0) / n, n});
-    Tensor& count = counts.emplace_back(zeros({x.dim(0), grams.dim(0)}, DType::int64));
-    for (std::int64_t skip = 0; n >= shortest && n <= longest && skip <= (n == 1 ? 0 : skips); ++skip)
-      count = count + count_grams(x, grams, skip + 1);
+    const std::int64_t end = n < std::ssize(starts) ? starts[n] : std::ssize(pool);
+    if (starts[n - 1] < 0 || end < starts[n - 1] || end > std::ssize(pool) ||
+        (end - starts[n - 1]) / n > std::ssize(targets))
+      fail<FileError>("its ngram_counts do not fit its pool");
+    const std::span grams = pool.subspan(starts[n - 1], end - starts[n - 1]);
+    std::vector<std::int64_t> own(targets.begin(), targets.begin() + std::ssize(grams) / n);
+    targets = targets.subspan(own.size());
+    own.push_back(width.value());
+    for (std::int64_t skip = 0;
+         !grams.empty() && n >= shortest && n <= longest && skip <= (n == 1 ? 0 : skips); ++skip) {
+      const Tensor places = gather(as_vector(own), finder.find(grams, n, skip + 1));
+      result = scatter_elements(result, places, broadcast_to(Tensor::scalar(1.0F), places.shape()), 1,
+                                Scatter::add);
+    }
   }
-  const Tensor found = cast(concat(counts, 1), DType::float32);
-  Tensor result =
-      scatter_elements(zeros({x.dim(0), Dim(std::ranges::max(columns)) + 1}),
-                       broadcast_to(list("ngram_indexes"), found.shape()), found, 1, Scatter::add);
+  result = slice(result, 1, 0, width);
   const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") result = minimum(result, 1);
   if (const AttributeProto* weights = call.attribute("weights"); weights != nullptr && mode != "TF")

@@ -1,7 +1,10 @@
 // Compositions that several families of converters use.
+#include <cmath>
+
 #include "core/symbols.hpp"
 #include "core/tensor_detail.hpp"
 #include "io/onnx/converter.hpp"
+#include "ops/sorting.hpp"
 
 namespace engine::detail::onnx {
 
@@ -83,6 +86,40 @@ Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const Tens
 Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value) {
   const Shape none(x.rank(), 0);
   return pad_or_crop(x, none, with_axis(none, axis, {length - x.dim(axis)}), value);
+}
+
+Tensor find_in(const Tensor& keys, const Tensor& x) {
+  const std::int64_t count = keys.count();
+  std::map<std::int64_t, std::int64_t> integers;
+  std::map<double, std::int64_t> reals;
+  std::int64_t of_nan = count;
+  const bool is_real = is_floating(x.dtype());
+  if (is_real) {
+    for (std::int64_t i = 0; const double key : keys.to_vector<double>())
+      (std::isnan(key) ? of_nan : reals[key]) = i++;
+  } else {
+    for (std::int64_t i = 0; const std::int64_t key : keys.to_vector<std::int64_t>()) integers[key] = i++;
+  }
+  const Tensor wide = cast(x, is_real ? DType::float64 : DType::int64);
+  // Small integers index a table, with a last place for all others.
+  if (!integers.empty() && integers.begin()->first >= 0 && integers.rbegin()->first < 16 * count + 1024) {
+    std::vector<std::int64_t> table(integers.rbegin()->first + 2, count);
+    for (const auto& [key, position] : integers) table[key] = position;
+    return gather(as_vector(table), clamp(wide, -1, std::ssize(table) - 1));
+  }
+  const auto search = [&]<class Key>(const std::map<Key, std::int64_t>& sorted) {
+    std::vector<Key> rising;
+    std::vector<std::int64_t> positions;
+    for (const auto& [key, position] : sorted) {
+      rising.push_back(key);
+      positions.push_back(position);
+    }
+    const Tensor places = search_sorted(as_vector(rising), wide);
+    rising.push_back(0);
+    positions.push_back(count);
+    return where(gather(as_vector(rising), places) == wide, gather(as_vector(positions), places), count);
+  };
+  return is_real ? where(is_nan(x), of_nan, search(reals)) : search(integers);
 }
 
 Tensor index_within(const Tensor& index, const Tensor& size, Border border) {

@@ -26,8 +26,16 @@ Item convert_constant_of_shape(Call& call) {
 
 Tensor convert_eye_like(Call& call) {
   require_rank(call[0], 2, 2);
-  const Tensor offsets = arange(call[0].dim(1)) - unsqueeze(arange(call[0].dim(0)), {1});
-  return cast(offsets == call.integer("k", 0), call.dtype("dtype", call[0].dtype()));
+  const Shape& shape = call[0].shape();
+  const DType dtype = call.dtype("dtype", call[0].dtype());
+  const Dim k = call.integer("k", 0);
+  const Dim count = max(min(shape[0] - max(-k, 0), shape[1] - max(k, 0)), 0);
+  const Tensor places =
+      arange(count) * as_scalar(shape[1] + 1) + as_scalar(max(-k, 0) * shape[1] + max(k, 0));
+  const Tensor marks = ones({count}, dtype == DType::boolean ? DType::uint8 : dtype);
+  return cast(
+      reshape(apply_one(builtin(op::scatter_add), {marks, places}, {attr::shape({shape.count()})}), shape),
+      dtype);
 }
 
 Dim range_length(const Call& call) {
@@ -51,7 +59,9 @@ Tensor convert_range(Call& call) {
   const DType working =
       is_floating(dtype) && size_of(dtype) == 2 ? call.dtype("stash_type", DType::float32) : dtype;
   call.ignore({"stash_type"});
-  return cast(arange(range_length(call), working) * reshape(call[2], {}) + reshape(call[0], {}), dtype);
+  const Tensor steps = arange(range_length(call), working) * reshape(call[2], {});
+  const Tensor start = call.known(0);
+  return cast(start.defined() && start.item<double>() == 0 ? steps : steps + reshape(call[0], {}), dtype);
 }
 
 /// ONNX does not say which numbers a seed gives.
@@ -83,9 +93,9 @@ Tensor convert_bernoulli(Call& call) {
 
 Tensor convert_multinomial(Call& call) {
   require_rank(call[0], 2, 2);
-  const Tensor bounds = slice(cumsum(softmax(cast(call[0], DType::float64)), 1), 1, 0, -1);
+  const Tensor bounds = slice(cumsum(softmax(widened(call[0])), 1), 1, 0, -1);
   const Tensor drawn = draw(call, builtin(op::random_uniform),
-                            {call[0].dim(0), call.integer("sample_size", 1), 1}, DType::float64);
+                            {call[0].dim(0), call.integer("sample_size", 1), 1}, bounds.dtype());
   return cast(sum(drawn >= unsqueeze(bounds, {1}), {2}), call.dtype("dtype", DType::int32));
 }
 

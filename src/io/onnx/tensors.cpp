@@ -1,6 +1,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <numeric>
 
 #include "core/tensor_detail.hpp"
 #include "engine/ops/movement.hpp"
@@ -98,6 +99,7 @@ Decoded TensorDecoder::decode(std::string_view message) {
   std::int64_t code = 0;
   std::optional<std::string_view> raw;
   TypedData typed;
+  Strings texts;
   std::map<std::string_view, std::string_view> external;
   bool is_external = false;
   for (Fields fields(message); fields.next();) {
@@ -108,6 +110,7 @@ Decoded TensorDecoder::decode(std::string_view message) {
       case 5:
       case 7:
       case 11: fields.append_to(typed.integers); break;
+      case 6: texts.emplace_back(fields.bytes()); break;
       case 8: name = fields.bytes(); break;
       case 9: raw = fields.bytes(); break;
       case 10: fields.append_to(typed.doubles); break;
@@ -117,6 +120,14 @@ Decoded TensorDecoder::decode(std::string_view message) {
     }
   }
   const auto read = [&] {
+    if (code == string_code) {
+      typed.integers.resize(texts.size());
+      std::iota(typed.integers.begin(), typed.integers.end(), 0);
+      const TensorType type{DType::int64, Ints(sizes)};
+      validate(type);
+      return Decoded{
+          .name = name, .tensor = typed.tensor(type), .labels = std::make_shared<Strings>(std::move(texts))};
+    }
     const auto [dtype, format] = element_type(code);
     TensorType type{dtype, Ints(sizes)};
     validate(type);
@@ -158,7 +169,11 @@ Tensor TensorDecoder::read_external(const std::map<std::string_view, std::string
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
   onnx::TensorDecoder decoder(path);
-  return parse_protobuf("an ONNX tensor", [&] { return decoder.decode(decoder.bytes()).value().clone(); });
+  return parse_protobuf("an ONNX tensor", [&] {
+    const onnx::Decoded decoded = decoder.decode(decoder.bytes());
+    if (decoded.labels) fail<UnsupportedError>("string tensors are not supported");
+    return decoded.value().clone();
+  });
 }
 
 }  // namespace engine::detail

@@ -49,6 +49,15 @@ Tensor running_log_sums(X x, A attributes) {
               {onnx::as_scalar(1), x[0]})[1];
 }
 
+/// The cofactor of (i, j) is the determinant with row i replaced by the j-th unit vector.
+Tensor cofactors_by_determinants(X x, A /*attributes*/) {
+  const Tensor positions = arange(x[0].dim(-1));
+  const Tensor is_same = unsqueeze(positions, {1}) == positions;
+  return apply_one(builtin(op::det),
+                   {where(unsqueeze(is_same, {1, 3}), cast(unsqueeze(is_same, {1}), x[0].dtype()),
+                          unsqueeze(x[0], {-4, -3}))});
+}
+
 /// The adjoint of an operator that only reads elements: add them where it would read.
 Tensor scattered(const Op& reader, Tensors inputs, const Shape& shape, const Attributes& attributes) {
   const Tensor values = std::exchange(inputs[0], reshape(arange(shape.count()), shape));
@@ -95,6 +104,7 @@ const std::map<op::Id, Formula>& formulas() {
        }},
       {op::clamp,
        [](X x, A) { return x[1].rank() + x[2].rank() == 0 ? Tensor() : minimum(maximum(x[0], x[1]), x[2]); }},
+      {op::cofactors, cofactors_by_determinants},
       {op::cumprod, running_products},
       {op::elu, [](X x, A) { return where(x[0] < 0, expm1(minimum(x[0], 0)) * x[1], x[0]); }},
       {op::expm1,

@@ -127,6 +127,19 @@ Names write_fft(E e) {
   return {reshaped(e.out, y, shape)};
 }
 
+Names write_suppression(E e) {
+  Names inputs;
+  for (std::size_t i = 0; i < e.node.inputs.size(); ++i) inputs.push_back(as_dtype(e, i, DType::float32));
+  inputs.insert(inputs.begin() + 2, e.out.sizes({e.attribute(attr::k)}));
+  const Name rows =
+      e.out.add("NonMaxSuppression", inputs, {{"center_point_box", e.attribute(attr::centred)}});
+  const Name count = e.out.add("Shape", {rows}, {{"end", 1}});
+  const Name missing = e.out.add("Sub", {e.out.sizes({e.result().shape[0]}), count});
+  return {e.out.add("Pad", {rows, e.out.add("Concat", {e.out.integers({0, 0}), missing, e.out.integers({0})},
+                                            {{"axis", 0}})}),
+          e.out.add("Squeeze", {count})};
+}
+
 // ---- Normalisation
 
 Names write_batch_norm(E e) {
@@ -397,6 +410,7 @@ const Exporters& exporters() {
          return Names{e.out.add("CumSum", {e.x(), scalar(e.out, e.attribute(attr::axis))})};
        }},
       {op::dequantize, write_dequantize},
+      {op::det, plain("Det")},
       {op::div, plain("Div")},
       {op::dropout, write_dropout},
       {op::dynamic_quantization, write_dynamic_quantization},
@@ -445,6 +459,7 @@ const Exporters& exporters() {
       {op::mod, plain("Mod")},
       {op::mul, plain("Mul")},
       {op::neg, plain("Neg")},
+      {op::non_max_suppression, write_suppression},
       {op::pad, write_pad},
       {op::pop,
        [](E e) {

@@ -19,12 +19,6 @@ std::string spelled_atan2(Snippet& m, const std::string& y, const std::string& x
   return m.op("Where", {m.op("Less", {x, zero}), turned, angle});
 }
 
-void check_results(const Graph& imported, const Tensors& inputs, const Tensors& expected,
-                   double tolerance = 1e-6) {
-  for (const Graph& each : {imported, reloaded(imported, "m.json"), reloaded(imported, "m.onnx")})
-    check_every_way(differentiable(each), inputs, expected, tolerance);
-}
-
 }  // namespace
 
 TEST_CASE("a spelled-out atan2 has atan2's values on the axes") {

@@ -1,0 +1,26 @@
+// What the converters of attention share. Heads are [batch, heads, length, depth].
+#pragma once
+
+#include "io/onnx/converter.hpp"
+
+namespace engine::detail::onnx {
+
+/// From [batch, length, heads * depth], and back.
+Tensor split_heads(const Tensor& x, const Dim& heads);
+Tensor join_heads(const Tensor& x);
+
+/// A bool or an additive mask, or none, narrowed to what `is_allowed` lets through.
+Tensor restricted(const Tensor& mask, const Tensor& is_allowed);
+
+/// Attention in which several heads of the queries may share each head of the keys and values.
+Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         AttentionOptions options);
+
+/// Turns pairs at the start of each head, by angles of [batch, length, pairs].
+Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved);
+
+/// The rest of Attention and QAttention, after their projection: the result and the present state.
+Tensors attend_to_projection(Call& call, const Tensor& projected, std::size_t mask, std::size_t past,
+                             const Tensor& bias = {});
+
+}  // namespace engine::detail::onnx
