@@ -12,7 +12,7 @@ import onnx
 from comparison import build_folder
 from onnx.backend.test.case.node import collect_testcases
 
-LEAST_PASSED = 1540
+LEAST_PASSED = 1545
 # Cases of the installed version that fail, and why that is left so. Those of 1.21 get no such pardon.
 DISPUTED = {
     "test_averagepool_3d_dilations_large_*_is_1_*_True": "it contradicts 1.21's and ONNX Runtime",

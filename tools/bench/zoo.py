@@ -22,7 +22,9 @@ TOLERANCE = 1e-4
 
 
 def on_peer(model: Path, inputs: Arrays) -> list[Any]:
-    return list(onnxruntime.InferenceSession(model).run(None, inputs))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # more would add a forest's votes in parts, and break ties by rounding
+    return list(onnxruntime.InferenceSession(model, options).run(None, inputs))
 
 
 def as_ours(build: Path, model: Path, results: list[Any]) -> list[Array]:
