@@ -187,3 +187,28 @@ TEST_CASE("MoE gives what computing every expert gives") {
     return sum(each * unsqueeze(transpose(shares), {2}), {0});
   });
 }
+
+TEST_CASE("the fused layers of diffusion models, with the channels last") {
+  const Tensors inputs{noise({1, 3, 3, 4}), noise({4}), noise({1, 3, 3, 4}), noise({5, 2, 2, 4}),
+                       noise({4, 4})};
+  const Tensor& bias = inputs[1];
+  Snippet m(inputs);
+  const auto check = [&](const std::string& y, const std::function<Tensor(const Tensor&)>& formula) {
+    check_formula(m.load({y}), inputs, formula);
+  };
+  check(m.contrib_op("BiasAdd", {"x0", "x1", "x2"}), [&](const Tensor& x) { return x + bias + inputs[2]; });
+  check(m.contrib_op("BiasSplitGelu", {"x0", "x1"}),
+        [&](const Tensor& x) { return slice(x + bias, 3, 0, 2) * gelu(slice(x + bias, 3, 2)); });
+  check(m.contrib_op("GemmFastGelu", {"x0", "x4", "x1"}),
+        [&](const Tensor& x) { return gelu_tanh(matmul(x, inputs[4]) + bias); });
+  check(m.contrib_op("NhwcConv", {"x0", "x3"}), [&](const Tensor& x) {
+    return transpose(conv(transpose(x, {0, 3, 1, 2}), transpose(inputs[3], {0, 3, 1, 2})), {0, 2, 3, 1});
+  });
+  check(m.contrib_op(
+            "SkipGroupNorm", {"x0", "x1", "x1", "x2", "x1"},
+            {float_attribute("epsilon", 0.01), int_attribute("groups", 2), int_attribute("activation", 0)}),
+        [&](const Tensor& x) {
+          const Tensor groups = reshape(x + inputs[2] + bias, {1, 9, 2, 2});
+          return reshape(standardized(groups, {1, 3}), x.shape()) * bias + bias;
+        });
+}
