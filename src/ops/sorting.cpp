@@ -184,6 +184,12 @@ Tensors true_positions_by_parts(const Tensors& inputs, const Attributes& attribu
                 count)};
 }
 
+template <Accepts Accepted>
+DTypes positions_dtype(const OpCall& call) {
+  common_dtype(call.inputs, Accepted);
+  return {DType::int64};
+}
+
 void require_vector(const OpCall& call) {
   if (call.shape().size() != 1) fail("the first input must be a vector");
 }
@@ -210,11 +216,7 @@ Ops sorting_ops() {
        .summary = "for each element of b, how many elements of the rising vector a are smaller",
        .inputs = 2,
        .precision = Precision::unchanged,
-       .dtypes =
-           [](const OpCall& call) {
-             common_dtype(call.inputs, Accepts::numbers);
-             return DTypes{DType::int64};
-           },
+       .dtypes = positions_dtype<Accepts::numbers>,
        .shapes =
            [](const OpCall& call) {
              require_vector(call);
@@ -226,11 +228,7 @@ Ops sorting_ops() {
       {.name = "true_positions",
        .summary = "the positions of the first `count` elements of a vector that are true, and then zeros",
        .attributes = {required(attr::count)},
-       .dtypes =
-           [](const OpCall& call) {
-             common_dtype(call.inputs, Accepts::booleans);
-             return DTypes{DType::int64};
-           },
+       .dtypes = positions_dtype<Accepts::booleans>,
        .shapes =
            [](const OpCall& call) {
              require_vector(call);

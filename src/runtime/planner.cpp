@@ -274,10 +274,10 @@ class Planner {
       report.description += results.empty() ? describe_call(*node->op, types) : ", " + node->op->name;
       if (!results.emplace_back(infer(*node, types, step.attributes, label)).empty())
         step.dtype = results.back()[0].dtype;
+      if (node == &head && parts_for(*node->op, {types, step.attributes}) != nullptr) return std::nullopt;
       add_costs(report, *node->op, {types, step.attributes}, results.back());
       if (results.size() > 1 && results.back()[0].shape != results[0][0].shape) return std::nullopt;
     }
-    if (parts_for(head, request.steps[0].attributes) != nullptr) return std::nullopt;
     TensorTypes types;
     PlacedValues outputs;
     for (const auto& [step, result] : group.results) {
@@ -310,17 +310,16 @@ class Planner {
     return outputs;
   }
 
-  Decomposition parts_for(const Node& node, const Attributes& attributes) {
-    if (!builder_.device().is_cpu()) return nullptr;
-    TensorTypes types;
-    for (const ValueId input : node.inputs) types.push_back(place(input).type);
-    return preferred_parts(*node.op, {types, attributes}, options_.backend);
+  Decomposition parts_for(const Op& op, const OpCall& call) const {
+    return builder_.device().is_cpu() ? preferred_parts(op, call, options_.backend) : nullptr;
   }
 
   PlacedValues plan_decomposition(const Node& node) {
     const Attributes attributes = node.attributes.substitute(sizes_);
-    const Decomposition preferred = parts_for(node, attributes);
     const PlacedValues inputs = places(node.inputs);
+    TensorTypes types;
+    for (const Placed& input : inputs) types.push_back(input.type);
+    const Decomposition preferred = parts_for(*node.op, {types, attributes});
     const OriginScope origin(node.origin);
     std::vector<Port> ports;
     for (const Placed& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type});

@@ -143,7 +143,7 @@ Ints Call::integers(std::string_view name, const Ints& otherwise) {
 
 Tensor Call::reals(std::string_view name) {
   const AttributeProto* found = attribute(name);
-  return found ? Tensor::from(found->reals, {found->reals.size()}) : Tensor();
+  return found ? as_vector(found->reals) : Tensor();
 }
 
 void Call::refuse_inputs(std::size_t first, std::size_t end) const {

@@ -178,6 +178,8 @@ Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const Tens
 /// x cut or padded at the end of an axis.
 Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value = 0);
 
+/// The table's entry for each index. Its last entry is for all the indices outside it.
+Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table);
 /// For each element of x, the position of the last of the constant keys that equals it, or else their number.
 Tensor find_in(const Tensor& keys, const Tensor& x);
 template <class T>

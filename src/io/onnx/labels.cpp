@@ -1,14 +1,6 @@
 #include "io/onnx/labels.hpp"
 
 namespace engine::detail::onnx {
-namespace {
-
-/// The entry of the table for each index. Its last is for the indices that stand for no label.
-Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table) {
-  return gather(as_vector(table), clamp(indices, -1, std::ssize(table) - 1));
-}
-
-}  // namespace
 
 Labels known_texts(Model& model) {
   std::set<std::string> texts;

@@ -88,6 +88,10 @@ Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const 
   return pad_or_crop(x, none, with_axis(none, axis, {length - x.dim(axis)}), value);
 }
 
+Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table) {
+  return gather(as_vector(table), clamp(indices, -1, std::ssize(table) - 1));
+}
+
 Tensor find_in(const Tensor& keys, const Tensor& x) {
   const std::int64_t count = keys.count();
   std::map<std::int64_t, std::int64_t> integers;
@@ -105,7 +109,7 @@ Tensor find_in(const Tensor& keys, const Tensor& x) {
   if (!integers.empty() && integers.begin()->first >= 0 && integers.rbegin()->first < 16 * count + 1024) {
     std::vector<std::int64_t> table(integers.rbegin()->first + 2, count);
     for (const auto& [key, position] : integers) table[key] = position;
-    return gather(as_vector(table), clamp(wide, -1, std::ssize(table) - 1));
+    return translated(wide, table);
   }
   const auto search = [&]<class Key>(const std::map<Key, std::int64_t>& sorted) {
     std::vector<Key> rising;
