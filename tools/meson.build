@@ -37,6 +37,9 @@ foreach name : ['scaling', 'train_steps', 'training_rules']
     override_options: light_optimization,
     build_by_default: false)
 endforeach
+if host_machine.system() == 'linux' and host_machine.cpu_family() == 'x86_64'
+  benchmarks += shared_module('hide_avx512', 'bench/hide_avx512.cpp', build_by_default: false)
+endif
 alias_target('benchmarks', benchmarks)
 
 if 'cuda' in backends

@@ -250,7 +250,9 @@ def draw(panels: dict[str, Bars], path: Path) -> None:
     pyplot.rcParams.update(
         {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "0", "font.family": "sans-serif"}
     )
-    figure, grid = pyplot.subplots(2, len(panels) // 2, figsize=(2.4 * len(panels), 6), layout="constrained")
+    figure, grid = pyplot.subplots(
+        len(panels) // 2, 2, figsize=(9.6, 1.5 * len(panels)), layout="constrained"
+    )
     for axes, (title, bars) in zip(grid.flat, panels.items(), strict=True):
         medians = [statistics.median(each) for each in bars.values()]
         drawn = axes.barh(list(bars), medians, color="#3b7dd8", height=0.6)
@@ -266,6 +268,7 @@ def print_setting(given: argparse.Namespace) -> None:
     cpu = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     flags = cpu.get("flags", "").split()
     extensions = ", ".join(name for name in ("avx2", "avx512f", "amx_tile") if name in flags)
+    extensions += "; all sides are held to AVX2" * given.avx2
     peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch", "jax"))
     compiler = subprocess.check_output([os.environ.get("CXX", "c++").split()[-1], "--version"], text=True)
     say(f"# Speed on {given.record or cpu.get('model name')}\n")
@@ -301,11 +304,19 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--cases", default="", metavar="REGEX", help="only these cases of the operators")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--avx2",
+        action="store_true",
+        help="hide newer instructions from all sides; by default only float32 inference",
+    )
     parser.add_argument("--record", metavar="CPU", help=f"also write this CPU's page and chart in {PAGES}")
     given = parser.parse_args()
     if given.record and (given.workloads or given.cases):
         parser.error("--record needs all the workloads, since it replaces the page")
     chosen = given.workloads or known
+    if given.avx2:
+        os.environ["LD_PRELOAD"] = str((given.build / "tools/libhide_avx512.so").resolve(strict=True))
+        chosen = given.workloads or [*WORKLOADS, *OTHERS, *SURVEY, "operators", "new-widths"]
 
     print_setting(given)
     panels = {}
