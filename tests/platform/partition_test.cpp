@@ -1,4 +1,5 @@
 // How work divides among more threads than the machine may have. Work is counted, not timed.
+#include <atomic>
 #include <condition_variable>
 #include <engine/core/parallel.hpp>
 #include <numeric>
@@ -9,68 +10,78 @@
 
 namespace {
 
-/// Simulates equally fast cores: of its threads, only the one that has done the least work runs.
-class LockstepPool : public ThreadPool {
+/// Makes the pool's threads act as equally fast cores: only the one that has done the least work takes a
+/// task.
+class Lockstep {
  public:
-  explicit LockstepPool(int threads) : threads_(threads) { set_thread_pool(this); }
-  LockstepPool(const LockstepPool&) = delete;
-  LockstepPool& operator=(const LockstepPool&) = delete;
-  ~LockstepPool() override { set_thread_pool(nullptr); }
+  Lockstep(int threads, std::int64_t tasks) : done(threads), tasks_left_(tasks) {}
+
+  /// Each task calls this once.
+  void spend(int worker, double work) {
+    std::unique_lock lock(mutex_);
+    done[worker] += work;
+    --tasks_left_;
+    turn_.notify_all();
+    turn_.wait(lock,
+               [&] { return tasks_left_ == 0 || std::ranges::min_element(done) - done.begin() == worker; });
+  }
+
+  /// The share of so many threads' time that goes into work.
+  double efficiency(int threads) const {
+    return std::reduce(done.begin(), done.end()) / threads / std::ranges::max(done);
+  }
+
+  std::vector<double> done;
+
+ private:
+  std::int64_t tasks_left_;
+  std::mutex mutex_;
+  std::condition_variable turn_;
+};
+
+/// A host's pool that notes how many of its threads a loop asks for.
+class CountingPool : public ThreadPool {
+ public:
+  explicit CountingPool(int threads) : threads_(threads) { set_thread_pool(this); }
+  CountingPool(const CountingPool&) = delete;
+  CountingPool& operator=(const CountingPool&) = delete;
+  ~CountingPool() override { set_thread_pool(nullptr); }
 
   int size() const override { return threads_; }
 
   void run(int count, const std::function<void(int)>& work) override {
     widest = std::max(widest, count);
-    done.assign(count, 0);
-    clocks_.assign(count, 0);
     std::vector<std::jthread> threads;
     threads.reserve(count);
-    for (int i = 0; i < count; ++i) {
-      threads.emplace_back([&, i] {
-        self = i;
-        spend(0);
-        work(i);
-        const std::scoped_lock lock(mutex_);
-        clocks_[i] = inf;
-        turn_.notify_all();
-      });
-    }
+    for (int i = 0; i < count; ++i) threads.emplace_back(work, i);
   }
 
-  void spend(double work) {
-    std::unique_lock lock(mutex_);
-    clocks_[self] = done[self] += work;
-    turn_.notify_all();
-    turn_.wait(lock, [&] { return std::ranges::min_element(clocks_) - clocks_.begin() == self; });
-  }
-
-  /// The share of the threads' time that goes into work.
-  double efficiency() const {
-    return std::reduce(done.begin(), done.end()) / threads_ / std::ranges::max(done);
-  }
-
-  std::vector<double> done;
   int widest = 0;
 
  private:
-  static inline thread_local int self = 0;
   int threads_;
-  std::vector<double> clocks_;
-  std::mutex mutex_;
-  std::condition_variable turn_;
 };
 
 constexpr int thread_counts[]{4, 7, 16, 64};
 
 }  // namespace
 
-TEST_CASE("threads that finish early take over the others' tasks") {
+TEST_CASE("with equal tasks each thread keeps to its own range, and otherwise the early ones help") {
   for (const int threads : thread_counts) {
-    LockstepPool pool(threads);
-    parallel_for(threads, std::int64_t{threads} * 16,
-                 [&](std::int64_t task, int) { pool.spend(task < std::int64_t{threads} * 4 ? 4 : 1); });
     CAPTURE(threads);
-    CHECK(pool.efficiency() > 0.85);
+    const std::int64_t tasks = std::int64_t{threads} * 16;
+    Lockstep equal(threads, tasks);
+    std::atomic<int> strays = 0;
+    parallel_for(threads, tasks, [&](std::int64_t task, int worker) {
+      strays += task / 16 != worker ? 1 : 0;
+      equal.spend(worker, 1);
+    });
+    CHECK(strays == 0);
+
+    Lockstep uneven(threads, tasks);
+    parallel_for(threads, tasks,
+                 [&](std::int64_t task, int worker) { uneven.spend(worker, task < tasks / 4 ? 4 : 1); });
+    CHECK(uneven.efficiency(threads) > 0.85);
   }
 }
 
@@ -90,16 +101,19 @@ TEST_CASE("products of each shape divide evenly") {
                            .b_column_stride = 1,
                            .c_stride = product.columns});
     for (const int threads : thread_counts) {
-      LockstepPool pool(threads);
       const simd::Schedule schedule(gemm, product.batches, threads, {.may_split_depth = true});
+      std::atomic<std::int64_t> tasks = 0;
+      schedule.run([&](const simd::Schedule::Task&) { ++tasks; });
+      Lockstep cores(static_cast<int>(std::min<std::int64_t>(schedule.threads(), tasks)), tasks);
       schedule.run([&](const simd::Schedule::Task& task) {
-        for (std::int64_t panel = task.first_panel; panel < task.end_panel; ++panel)
-          pool.spend(static_cast<double>(task.rows * gemm.columns_of(panel)));
+        const std::int64_t end = std::min(task.end_panel * gemm.panel_width(), product.columns);
+        cores.spend(task.worker,
+                    static_cast<double>(task.rows * (end - task.first_panel * gemm.panel_width())));
       });
       INFO(product.rows, " x ", product.columns, " x ", product.depth, " on ", threads);
-      CHECK(std::reduce(pool.done.begin(), pool.done.end()) ==
+      CHECK(std::reduce(cores.done.begin(), cores.done.end()) ==
             product.batches * product.rows * product.columns * schedule.splits());
-      CHECK(pool.efficiency() > 0.7);
+      CHECK(cores.efficiency(threads) > 0.7);
     }
   }
 }
@@ -112,7 +126,7 @@ TEST_CASE(
     for (const Tensor& input : inputs) wide.push_back(cast(input, DType::float64));
     const Tensor expected = cast(call_eagerly(function, wide)[0], DType::float32);
     for (const int threads : thread_counts) {
-      const LockstepPool pool(threads);
+      const CountingPool pool(threads);
       CHECK_CLOSE(compile(trace(function, ports_for(inputs))).run(inputs)[0], expected, 1e-4);
       CHECK(pool.widest == threads);
     }
