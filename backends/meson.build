@@ -23,6 +23,7 @@ backends = {
       'simd/conv/winograd_gradient.cpp',
       'simd/elementwise/chain.cpp',
       'simd/elementwise/conversions.cpp',
+      'simd/elementwise/levels.cpp',
       'simd/elementwise/look_up.cpp',
       'simd/elementwise/weighted_gather.cpp',
       'simd/fusions.cpp',

@@ -15,8 +15,7 @@ struct Indexing {
   enum class Form : std::uint8_t { slices, elements, tuples };
 
   /// `first` is the first axis of the table that the indices name.
-  Indexing(Form form, std::size_t first, const Operand& table, Operand& indices, const Operand& part,
-           bool counts_from_end)
+  Indexing(Form form, std::size_t first, const Operand& table, Operand& indices, const Operand& part)
       : sizes(part.sizes),
         table_strides(sizes.size(), 0),
         index_strides(sizes.size(), 0),
@@ -34,7 +33,7 @@ struct Indexing {
         index_strides[axis] = indices.strides[form == Form::slices ? axis - first : axis];
     }
     lookup_type = fmt::format("Lookup<{}, {}>", indices.dtype, coordinates);
-    lookup = Fields(Pointer::input(1), std::int64_t{counts_from_end});
+    lookup = Fields(Pointer::input(1));
     for (std::size_t axis = first; axis < first + coordinates; ++axis)
       lookup.add(Fields(table.sizes[axis], table.strides[axis]));
   }
@@ -72,20 +71,12 @@ struct Indexing {
 Indexing indexing_for(KernelRequest& request, const Operand& table, const Operand& part) {
   const op::Id id = request.op().id;
   if (id == op::gather_nd || id == op::scatter_add_nd) {
-    return {Indexing::Form::tuples,
-            static_cast<std::size_t>(request.attribute(attr::batch_axes)),
-            table,
-            request.inputs[1],
-            part,
-            true};
+    return {Indexing::Form::tuples, static_cast<std::size_t>(request.attribute(attr::batch_axes)), table,
+            request.inputs[1], part};
   }
   return {id == op::gather_elements || id == op::scatter_add_elements ? Indexing::Form::elements
                                                                       : Indexing::Form::slices,
-          Shape(table.sizes).axis(request.attribute(attr::axis)),
-          table,
-          request.inputs[1],
-          part,
-          true};
+          Shape(table.sizes).axis(request.attribute(attr::axis)), table, request.inputs[1], part};
 }
 
 }  // namespace
@@ -112,7 +103,7 @@ Prepared prepare_scatter_add(KernelRequest& request) {
 
 Prepared prepare_scatter(KernelRequest& request) {
   const Operand& table = request.outputs[0];
-  const Indexing indexing(Indexing::Form::slices, 0, table, request.inputs[1], request.inputs[2], false);
+  const Indexing indexing(Indexing::Form::slices, 0, table, request.inputs[1], request.inputs[2]);
   Gpu& gpu = Gpu::of(request);
   // The operator has checked that "combine" is one of five names.
   return kernel_of(

@@ -21,7 +21,8 @@ std::optional<Kernel> prepare(KernelRequest& request);
 std::optional<Kernel> prepare_or_use_reference(KernelRequest& request) {
   const op::Id id = request.op().id;
   const bool goes_along_axis = id == op::argmax || id == op::argmin || id == op::cumsum || id == op::prod;
-  return goes_along_axis ? request.op().reference(request) : prepare(request);
+  std::optional<Kernel> kernel = prepare(request);
+  return !kernel && goes_along_axis ? request.op().reference(request) : kernel;
 }
 
 std::optional<Kernel> prepare(KernelRequest& request) {
@@ -43,7 +44,10 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   if (reads_halves && !op::is_control(id) && request.op().precision != Precision::unchanged &&
       !request.has_bounded_sizes())
     return prepare_in_float32(request, prepare_or_use_reference);
+  if (std::optional<Kernel> kernel = prepare_line_loop(request)) return kernel;
   if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
+  if (&request.op() == &mean_of_levels_op() || &request.op() == &bidirectional_op())
+    return prepare_fusion(request);
   if (id == op::weighted_gather) return prepare_weighted_gather(request);
   if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
   if (std::optional<Kernel> kernel = prepare_compact(request)) return kernel;

@@ -192,6 +192,9 @@ struct Fusion {
 constexpr Fusion fusions[] = {
     {op::conv, merge_pointwise_into_depthwise, expanded_depthwise_op, prepare_expanded_depthwise},
     {op::quantize, tabulate_levels, look_up_op, prepare_look_up},
+    {op::mean, average_before_dequantizing, mean_of_levels_op, prepare_mean_of_levels},
+    {op::lstm, pair_directions, bidirectional_op, prepare_bidirectional},
+    {op::gru, pair_directions, bidirectional_op, prepare_bidirectional},
     {op::layer_norm, merge_add_into_layer_norm, add_layer_norm_op, prepare_layer_norm},
     {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op,
      prepare_batch_norm_with_moments},

@@ -20,10 +20,23 @@ void read_compact_weights(detail::Ir& graph);
 /// Declines any other operator.
 std::optional<Kernel> prepare_compact(KernelRequest& request);
 
+inline bool is_bytes(DType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
+
 /// look_up(levels, table), its rule and its kernel.
 const Op& look_up_op();
 bool tabulate_levels(detail::Rewriter& rewriter, detail::Node& node);
 std::optional<Kernel> prepare_look_up(KernelRequest& request);
+
+/// The two directions of an LSTM or GRU as one operator: its record, rule and kernel. It has the inputs of
+/// the forward direction and then those of the other, and likewise the outputs.
+const Op& bidirectional_op();
+bool pair_directions(detail::Rewriter& rewriter, detail::Node& node);
+std::optional<Kernel> prepare_bidirectional(KernelRequest& request);
+
+/// mean_of_levels(levels), which is float32, its rule and its kernel.
+const Op& mean_of_levels_op();
+bool average_before_dequantizing(detail::Rewriter& rewriter, detail::Node& node);
+std::optional<Kernel> prepare_mean_of_levels(KernelRequest& request);
 
 void fuse(detail::Ir& graph);
 /// Declines any other operator.

@@ -31,6 +31,8 @@ std::optional<Kernel> prepare_plane_pool(KernelRequest& request, const PlanarWin
 std::optional<Kernel> prepare_plane_convolution(KernelRequest& request, const PlanarWindow& window);
 /// For float64, and integers of 32 or 64 bits.
 std::optional<Kernel> prepare_wide_matmul(KernelRequest& request);
+/// The reductions and running results that `prepare_reduction` does not cover. Declines any other operator.
+std::optional<Kernel> prepare_line_loop(KernelRequest& request);
 /// Elementwise steps of any dtype.
 std::optional<Kernel> prepare_elementwise(KernelRequest& request);
 // These may also have integer inputs.
@@ -40,6 +42,7 @@ std::optional<Kernel> prepare_recurrence(KernelRequest& request);
 std::optional<Kernel> prepare_dynamic_quantization(KernelRequest& request);
 std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request);
 // These take 8-bit levels.
+std::optional<Kernel> prepare_combined_levels(KernelRequest& request);
 std::optional<Kernel> prepare_integer_matmul(KernelRequest& request);
 std::optional<Kernel> prepare_integer_conv(KernelRequest& request);
 std::optional<Kernel> prepare_integer_max_pool(KernelRequest& request);

@@ -1,5 +1,6 @@
 #include "core/random.hpp"
 
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -25,7 +26,7 @@ std::uint64_t next_bits(std::uint64_t& state) {
 double next_unit(std::uint64_t& state) { return static_cast<double>(next_bits(state) >> 11) * 0x1p-53; }
 
 /// cos(2 pi turn) for a turn in [0, 1). The library's branches would be mispredicted on random angles.
-double cosine_of_turn(double turn) {
+inline double cosine_of_turn(double turn) {
   const double x = 2 * std::numbers::pi * (std::abs(turn - 0.5) - 0.25);  // the result is its sine
   double series = 1;
 #pragma GCC unroll 10
@@ -79,9 +80,21 @@ void fill_normal(void* data, DType dtype, std::int64_t count, std::uint64_t stat
                  double deviation) {
   if (!is_floating(dtype)) fail<TypeError>("a normal distribution needs a floating dtype, got {}", dtype);
   dispatch_floating(dtype, [&]<class T>() {
-    for (std::int64_t i = 0; i < count; ++i) {
-      const double radius = std::sqrt(-2 * std::log(1 - next_unit(state)));
-      static_cast<T*>(data)[i] = convert<T>(mean + deviation * radius * cosine_of_turn(next_unit(state)));
+    // Each step is a long chain, so a block of draws takes it together.
+    constexpr std::int64_t block = 64;
+    std::array<double, block> radii{};
+    std::array<double, block> turns{};
+    for (std::int64_t first = 0; first < count; first += block) {
+      const std::int64_t used = std::min(block, count - first);
+      for (std::int64_t i = 0; i < used; ++i) {
+        radii[i] = -2 * std::log(1 - next_unit(state));
+        turns[i] = next_unit(state);
+      }
+      for (std::int64_t i = 0; i < used; i += 4) {
+        for (std::int64_t j = 0; j < 4; ++j) turns[i + j] = cosine_of_turn(turns[i + j]);
+      }
+      for (std::int64_t i = 0; i < used; ++i)
+        static_cast<T*>(data)[first + i] = convert<T>(mean + deviation * std::sqrt(radii[i]) * turns[i]);
     }
   });
 }

@@ -63,10 +63,16 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   return shape;
 }
 
+// Without formatting, since each step of each new plan describes its inputs.
 std::string to_string(const Shape& shape) {
-  return shape.has_rank() ? fmt::format("[{}]", join(shape)) : "[...]";
+  if (!shape.has_rank()) return "[...]";
+  std::string text = "[";
+  for (const Dim& size : shape) text.append(text.size() > 1 ? ", " : "").append(to_string(size));
+  return text += ']';
 }
 
-std::string to_string(const TensorType& type) { return fmt::format("{}{}", type.dtype, type.shape); }
+std::string to_string(const TensorType& type) {
+  return to_string(type.shape).insert(0, to_string(type.dtype));
+}
 
 }  // namespace engine

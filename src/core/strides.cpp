@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
-#include <tuple>
 
 #include "core/integers.hpp"
+#include "core/tiling.hpp"
 #include "engine/core/parallel.hpp"
 
 namespace engine::detail {
@@ -160,32 +160,25 @@ void StridedCopy::operator()(const void* from, void* to, int threads) const {
   const std::int64_t planes = walk_.planes();
   if (planes * rows * columns == 0) return;
   const bool transposes = walk_.row_stride(0) == 1 && std::abs(walk_.column_stride(0)) > 1;
-  const std::int64_t side = element_size_ < 4 ? 64 : 32;
+  const std::int64_t side = element_size_ < 4 || (transposes && element_size_ == 4) ? 64 : 32;
   const std::int64_t tile_rows = std::max(side, 2 * side * side / columns / side * side);
   const std::int64_t tile_columns = transposes ? std::max(side, side * side / rows / side * side)
                                     : walk_.column_stride(0) == 1 && walk_.column_stride(1) == 1 ? 16384
                                                                                                  : 1024;
-  const std::int64_t down = ceil_div(rows, tile_rows);
-  const std::int64_t across = ceil_div(columns, tile_columns);
+  Tiling tiling(walk_, tile_rows, tile_columns);
+  const std::size_t rank = walk_.sizes.size();
+  if (rank > 2 && !transposes && std::abs(walk_.strides[1][rank - 3]) < std::abs(walk_.row_stride(1)))
+    tiling.together = walk_.sizes[rank - 3];
 
-  const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
-    std::int64_t plane = begin / (down * across);
-    std::int64_t row = begin / across % down * tile_rows;
-    std::int64_t column = begin % across * tile_columns;
-    for (std::int64_t tile = begin; tile < end; ++tile) {
-      const auto offset = [&](std::size_t operand) {
-        return element_size_ * (walk_.plane_offset(operand, plane) + row * walk_.row_stride(operand) +
-                                column * walk_.column_stride(operand));
-      };
-      copy_tile({static_cast<const std::byte*>(from) + offset(0), walk_.row_stride(0), walk_.column_stride(0),
-                 static_cast<std::byte*>(to) + offset(1), walk_.row_stride(1), walk_.column_stride(1),
-                 std::min(tile_rows, rows - row), std::min(tile_columns, columns - column), element_size_},
-                copier_);
-      if (column += tile_columns; column >= columns) std::tie(row, column) = std::pair(row + tile_rows, 0);
-      if (row >= rows) std::tie(plane, row) = std::pair(plane + 1, 0);
-    }
+  const auto copy = [&](const Tiling::Tile& tile) {
+    copy_tile(
+        {static_cast<const std::byte*>(from) + tile.offset(walk_, 0) * element_size_, walk_.row_stride(0),
+         walk_.column_stride(0), static_cast<std::byte*>(to) + tile.offset(walk_, 1) * element_size_,
+         walk_.row_stride(1), walk_.column_stride(1), tile.rows, tile.columns, element_size_},
+        copier_);
   };
-  parallel_ranges(threads_for(planes * rows * columns, threads), planes * down * across, copy_tiles);
+  parallel_ranges(threads_for(planes * rows * columns, threads), tiling.count(),
+                  [&](std::int64_t begin, std::int64_t end) { tiling.for_each(begin, end, copy); });
 }
 
 }  // namespace engine::detail

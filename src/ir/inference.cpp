@@ -75,7 +75,10 @@ TensorTypes infer_types(const Op& op, std::span<const TensorType> inputs, const 
 }
 
 std::string describe_call(const Op& op, std::span<const TensorType> inputs) {
-  return fmt::format("{}({})", op.name, join(inputs));
+  std::string text = op.name + '(';
+  for (const TensorType& input : inputs)
+    text.append(&input == inputs.data() ? "" : ", ").append(to_string(input));
+  return text += ')';
 }
 
 std::optional<ViewLayout> view_layout(const Op& op, const Operand& input, const Shape& result,

@@ -26,10 +26,10 @@
   X(integer_matmul) X(interleave) X(is_finite) X(is_nan) X(layer_norm) X(layer_norm_gradient) X(leaky_relu) \
   X(less) X(less_equal) X(log) X(log1p) X(log_softmax) X(logcumsumexp) X(logical_and) X(logical_not) \
   X(logical_or) X(lstm) X(matmul) X(max_pool) X(max_pool_gradient) X(max_pool_select) X(maximum) X(mean) \
-  X(minimum) X(mod) X(mul) X(neg) X(non_max_suppression) X(not_equal) X(pad) X(pow) X(print) X(prod) \
-  X(quantize) X(random_normal) X(random_uniform) X(receive) X(reduce_scatter) X(relu) X(relu6) \
-  X(repeat_blocks) X(reshape) X(rms_norm) X(rotary) X(round) X(running_batch_norm) X(safe_softmax) \
-  X(scatter) X(scatter_add) X(scatter_add_elements) X(scatter_add_nd) X(search_sorted) X(send) X(shard) \
+  X(minimum) X(mod) X(mul) X(neg) X(non_max_suppression) X(not_equal) X(pad) X(position_in) X(pow) \
+  X(print) X(prod) X(quantize) X(random_normal) X(random_uniform) X(receive) X(reduce_scatter) X(relu) \
+  X(relu6) X(repeat_blocks) X(reshape) X(rms_norm) X(rotary) X(round) X(running_batch_norm) X(safe_softmax) \
+  X(scatter) X(scatter_add) X(scatter_add_elements) X(scatter_add_nd) X(send) X(shard) \
   X(shift_left) X(shift_right) X(sigmoid) X(sign) X(silu) X(sin) X(sinh) X(sizes_as_tensor) X(slice) \
   X(softmax) X(softplus) X(sqrt) X(stop_gradient) X(sub) X(sum) X(sum_of_squares) X(sum_to) X(tan) X(tanh) \
   X(tensordump) X(top_indices) X(transpose) X(tree_ensemble) X(true_positions) X(trunc_div) X(unpack) \

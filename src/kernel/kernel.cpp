@@ -36,9 +36,17 @@ bool Kernel::may_alias(std::size_t output, std::size_t input) const {
 
 Tensor WeightCache::get(const Tensor& constant, std::string_view format,
                         const std::function<Tensor()>& make) {
-  const std::string key =
-      fmt::format("{} {} {} {} {}", constant.data(), fmt::underlying(constant.dtype()),
-                  fmt::join(constant.shape().sizes(), ","), fmt::join(constant.strides(), ","), format);
+  std::string key(format);
+  const auto add = [&](const auto& number) {
+    key.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  };
+  for (std::size_t axis = 0; axis < constant.rank(); ++axis) {
+    add(constant.shape()[axis].value());
+    add(constant.strides()[axis]);
+  }
+  add(constant.rank());
+  add(constant.dtype());
+  add(reinterpret_cast<std::uintptr_t>(constant.data()));
   const std::scoped_lock lock(mutex_);
   auto found = entries_.find(key);
   if (found == entries_.end()) {

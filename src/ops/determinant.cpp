@@ -30,6 +30,7 @@ double eliminate(double* rows, std::int64_t size, std::int64_t width, double tin
     for (double* row = width == size ? top : rows; row != rows + size * width; row += width) {
       if (row == top) continue;
       const double factor = row[k];
+#pragma GCC unroll 4
       for (std::int64_t j = k + 1; j < width; ++j) row[j] -= factor * top[j];
     }
   }

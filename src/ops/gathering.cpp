@@ -46,10 +46,17 @@ void add_slices(std::byte* table, std::span<const std::int64_t> offsets, std::in
   const auto add = [](T& sum, T term) {
     sum = static_cast<T>(wrapping<Computed<T>>(sum) + wrapping<Computed<T>>(term));
   };
-  for (const T* terms = reinterpret_cast<const T*>(list); const std::int64_t offset : offsets) {
-    T* sums = reinterpret_cast<T*>(table + offset * unit);
-    if (width == 1) add(*sums, *terms);
-    for (std::int64_t i = 0; width > 1 && i < width; ++i) add(sums[i], terms[i]);
+  const T* terms = reinterpret_cast<const T*>(list);
+  const auto sums_at = [&](std::int64_t offset) { return reinterpret_cast<T*>(table + offset * unit); };
+  if (width == 1) {
+#pragma GCC unroll 4
+    for (const std::int64_t offset : offsets) add(*sums_at(offset), *terms++);
+    return;
+  }
+  for (const std::int64_t offset : offsets) {
+    T* sums = sums_at(offset);
+#pragma GCC unroll 2
+    for (std::int64_t i = 0; i < width; ++i) add(sums[i], terms[i]);
     terms += width;
   }
 }
@@ -74,6 +81,7 @@ class Gatherer {
         element_size_(size_of(request.inputs[0].dtype)),
         slice_bytes_(slice_elements * element_size_),
         move_(scatters_ ? slice_adder(request.inputs[0].dtype) : slice_copier<false>(slice_bytes_)),
+        move_run_(scatters_ ? move_ : slice_copier<false>(0)),
         threads_(scatters_ ? 1 : threads_for(request.outputs[0].count(), request.threads)) {}
 
   int threads() const { return threads_; }
@@ -97,10 +105,10 @@ class Gatherer {
           slice_bytes_);
   }
 
-  /// Gathers slices that follow each other.
+  /// The same for `count` slices that follow each other.
   void move_run(const KernelArgs& args, std::int64_t offset, std::int64_t count, std::int64_t first) const {
-    std::memcpy(list(args) + first * slice_bytes_, table(args) + offset * element_size_,
-                count * slice_bytes_);
+    move_run_(table(args), {&offset, 1}, element_size_, list(args) + first * slice_bytes_,
+              count * slice_bytes_);
   }
 
   /// `find(first, offsets)` writes the offsets of the slices from number `first` on.
@@ -129,6 +137,7 @@ class Gatherer {
   std::int64_t element_size_;
   std::int64_t slice_bytes_;
   SliceMover move_;
+  SliceMover move_run_;
   int threads_;
 };
 
@@ -149,15 +158,57 @@ void for_each_row(const Ints& sizes, const Ints& strides, std::int64_t first, Of
   }
 }
 
-/// The longest part in which each offset is `step` after the one before, as most of a padded row's are.
-Offsets longest_run(Offsets offsets, std::int64_t step) {
-  Offsets longest = offsets.first(0);
-  for (std::size_t start = 0, end = 1; end <= offsets.size(); ++end) {
-    if (end < offsets.size() && offsets[end] == offsets[end - 1] + step) continue;
-    if (end - start > std::max<std::size_t>(longest.size(), 8)) longest = offsets.subspan(start, end - start);
-    start = end;
+/// The parts in which each offset is `step` after the one before, as most of a padded row's are.
+class Runs {
+ public:
+  Runs(Offsets offsets, std::int64_t step) {
+    for (std::size_t start = 0, end = 1; end <= offsets.size(); ++end) {
+      if (end < offsets.size() && offsets[end] == offsets[end - 1] + step) continue;
+      if (end - start >= shortest) runs_[count_++] = offsets.subspan(start, end - start);
+      start = end;
+    }
   }
-  return longest;
+
+  const Offsets* begin() const { return runs_.data(); }
+  const Offsets* end() const { return runs_.data() + count_; }
+
+ private:
+  static constexpr std::size_t shortest = 16;
+
+  std::array<Offsets, block_slices / shortest> runs_;
+  std::size_t count_ = 0;
+};
+
+/// For each of a few elements of short rows, a strided copy of its column.
+void gather_columns(const KernelArgs& args, const Lines& lines, Offsets offsets, std::int64_t bytes,
+                    std::int64_t begin, std::int64_t end) {
+  const std::int64_t count = std::ssize(offsets);
+  for (constexpr std::int64_t rows = 128; begin < end; begin += rows) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      copy_tile({args.input<std::byte>(0) + (begin * lines.length * lines.inner + offsets[i]) * bytes,
+                 lines.length * lines.inner, 1,
+                 args.output<std::byte>() + (begin * count + i) * lines.inner * bytes, count * lines.inner, 1,
+                 std::min(rows, end - begin), lines.inner, bytes},
+                nullptr);
+    }
+  }
+}
+
+/// Single elements are too little work for a pass of offsets. The output's elements from `first` on are read
+/// `step` apart, and then their index times `stride` further.
+template <class Index, class Element>
+void pick_elements(const KernelArgs& args, std::int64_t first, std::int64_t count, std::int64_t offset,
+                   std::int64_t step, std::int64_t size, std::int64_t stride) {
+  const Index* indices = args.input<Index>(1) + first;
+  const Element* table = args.input<Element>(0);
+  Element* picked = args.output<Element>() + first;
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t index = indices[i];
+    const bool is_plain = static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size);
+    picked[i] = table[offset + i * step +
+                      (__builtin_expect(is_plain, 1) ? index : checked_index(index, size)) * stride];
+  }
 }
 
 /// A few slices of a view are read where they are. In a loop, a copy of it all would be made in each step.
@@ -199,37 +250,29 @@ Kernel gather_kernel(KernelRequest& request) {
       scatters(request)
           ? Lines{1, product({table.sizes.begin(), axis}), table.sizes[axis], table.strides[axis]}
           : require_gathered_lines(request, std::ssize(request.inputs[1].sizes));
-  return {[=, gatherer = Gatherer(request, lines.inner),
-           copies_runs = !scatters(request)](const KernelArgs& args) {
+  return {[=, gatherer = Gatherer(request, lines.inner), has_few_columns = count <= 8 && !scatters(request),
+           bytes = size_of(table.dtype)](const KernelArgs& args) {
     const auto find = [&](std::int64_t first, Offsets offsets) {
       gatherer.locate(args, first, 1, lines.length, lines.inner, offsets, counting(0, 0));
     };
     if (lines.outer == 1) return gatherer.move_all(args, count, find);
-    if (count <= 8) {  // too few to repay a call for each row
-      std::array<std::int64_t, 8> row{};
-      find(0, Offsets(row).first(count));
-      return gatherer.move_all(args, lines.outer * count, [&](std::int64_t first, Offsets offsets) {
-        std::int64_t base = first / count * lines.length * lines.inner;
-        for (std::int64_t i = first % count, step = lines.length * lines.inner, end = count;
-             std::int64_t & offset : offsets) {
-          offset = base + row[i];
-          if (++i == end) std::tie(i, base) = std::pair(0, base + step);
-        }
-      });
-    }
     parallel_ranges(gatherer.threads(), lines.outer, [&](std::int64_t begin, std::int64_t end) {
       std::array<std::int64_t, block_slices> block;
       for (std::int64_t first = 0; first < count; first += block_slices) {
         const Offsets offsets(block.data(), std::min(block_slices, count - first));
         find(first, offsets);
-        const Offsets run = copies_runs ? longest_run(offsets, lines.inner) : offsets.first(0);
-        const std::int64_t before = run.data() - offsets.data();
-        const std::int64_t done = before + std::ssize(run);
+        if (has_few_columns) return gather_columns(args, lines, offsets, bytes, begin, end);
+        const Runs runs(offsets, lines.inner);
         for (std::int64_t outer = begin; outer < end; ++outer) {
           const std::int64_t base = outer * lines.length * lines.inner;
           const std::int64_t slice = outer * count + first;
-          if (before > 0) gatherer.move(args, base, offsets.first(before), slice);
-          if (!run.empty()) gatherer.move_run(args, base + run[0], std::ssize(run), slice + before);
+          std::int64_t done = 0;
+          for (const Offsets& run : runs) {
+            const std::int64_t start = run.data() - offsets.data();
+            if (start > done) gatherer.move(args, base, offsets.subspan(done, start - done), slice + done);
+            gatherer.move_run(args, base + run[0], std::ssize(run), slice + start);
+            done = start + std::ssize(run);
+          }
           if (done < std::ssize(offsets)) gatherer.move(args, base, offsets.subspan(done), slice + done);
         }
       }
@@ -243,6 +286,21 @@ Kernel gather_elements_kernel(KernelRequest& request) {
   const std::size_t axis = gathered_axis(request);
   Ints other_strides = table.strides;
   other_strides[axis] = 0;
+  if (const Ints& sizes = request.inputs[1].sizes; !scatters(request)) {
+    const auto pick = dispatch(table.dtype, [is_wide = request.inputs[1].dtype == DType::int64]<class T>() {
+      return is_wide ? pick_elements<std::int64_t, BitsOf<T>> : pick_elements<std::int32_t, BitsOf<T>>;
+    });
+    return {[=, size = table.sizes[axis], stride = table.strides[axis],
+             threads = threads_for(product(sizes), request.threads)](const KernelArgs& args) {
+      parallel_ranges(threads, product(sizes), [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t count = 0; begin < end; begin += count) {
+          count = std::min(sizes.back() - begin % sizes.back(), end - begin);
+          pick(args, begin, count, offset_at(begin, sizes, other_strides, sizes.size()), other_strides.back(),
+               size, stride);
+        }
+      });
+    }};
+  }
   return {[=, gatherer = Gatherer(request, 1), sizes = request.inputs[1].sizes, size = table.sizes[axis],
            stride = table.strides[axis]](const KernelArgs& args) {
     gatherer.move_all(args, product(sizes), [&](std::int64_t first, Offsets offsets) {

@@ -1,6 +1,4 @@
 // Operators that go through an axis in order.
-#include <algorithm>
-#include <functional>
 #include "engine/ops/activation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
@@ -10,7 +8,6 @@
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/line_loops.hpp"
-#include "ops/scalar_math.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine {
@@ -22,46 +19,13 @@ Shapes shape_with_axis(const OpCall& call) {
   return same_shape(call);
 }
 
-/// In order, since a product of later elements alone may overflow where no result does.
-template <class T, class Operation, int Identity>
-void run_along(const KernelArgs& args, const Lines& lines, const Strip& strip) {
-  const T* in = args.input<T>(0) + strip.first;
-  T* out = args.output<T>() + strip.first;
-  const auto step = [&](Accumulator<T>& total, std::int64_t at) {
-    total = Operation()(total, convert<Accumulator<T>>(in[at]));
-    out[at] = convert<T>(total);
-  };
-  if (lines.inner == 1) {
-    Accumulator<T> total = Identity;
-    for (std::int64_t i = 0, length = lines.length; i < length; ++i) step(total, i);
-    return;
-  }
-  std::array<Accumulator<T>, strip_width> totals;
-  std::fill_n(totals.begin(), strip.width, Identity);
-  for (std::int64_t i = 0; i < lines.length; ++i) {
-    for (std::int64_t j = 0, first = i * lines.inner, width = strip.width; j < width; ++j)
-      step(totals[j], first + j);
-  }
-}
-
-template <class Operation, int Identity>
-Kernel running_kernel(KernelRequest& request) {
-  Operand& input = request.inputs[0];
-  const Lines lines = require_lines(input, sorted_axes(input.sizes, {request.attribute(attr::axis)}), 6);
-  request.outputs[0].strides = input.strides;
-  return strip_kernel(request, lines, dispatch(input.dtype, []<class T>() -> StripLoop {
-                        return run_along<Loaded<T>, Operation, Identity>;
-                      }));
-}
-
-template <class Operation, int Identity>
 Op running_op(std::string name, std::string summary, Tensor (*gradient)(G)) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .attributes = {defaulted(attr::axis, 0)},
           .dtypes = same_dtype<Accepts::numbers>,
           .shapes = shape_with_axis,
-          .reference = running_kernel<Operation, Identity>,
+          .reference = reference_line_kernel,
           .reference_takes_strides = true,
           .gradient = per_input({gradient}),
           .batch = batch_along_axis,
@@ -108,8 +72,8 @@ Tensor log_add_exp(const Tensor& a, const Tensor& b) {
 
 Ops ordering_ops() {
   return {
-      running_op<std::plus<>, 0>("cumsum", "running sums along an axis", cumsum_gradient),
-      running_op<std::multiplies<>, 1>("cumprod", "running products along an axis", cumprod_gradient),
+      running_op("cumsum", "running sums along an axis", cumsum_gradient),
+      running_op("cumprod", "running products along an axis", cumprod_gradient),
       {.name = "logcumsumexp",
        .summary = "log(cumsum(exp(x))), without overflow",
        .attributes = {defaulted(attr::axis, 0)},

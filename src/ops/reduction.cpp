@@ -6,16 +6,11 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/line_loops.hpp"
-#include "ops/scalar_math.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine {
 namespace detail {
 namespace {
-
-Ints named_axes(const Attributes& attributes) {
-  return attributes.has(attr::axes) ? attributes.get(attr::axes) : Ints{attributes.get(attr::axis)};
-}
 
 Shapes reduced_shape(const OpCall& call) {
   Shape shape = call.shape();
@@ -25,109 +20,6 @@ Shapes reduced_shape(const OpCall& call) {
     if (!call.attribute(attr::keep_dims)) shape.erase(axes[i]);
   }
   return {shape};
-}
-
-// How each reduction combines elements of type T.
-
-template <class T>
-struct Summing : std::plus<> {
-  static constexpr Accumulator<T> identity = 0;
-};
-template <class T>
-struct Averaging : Summing<T> {};
-template <class T>
-struct Multiplying : std::multiplies<> {
-  static constexpr Accumulator<T> identity = 1;
-};
-template <class T>
-struct Largest {
-  using Value = Loaded<Computed<T>>;
-  static constexpr Value identity = lowest_value<Computed<T>>;
-  Value operator()(Value a, Value b) const { return larger(a, b); }
-};
-template <class T>
-struct Smallest {
-  using Value = Loaded<Computed<T>>;
-  static constexpr Value identity = highest_value<Computed<T>>;
-  Value operator()(Value a, Value b) const { return smaller(a, b); }
-};
-
-template <template <class> class Rule>
-struct Reduce {
-  template <class T>
-  static void strip(const KernelArgs& args, const Lines& lines, const Strip& strip) {
-    constexpr Rule<T> combine;
-    const std::int64_t width = strip.width;
-    using Total = std::remove_const_t<decltype(combine.identity)>;
-    std::array<Total, strip_width> totals;
-    std::fill_n(totals.begin(), width, combine.identity);
-    for (std::int64_t part = 0; part < lines.leading; ++part) {
-      const auto* row =
-          args.input<Loaded<T>>(0) + part * lines.outer * lines.length * lines.inner + strip.first;
-      if (lines.inner == 1)
-        totals[0] = combine(totals[0], fold_line(row, lines.length, combine.identity, combine));
-      for (std::int64_t i = 0; lines.inner > 1 && i < lines.length; ++i, row += lines.inner) {
-        for (std::int64_t j = 0; j < width; ++j) totals[j] = combine(totals[j], convert<Total>(row[j]));
-      }
-    }
-    auto* results = args.output<Loaded<T>>() + strip.result;
-    for (std::int64_t j = 0; j < width; ++j) {
-      if constexpr (std::is_same_v<Rule<T>, Averaging<T>>)
-        totals[j] /= static_cast<double>(lines.leading * lines.length);
-      results[j] = convert<Loaded<T>>(totals[j]);
-    }
-  }
-};
-
-/// Finds the extreme, and then its first place. NaN counts as the extreme.
-template <template <class> class Rule>
-struct Locate {
-  template <class T>
-  static void strip(const KernelArgs& args, const Lines& lines, const Strip& strip) {
-    constexpr Rule<T> combine;
-    const std::int64_t width = strip.width;
-    using Value = typename Rule<T>::Value;
-    const auto* first = args.input<Loaded<T>>(0) + strip.first;
-    std::int64_t* places = args.output<std::int64_t>() + strip.result;
-    if (lines.inner == 1) {
-      const Value extreme = fold_line(first, lines.length, combine.identity, combine);
-      *places = std::find_if(first, first + lines.length,
-                             [&](Value x) { return x == extreme || is_nan_value(x); }) -
-                first;
-      return;
-    }
-    std::array<Value, strip_width> extremes;
-    std::fill_n(extremes.begin(), width, combine.identity);
-    for (std::int64_t i = 0; i < lines.length; ++i) {
-      for (std::int64_t j = 0; j < width; ++j) extremes[j] = combine(extremes[j], first[i * lines.inner + j]);
-    }
-    // Positions vectorise best in the values' own type, so long lines are searched in parts.
-    constexpr std::int64_t part = 127;
-    std::array<Value, strip_width> found;
-    for (std::int64_t start = (lines.length - 1) / part * part; start >= 0; start -= part) {
-      std::fill_n(found.begin(), width, part);
-      for (std::int64_t i = std::min(part, lines.length - start); i-- > 0;) {
-        const auto* row = first + (start + i) * lines.inner;
-        for (std::int64_t j = 0; j < width; ++j) {
-          const Value unless_nan = row[j] == extremes[j] ? static_cast<Value>(i) : found[j];
-          found[j] = is_nan_value(row[j]) ? static_cast<Value>(i) : unless_nan;
-        }
-      }
-      for (std::int64_t j = 0; j < width; ++j) {
-        if (found[j] != part) places[j] = start + static_cast<std::int64_t>(found[j]);
-      }
-    }
-  }
-};
-
-template <Accepts Accepted, class Loop>
-Kernel reduction_kernel(KernelRequest& request) {
-  const Ints axes = sorted_axes(request.inputs[0].sizes, named_axes(request.steps[0].attributes));
-  return strip_kernel(request, require_reduced_lines(request, axes, 8),
-                      dispatch(request.inputs[0].dtype, []<class T>() -> StripLoop {
-                        if constexpr (accepts(Accepted, dtype_of<T>)) return Loop::template strip<T>;
-                        return nullptr;
-                      }));
 }
 
 using Combine = Splitting::Combine;
@@ -145,7 +37,7 @@ Splitting split_reduction(const SplitCall& call, std::optional<Combine> combine)
   return splitting;
 }
 
-template <Accepts Accepted, class Loop>
+template <Accepts Accepted>
 Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G),
                 std::optional<Combine> combine) {
   return {.name = std::move(name),
@@ -154,16 +46,14 @@ Op reduction_op(std::string name, std::string summary, Tensor (*gradient)(G),
           .kind = OpKind::reduction,
           .dtypes = same_dtype<Accepted>,
           .shapes = reduced_shape,
-          .reference = reduction_kernel<Accepted, Loop>,
+          .reference = reference_line_kernel,
           .reference_takes_strides = true,
           .gradient = per_input({gradient}),
           .split = [combine](const SplitCall& call) { return split_reduction(call, combine); }};
 }
 
-template <template <class> class Rule>
 Op position_op(std::string name, std::string summary) {
-  Op op =
-      reduction_op<Accepts::any, Locate<Rule>>(std::move(name), std::move(summary), nullptr, std::nullopt);
+  Op op = reduction_op<Accepts::any>(std::move(name), std::move(summary), nullptr, std::nullopt);
   op.attributes = {defaulted(attr::axis, -1), defaulted(attr::keep_dims, false)};
   op.dtypes = [](const OpCall&) { return DTypes{DType::int64}; };
   op.shapes = [](const OpCall& call) {
@@ -248,15 +138,13 @@ Tensor reduce(const Op& op, const Tensor& x, const Ints& axes, bool keep_dims) {
 Ops reduction_ops() {
   using enum Accepts;
   return {
-      reduction_op<numbers, Reduce<Summing>>("sum", "sum along axes", sum_gradient, Combine::sum),
-      reduction_op<numbers, Reduce<Multiplying>>("prod", "product along axes", prod_gradient, Combine::prod),
-      reduction_op<floats, Reduce<Averaging>>("mean", "mean along axes", mean_gradient, Combine::mean),
-      reduction_op<any, Reduce<Largest>>("amax", "largest element along axes", extreme_gradient,
-                                         Combine::max),
-      reduction_op<any, Reduce<Smallest>>("amin", "smallest element along axes", extreme_gradient,
-                                          Combine::min),
-      position_op<Largest>("argmax", "position of the largest element along an axis"),
-      position_op<Smallest>("argmin", "position of the smallest element along an axis"),
+      reduction_op<numbers>("sum", "sum along axes", sum_gradient, Combine::sum),
+      reduction_op<numbers>("prod", "product along axes", prod_gradient, Combine::prod),
+      reduction_op<floats>("mean", "mean along axes", mean_gradient, Combine::mean),
+      reduction_op<any>("amax", "largest element along axes", extreme_gradient, Combine::max),
+      reduction_op<any>("amin", "smallest element along axes", extreme_gradient, Combine::min),
+      position_op("argmax", "position of the largest element along an axis"),
+      position_op("argmin", "position of the smallest element along an axis"),
       sum_to_op(),
   };
 }

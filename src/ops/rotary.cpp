@@ -9,12 +9,15 @@ namespace engine::detail {
 namespace {
 
 Shapes rotary_shape(const OpCall& call) {
-  const Shape& shape = call.shape();
-  if (shape.empty() || differ(shape.back() / 2 * 2, shape.back())) fail("the last axis of x must hold pairs");
+  Shape turned = call.shape();
+  if (turned.empty() || call.shape(1).empty()) fail("x and the cosines need an axis");
+  const Dim& width = turned.back() = call.shape(1).back();
+  if (differ(width / 2 * 2, width)) fail("the last axis of the cosines must hold pairs");
+  if ((width - call.shape().back() - 1).is_nonnegative()) fail("a row of x is shorter than the cosines");
   for (const TensorType& factors : call.inputs.subspan(1)) {
-    require_broadcasts_to(factors.shape, shape, "the cosines or sines");
-    if (factors.shape.empty() || differ(factors.shape.back(), shape.back()))
-      fail("each element of a row needs its cosine and sine");
+    require_broadcasts_to(factors.shape, turned, "the cosines or sines");
+    if (factors.shape.empty() || differ(factors.shape.back(), width))
+      fail("each element that is turned needs its cosine and sine");
   }
   return same_shape(call);
 }
@@ -27,16 +30,20 @@ Tensor quarter_turned(const Tensor& x, bool is_interleaved) {
 }
 
 Tensors rotary_by_parts(const Tensors& inputs, const Attributes& attributes) {
-  const Tensor x = widened(inputs[0]);
-  return {cast(x * inputs[1] + quarter_turned(x, attributes.get(attr::interleaved)) * inputs[2],
-               inputs[0].dtype())};
+  const Dim& width = inputs[1].dim(-1);
+  const bool is_whole = width == inputs[0].dim(-1);
+  const Tensor x = widened(is_whole ? inputs[0] : slice(inputs[0], -1, 0, width));
+  const Tensor y = cast(x * inputs[1] + quarter_turned(x, attributes.get(attr::interleaved)) * inputs[2],
+                        inputs[0].dtype());
+  return {is_whole ? y : concat({y, slice(inputs[0], -1, width)}, -1)};
 }
 
 }  // namespace
 
 Ops rotary_ops() {
   return {{.name = "rotary",
-           .summary = "x * cosines + (x with each pair turned by a quarter) * sines",
+           .summary = "x * cosines + (x with each pair turned by a quarter) * sines, as far along each row "
+                      "as those reach",
            .inputs = 3,
            .attributes = {defaulted(attr::interleaved, false)},
            .dtypes = same_dtype<Accepts::floats>,

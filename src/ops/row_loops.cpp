@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/integers.hpp"
+#include "core/tiling.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
 
@@ -25,8 +26,8 @@ class RowLoops {
     }
     for (const DType dtype : dtypes) element_sizes_.push_back(size_of(dtype));
 
-    constexpr std::int64_t tile_bytes = 4096;
     const std::int64_t widest = std::ranges::max(element_sizes_);
+    const std::int64_t tile_bytes = widest == 8 ? 2048 : 4096;
     width_ = std::min(walk_.columns(), tile_bytes / widest);
     height_ = std::min(walk_.rows(), width_ >= 256 ? 1 : tile_bytes / widest / width_);
     bool needs_buffers = calls_.size() > 1;
@@ -35,7 +36,7 @@ class RowLoops {
     if (!needs_buffers) width_ = std::min(walk_.columns(), 8 * tile_bytes / widest);
   }
 
-  std::int64_t tiles() const { return walk_.planes() * down() * across(); }
+  std::int64_t tiles() const { return Tiling(walk_, height_, width_).count(); }
   std::int64_t worker_bytes() const { return buffer_bytes_ * (std::ssize(element_sizes_) - 1); }
 
   void run(const KernelArgs& args, std::int64_t begin, std::int64_t end, std::byte* buffers) const {
@@ -43,17 +44,11 @@ class RowLoops {
     // What each buffer holds. A broadcast input comes round again, and is then not copied.
     std::array<Held, max_row_values> held;
     std::fill_n(held.begin(), inputs_, Held{nullptr, 0});
-    std::int64_t plane = begin / (down() * across());
-    std::int64_t row = begin / across() % down() * height_;
-    std::int64_t column = begin % across() * width_;
-    for (std::int64_t tile = begin; tile < end; ++tile) {
-      const std::int64_t rows = std::min(height_, walk_.rows() - row);
-      const std::int64_t columns = std::min(width_, walk_.columns() - column);
+    Tiling(walk_, height_, width_).for_each(begin, end, [&](const Tiling::Tile& tile) {
+      const std::int64_t rows = tile.rows;
+      const std::int64_t columns = tile.columns;
       const auto address = [&](void* first, std::size_t operand, std::int64_t size) {
-        return static_cast<std::byte*>(first) +
-               (walk_.plane_offset(operand, plane) + row * walk_.row_stride(operand) +
-                column * walk_.column_stride(operand)) *
-                   size;
+        return static_cast<std::byte*>(first) + tile.offset(walk_, operand) * size;
       };
       for (std::size_t i = 0; i < inputs_; ++i) {
         const void* source = values[i] = address(args.inputs[i], i, element_sizes_[i]);
@@ -73,9 +68,7 @@ class RowLoops {
         operands[call.inputs.size()] = values[value++];
         call.loop(operands.data(), rows * columns);
       }
-      if (column += width_; column >= walk_.columns()) std::tie(row, column) = std::pair(row + height_, 0);
-      if (row >= walk_.rows()) std::tie(plane, row) = std::pair(plane + 1, 0);
-    }
+    });
   }
 
  private:
@@ -88,8 +81,6 @@ class RowLoops {
     std::int64_t count;
   };
 
-  std::int64_t down() const { return ceil_div(walk_.rows(), height_); }
-  std::int64_t across() const { return ceil_div(walk_.columns(), width_); }
   bool is_consecutive(std::size_t input) const {
     return (width_ == 1 || walk_.column_stride(input) == 1) &&
            (height_ == 1 || walk_.row_stride(input) == width_);

@@ -7,6 +7,7 @@
 #include "engine/ops/reduction.hpp"
 
 #include "core/fail.hpp"
+#include "core/strides.hpp"
 #include "ir/inference.hpp"
 #include "ops/families.hpp"
 #include "ops/gathering.hpp"
@@ -45,6 +46,14 @@ Shapes scatter_shape(const OpCall& call) {
   return same_shape(call);
 }
 
+/// Whether it is one element, broadcast, whose bytes are all zero.
+bool is_constant_zero(const Operand& x) {
+  if (!x.constant.defined() || x.count() < 2 || broadcast_strides(x.sizes, x.strides, 2) != Ints{0, 0})
+    return false;
+  const auto* bytes = static_cast<const char*>(x.constant.data());
+  return std::all_of(bytes, bytes + size_of(x.dtype), std::logical_not());
+}
+
 Kernel scatter_kernel(KernelRequest& request) {
   const Operand& x = request.inputs[0];
   const Scatter how = combine_of(request.steps[0].attributes);
@@ -55,13 +64,24 @@ Kernel scatter_kernel(KernelRequest& request) {
   const RowKernel combine =
       move != nullptr ? nullptr
                       : builtin(op::named(request.attribute(attr::combine))).row_kernel(x.dtype, x.dtype);
+  const bool starts_at_zero = is_constant_zero(x);  // which is not worth keeping, to be copied in each run
+  for (Operand& input : std::span(request.inputs).subspan(starts_at_zero ? 1 : 0)) input.require_contiguous();
   const auto run = [=, rows = x.sizes[0], columns = x.sizes[1],
                     count = request.inputs[1].count()](const KernelArgs& args) {
-    const std::span numbers(args.input<std::int64_t>(1), count);
-    for (const std::int64_t row : numbers) {  // first, since the output may be a variable
-      if (row < 0 || row >= rows) fail<IndexError>("the index {} is out of range [0, {})", row, rows);
+    std::span numbers(args.input<std::int64_t>(1), count);
+    // First, since the output may be a variable.
+    std::uint64_t signs = 0;
+    for (const std::uint64_t row : numbers) signs |= row | (rows - 1 - row);
+    if (signs >> 63 != 0) {
+      auto* const positions = static_cast<std::int64_t*>(args.scratch);
+      std::ranges::transform(numbers, positions, [&](std::int64_t row) { return checked_index(row, rows); });
+      numbers = {positions, numbers.size()};
     }
-    if (args.outputs[0] != args.inputs[0]) std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
+    if (starts_at_zero) {
+      std::memset(args.outputs[0], 0, rows * row_bytes);
+    } else if (args.outputs[0] != args.inputs[0]) {
+      std::memcpy(args.outputs[0], args.inputs[0], rows * row_bytes);
+    }
     auto* updates = static_cast<std::byte*>(args.inputs[2]);
     if (move != nullptr) return move(args.output<std::byte>(), numbers, row_bytes, updates, row_bytes);
     for (std::int64_t i = 0; i < count; ++i) {
@@ -69,7 +89,9 @@ Kernel scatter_kernel(KernelRequest& request) {
       combine(std::array<void*, 3>{target, updates + i * row_bytes, target}.data(), columns);
     }
   };
-  return {.run = run, .aliases = {{.output = 0, .input = 0}}};
+  return {.run = run,
+          .scratch_bytes = request.inputs[1].count() * size_of(DType::int64),
+          .aliases = {{.output = 0, .input = 0}}};
 }
 
 /// Of several updates of one row, only the last counts.
@@ -116,8 +138,10 @@ Tensors scatter_gradient(G g) {
   }
 }
 
-/// The row-major position of these coordinates in `shape`. The gathers check them, and count from the end.
+/// The row-major position of these coordinates in `shape`. The gathers check them and count from the end, as
+/// the scatter does with a lone one.
 Tensor position_of(const Tensors& coordinates, const Shape& shape) {
+  if (coordinates.size() == 1 && coordinates[0].dtype() == DType::int64) return coordinates[0];
   Tensor position = Tensor::scalar(std::int64_t{0});
   for (std::size_t axis = 0; axis < coordinates.size(); ++axis) {
     const Tensor checked = gather(arange(shape[axis]), coordinates[axis]);
@@ -163,6 +187,7 @@ Ops scatter_ops() {
            .dtypes = scatter_dtype,
            .shapes = scatter_shape,
            .reference = scatter_kernel,
+           .reference_takes_strides = true,
            .gradient = scatter_gradient}};
 }
 
@@ -173,11 +198,6 @@ using namespace detail;
 Tensor scatter_elements(const Located<Tensor>& x, const Tensor& indices, const Tensor& updates,
                         std::int64_t axis, Scatter combine) {
   infer_types(builtin(op::gather_elements), std::array{x.type(), indices.type()}, {attr::axis(axis)});
-  if (x.rank() == 1) {  // the scatter checks these itself, but does not count from the end
-    const Tensor given = cast(indices, DType::int64);
-    const Tensor wrapped = given + reshape(sizes_as_tensor(x.shape()), {});
-    return scatter_at(x, 1, where(logical_and(given < 0, wrapped >= 0), wrapped, given), updates, combine);
-  }
   Tensors coordinates;
   for (std::size_t each = 0; each < x.rank(); ++each) {
     Shape along(x.rank(), 1);

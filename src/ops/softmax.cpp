@@ -22,16 +22,13 @@ void softmax_row(const T* in, T* out, std::int64_t length, bool logarithm) {
   bool is_past_peak = false;
   for (std::int64_t i = 0; i < length; ++i) {
     const double shifted = convert<double>(in[i]) - peak;
-    const double term = std::exp(shifted);
-    if (shifted != 0 || std::exchange(is_past_peak, true)) others += term;
-    if constexpr (std::is_same_v<T, double>) out[i] = term;
+    if (shifted != 0 || std::exchange(is_past_peak, true)) others += std::exp(shifted);
   }
   const double total = 1 + others;
   const double log_total = logarithm ? std::log1p(others) : 0;
   for (std::int64_t i = 0; i < length; ++i) {
     const double shifted = convert<double>(in[i]) - peak;
-    const auto term = [&] { return std::is_same_v<T, double> ? convert<double>(out[i]) : std::exp(shifted); };
-    out[i] = convert<T>(logarithm ? shifted - log_total : term() / total);
+    out[i] = convert<T>(logarithm ? shifted - log_total : std::exp(shifted) / total);
   }
 }
 

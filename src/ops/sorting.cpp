@@ -121,45 +121,74 @@ Tensor top_indices(const Tensor& x, const Dim& k, std::int64_t axis, bool larges
   return apply_one(builtin(op::top_indices), {x}, {attr::k(k), attr::axis(axis), attr::largest(largest)});
 }
 
-/// Several values halve their ranges together, and without a branch, so that their loads overlap.
+/// A hash table with open addressing. An empty slot has the number of keys as its position.
+struct KeySlot {
+  std::uint64_t key;
+  std::int64_t position;
+};
+
+/// Few keys get many slots each, since a collision is a mispredicted branch.
+std::int64_t slots_for(std::int64_t keys) {
+  return static_cast<std::int64_t>(
+      std::bit_ceil<std::uint64_t>(2 * keys + std::min<std::int64_t>(6 * keys, 4096) + 2));
+}
+
+/// The slot that has the key, or where it belongs.
+template <class Slot>
+Slot& slot_of(std::span<Slot> slots, std::int64_t keys, std::uint64_t key) {
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
+  const std::uint64_t mixed = key * odd;
+  std::size_t at = ((mixed ^ mixed >> 32) * odd >> 32) & (slots.size() - 1);
+  // One test for both ends, of which either may be as likely as the other.
+  while (std::min<std::uint64_t>(slots[at].key ^ key, slots[at].position ^ keys) != 0)
+    at = (at + 1) & (slots.size() - 1);
+  return slots[at];
+}
+
 template <class T>
-void search_range(const KernelArgs& args, std::int64_t size, std::int64_t begin, std::int64_t end) {
-  const T* rising = args.input<T>(0);
-  const T* values = args.input<T>(1);
-  std::int64_t* places = args.output<std::int64_t>();
-  // Several searches take each step together, so that their loads overlap.
-  for (constexpr std::int64_t together = 8; begin < end; begin += together) {
-    const std::int64_t count = std::min(together, end - begin);
-    std::array<T, together> sought{};
-    std::array<std::int64_t, together> found{};
-    std::copy_n(values + begin, count, sought.begin());
-    for (std::int64_t left = size; left > 0; left /= 2) {
-      const std::int64_t step = left - left / 2;
-#pragma GCC unroll 8
-      for (std::int64_t i = 0; i < together; ++i)
-        found[i] += -static_cast<std::int64_t>(rising[found[i] + step - 1] < sought[i]) & step;
+Kernel position_kernel(KernelRequest& request) {
+  const std::int64_t keys = request.inputs[0].count();
+  const std::int64_t size = slots_for(keys);
+  const auto fill = [=](const T* given, void* memory) {
+    const std::span slots(static_cast<KeySlot*>(memory), size);
+    std::ranges::fill(slots, KeySlot{0, keys});
+    for (std::int64_t i = 0; i < keys; ++i) {
+      if (!is_nan_value(given[i])) slot_of(slots, keys, sort_key(given[i])) = {sort_key(given[i]), i};
     }
-    std::copy_n(found.begin(), count, places + begin);
+  };
+  Tensor table;
+  if (const Tensor& constant = request.inputs[0].constant; constant.defined()) {
+    table = request.weights->get(constant, "hashed", [&] {
+      Tensor slots = Tensor::empty({size, 2}, DType::int64);
+      fill(constant.to_vector<T>().data(), slots.data());
+      return slots;
+    });
   }
-}
-
-Kernel search_kernel(KernelRequest& request) {
   const std::int64_t count = request.outputs[0].count();
-  return {[count, search = dispatch(request.inputs[0].dtype, []<class T>() { return search_range<T>; }),
-           size = request.inputs[0].count(),
-           threads = threads_for(8 * count, request.threads)](const KernelArgs& args) {
+  const auto run = [=, threads = threads_for(4 * count, request.threads)](const KernelArgs& args) {
+    if (!table.defined()) fill(args.input<T>(0), args.scratch);
+    const std::span slots(static_cast<const KeySlot*>(table.defined() ? table.data() : args.scratch), size);
     parallel_ranges(threads, count,
-                    [&](std::int64_t begin, std::int64_t end) { search(args, size, begin, end); });
-  }};
+                    [=, values = args.input<T>(1), positions = args.output<std::int64_t>()](
+                        std::int64_t begin, std::int64_t end) {
+                      const std::span own = slots;  // which the stores cannot be thought to change
+                      for (const std::int64_t absent = keys; begin < end; ++begin)
+                        positions[begin] = slot_of(own, absent, sort_key(values[begin])).position;
+                    });
+  };
+  return {run, table.defined() ? 0 : size * std::int64_t{sizeof(KeySlot)}};
 }
 
-Tensors search_by_parts(const Tensors& inputs, const Attributes& /*attributes*/) {
+/// A binary search.
+Tensors position_by_parts(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const std::int64_t keys = inputs[0].dim(0).value();
   Tensor places = zeros(inputs[1].shape(), DType::int64);
-  for (std::int64_t left = inputs[0].dim(0).value(); left > 0; left /= 2) {
+  if (keys == 0) return {places};
+  for (std::int64_t left = keys - 1; left > 0; left /= 2) {
     const std::int64_t step = left - left / 2;
     places = where(gather(inputs[0], places + (step - 1)) < inputs[1], places + step, places);
   }
-  return {places};
+  return {where(gather(inputs[0], places) == inputs[1], places, keys)};
 }
 
 Kernel true_positions_kernel(KernelRequest& request) {
@@ -184,21 +213,11 @@ Tensors true_positions_by_parts(const Tensors& inputs, const Attributes& attribu
                 count)};
 }
 
-template <Accepts Accepted>
-DTypes positions_dtype(const OpCall& call) {
-  common_dtype(call.inputs, Accepted);
-  return {DType::int64};
-}
-
 void require_vector(const OpCall& call) {
   if (call.shape().size() != 1) fail("the first input must be a vector");
 }
 
 }  // namespace
-
-Tensor search_sorted(const Tensor& rising, const Tensor& values) {
-  return apply_one(builtin(op::search_sorted), {rising, values});
-}
 
 Ops sorting_ops() {
   return {
@@ -212,23 +231,36 @@ Ops sorting_ops() {
        .gradient = per_input({}),
        .batch = batch_along_axis,
        .split = split_beside_axis},
-      {.name = "search_sorted",
-       .summary = "for each element of b, how many elements of the rising vector a are smaller",
+      {.name = "position_in",
+       .summary = "where each element of b is in the strictly rising vector a, or else a's length",
        .inputs = 2,
        .precision = Precision::unchanged,
-       .dtypes = positions_dtype<Accepts::numbers>,
+       .dtypes =
+           [](const OpCall& call) {
+             if (size_of(common_dtype(call.inputs, Accepts::numbers)) != 8 || is_unsigned(call.dtype()))
+               fail<TypeError>("expected int64 or float64");
+             return DTypes{DType::int64};
+           },
        .shapes =
            [](const OpCall& call) {
              require_vector(call);
              return Shapes{call.shape(1)};
            },
-       .reference = search_kernel,
-       .decompose = search_by_parts,
+       .reference =
+           [](KernelRequest& request) {
+             return (is_floating(request.inputs[0].dtype) ? position_kernel<double>
+                                                          : position_kernel<std::int64_t>)(request);
+           },
+       .decompose = position_by_parts,
        .gradient = per_input({})},
       {.name = "true_positions",
        .summary = "the positions of the first `count` elements of a vector that are true, and then zeros",
        .attributes = {required(attr::count)},
-       .dtypes = positions_dtype<Accepts::booleans>,
+       .dtypes =
+           [](const OpCall& call) {
+             common_dtype(call.inputs, Accepts::booleans);
+             return DTypes{DType::int64};
+           },
        .shapes =
            [](const OpCall& call) {
              require_vector(call);

@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "engine/core/tensor.hpp"
 #include "ops/scalar_math.hpp"
 
 namespace engine::detail {
@@ -19,8 +18,5 @@ BitsOf<T> sort_key(T value) {
     return static_cast<Bits>(static_cast<Bits>(value) ^ (std::is_signed_v<T> ? sign : 0));
   }
 }
-
-/// For each of the values, how many elements of the rising vector are smaller.
-Tensor search_sorted(const Tensor& rising, const Tensor& values);
 
 }  // namespace engine::detail

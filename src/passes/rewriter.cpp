@@ -31,6 +31,13 @@ bool Rewriter::is_in_open_block(ValueId value) const {
   return is_visible(value) && facts_[value].depth == open_.size();
 }
 
+const Node* Rewriter::latest(op::Id id, std::size_t within) const {
+  for (auto node = open_.back().rbegin(); node != open_.back().rend() && within-- > 0; ++node) {
+    if (node->op != nullptr && node->is(id)) return &*node;
+  }
+  return nullptr;
+}
+
 const Tensor* Rewriter::constant(ValueId value) const {
   const Tensor& tensor = ir().values[value].constant;
   return tensor.defined() ? &tensor : nullptr;

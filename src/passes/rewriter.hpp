@@ -26,6 +26,8 @@ class Rewriter final : public Recorder {
   }
   const Node* producer(ValueId value, op::Id id) const;
   bool is_in_open_block(ValueId value) const;
+  /// The last node with this operator among the open block's `within` latest, if there is one.
+  const Node* latest(op::Id id, std::size_t within) const;
   /// Whether the node being looked at may use this result of an earlier node.
   bool is_visible(ValueId value) const { return producer(value) != nullptr; }
   /// May count uses by nodes that this sweep has replaced, but never misses one.

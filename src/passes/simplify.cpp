@@ -210,6 +210,36 @@ class RepeatedReads {
   std::unordered_map<ValueId, ValueId> last_;  // by variable
 };
 
+/// concat(a, b, c) after concat(a, b) extends that one, as in a DenseNet. The planner can then keep both in
+/// one place.
+class GrowingConcats {
+ public:
+  bool operator()(Rewriter& rewriter, Node& node) {
+    if (!node.is(op::concat)) return false;
+    const std::int64_t axis = node.attributes.get(attr::axis);
+    const Earlier earlier = std::exchange(last_[node.inputs[0]], {node.inputs, axis, node.outputs[0]});
+    const std::size_t shared = earlier.parts.size();
+    if (shared < 2 || shared >= node.inputs.size() || earlier.axis != axis ||
+        !std::equal(earlier.parts.begin(), earlier.parts.end(), node.inputs.begin()) ||
+        !rewriter.is_in_open_block(earlier.result))
+      return false;
+    Tensors parts = rewriter.tensors({node.inputs.begin() + shared - 1, node.inputs.end()});
+    parts[0] = rewriter.tensor(earlier.result);
+    const Tensor whole = concat(parts, axis);
+    last_[node.inputs[0]].result = rewriter.value_of(whole);
+    return rewriter.replace(node, whole);
+  }
+
+ private:
+  struct Earlier {
+    ValueIds parts;
+    std::int64_t axis = 0;
+    ValueId result = 0;
+  };
+
+  std::unordered_map<ValueId, Earlier> last_;  // by their first part
+};
+
 /// Remembers each node that it lets through, so it must be the last rule.
 class CommonSubexpressions {
  public:
@@ -303,7 +333,7 @@ void simplify(Ir& ir, bool recognizes_patterns) {
       rules.insert(rules.end(), {recognize_attention, recognize_rotary, recognize_normalization,
                                  fold_into_layer_norm, regroup_normalization});
     rules.insert(rules.end(), {fix_phase, fold_batch_norm_into_conv, expand_fixed_batch_norm, RepeatedReads(),
-                               CommonSubexpressions()});
+                               GrowingConcats(), CommonSubexpressions()});
     if (!rewrite(ir, rules)) break;
   }
 }

@@ -27,7 +27,8 @@ class ConcatTargets {
     std::size_t axis;
     std::int64_t start;
     Shape shape;
-    bool has_other_readers = false;  // which might have to copy it if it had gaps
+    bool is_read_often = false;
+    bool holds_parts = false;  // it is a concatenation along the same axis
   };
 
   const Ir& ir_;

@@ -231,6 +231,33 @@ TEST_CASE("a quantised network stays in 8 bits between its layers") {
   }
 }
 
+TEST_CASE("sums, products and means of levels agree with their formulas") {
+  Generator random(8);
+  for (const DType dtype : {DType::uint8, DType::int8}) {
+    const Tensors levels{any_levels(random, {2, 5, 37, 41}, dtype),
+                         any_levels(random, {2, 5, 37, 41}, dtype)};
+    const auto zero = [&](double level) { return values({least_of(dtype) + level}, {}, dtype); };
+    const Quantization of_a{number(0.0513), zero(100)};
+    const Quantization of_b{number(0.0321), zero(7)};
+    const Quantization of_y{number(0.0707), zero(90)};
+    const Tensor a = (cast(levels[0], DType::float64) - of_a.zero_point) * of_a.scale;
+    const Tensor b = (cast(levels[1], DType::float64) - of_b.zero_point) * of_b.scale;
+    const auto as_levels = [&](const Tensor& y) {
+      return cast(clamp(round(y / of_y.scale) + of_y.zero_point, least_of(dtype), least_of(dtype) + 255),
+                  dtype);
+    };
+    const auto check = [&](const Function& function, const Tensor& expected) {
+      for_each_target([&] {
+        check_levels_agree(compile(trace(function, ports_for(levels))).run(levels)[0], as_levels(expected));
+      });
+    };
+    using T = const Tensor&;
+    check([&](T x, T y) { return quantize(dequantize(x, of_a) + dequantize(y, of_b), of_y); }, a + b);
+    check([&](T x, T y) { return quantize(dequantize(x, of_a) * dequantize(y, of_b), of_y); }, a * b);
+    check([&](T x, T) { return quantize(mean(dequantize(x, of_a), {2, 3}), of_y); }, mean(a, {2, 3}));
+  }
+}
+
 TEST_CASE("a dynamically quantised layer finds its range in each run") {
   Generator random(13);
   const Tensor weight = random.normal({70, 45});

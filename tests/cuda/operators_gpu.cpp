@@ -59,12 +59,9 @@ std::set<std::string> check_on_gpu(const Cases& cases, DType dtype, double toler
 
 void check_declined(const std::set<std::string>& declined) {
   // The last lays out the others' inputs.
-  const std::set<std::string> documented{"cofactors",     "cumprod",
-                                         "cumsum",        "det",
-                                         "fft",           "non_max_suppression",
-                                         "search_sorted", "top_indices",
-                                         "tree_ensemble", "true_positions",
-                                         "unpack",        "copy"};
+  const std::set<std::string> documented{
+      "cofactors",   "cumprod",       "cumsum",         "det",    "fft", "non_max_suppression", "position_in",
+      "top_indices", "tree_ensemble", "true_positions", "unpack", "copy"};
   for (const std::string& op : declined) CHECK_MESSAGE(documented.contains(op), op, " ran on the CPU");
 }
 

@@ -71,7 +71,7 @@ void check_enginectl(const std::string& program) {
   };
   CHECK_CLOSE(results("CUDA:0"), results("cpu"), 1e-5);
   const std::string plan = on("cuda", {"inspect", files.model, "--plan"});
-  for (const char* part : {"cuda ", "download", "reference", "arena on the device"})
+  for (const char* part : {"cuda ", "download", "cumsum", "arena on the device"})
     CHECK_MESSAGE(contains(plan, part), plan);
   CHECK(contains(on("cuda", {"bench", files.model, "--seconds", "0", "--tf32"}), "median"));
 }

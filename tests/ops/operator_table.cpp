@@ -153,14 +153,19 @@ void add_orderings(Cases& cases) {
           {"running results",
            {{{3, 5, 2}, -1, 1}},
            [](T x) { return std::tuple(cumsum(x, 1), cumprod(x, 1), logcumsumexp(x, -2)); }},
+          {"running results of few and of many lines",
+           {{{37, 3}, 0.9, 1.1}, {{2, 1100}, -1, 1}},
+           [](T few, T many) {
+             return std::tuple(cumsum(few, 0), cumsum(many, 0), cumprod(many, 0), argmax(many, 1));
+           }},
           {"top_k and argsort",
            {{4, 9}},
            [](T x) { return std::tuple(top_k(x, 3).values, top_k(x, 2, 0, false).indices, argsort(x)); }},
           {"top_k of long rows", {{3, 700}}, [](T x) { return top_k(x, 9).indices; }},
-          {"search_sorted and true_positions",
-           {positive({9}), {{3, 5}, 0, 15}, mask({40})},
-           [](T steps, T x, T is_chosen) {
-             return std::pair(apply_one(find_op("search_sorted"), {cumsum(steps, 0), x}),
+          {"position_in and true_positions",
+           {{{3, 5}, 0, 15}, mask({40})},
+           [](T x, T is_chosen) {
+             return std::pair(apply_one(find_op("position_in"), {arange(6) * 2, cast(x, DType::int64)}),
                               apply_one(find_op("true_positions"), {is_chosen}, {{"count", Dim(25)}}));
            }},
           {"non_max_suppression",
@@ -237,6 +242,12 @@ void add_reductions(Cases& cases) {
                               apply_one(find_op("rotary"), {x, cosines, sines}, {{"interleaved", true}}));
            },
            "simd"},
+          {"rotary on the start of each row",
+           {{2, 3, 5, 38}, {5, 22}, {5, 22}},
+           [](T x, T cosines, T sines) {
+             return apply_one(find_op("rotary"), {x, cosines, sines});
+           },
+           "simd"},
           {"det",
            {{{2, 4, 4}, -1, 1}, {3, 2, 2}},
            [](T a, T b) {
@@ -311,6 +322,12 @@ void add_movement(Cases& cases) {
              return pad(x, {0, 2, 1}, {1, 0, 3}, value);
            }},
           {"gather", {{3, 7, 5}, indices({2, 4}, 7)}, [](T x, T i) { return gather(x, i, 1); }},
+          {"gather of runs and of few columns",
+           {{3, 50}},
+           [](T x) {
+             const Tensor runs = concat({arange(20) + 25, arange(3) * 2, arange(17) - 17, arange(2)});
+             return std::pair(gather(x, runs, 1), gather(x, arange(3) * -7, 1));
+           }},
           {"gather from other layouts",
            {{7, 7, 1, 19}, indices({2, 4}, 7)},
            [](T x, T i) {
@@ -358,6 +375,7 @@ void add_products(Cases& cases) {
           {"matmul, one B for the batch", {{3, 11, 9}, {9, 65}}, product, both},
           {"matmul, one A for the batch", {{4, 9}, {3, 9, 6}}, product, both},
           {"vector times matrix", {{301}, small({301, 131})}, product, both},
+          {"vector times long rows", {{19}, small({19, 803})}, product, both},
           {"matrix times vector", {small({531, 301}), {301}}, product, both},
           {"batch times vector", {{2, 5, 9}, {9}}, product, both},
           {"dot product", {{45}, small({45})}, product, both},
@@ -435,6 +453,14 @@ void add_products(Cases& cases) {
            {{2, 9, 4}, {2, 3, 4}, {2, 3, 4}, mask({9, 3})},
            [](T q, T k, T v, T m) { return attention(q, k, v, {.mask = m}); },
            both},
+          {"attention, masks of other layouts and a negative scale",
+           {{2, 9, 4}, {2, 21, 4}, {2, 21, 4}, {21, 9}, mask({9, 21})},
+           [](T q, T k, T v, T m, T sees) {
+             return std::tuple(
+                 attention(q, k, v, {.mask = transpose(m)}), attention(q, k, v, {.scale = -0.5}),
+                 attention(q, k, v, {.mask = logical_or(sees, arange(21) == 0), .causal = true}));
+           },
+           both},
           {"attention over split heads",
            {{2, 6, 24}, {2, 1, 1, 6}},
            [](T x, T m) {
@@ -460,6 +486,17 @@ void add_recurrent(Cases& cases) {
            {{2, 2, 3}, {2, 131}, small({524, 3}), {{524, 131}, -0.05, 0.05}},
            [](T x, T h, T from_x, T from_h) {
              return lstm(x, h, h, {from_x, from_h}).output;
+           },
+           both},
+          {"lstm and gru in both directions",
+           {{9, 2, 3}, {2, 33}, small({132, 3}), {{132, 33}, -0.1, 0.1}, {{2}, 5, 10, DType::int32}},
+           [](T x, T h, T from_x, T from_h, T lengths) {
+             const RecurrentResult forth = lstm(x, h, h, {from_x, from_h}, {false, lengths});
+             const RecurrentResult back = lstm(x, -h, h, {from_x * 2, -from_h}, {true, lengths});
+             const RecurrentWeights weights{slice(from_x, 0, 0, 99), slice(from_h, 0, 0, 99)};
+             const Tensor first = gru(x, h, weights).output;
+             const Tensor second = gru(x, h, weights, {true}).output;
+             return std::tuple(concat({forth.output, back.output}, 2), back.h, forth.c, first - second);
            },
            both},
           {"gru, reversed and of uneven lengths",
@@ -539,6 +576,9 @@ void add_windows(Cases& cases) {
  [](T x, T five, T seven) { return std::pair(conv(x, five, {.strides = {2}, .pads = {2}, .groups = 37}), conv(x, seven, {.pads = {3}, .groups = 37}) + x); }, both},
 {"conv, few filters", {{2, 21, 6, 19}, small({3, 21, 3, 3}), {3}},
  [](T x, T w, T b) { return std::pair(tanh(conv(x, w, {.bias = b, .pads = {1}})), relu(conv(x, slice(w, 0, 0, 1), {.strides = {2}, .dilations = {2}}))); }, both},
+{"conv, depthwise, dilated on wide rows", {{1, 19, 5, 23}, small({19, 1, 3, 3})},
+ [](T x, T w) { return std::pair(relu(conv(x, w, {.pads = {2}, .dilations = {2}, .groups = 19}) + x), conv(x, w, {.pads = {1, 4, 1, 1}, .dilations = {1, 3}, .groups = 19})); }, "simd"},
+{"conv, 3-D along the depth alone", {{2, 5, 6, 3, 4}, small({7, 5, 3, 1, 1})}, with({.strides = {2, 1, 1}, .pads = {1, 0, 0}}), "simd"},
 {"conv, two filters per channel",
                                  {{1, 3, 5, 5}, {6, 1, 3, 3}},
                                  with({.groups = 3}),

@@ -162,6 +162,54 @@ TEST_CASE("a concatenation stays right when its parts are repeated, read again, 
   for (const std::int64_t rows : {0, 1, 6}) checked_plan(tangle, {noise({rows, 5}, 1), noise({rows, 5}, 2)});
 }
 
+TEST_CASE("a concatenation that grows layer by layer is never copied") {
+  const auto dense_block = [](T image) {
+    Tensors features{conv(image, noise({16, 3, 1, 1}))};
+    for (std::int64_t layer = 1; layer < 5; ++layer) {
+      const Tensor so_far = relu(concat(features, 1));
+      features.push_back(conv(so_far, noise({16, 16 * layer, 3, 3}, layer) / (12 * layer), {.pads = {1}}));
+    }
+    return conv(concat(features, 1), noise({1, 80, 1, 1}) / 9);
+  };
+  const std::vector<PlanStep> steps = checked_plan(dense_block, {noise({1, 3, 9, 9})});
+  CHECK(count_of("concat", steps) == 0);
+  CHECK(count_of("copy", steps) == 1);  // of the image, to channels-last
+}
+
+TEST_CASE("seeded networks read slices and parts of concatenations where they lie") {
+  for (int seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    const auto network = [seed](T image) {
+      std::mt19937 random(seed);
+      const auto filters = [&](const Dim& count, const Dim& channels, std::int64_t size) {
+        return noise({count, channels, size, size}, random() % 100) / (size * std::sqrt(channels.value()));
+      };
+      Tensors known{conv(image, filters(32, 3, 1))};
+      Tensors grown = known;
+      const auto next = [&](T x) -> Tensor {
+        const std::int64_t channels = x.dim(1).value();
+        switch (channels > 100 ? 0 : random() % 8) {
+          case 0: return tanh(conv(x, filters(24, channels, 1)));
+          case 1: return conv(x, filters(40, channels, 3), {.pads = {1}});
+          case 2: return conv(x, filters(channels, 1, 3), {.pads = {1}, .groups = channels});
+          case 3: return max_pool(x, {3}, {.strides = {1}, .pads = {1}});
+          case 4: return slice(x, 1, channels > 20 ? 4 : 0);
+          case 5: return concat({x, known[random() % known.size()]}, 1);
+          case 6: return grown.push_back(x), concat(grown, 1);
+          default: return pad(conv(x, filters(17, channels, 2)), {0, 0, 1, 0}, {0, 0, 0, 1});
+        }
+      };
+      for (int step = 0; step < 12; ++step)
+        known.push_back(next(known[known.size() - 1 - random() % std::min<std::size_t>(known.size(), 3)]));
+      return Tensors{concat({known.back(), known[8]}, 1), sum(known[10], {2, 3})};
+    };
+    const Tensors image{noise({2, 3, 12, 11}, 5)};
+    const Tensors results = compile(trace(network, ports_for(image))).run(image);
+    const EagerScope scope({.backend = "reference"});
+    CHECK_CLOSE(results, network(image[0]), 1e-4);
+  }
+}
+
 TEST_CASE("a size that depends on data leaves the rest of the plan as it is") {
   const Tensor filters = noise({16, 3, 3, 3}, 2);
   const Tensor head = noise({4, 16, 1, 1}, 3);

@@ -17,10 +17,9 @@ struct Lookup {
 #pragma unroll
     for (int i = 0; i < Coordinates; ++i) {
       const int64 size = axes[i].size;
-      const int64 low = counts_from_end != 0 ? -size : 0;
       const int64 given = indices[at + i];
-      if (given < low || given >= size) {
-        thread.fail({Failure::index, given, low, size});
+      if (given < -size || given >= size) {
+        thread.fail({Failure::index, given, -size, size});
         return {0, -1};
       }
       const int64 index = given < 0 ? given + size : given;
@@ -30,7 +29,6 @@ struct Lookup {
   }
 
   const Index* indices;
-  int64 counts_from_end;
   struct {
     int64 size, stride;
   } axes[Coordinates];

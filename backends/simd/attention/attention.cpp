@@ -194,7 +194,6 @@ class Attention {
     const auto& [head, first, rows, output, running] = block;
     const float* queries = heads_.input(args, query, head, first);
     const Index stride = sums_stride();
-    const Index mask_offset = heads_.mask_offset(head);
     const Chunk* next = chunks_.data() + (length_ ? 0 : begin / pitch_);
     for (Index first_key = begin, count = 0; first_key < end; first_key += count) {
       while (next->score.shape().columns > end - first_key) ++next;
@@ -211,14 +210,11 @@ class Attention {
       } else {
         multiply(chunk.score, {queries, keys, scratch + chunk.packed_keys, scratch}, rows, seen);
       }
-      // In a pass of its own, since a load has to wait for a partial store just before it.
-      for (Index row = 0; row < rows; ++row)
-        heads_.apply_mask(args, mask_offset, first + row, first_key, scratch + row * pitch_, count);
-      for (Index row = 0; row < rows; ++row) {
-        const float shrinkage =
-            heads_.weigh(first + row, first_key, scratch + row * pitch_, count, running[row]);
-        if (first_key > begin && shrinkage != 1)
-          kernels_->scale_row(output + row * stride, shrinkage, nullptr, output + row * stride,
+      std::array<float, max_block_rows> shrinkages;
+      heads_.weigh(args, head, first, first_key, {scratch, pitch_, rows, count}, running, shrinkages.data());
+      for (Index row = 0; first_key > begin && row < rows; ++row) {
+        if (shrinkages[row] != 1)
+          kernels_->scale_row(output + row * stride, shrinkages[row], nullptr, output + row * stride,
                               heads_.columns());
       }
       multiply(chunk.blend,

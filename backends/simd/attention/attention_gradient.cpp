@@ -89,12 +89,12 @@ class AttentionGradient {
 
     multiply(score_, input(query, first), input(key, 0), weights, rows, false);
     multiply(d_weight_, input(dy, first), input(value, 0), slopes, rows, false);
-    const Index mask_offset = heads_.mask_offset(head);
+    std::array<RunningSoftmax, max_block_rows> running;
+    std::array<float, max_block_rows> shrinkages;
+    heads_.weigh(args, head, first, 0, {weights, pitch_, rows, heads_.keys}, running.data(),
+                 shrinkages.data());
     for (Index row = 0; row < rows; ++row) {
-      RunningSoftmax running;
-      heads_.apply_mask(args, mask_offset, first + row, 0, weights + row * pitch_, heads_.keys);
-      heads_.weigh(first + row, 0, weights + row * pitch_, heads_.keys, running);
-      kernels_->score_gradient(weights + row * pitch_, running.total == 0 ? 0 : 1 / running.total,
+      kernels_->score_gradient(weights + row * pitch_, running[row].total == 0 ? 0 : 1 / running[row].total,
                                slopes + row * pitch_, heads_.scale, heads_.keys);
     }
     const std::size_t which = rows == block_rows_ ? 0 : 1;

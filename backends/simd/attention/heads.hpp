@@ -42,29 +42,26 @@ class Heads : public detail::Walk {
   }
   /// What a running softmax's peak has yet to be multiplied by.
   float peak_scale() const { return !mask_ && scale > 0 ? scale : 1; }
-  Index mask_offset(Index head) const { return mask_ ? plane_offset(*mask_, head) : 0; }
 
-  /// Turns a query's masked products with those keys into weights, as `weigh_scores` does.
-  float weigh(Index row, Index first_key, float* line, Index count, RunningSoftmax& running) const {
-    return kernels_->weigh_scores(line, seen_by(row, first_key, count), peak_scale(), running);
-  }
-
-  void apply_mask(const KernelArgs& args, Index mask_offset, Index row, Index first_key, float* line,
-                  Index count) const {
-    const Index seen = seen_by(row, first_key, count);
-    std::fill(line + seen, line + count, 0.0F);
-    if (!mask_ && scale > 0) return;
-    const Index stride = mask_ ? column_stride(*mask_) : 0;
-    const Index at = mask_ ? mask_offset + row * row_stride(*mask_) + first_key * stride : 0;
-    const bool adds_row = mask_ && stride == 1 && !has_bool_mask_;
-    kernels_->scale_row(line, scale, adds_row ? args.input<float>(*mask_) + at : nullptr, line, seen);
-    if (mask_ && has_bool_mask_) {
-      const auto* keeps = args.input<std::uint8_t>(*mask_) + at;
-      for (Index i = 0; i < seen; ++i)
-        line[i] = keeps[i * stride] != 0 ? line[i] : -std::numeric_limits<float>::infinity();
-    } else if (mask_ && !adds_row) {
-      for (Index i = 0; i < seen; ++i) line[i] += args.input<float>(*mask_)[at + i * stride];
+  /// Turns the products of a head's queries from `first_row` on with keys from `first_key` on into weights.
+  /// Of `scores`, only the memory and its sizes are given.
+  void weigh(const KernelArgs& args, Index head, Index first_row, Index first_key, Scores scores,
+             RunningSoftmax* running, float* shrinkages) const {
+    scores.seen = causal_ ? first_row + 1 - first_key : scores.keys;
+    scores.is_causal = causal_;
+    scores.scale = scale;
+    const Index step = mask_ ? column_stride(*mask_) : 0;
+    const Index at = mask_ ? offset(*mask_, head, first_row) + first_key * step : 0;
+    scores.mask_stride = mask_ ? row_stride(*mask_) : 0;
+    if (step == 1 && has_bool_mask_) {
+      scores.keeps = args.input<std::uint8_t>(*mask_) + at;
+    } else if (step == 1) {
+      scores.addends = args.input<float>(*mask_) + at;
+    } else if (mask_ || scale <= 0) {
+      mask_one_by_one(args, at, step, scores);
+      scores.scale = 1;
     }
+    kernels_->weigh_scores(scores, running, shrinkages);
   }
 
   Index keys;
@@ -72,6 +69,18 @@ class Heads : public detail::Walk {
   float scale;
 
  private:
+  void mask_one_by_one(const KernelArgs& args, Index at, Index step, const Scores& scores) const {
+    for (Index row = 0; row < scores.rows; ++row, at += scores.mask_stride) {
+      float* line = scores.values + row * scores.pitch;
+      for (Index i = 0, seen = scores.seen_by(row); i < seen; ++i) {
+        line[i] *= scale;
+        if (mask_ && !has_bool_mask_) line[i] += args.input<float>(*mask_)[at + i * step];
+        if (mask_ && has_bool_mask_ && args.input<std::uint8_t>(*mask_)[at + i * step] == 0)
+          line[i] = -HUGE_VALF;
+      }
+    }
+  }
+
   const Microkernels* kernels_ = &microkernels();
   std::optional<std::size_t> mask_;
   bool has_bool_mask_;

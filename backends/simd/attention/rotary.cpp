@@ -20,6 +20,7 @@ std::optional<Kernel> prepare_rotary(KernelRequest& request) {
   strides.push_back(output.strides);
   Ints sizes = output.sizes;
   const Index length = std::exchange(sizes.back(), 1);
+  const Index turned = request.inputs[1].sizes.back();
   const auto rotate =
       request.attribute(attr::interleaved) ? microkernels().rotate_neighbours : microkernels().rotate_halves;
   return Kernel{[=, walk = Walk(sizes, strides),
@@ -31,7 +32,9 @@ std::optional<Kernel> prepare_rotary(KernelRequest& request) {
           at[i] = offset_at(begin, walk.sizes, walk.strides[i], walk.sizes.size());
         for (const Index stop = std::min(end, round_up(begin + 1, walk.columns())); begin < stop; ++begin) {
           rotate(args.input<float>(0) + at[0], args.input<float>(1) + at[1], args.input<float>(2) + at[2],
-                 args.output<float>() + at[3], length);
+                 args.output<float>() + at[3], turned);
+          std::copy_n(args.input<float>(0) + at[0] + turned, length - turned,
+                      args.output<float>() + at[3] + turned);
           for (std::size_t i = 0; i < at.size(); ++i) at[i] += walk.column_stride(i);
         }
       }

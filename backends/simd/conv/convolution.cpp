@@ -66,25 +66,20 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
   if (!epilogue) return std::nullopt;
 
   std::optional<Padding> padding;
-  if (Padding::is_needed(*window)) {
-    padding.emplace(*window, input, channels, request.threads);
-  } else {
-    input.require_order(channels_last);
-  }
+  if (Padding::is_needed(*window)) padding.emplace(*window, input, channels, request.threads);
+  const Index pixel = padding ? channels : window->require_pixels(input);
+  const Index line = padded_size(x) * pixel;
 
-  const Index line = padded_size(x) * channels;
-
-  const bool taps_adjoin = groups == 1 && x.dilation == 1;
+  const bool taps_adjoin = groups == 1 && x.dilation == 1 && pixel == channels;
   GemmShape shape{.rows = rows,
                   .columns = filters,
                   .segments = {},
                   .segment_depth = weight.sizes[1] * (taps_adjoin ? x.kernel : 1),
-                  .a = {x.stride * channels, x.output, y.stride * line, y.output, padded_size(y) * line},
-
+                  .a = {x.stride * pixel, x.output, y.stride * line, y.output, padded_size(y) * line},
                   .c_stride = epilogue->output_stride()};
   for (Index ky = 0; ky < y.kernel; ++ky) {
     for (Index kx = 0; kx < (taps_adjoin ? 1 : x.kernel); ++kx)
-      shape.segments.push_back(ky * y.dilation * line + kx * x.dilation * channels);
+      shape.segments.push_back(ky * y.dilation * line + kx * x.dilation * pixel);
   }
 
   if (has_few_filters) return with_padding(padding, 0, dot_products(request, shape, *epilogue));

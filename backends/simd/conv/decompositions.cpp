@@ -90,6 +90,16 @@ Tensors convolve_as_images(const Tensors& inputs, const Attributes& attributes) 
   return {as_volumes(convolve(as_images(stacked), filters), x.dim(0))};
 }
 
+/// A window that spans only the depth sees each image as one line of pixels.
+Tensors convolve_along_depth(const Tensors& inputs, const Attributes& attributes) {
+  const Window window = window_of(inputs[0].shape(), inputs[1].shape(), attributes);
+  Shape shape = inputs[0].shape();
+  std::tie(shape[1], shape[2]) = std::pair(inputs[1].dim(0), window.axes[0].output);
+  return {reshape(apply_one(builtin(op::conv), {flatten(inputs[0], 3), flatten(inputs[1], 3)},
+                            along(attributes, std::array{window.axes[0], WindowAxis()})),
+                  shape)};
+}
+
 /// Each image is pooled, and then the depth, with an image's positions as one axis.
 template <op::Id Pool>
 Tensors pool_as_images(const Tensors& inputs, const Attributes& attributes) {
@@ -198,7 +208,12 @@ Decomposition window_parts(const Op& op, const OpCall& call) {
   const Shape& weight = call.shape(1);
   const Window window = window_of(call.shape(), weight, call.attributes);
   if (window.positions == 0) return nullptr;
-  if (is_volume) return convolve_as_images;
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
+  };
+  if (is_volume)
+    return std::ranges::all_of(Axes(window.axes).subspan(1), is_pointwise) ? convolve_along_depth
+                                                                           : convolve_as_images;
   if (std::ranges::any_of(window.axes, [](const WindowAxis& axis) {
         return idle_taps(axis).first + idle_taps(axis).second > 0;
       }))

@@ -98,6 +98,7 @@ class ExpandedDepthwise {
                            .image_pitch = gemm_.panel_width(),
                            .pitch = channels_,
                            .weights = args.input<float>(depthwise) + channel,
+                           .tap_pitch = channels_,
                            .counts_padding = false,
                            .output = args.output<float>() + pixel * channels_ + channel,
                            .finish = advanced(epilogue_.finish(args, 0), pixel, channel)});
@@ -119,7 +120,9 @@ class ExpandedDepthwise {
     const std::array<ChainInstruction, 3> program{
         {{Opcode::load, all}, {Opcode::silu}, {Opcode::store, all}}};
     void* const operand = expanded;
-    kernels_->chain(program, &operand, pixels, gemm_.columns_of(panel));
+    const Index columns = gemm_.columns_of(panel);
+    columns == gemm_.panel_width() ? kernels_->chain(program, &operand, 1, pixels * columns)
+                                   : kernels_->chain(program, &operand, pixels, columns);
   }
 
   const Microkernels* kernels_ = &microkernels();

@@ -184,7 +184,7 @@ std::optional<Kernel> prepare_integer_depthwise(KernelRequest& request, const Pl
           row.levels.image += channel;
           row.levels.zero_point = 0x1p23F + static_cast<float>(*args.input<std::uint8_t>(2) ^ flip);
           row.channels = channels;
-          row.pitch = width;
+          row.pitch = row.tap_pitch = width;
           row.weights = static_cast<const float*>(weights.data()) + channel * taps;
           row.output = sums + line * window.x.output * width;
           depthwise(row);

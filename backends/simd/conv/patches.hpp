@@ -22,11 +22,13 @@ class Patches {
   };
   using Pixels = std::array<const float*, 36>;
 
-  Patches(const PlanarWindow& window, Index m, Index filters = 0)
+  /// `pixel` is the distance between the input's pixels, if not its channels.
+  Patches(const PlanarWindow& window, Index m, Index filters = 0, Index pixel = 0)
       : count(window.images * detail::ceil_div(window.y.output, m) * detail::ceil_div(window.x.output, m)),
         window_(window),
         m_(m),
         filters_(filters),
+        pixel_(std::max(pixel, window.channels)),
         zeros_(std::max(window.channels, filters)) {}
 
   Corner corner(Index patch) const {
@@ -36,6 +38,7 @@ class Patches {
   }
 
   Index size() const { return m_; }
+  Index pixel() const { return pixel_; }
   /// The rows and columns of its outputs that lie inside the image.
   std::pair<Index, Index> extent(Index patch) const {
     const Corner first = corner(patch);
@@ -46,7 +49,7 @@ class Patches {
   Pixels inputs(const float* images, Index patch) const {
     const auto [image, y, x] = corner(patch);
     return square(images, {image, window_.y.source(y, 0), window_.x.source(x, 0)}, m_ + 2, window_.y.input,
-                  window_.x.input, window_.channels);
+                  window_.x.input, pixel_);
   }
   Pixels outputs(const float* images, Index patch) const {
     return square(images, corner(patch), m_, window_.y.output, window_.x.output, filters_);
@@ -71,6 +74,7 @@ class Patches {
   PlanarWindow window_;
   Index m_;
   Index filters_;
+  Index pixel_;
   std::vector<float> zeros_;
 };
 

@@ -18,6 +18,19 @@ struct PlanarWindow {
                         detail::order_with_last(window.axes.size() + 2, {1})};
   }
 
+  /// Asks for channels-last images, and gives the distance between their pixels. That may exceed the
+  /// channels, so that a slice of them, or a part of a concatenation, is read where it is, unless it is
+  /// narrow.
+  std::int64_t require_pixels(Operand& input) const {
+    Ints spaced = input.sizes;
+    spaced[1] = std::max(channels, input.strides.back());
+    if (channels >= 16 &&
+        detail::same_layout(input.sizes, input.strides, detail::strides_in_order(spaced, channels_last)))
+      return spaced[1];
+    input.require_order(channels_last);
+    return channels;
+  }
+
   detail::WindowAxis y;
   detail::WindowAxis x;
   std::int64_t images;

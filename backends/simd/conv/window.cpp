@@ -13,16 +13,15 @@ namespace {
 std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction function, bool counts_padding) {
   const std::optional<PlanarWindow> window = PlanarWindow::of(request);
   if (!window) return std::nullopt;
-  request.inputs[0].require_order(window->channels_last);
-  const bool has_weights = request.steps[0].inputs.size() == 2;  // which have the output's pitch
-  Operand& output = request.outputs[0];
-  has_weights ? output.require_order(window->channels_last) : output.allow_row_gaps(window->channels_last);
+  const Index image_pitch = window->require_pixels(request.inputs[0]);
+  const bool has_weights = request.steps[0].inputs.size() == 2;
+  request.outputs[0].allow_row_gaps(window->channels_last);
   const Index lines = window->images * window->y.output;
   const std::optional<Epilogue> epilogue =
       Epilogue::make(request, window->channels_last, {}, lines * window->x.output, window->channels);
   if (!epilogue) return std::nullopt;
 
-  const Index pitch = has_weights ? window->channels : epilogue->output_stride();
+  const Index pitch = epilogue->output_stride();
   const Index group = has_weights ? request.inputs[1].sizes[1] : 1;
   const int threads = threads_for(request.outputs[0].count() * 2 * group, request.threads);
   return Kernel{[=, window = *window, epilogue = *epilogue](const KernelArgs& args) {
@@ -30,14 +29,15 @@ std::optional<Kernel> prepare_rows(KernelRequest& request, WindowFunction functi
     parallel_ranges(threads, lines, [&](Index begin, Index end) {
       for (Index line = begin; line < end; ++line) {
         function({.image = args.input<float>(0) +
-                           line / window.y.output * window.y.input * window.x.input * window.channels,
+                           line / window.y.output * window.y.input * window.x.input * image_pitch,
                   .y = &window.y,
                   .x = &window.x,
                   .row = line % window.y.output,
                   .channels = window.channels,
-                  .image_pitch = window.channels,
+                  .image_pitch = image_pitch,
                   .pitch = pitch,
                   .weights = has_weights ? args.input<float>(1) : nullptr,
+                  .tap_pitch = window.channels,
                   .counts_padding = counts_padding,
                   .output = args.output<float>() + line * width * pitch,
                   .finish = advanced(epilogue.finish(args, 0), line * width, 0),

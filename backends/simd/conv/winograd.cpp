@@ -54,7 +54,8 @@ Index choose_patch_size(const PlanarWindow& window, Index filters, bool has_cons
 
 class WinogradConvolution {
  public:
-  WinogradConvolution(const KernelRequest& request, PlanarWindow window, Epilogue epilogue, Index m)
+  WinogradConvolution(const KernelRequest& request, PlanarWindow window, Epilogue epilogue, Index m,
+                      Index pixel)
       : window_(std::move(window)),
         epilogue_(std::move(epilogue)),
         source_(request.inputs[1]),
@@ -65,7 +66,7 @@ class WinogradConvolution {
         width_(microkernels().gemm.even_panel_width(filters_)),
         pitch_(round_up(window_.channels, microkernels().lanes)),
         panels_(ceil_div(filters_, width_)),
-        patches_(window_, m),
+        patches_(window_, m, 0, pixel),
         threads_(threads_for(request.outputs[0].count() * 4, request.threads)),
         // Each point is one panel of this product, with its own rows of A.
         gemm_({.columns = points_ * width_,
@@ -114,7 +115,7 @@ class WinogradConvolution {
       for (Index i = 0; i < count; ++i) {
         const Patches::Pixels pixels = patches_.inputs(args.input<float>(0), first + i);
         float* points = inputs + i * pitch_;
-        transforms_.input(pixels.data(), window_.channels, points, point_stride(), 2 * m_ * window_.channels);
+        transforms_.input(pixels.data(), window_.channels, points, point_stride(), 2 * m_ * patches_.pixel());
         outliers[i] = has_outlier(patches_, first + i, pixels, window_.channels, points, point_stride());
       }
       for (Index panel = panels_ * split / splits_; panel < panels_ * (split + 1) / splits_; ++panel) {
@@ -284,8 +285,8 @@ std::optional<Kernel> prepare_winograd(KernelRequest& request, const PlanarWindo
   std::optional<Epilogue> epilogue =
       Epilogue::make(request, window.channels_last, {}, Patches(window, 1).count, weight.sizes[0]);
   if (!epilogue) return std::nullopt;
-  request.inputs[0].require_order(window.channels_last);
-  const WinogradConvolution convolution(request, window, std::move(*epilogue), m);
+  const Index pixel = window.require_pixels(request.inputs[0]);
+  const WinogradConvolution convolution(request, window, std::move(*epilogue), m, pixel);
   return Kernel{convolution, convolution.scratch_bytes()};
 }
 

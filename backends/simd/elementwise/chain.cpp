@@ -2,6 +2,7 @@
 
 #include "core/integers.hpp"
 #include "core/tensor_detail.hpp"
+#include "core/tiling.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
 #include "ops/quantization.hpp"
@@ -335,24 +336,20 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   }
   const Index width = std::min(columns, task_floats);
   const Index height = std::min(rows, width == columns ? round_up(task_floats / width, 8) : 1);
-  const Index across = ceil_div(columns, width);
-  const Index down = ceil_div(rows, height);
-  const Index tasks = walk.planes() * down * across;
   const int threads = threads_for(count * std::ssize(request.steps), request.threads);
-  return Kernel{[=, chain = std::move(*chain)](const KernelArgs& args) {
-                  parallel_ranges(threads, tasks, [&](Index begin, Index end) {
-                    for (Index task = begin; task < end; ++task) {
-                      const Index row = task / across % down * height;
-                      const Index column = task % across * width;
-                      chain.run(args, {task / (across * down), row, std::min(height, rows - row), column,
-                                       std::min(width, columns - column)});
-                    }
-                  });
-                },
-                0, true};
+  const auto run = [=, chain = std::move(*chain),
+                    tiling = Tiling(walk, height, width)](const KernelArgs& args) {
+    parallel_ranges(threads, tiling.count(), [&](Index begin, Index end) {
+      tiling.for_each(begin, end, [&](const Tiling::Tile& tile) {
+        chain.run(args, {tile.plane, tile.row, tile.rows, tile.column, tile.columns});
+      });
+    });
+  };
+  return Kernel{run, 0, true};
 }
 
 std::optional<Kernel> prepare_elementwise(KernelRequest& request) {
+  if (std::optional<Kernel> kernel = prepare_combined_levels(request)) return kernel;
   const auto has_loop = [](const Step& step) { return step.op->row_kernel != nullptr; };
   const bool have_loops = request.outputs.size() == 1 &&
                           request.inputs.size() + request.steps.size() <= max_row_values &&

@@ -14,8 +14,6 @@ using namespace detail;
 
 namespace {
 
-bool is_bytes(DType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
-
 /// Follows a value back to the one tensor of levels that it is a function of.
 class Tabulator {
  public:

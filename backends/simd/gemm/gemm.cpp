@@ -9,8 +9,8 @@ using namespace detail;
 
 namespace {
 
-// 128 KB, so that this K block and the next fit any second-level cache.
-constexpr Index k_block_floats = 32768;
+// At most 128 KB, so that this K block and the next fit any second-level cache.
+constexpr Index float_depth = 512;
 // With few rows, a K block that is unpacked on the way must stay within the first-level cache.
 constexpr Index unpacked_depth = 128;
 
@@ -75,7 +75,7 @@ Gemm::Gemm(GemmShape shape)
       packed_floats_(ceil_div(column_bytes_ * round_up(shape_.columns, lanes()), Index{sizeof(float)})),
       has_large_output_(shape_.rows * shape_.c_stride > second_level_cache_floats() / 4) {
   shape_.a = joined(shape_.a);
-  const Index k_block_depth = shape_.format.is_float32() ? k_block_floats / round_up(panel_width_, 32)
+  const Index k_block_depth = shape_.format.is_float32() ? float_depth
                               : unpacks()                ? unpacked_depth * (shape_.rows > 32 ? 4 : 1)
                                                          : shape_.depth();
   const Index segments = std::ssize(shape_.segments);

@@ -11,22 +11,28 @@ using namespace detail;
 
 namespace {
 
-/// One matrix times one vector as dot products, for when both run along the depth. Nothing is packed, and
-/// no lanes are wasted on a single column.
-std::optional<Kernel> prepare_dot_products(KernelRequest& request, const MatmulLayout& layout,
-                                           const Ints& order) {
+/// One matrix times one vector: as dot products if both run along the depth, and otherwise as a weighted sum
+/// of B's rows. Nothing is packed, and no lanes are wasted on a single column.
+std::optional<Kernel> prepare_matrix_vector(KernelRequest& request, const MatmulLayout& layout,
+                                            const Ints& order, bool as_dots) {
   const std::size_t matrix = layout.columns == 1 ? 0 : 1;
   const Index count = layout.rows * layout.columns;
-  const Index stride = matrix == 0 ? layout.a.row_stride : layout.b.column_stride;
+  const Index stride = matrix == 0 ? layout.a.row_stride
+                       : as_dots   ? layout.b.column_stride
+                                   : layout.b.row_stride;
   const std::optional<Epilogue> epilogue = Epilogue::make(request, order, {}, 1, count);
   if (!epilogue) return std::nullopt;
   const int threads = threads_for(count * layout.depth / 4, request.threads);
   return Kernel{[=, kernels = &microkernels(), depth = layout.depth](const KernelArgs& args) {
-    parallel_ranges(threads, count, [&](Index begin, Index end) {
+    const Index tasks = threads == 1 || !as_dots ? threads : 4 * threads;
+    parallel_for(threads, tasks, [&](Index task, int) {
+      const Index begin = std::min(count, round_up(count * task / tasks, as_dots ? 1 : line_floats));
+      const Index end = std::min(count, round_up(count * (task + 1) / tasks, as_dots ? 1 : line_floats));
+      if (begin == end) return;
       float* sums = args.output<float>() + begin;
-      kernels->dot_rows(
-          {args.input<float>(matrix) + begin * stride, stride, args.input<float>(1 - matrix), depth},
-          end - begin, sums);
+      const float* first = args.input<float>(matrix) + (as_dots ? begin * stride : begin);
+      (as_dots ? kernels->dot_rows : kernels->weigh_rows)(
+          {first, stride, args.input<float>(1 - matrix), depth}, end - begin, sums);
       kernels->finish_rows(sums, 1, end - begin, advanced(epilogue->finish(args, 0), 0, begin));
       epilogue->run_rest(args, {0, 0, 1, begin, end - begin});
     });
@@ -80,9 +86,11 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
 
   const bool b_runs_along_depth = layout.b.row_stride == 1 || layout.depth == 1;
-  if (layout.batches() == 1 && !is_half(b.dtype) && b_runs_along_depth && !a_stays_transposed &&
-      (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
-    if (std::optional<Kernel> kernel = prepare_dot_products(request, layout, order)) return kernel;
+  const bool b_has_long_rows = layout.b.column_stride == 1 && layout.columns >= 256 * request.threads;
+  if (layout.batches() == 1 && !is_half(b.dtype) && (b_runs_along_depth || b_has_long_rows) &&
+      !a_stays_transposed && (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
+    if (std::optional<Kernel> kernel = prepare_matrix_vector(request, layout, order, b_runs_along_depth))
+      return kernel;
   }
 
   const std::optional<Walk> walk = matmul_walk(request, layout);

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "engine/core/parallel.hpp"
+#include "ops/families.hpp"
+#include "simd/fusions.hpp"
 #include "simd/gemm/gemm.hpp"
 #include "simd/kernels.hpp"
 
@@ -103,17 +105,113 @@ class Recurrence {
   Tensor packed_;
 };
 
+/// False if it has no kernel.
+bool lay_out_recurrence(std::span<Operand> inputs) {
+  const DType last = inputs.back().dtype;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (i != Recurrence::weight) inputs[i].require_contiguous();
+  }
+  return last == DType::float32 || last == DType::int32 || last == DType::int64;
+}
+
+/// The first or second half of a list.
+template <class List>
+auto half_of(List& list, std::size_t which) {
+  return std::span(list).subspan(which * list.size() / 2, list.size() / 2);
+}
+
+constexpr AttributeKey<bool> has_cell_key{"has_cell"};
+
 }  // namespace
 
 std::optional<Kernel> prepare_recurrence(KernelRequest& request) {
-  using enum Recurrence::Role;
-  const DType last = request.inputs.back().dtype;
-  if (last != DType::float32 && last != DType::int32 && last != DType::int64) return std::nullopt;
-  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    if (i != weight) request.inputs[i].require_contiguous();
-  }
+  if (!lay_out_recurrence(request.inputs)) return std::nullopt;
   const Recurrence recurrence(request);
   return Kernel{recurrence, recurrence.scratch_bytes()};
+}
+
+// ---- Both directions at once
+
+const Op& bidirectional_op() {
+  static constexpr auto single = [](const Attributes& attributes) -> const Op& {
+    return builtin(attributes.get(has_cell_key) ? op::lstm : op::gru);
+  };
+  static constexpr auto twice = [](const auto& list) {
+    auto both = list;
+    for (const auto& item : list) both.push_back(item);
+    return both;
+  };
+  static const Op* const fused =
+      new Op{.name = "bidirectional",
+             .inputs = {8, 12},
+             .attributes = {required(has_cell_key)},
+             .dtypes =
+                 [](const OpCall& call) {
+                   return twice(single(call.attributes).dtypes({half_of(call.inputs, 0), call.attributes}));
+                 },
+             .shapes =
+                 [](const OpCall& call) {
+                   return twice(single(call.attributes).shapes({half_of(call.inputs, 0), call.attributes}));
+                 },
+             .decompose =
+                 [](const Tensors& inputs, const Attributes& attributes) {
+                   Tensors results;
+                   for (const std::size_t i : {0, 1})
+                     std::ranges::copy(
+                         engine::apply(single(attributes), half_of(inputs, i), {attr::reverse(i == 1)}),
+                         std::back_inserter(results));
+                   return results;
+                 },
+             .flops_per_element = [](const OpCall& call) { return 4 * call.shape(Recurrence::weight)[0]; }};
+  return *fused;
+}
+
+bool pair_directions(Rewriter& rewriter, Node& node) {
+  if (!node.is_any({op::lstm, op::gru}) || !node.attributes.get(attr::reverse) ||
+      rewriter.ir().type(node.outputs[0]).dtype != DType::float32)
+    return false;
+  // The forward direction comes just before, apart from this one's projection and views.
+  const Node* forward = rewriter.latest(node.op->id, 32);
+  if (forward == nullptr || forward->attributes.get(attr::reverse) ||
+      rewriter.ir().types(forward->inputs) != rewriter.ir().types(node.inputs) ||
+      std::ranges::any_of(forward->outputs, [&](ValueId output) {
+        return rewriter.is_used_earlier(output) || std::ranges::count(node.inputs, output) > 0;
+      }))
+    return false;
+  const Node first = rewriter.take_producer(forward->outputs[0]);
+  node.attributes = {has_cell_key(node.is(op::lstm))};
+  node.op = &bidirectional_op();
+  node.inputs.insert(node.inputs.begin(), first.inputs.begin(), first.inputs.end());
+  node.outputs.insert(node.outputs.begin(), first.outputs.begin(), first.outputs.end());
+  return false;
+}
+
+/// Each direction gets half of the threads, if their caches then still hold its weight.
+std::optional<Kernel> prepare_bidirectional(KernelRequest& request) {
+  const int half = request.threads / 2;
+  const bool side_by_side =
+      request.inputs[Recurrence::weight].count() <= half * second_level_cache_floats() &&
+      threads_for(request.inputs[Recurrence::projected].count() * 16, 2) == 2;
+  std::vector<Recurrence> directions;
+  for (const std::size_t i : {0, 1}) {
+    const std::span inputs = half_of(request.inputs, i);
+    const std::span outputs = half_of(request.outputs, i);
+    if (!lay_out_recurrence(inputs)) return std::nullopt;
+    directions.emplace_back(KernelRequest{{{&builtin(op::lstm), {attr::reverse(i == 1)}, {}}},
+                                          {inputs.begin(), inputs.end()},
+                                          {outputs.begin(), outputs.end()},
+                                          side_by_side ? half : request.threads,
+                                          request.weights});
+  }
+  const Index bytes = round_up(std::max(directions[0].scratch_bytes(), directions[1].scratch_bytes()), 64);
+  const auto run = [=, inputs = request.inputs.size() / 2,
+                    outputs = request.outputs.size() / 2](const KernelArgs& args) {
+    parallel_for(side_by_side ? 2 : 1, 2, [&](Index i, int) {
+      directions[i]({args.inputs + i * inputs, args.outputs + i * outputs,
+                     static_cast<std::byte*>(args.scratch) + i * bytes});
+    });
+  };
+  return Kernel{run, 2 * bytes};
 }
 
 }  // namespace engine::simd

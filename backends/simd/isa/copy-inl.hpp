@@ -92,15 +92,6 @@ inline void pack(const float* b, Index depth_stride, Index column_stride, Index 
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// Calls `body(i)` for runs of `step` that cover `count`, of which the last two may overlap. False if one
-/// does not fit.
-template <class Body>
-HWY_INLINE bool in_overlapping_steps(Index count, Index step, const Body& body) {
-  if (count < step) return false;
-  for (Index i = 0; i < count; i += step) body(std::min(i, count - step));
-  return true;
-}
-
 /// From two to four long lines to one in which they take turns, as a picture's colours do.
 template <class Tag, class T>
 HWY_INLINE bool interleave(Tag tag, const T* from, Index stride, Index lines, Index count, T* to) {
@@ -179,7 +170,7 @@ bool copy_elements(const detail::CopyTile tile) {
   if (tile.from_column != 0 && tile.from_column != 1) return false;
   const bool repeats = tile.from_column == 0;
   if (tile.columns < static_cast<Index>(hn::MaxLanes(tag))) {
-    if constexpr (std::is_same_v<T, float> && !HWY_MEM_OPS_MIGHT_FAULT) {
+    if constexpr (std::is_same_v<T, float> && has_masked_access) {
       const Partial access{tile.columns};
       for (Index row = 0; row < tile.rows; ++row, from += tile.from_row, to += tile.to_row)
         access.store(repeats ? splat(*from) : access.load(from), to);
@@ -187,11 +178,17 @@ bool copy_elements(const detail::CopyTile tile) {
     }
     return false;
   }
+  if (!repeats && tile.columns * sizeof(T) > 4096) return false;  // memcpy need not read what it overwrites
+  constexpr Index width = hn::MaxLanes(tag);
   for (Index row = 0; row < tile.rows; ++row, from += tile.from_row, to += tile.to_row) {
-    const auto first = hn::Set(tag, *from);
-    in_overlapping_steps(tile.columns, hn::MaxLanes(tag), [=](Index i) HWY_ATTR {
+    const auto copy_at = [=, first = hn::Set(tag, *from)](Index i) HWY_ATTR {
       hn::StoreU(repeats ? first : hn::LoadU(tag, from + i), tag, to + i);
-    });
+    };
+    // A store across two cache lines takes twice as long, so all but the first and the last are aligned.
+    copy_at(0);
+    const auto aligned = static_cast<Index>(width - reinterpret_cast<std::uintptr_t>(to) / sizeof(T) % width);
+    for (Index i = aligned; i + width < tile.columns; i += width) copy_at(i);
+    copy_at(tile.columns - width);
   }
   return true;
 }

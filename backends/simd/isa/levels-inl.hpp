@@ -223,6 +223,37 @@ inline void pool_levels(const WindowRow& given, std::uint8_t* output) {
   }
 }
 
+template <class T>
+HWY_INLINE void combine_as(const LevelCombination plan, const T* a, const T* b, T* y, Index count) {
+  const Vector low = splat(std::numeric_limits<T>::min() - plan.zero_points[2]);
+  const Vector high = splat(std::numeric_limits<T>::max() - plan.zero_points[2]);
+  const auto combined = [&](Vector left, Vector right) HWY_ATTR {
+    right = right - splat(plan.zero_points[1]);
+    const Vector slope = hn::MulAdd(right, splat(plan.of_product), splat(plan.of_a));
+    return hn::Min(
+        hn::Max(hn::MulAdd(left - splat(plan.zero_points[0]), slope, right * splat(plan.of_b)), low), high);
+  };
+  Index i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    Vector x[4];
+#pragma GCC unroll 4
+    for (Index v = 0; v < 4; ++v) x[v] = combined(load_as(a + i + v * lanes), load_as(b + i + v * lanes));
+    store_levels<4>(x, static_cast<std::int16_t>(plan.zero_points[2]), y + i);
+  }
+  for (; i < count; i += lanes) {
+    const Index used = std::min(lanes, count - i);
+    store_as(hn::Round(combined(load_as(a + i, used), load_as(b + i, used))) + splat(plan.zero_points[2]),
+             y + i, used);
+  }
+}
+
+inline void combine_levels(const LevelCombination& plan, const std::uint8_t* a, const std::uint8_t* b,
+                           std::uint8_t* y, Index count) {
+  if (!plan.is_signed) return combine_as(plan, a, b, y, count);
+  combine_as(plan, reinterpret_cast<const std::int8_t*>(a), reinterpret_cast<const std::int8_t*>(b),
+             reinterpret_cast<std::int8_t*>(y), count);
+}
+
 }  // namespace engine::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -18,6 +18,7 @@ const LowPrecisionKernels* low_precision_table() {
   static const LowPrecisionKernels kernels{
       .requantize = requantize,
       .widen_range = widen_range,
+      .combine_levels = combine_levels,
       .depthwise = slide_window<WindowKind::depthwise_levels>,
       .max_pool = pool_levels,
       .compact = {compact_kernels<float16>(each), compact_kernels<bfloat16>(each),

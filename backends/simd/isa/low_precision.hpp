@@ -57,6 +57,15 @@ struct RequantizedOperands {
   Index output_ahead = 0;
 };
 
+/// y = of_a * a + of_b * b + of_product * a * b, with all three as levels less their zero points.
+struct LevelCombination {
+  bool is_signed;
+  std::array<float, 3> zero_points;  // of a, b and y
+  float of_a;
+  float of_b;
+  float of_product;
+};
+
 /// How a prepacked weight holds its numbers. Half floats lie as floats would. Levels are unsigned and come in
 /// groups along the depth: for each vector of columns its scales, its zero points as bytes, and then words of
 /// consecutive levels.
@@ -75,6 +84,8 @@ struct LowPrecisionKernels {
                      const RequantizedOperands& operands);
   /// Widens `low` and `high` to cover the values. Both become NaN if one is.
   void (*widen_range)(const float* values, Index count, float& low, float& high);
+  void (*combine_levels)(const LevelCombination& plan, const std::uint8_t* a, const std::uint8_t* b,
+                         std::uint8_t* y, Index count);
   WindowFunction depthwise;  // on `WindowRow::levels`
   void (*max_pool)(const WindowRow& row, std::uint8_t* output);
   std::array<CompactKernels, 4> compact;  // by WeightType

@@ -35,6 +35,7 @@ const Microkernels* table() {
       .widen = widen,
       .narrow = narrow,
       .dot_rows = dot_rows,
+      .weigh_rows = weigh_rows,
       .finish_rows = finish_rows,
       .winograd2 = winograd_transforms<2>(),
       .winograd4 = winograd_transforms<4>(),
@@ -71,6 +72,7 @@ const Microkernels* table() {
       .centred_sums = centred_sums,
       .blend = blend,
       .reduce = reduce,
+      .reduce_rows = reduce_rows,
   };
   return &kernels;
 }

@@ -2,6 +2,7 @@
 // packs and threads around them is compiled once and reads the vector width from this table.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -109,6 +110,23 @@ struct RunningSoftmax {
   float total = 0;  // of the weights so far, relative to the peak's
 };
 
+/// Some queries' products with a run of the keys. Each row has room for whole vectors.
+struct Scores {
+  Index seen_by(Index row) const { return std::clamp<Index>(seen + (is_causal ? row : 0), 0, keys); }
+
+  float* values;
+  Index pitch;
+  Index rows;
+  Index keys;
+  Index seen = 0;  // by the first query
+  bool is_causal = false;
+  float scale = 1;
+  /// A mask, of either kind, with a row for each query.
+  const float* addends = nullptr;
+  const std::uint8_t* keeps = nullptr;
+  Index mask_stride = 0;
+};
+
 /// Advances the states by one step, from both projections of the gates.
 using RecurrentCell = void (*)(const float* from_input, const float* from_hidden, Index size, float* h,
                                float* c);
@@ -135,8 +153,9 @@ struct WindowRow {
   Index row;
   Index channels;
   Index image_pitch;  // between its pixels
-  Index pitch = 0;    // between the output's pixels, and between the weights' taps
+  Index pitch = 0;    // between the output's pixels
   const float* weights = nullptr;
+  Index tap_pitch = 0;
   bool counts_padding = false;
   float* output = nullptr;
   Finish finish{};
@@ -220,6 +239,8 @@ struct Microkernels {
   void (*widen)(const void* from, DType dtype, float* to, Index count);
   void (*narrow)(const float* from, void* to, DType dtype, Index count);
   void (*dot_rows)(const Dots& dots, Index rows, float* out);
+  /// The sum of the matrix's `depth` rows, each times its element of the vector.
+  void (*weigh_rows)(const Dots& dots, Index columns, float* out);
   /// In place, on a matrix without gaps.
   void (*finish_rows)(float* sums, Index rows, Index columns, const Finish& finish);
 
@@ -232,8 +253,9 @@ struct Microkernels {
 
   void (*chain)(std::span<const ChainInstruction> program, void* const* operands, Index rows, Index columns);
 
-  /// Turns scores, times a positive scale, into weights. Returns the factor by which the earlier ones shrink.
-  float (*weigh_scores)(float* scores, Index count, float scale, RunningSoftmax& running);
+  /// Turns scores into weights, and gives the factor by which each row's earlier weights shrink. Without a
+  /// mask the scale must be positive, and the peaks are those of the unscaled scores.
+  void (*weigh_scores)(const Scores& scores, RunningSoftmax* running, float* shrinkages);
   /// Normalises the weights, and turns their gradients into those of the unscaled scores.
   void (*score_gradient)(float* weights, float normalizer, float* slopes, float scale, Index count);
   /// `addends` may be null.
@@ -274,6 +296,9 @@ struct Microkernels {
   /// Combines the `rows` of a matrix, into one value per column, divided by `divisor`.
   void (*reduce)(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
                  float* out);
+  /// The same into one value per row.
+  void (*reduce_rows)(Combine combine, const float* in, Index rows, Index stride, Index columns,
+                      float divisor, float* out);
 };
 
 Index second_level_cache_floats();

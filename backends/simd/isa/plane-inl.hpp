@@ -23,11 +23,9 @@ HWY_INLINE Vector load_every(Index stride, const float* from) {
 /// Writes `count` floats, in whole vectors if they are enough. The last two may overlap.
 template <class Compute>
 HWY_INLINE void fill_line(float* to, Index count, const Compute& compute) {
-  if (count < lanes) return Partial{count}.store(compute(0, Partial{count}), to);
-  for (Index i = 0; i < count; i += lanes) {
-    const Index at = std::min(i, count - lanes);
-    Whole::store(compute(at, Whole()), to + at);
-  }
+  if (!in_overlapping_steps(count, lanes,
+                            [&](Index i) HWY_ATTR { Whole::store(compute(i, Whole()), to + i); }))
+    Partial{count}.store(compute(0, Partial{count}), to);
 }
 
 /// The window's lines are combined first, into a line with padding, and then the neighbours in that. A few

@@ -232,17 +232,28 @@ HWY_INLINE Vector plus(Vector a, Vector b) { return a + b; }
 
 inline void reduce(Combine combine, const float* in, Index rows, Index stride, Index columns, float divisor,
                    float* out) {
-  if (stride == 1 && combine == Combine::sum) {
-    *out = static_cast<float>(sum_over(rows, [&](Index i, auto access) { return access.load(in + i); }) /
-                              divisor);
-  } else if (stride == 1) {
-    *out = combine == Combine::max ? peak_of(in, rows, 1) : -peak_of(in, rows, -1);
-  } else if (combine == Combine::sum) {
+  if (combine == Combine::sum) {
     reduce_columns<plus>(in, rows, stride, columns, divisor, out);
   } else if (combine == Combine::max) {
     reduce_columns<larger>(in, rows, stride, columns, divisor, out);
   } else {
     reduce_columns<smaller>(in, rows, stride, columns, divisor, out);
+  }
+}
+
+inline void reduce_rows(Combine combine, const float* in, Index rows, Index stride, Index columns,
+                        float divisor, float* out) {
+  for (Index row = 0; row < rows; ++row, in += stride) {
+    const auto term = [&](Index i, auto access) { return access.load(in + i); };
+    if (combine != Combine::sum) {
+      out[row] = combine == Combine::max ? peak_of(in, columns, 1) : -peak_of(in, columns, -1);
+    } else if (columns > 8 * lanes) {
+      out[row] = static_cast<float>(sum_over(columns, term) / divisor);
+    } else {
+      Vector sum = hn::Zero(d);
+      for_each_vector(columns, [&](Index i, auto access) { sum = sum + term(i, access); });
+      out[row] = sum_of_lanes(sum) / divisor;
+    }
   }
 }
 

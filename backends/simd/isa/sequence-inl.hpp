@@ -8,30 +8,70 @@
 
 #include <numbers>
 
-#include "simd/isa/vector-inl.hpp"
+#include "simd/isa/convert-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace engine::simd::HWY_NAMESPACE {
 
-inline float weigh_scores(float* scores, Index count, float scale, RunningSoftmax& running) {
-  Vector peaks = splat(running.peak);
+/// The lanes' peaks among the first `count` of `masked(i, access)`. The rest of the last vector becomes
+/// -infinity.
+template <class Masked>
+HWY_INLINE Vector peaks_of_row(float* line, Index count, Vector peaks, const Masked& masked) {
+  Vector others = peaks;  // so that the comparisons overlap
   for_each_vector(count, [&](Index i, auto access) {
-    peaks = at_least(peaks, access.or_else(access.load(scores + i), peaks));
+    const Vector score = access.or_else(masked(i, access), splat(-infinity));
+    Whole::store(score, line + i);
+    peaks = std::exchange(others, at_least(peaks, score));
   });
-  // On emulated vectors MaxOfLanes never gives less than the lowest finite float.
-  const bool sees_nothing = hn::AllTrue(d, hn::Eq(peaks, splat(-infinity)));
-  const Vector peak = sees_nothing ? hn::Zero(d) : hn::MaxOfLanes(d, peaks);
-  const Vector factor = splat(scale * std::numbers::log2e_v<float>);
-  Vector total = hn::Zero(d);
-  for_each_vector(count, [&](Index i, auto access) {
-    const Vector weight = two_to_negative((access.load(scores + i) - peak) * factor);
-    access.store(weight, scores + i);
-    total = total + access.or_else(weight, hn::Zero(d));
+  return hn::Max(peaks, others);
+}
+
+HWY_INLINE Vector mask_row(const Scores& scores, Index row, float earlier_peak) {
+  float* const line = scores.values + row * scores.pitch;
+  const auto peaks_of = [&](const auto& masked) HWY_ATTR {
+    return peaks_of_row(line, scores.seen_by(row), splat(earlier_peak), masked);
+  };
+  const auto scaled = [&](Index i) HWY_ATTR { return Whole::load(line + i) * splat(scores.scale); };
+  if (scores.addends != nullptr) {
+    const float* const addends = scores.addends + row * scores.mask_stride;
+    return peaks_of([&](Index i, auto access) HWY_ATTR { return scaled(i) + access.load(addends + i); });
+  }
+  if (scores.keeps == nullptr) return peaks_of([&](Index i, auto) HWY_ATTR { return Whole::load(line + i); });
+  const std::uint8_t* const keeps = scores.keeps + row * scores.mask_stride;
+  return peaks_of([&](Index i, auto) HWY_ATTR {
+    const Vector kept = i + lanes <= scores.keys ? load_as(keeps + i) : load_as(keeps + i, scores.keys - i);
+    return hn::IfThenElse(hn::Eq(kept, hn::Zero(d)), splat(-infinity), scaled(i));
   });
-  const float shrinkage =
-      running.peak == -infinity ? 0 : hn::GetLane(two_to_negative((splat(running.peak) - peak) * factor));
-  running = {sees_nothing ? -infinity : hn::GetLane(peak), running.total * shrinkage + sum_of_lanes(total)};
-  return shrinkage;
+}
+
+/// A short row is one long chain of dependent steps. So all the rows find their peaks before any takes its
+/// exponentials.
+inline void weigh_scores(const Scores& given, RunningSoftmax* running, float* shrinkages) {
+  const Scores scores = given;  // which the stores cannot be thought to change
+  const bool is_masked = scores.addends != nullptr || scores.keeps != nullptr;
+  const Vector factor = splat((is_masked ? 1 : scores.scale) * std::numbers::log2e_v<float>);
+  for (Index row = 0; row < scores.rows; ++row) {
+    const float earlier = running[row].peak;
+    const Vector peaks = mask_row(scores, row, earlier);
+    const Vector peak = hn::MaxOfLanes(d, peaks);
+    shrinkages[row] =
+        earlier == -infinity ? 0 : hn::GetLane(two_to_negative((splat(earlier) - peak) * factor));
+    // On emulated vectors MaxOfLanes never gives less than the lowest finite float.
+    running[row].peak = hn::AllTrue(d, hn::Eq(peaks, splat(-infinity))) ? -infinity : hn::GetLane(peak);
+  }
+  for (Index row = 0; row < scores.rows; ++row) {
+    float* const line = scores.values + row * scores.pitch;
+    const Vector peak = splat(running[row].peak == -infinity ? 0 : running[row].peak);
+    Vector total = hn::Zero(d);
+    Index i = 0;
+    for (const Index seen = scores.seen_by(row); i < seen; i += lanes) {
+      const Vector weight = two_to_negative((Whole::load(line + i) - peak) * factor);
+      Whole::store(weight, line + i);
+      total = total + weight;
+    }
+    for (; i < scores.keys; i += lanes) Whole::store(hn::Zero(d), line + i);
+    running[row].total = running[row].total * shrinkages[row] + sum_of_lanes(total);
+  }
 }
 
 inline void score_gradient(float* weights, float normalizer, float* slopes, float scale, Index count) {

@@ -209,6 +209,27 @@ inline void dot_rows(const Dots& dots, Index rows, float* out) {
     dot_some_rows<1>(dots, dots.matrix + row * dots.stride, out + row * dots.out_stride);
 }
 
+/// A few rows at a time, from end to end, so that memory is read in order.
+inline void weigh_rows(const Dots& dots, Index columns, float* out) {
+  std::fill_n(out, columns, 0.0F);
+  const auto add_rows_from = [&]<Index Rows>(Index first) HWY_ATTR {
+    const float* matrix = dots.matrix + first * dots.stride;
+    Vector weights[Rows];
+#pragma GCC unroll 8
+    for (Index row = 0; row < Rows; ++row) weights[row] = splat(dots.vector[first + row]);
+    for_each_vector(columns, [&, stride = dots.stride](Index i, auto access) {
+      Vector sum = hn::Zero(d);
+#pragma GCC unroll 8
+      for (Index row = 0; row < Rows; ++row)
+        sum = hn::MulAdd(access.load(matrix + row * stride + i), weights[row], sum);
+      access.store(access.load(out + i) + sum, out + i);
+    });
+  };
+  Index row = 0;
+  for (; row + 8 <= dots.depth; row += 8) add_rows_from.template operator()<8>(row);
+  for (; row < dots.depth; ++row) add_rows_from.template operator()<1>(row);
+}
+
 inline void finish_rows(float* sums, Index rows, Index columns, const Finish& finish) {
   for (Index row = 0; row < rows; ++row, sums += columns) {
     for (Index i = 0; i < columns; ++i) {

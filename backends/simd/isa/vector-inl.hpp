@@ -26,6 +26,11 @@ inline constexpr float infinity = std::numeric_limits<float>::infinity();
 inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 inline constexpr Index registers = lanes >= 16 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
+/// Highway distrusts AVX2's masked loads and stores, but no CPU faults on their unused lanes, and compilers
+/// rely on that too. Without them a partial vector goes through a buffer, which stalls.
+inline constexpr bool has_masked_access =
+    !HWY_MEM_OPS_MIGHT_FAULT || (HWY_TARGET == HWY_AVX2 && !HWY_IS_ASAN);
+
 HWY_INLINE Vector splat(float value) { return hn::Set(d, value); }
 
 /// Hides from the compiler how a loop moves this value on. It would work out a closed form and a copy for
@@ -46,22 +51,16 @@ struct Whole {
 /// Accesses the first lanes of a vector, and no memory beyond them.
 struct Partial {
   HWY_INLINE Vector load(const float* from) const {
-#if HWY_MEM_OPS_MIGHT_FAULT
+    if constexpr (has_masked_access) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
     HWY_ALIGN float buffer[lanes] = {};
     std::copy_n(from, count, buffer);
     return hn::Load(d, buffer);
-#else
-    return hn::MaskedLoad(hn::FirstN(d, count), d, from);
-#endif
   }
   HWY_INLINE void store(Vector value, float* to) const {
-#if HWY_MEM_OPS_MIGHT_FAULT
+    if constexpr (has_masked_access) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
     HWY_ALIGN float buffer[lanes];
     hn::Store(value, d, buffer);
     std::copy_n(buffer, count, to);
-#else
-    hn::BlendedStore(value, hn::FirstN(d, count), d, to);
-#endif
   }
   HWY_INLINE Vector or_else(Vector value, Vector filler) const {
     return hn::IfThenElse(hn::FirstN(d, count), value, filler);
@@ -76,6 +75,15 @@ HWY_INLINE void for_each_vector(Index count, const Body& body) {
   Index i = 0;
   for (; i + lanes <= count; i += lanes) body(i, Whole());
   if (i < count) body(i, Partial{count - i});
+}
+
+/// Calls `body(i)` for runs of `step` that cover `count`, of which the last two may overlap. False if one
+/// does not fit.
+template <class Body>
+HWY_INLINE bool in_overlapping_steps(Index count, Index step, const Body& body) {
+  if (count < step) return false;
+  for (Index i = 0; i < count; i += step) body(std::min(i, count - step));
+  return true;
 }
 
 HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(d, v)); }

@@ -204,6 +204,32 @@ RowKernel function_loop(detail::op::Id id, DType input, DType result) {
   }
 }
 
+/// A loop of line_loops.hpp, with all that it calls compiled for this target.
+template <detail::StripLoop Loop>
+struct Recompiled {
+  static HWY_FLATTEN void value(const KernelArgs& args, const detail::Lines& lines,
+                                const detail::Strip& strip) {
+    Loop(args, lines, strip);
+  }
+};
+
+detail::StripLoop line_loop(detail::op::Id id, DType dtype) {
+  if constexpr (lanes >= 8) {
+    if (dtype == DType::float32) return detail::line_loop<Recompiled, float>(id);
+    if (dtype == DType::float64) return detail::line_loop<Recompiled, double>(id);
+    if (dtype == DType::int32) return detail::line_loop<Recompiled, std::int32_t>(id);
+    if (dtype == DType::int64) return detail::line_loop<Recompiled, std::int64_t>(id);
+  }
+  return nullptr;
+}
+
+/// The sums must fit.
+template <class T>
+struct AveragingLevels : std::plus<> {
+  static constexpr std::int32_t identity = 0;
+  static constexpr bool averages = true;
+};
+
 inline constexpr Index wide_tile_vectors = registers == 32 ? 4 : 2;
 
 /// Fewer rows repeat the last one.
@@ -262,8 +288,14 @@ TileKernel tiles_for(std::integer_sequence<Index, I...> /*tiles*/) {
 
 const WideKernels* wide_table() {
   constexpr std::make_integer_sequence<Index, max_tile_rows * wide_tile_vectors> each_tile;
-  static const WideKernels kernels{function_loop, tiles_for<double>(each_tile),
-                                   tiles_for<std::uint32_t>(each_tile), tiles_for<std::uint64_t>(each_tile)};
+  static const WideKernels kernels{
+      function_loop,
+      line_loop,
+      Recompiled<detail::reduce_strip<AveragingLevels, std::uint8_t, float>>::value,
+      Recompiled<detail::reduce_strip<AveragingLevels, std::int8_t, float>>::value,
+      tiles_for<double>(each_tile),
+      tiles_for<std::uint32_t>(each_tile),
+      tiles_for<std::uint64_t>(each_tile)};
   return &kernels;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/operators.hpp"
+#include "ops/line_loops.hpp"
 #include "ops/row_loops.hpp"
 #include "simd/isa/microkernels.hpp"
 
@@ -10,6 +11,10 @@ namespace engine::simd {
 
 struct WideKernels {
   detail::RowKernelFinder function_loop;
+  /// Null where the operator's own is as good.
+  detail::StripLoop (*line_loop)(detail::op::Id id, DType dtype);
+  detail::StripLoop mean_of_uint8;
+  detail::StripLoop mean_of_int8;
   // An element of 8 bytes counts as two words of A, B and C.
   TileKernel float64_gemm;
   TileKernel int32_gemm;

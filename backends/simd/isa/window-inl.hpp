@@ -55,8 +55,8 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
     Index at =
         (row.y->source(row.row, ky) * row.x->input + row.x->source(position, xs.begin)) * row.image_pitch +
         channel;
-    Index weight = (ky * row.x->kernel + xs.begin) * row.pitch + channel;
-    for (Index kx = xs.begin; kx < xs.end; ++kx, at += tap_stride, weight += row.pitch) {
+    Index weight = (ky * row.x->kernel + xs.begin) * row.tap_pitch + channel;
+    for (Index kx = xs.begin; kx < xs.end; ++kx, at += tap_stride, weight += row.tap_pitch) {
 #pragma GCC unroll 4
       for (Index v = 0; v < Vectors; ++v) {
         const Vector value = load_pixel<Kind>(row, at + v * lanes, access);
@@ -80,6 +80,14 @@ HWY_INLINE void slide_channels(const WindowRow& row, const Taps& ys, const Taps&
 }
 
 inline constexpr Index strip_positions = 8;
+
+/// The lines of the image that a row of windows meets, by their taps.
+struct ImageLines {
+  Index begin;
+  Index end;
+  Index offset;  // of the first
+  Index pitch;
+};
 
 /// Gives each lane the channel that is this member of its group.
 template <WindowKind Kind>
@@ -118,7 +126,7 @@ HWY_INLINE void store_strip(const WindowRow& row, Index position, Index channel,
 /// Takes `Count` taps of each line of the window, from `first_tap` on, into a strip of neighbouring outputs
 /// for one vector of channels. Each input is loaded once for all that it reaches.
 template <WindowKind Kind, Index Count, Index Stride>
-HWY_INLINE void take_taps(const WindowRow& row, const Taps& ys, Index position, Index channel,
+HWY_INLINE void take_taps(const WindowRow& row, const ImageLines& ys, Index position, Index channel,
                           Index first_tap, Index width, Vector* sums) {
   const Index left = row.x->source(position, 0) + first_tap;
   const auto bits_before = [&](Index input) {
@@ -126,16 +134,16 @@ HWY_INLINE void take_taps(const WindowRow& row, const Taps& ys, Index position, 
   };
   std::uint32_t inside =
       bits_before(row.x->input) & ~bits_before(0);  // a bit for each input that is no padding
-  const Index first = (row.y->source(row.row, ys.begin) * row.x->input + left) * row.image_pitch;
+  const Index first = ys.offset + left * row.image_pitch;
   for (Index member = 0; member < (Kind >= WindowKind::groups_per_vector ? row.group : 1); ++member) {
     Index line = first + channel;
-    Index tap = ((member * row.y->kernel + ys.begin) * width + first_tap) * row.pitch + channel;
-    for (Index ky = ys.begin; ky < ys.end; ++ky, line += row.y->dilation * row.x->input * row.image_pitch) {
+    Index tap = ((member * row.y->kernel + ys.begin) * width + first_tap) * row.tap_pitch + channel;
+    for (Index ky = ys.begin; ky < ys.end; ++ky, line += ys.pitch) {
       [[maybe_unused]] Vector weights[Count];
 #pragma GCC unroll 32
-      for (Index kx = 0; kx < Count && Kind != WindowKind::max; ++kx, advance(tap, row.pitch))
+      for (Index kx = 0; kx < Count && Kind != WindowKind::max; ++kx, advance(tap, row.tap_pitch))
         weights[kx] = Whole::load(row.weights + tap);
-      tap += (width - Count) * row.pitch;
+      tap += (width - Count) * row.tap_pitch;
       Index at = line;
       advance(inside, 0);
 #pragma GCC unroll 32
@@ -158,7 +166,7 @@ HWY_INLINE void take_taps(const WindowRow& row, const Taps& ys, Index position, 
 
 /// A `Kernel` of 0 stands for any width.
 template <WindowKind Kind, Index Kernel, Index Stride>
-HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position, Index channel) {
+HWY_INLINE void slide_strip(const WindowRow& row, const ImageLines& ys, Index position, Index channel) {
   const Vector start = row.finish.bias != nullptr ? Whole::load(row.finish.bias + channel)
                                                   : splat(Kind == WindowKind::max ? -infinity : 0);
   Vector sums[strip_positions];
@@ -178,8 +186,7 @@ HWY_INLINE void slide_strip(const WindowRow& row, const Taps& ys, Index position
 #undef ENGINE_EACH_POSITION
 
 template <WindowKind Kind, Index Kernel, Index Stride>
-HWY_NOINLINE void slide_strips(const WindowRow& row) {
-  const Taps ys(*row.y, row.row);
+HWY_NOINLINE void slide_strips(const WindowRow& row, const ImageLines ys) {
   // Copies, which the stores cannot be thought to change.
   const detail::WindowAxis y = *row.y;
   const detail::WindowAxis x = *row.x;
@@ -193,14 +200,44 @@ HWY_NOINLINE void slide_strips(const WindowRow& row) {
   }
 }
 
-/// False unless the window is one of these widths, in steps of 1 or 2.
+/// Calls `slide(row, lines)`. With a dilation of n, every n-th output reads only every n-th pixel, so the row
+/// is n rows without one.
+template <class Slide>
+HWY_INLINE void in_phases(const WindowRow& row, const Slide& slide) {
+  const Taps ys(*row.y, row.row);
+  const Index line = row.x->input * row.image_pitch;
+  const ImageLines lines{ys.begin, ys.end, row.y->source(row.row, ys.begin) * line, row.y->dilation * line};
+  const Index n = row.x->dilation;
+  if (n == 1) return slide(row, lines);
+  for (Index phase = 0; phase < std::min(n, row.x->output); ++phase) {
+    const Index padding = detail::ceil_div(std::max<Index>(row.x->pad_before - phase, 0), n);
+    const Index first = row.x->source(phase, padding);
+    const detail::WindowAxis x{.input = detail::ceil_div(std::max<Index>(row.x->input - first, 0), n),
+                               .output = detail::ceil_div(row.x->output - phase, n),
+                               .kernel = row.x->kernel,
+                               .pad_before = padding};
+    WindowRow part = row;
+    part.x = &x;
+    part.image_pitch *= n;
+    part.pitch *= n;
+    part.output += phase * row.pitch;
+    if (part.finish.residual != nullptr) part.finish.residual += phase * row.finish.residual_stride;
+    part.finish.residual_stride *= n;
+    slide(part, ImageLines{lines.begin, lines.end, lines.offset + first * row.image_pitch, lines.pitch});
+  }
+}
+
+/// False unless the window is one of these widths, and takes steps of 1, or of 2 without a dilation.
 template <WindowKind Kind, Index... Kernels>
 bool slides_strips(const WindowRow& row) {
-  if (row.x->dilation != 1 || row.x->stride > 2 || row.channels < lanes) return false;
-  return (
-      ((row.x->kernel == Kernels || Kernels == 0) &&
-       ((row.x->stride == 1 ? slide_strips<Kind, Kernels, 1> : slide_strips<Kind, Kernels, 2>)(row), true)) ||
-      ...);
+  const detail::WindowAxis& x = *row.x;
+  if (x.stride > (x.dilation == 1 ? 2 : 1) || (x.dilation > 1 && x.output < 4 * x.dilation) ||
+      row.channels < lanes)
+    return false;
+  return (((x.kernel == Kernels || Kernels == 0) &&
+           (in_phases(row, x.stride == 1 ? slide_strips<Kind, Kernels, 1> : slide_strips<Kind, Kernels, 2>),
+            true)) ||
+          ...);
 }
 
 inline void slide_groups(const WindowRow& row) {

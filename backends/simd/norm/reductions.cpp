@@ -3,7 +3,7 @@
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
-#include "simd/isa/microkernels.hpp"
+#include "simd/isa/wide_kernels.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -30,6 +30,16 @@ std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request) {
   return Kernel{run, blocks * Index{sizeof(double)}};
 }
 
+std::optional<Kernel> prepare_line_loop(KernelRequest& request) {
+  const op::Id id = request.op().id;
+  if (request.inputs.size() != 1 || request.steps.size() != 1) return std::nullopt;
+  const DType dtype = request.inputs[0].dtype;
+  const bool has_microkernel =
+      dtype == DType::float32 && (id == op::sum || id == op::mean || id == op::amax || id == op::amin);
+  const StripLoop loop = has_microkernel ? nullptr : wide_kernels().line_loop(id, dtype);
+  return loop != nullptr ? std::optional(line_kernel(request, loop)) : std::nullopt;
+}
+
 /// If there are too few results to go round, or several runs of reduced axes, parts are reduced first.
 std::optional<Kernel> prepare_reduction(KernelRequest& request) {
   const Microkernels* kernels = &microkernels();
@@ -54,11 +64,15 @@ std::optional<Kernel> prepare_reduction(KernelRequest& request) {
       const Index length = lines.length * (part % cuts + 1) / cuts - first;
       const float* in =
           args.input<float>(0) + (part / cuts * lines.outer * lines.length + first) * lines.inner;
+      const float share = parts == 1 ? divisor : 1;
+      if (lines.inner == 1)
+        return kernels->reduce_rows(combine, in + begin * lines.length, end - begin, lines.length, length,
+                                    share, partial + part * results + begin);
       for (Index task = begin; task < end; ++task) {
         const Index outer = strips == 1 ? task : task / strips;
         const Index column = (task - outer * strips) * strip;
         kernels->reduce(combine, in + outer * lines.length * lines.inner + column, length, lines.inner,
-                        std::min(strip, lines.inner - column), parts == 1 ? divisor : 1,
+                        std::min(strip, lines.inner - column), share,
                         partial + part * results + outer * lines.inner + column);
       }
     };

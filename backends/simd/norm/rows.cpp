@@ -3,7 +3,7 @@
 #include "engine/core/parallel.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/reduction.hpp"
-#include "ops/layout.hpp"
+#include "ops/line_loops.hpp"
 #include "simd/isa/microkernels.hpp"
 #include "simd/kernels.hpp"
 
@@ -13,22 +13,14 @@ using namespace detail;
 
 namespace {
 
-/// Calls `body(args, offset, rows)` for runs of rows of `length` values.
-template <class Body>
-Kernel in_runs_of_rows(const KernelRequest& request, Index length, Body body) {
-  const Index count = request.inputs[0].count();
-  return {[=, rows = count / length,
-           threads = threads_for(count * 2, request.threads)](const KernelArgs& args) {
-    parallel_ranges(threads, rows, [&](Index begin, Index end) { body(args, begin * length, end - begin); });
-  }};
-}
-
-/// Calls `body(args, offset)` for each row.
+/// Calls `body(args, offset)` for each row of `length` values.
 template <class Body>
 Kernel row_by_row(const KernelRequest& request, Index length, Body body) {
-  return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
-    for (Index row = 0; row < rows; ++row) body(args, at + row * length);
-  });
+  const Index count = request.inputs[0].count();
+  return strip_kernel(threads_for(count * 2, request.threads), {.outer = count / length, .length = length},
+                      [=](const KernelArgs& args, const Lines&, const Strip& strip) {
+                        for (Index row = 0; row < strip.width; ++row) body(args, strip.first + row * length);
+                      });
 }
 
 template <bool IsLogarithm>
@@ -60,29 +52,17 @@ std::optional<Kernel> prepare_softmax(KernelRequest& request) {
   if (length > 256) input.require_order(order_with_last(input.sizes.size(), axis));
   const Lines lines = require_lines(input, axis, kernels->lanes);
   request.outputs[0].strides = input.strides;
-  if (lines.inner > 1) {
-    constexpr Index strip = 256;
-    const Index strips = ceil_div(lines.inner, strip);
-    return Kernel{[=, is_logarithm = request.op().id == op::log_softmax,
-                   threads = threads_for(input.count() * 2, request.threads)](const KernelArgs& args) {
-      parallel_ranges(threads, lines.outer * strips, [&](Index begin, Index end) {
-        for (Index task = begin; task < end; ++task) {
-          const Index column = task % strips * strip;
-          const Index at = task / strips * length * lines.inner + column;
-          kernels->softmax_columns(args.input<float>(0) + at, args.output<float>() + at, length, lines.inner,
-                                   std::min(strip, lines.inner - column), is_logarithm);
-        }
-      });
-    }};
-  }
-  if (request.op().id == op::log_softmax) {
-    return in_runs_of_rows(request, length, [=](const KernelArgs& args, Index at, Index rows) {
-      kernels->log_softmax(args.input<float>(0) + at, args.output<float>() + at, rows, length);
-    });
-  }
-  return row_by_row(request, length, [=](const KernelArgs& args, Index at) {
-    kernels->softmax(args.input<float>(0) + at, args.output<float>() + at, length);
-  });
+  const auto loop = [=, is_logarithm = request.op().id == op::log_softmax](const KernelArgs& args,
+                                                                           const Lines&, const Strip& strip) {
+    const float* in = args.input<float>(0) + strip.first;
+    float* out = args.output<float>() + strip.first;
+    if (lines.inner > 1)
+      return kernels->softmax_columns(in, out, length, lines.inner, strip.width, is_logarithm);
+    if (is_logarithm) return kernels->log_softmax(in, out, strip.width, length);
+    for (Index row = 0; row < strip.width; ++row)
+      kernels->softmax(in + row * length, out + row * length, length);
+  };
+  return strip_kernel(threads_for(input.count() * 2, request.threads), lines, loop);
 }
 
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request) {

@@ -9,6 +9,15 @@ namespace {
 
 constexpr double excluded = lowest_value<double>;
 
+/// `product` of x and `shared`, where the heads of x that share a head of that are rows of one matrix.
+template <class Product>
+Tensor by_shared_heads(const Tensor& x, const Tensor& shared, const Product& product) {
+  const Dim& groups = shared.dim(1);
+  if (groups == x.dim(1)) return product(x);
+  const Tensor y = product(reshape(x, {x.dim(0), groups, x.dim(1) / groups * x.dim(2), x.dim(3)}));
+  return reshape(y, {y.dim(0), x.dim(1), x.dim(2), y.dim(3)});
+}
+
 AttentionOptions attention_options(Call& call, const Tensor& query, const Dim& keys) {
   AttentionOptions options{.mask = call.optional_input(3), .scale = call.real("scale", 0)};
   if (options.mask.defined()) {
@@ -55,14 +64,12 @@ Tensors convert_attention(Call& call) {
 
   Tensor y;
   if (cap > 0 || call.wants_output(3) || is_wide || outputs[2].dtype() != query.dtype()) {
-    const Tensor key = repeated(outputs[1], 1, query.dim(1) / outputs[1].dim(1));
-    const Tensor value = repeated(outputs[2], 1, query.dim(1) / outputs[2].dim(1));
-    Tensors stages{attention_scores(is_wide ? cast(query, DType::float64) : query, key, options.scale)};
+    Tensors stages{grouped_scores(is_wide ? cast(query, DType::float64) : query, outputs[1], options.scale)};
     stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
     stages.push_back(masked_scores(stages[1], options));
     stages.push_back(softmax_or_zeros(stages[2]));
     if (shown < 0 || shown >= std::ssize(stages)) unsupported("the qk_matmul_output_mode {}", shown);
-    y = cast(matmul(stages[3], value), query.dtype());
+    y = cast(grouped_blend(stages[3], outputs[2]), query.dtype());
     outputs.push_back(cast(stages[shown], query.dtype()));
   } else {
     y = grouped_attention(query, outputs[1], outputs[2], options);
@@ -151,17 +158,21 @@ Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& v
   return reshape(y, with_axis(query.shape(), -1, {y.dim(-1)}));
 }
 
+Tensor grouped_scores(const Tensor& query, const Tensor& key, double scale) {
+  return by_shared_heads(query, key, [&](const Tensor& rows) { return attention_scores(rows, key, scale); });
+}
+
+Tensor grouped_blend(const Tensor& weights, const Tensor& value) {
+  return by_shared_heads(weights, value, [&](const Tensor& rows) { return matmul(rows, value); });
+}
+
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved) {
   const auto for_both = [&](const Tensor& given) {
     const Tensor factors = unsqueeze(cast(given, x.dtype()), {-3});
     return is_interleaved ? repeated(factors, -1, 2) : concat({factors, factors}, -1);
   };
-  const Dim turned = 2 * cosines.dim(-1);
-  const Tensor y =
-      apply_one(builtin(op::rotary),
-                {turned == x.dim(3) ? x : slice(x, 3, 0, turned), for_both(cosines), for_both(sines)},
-                {attr::interleaved(is_interleaved)});
-  return turned == x.dim(3) ? y : concat({y, slice(x, 3, turned)}, 3);
+  return apply_one(builtin(op::rotary), {x, for_both(cosines), for_both(sines)},
+                   {attr::interleaved(is_interleaved)});
 }
 
 Converters attention_converters() {

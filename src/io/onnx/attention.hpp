@@ -15,6 +15,9 @@ Tensor restricted(const Tensor& mask, const Tensor& is_allowed);
 /// Attention in which several heads of the queries may share each head of the keys and values.
 Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                          AttentionOptions options);
+/// Its two products alone.
+Tensor grouped_scores(const Tensor& query, const Tensor& key, double scale);
+Tensor grouped_blend(const Tensor& weights, const Tensor& value);
 
 /// Turns pairs at the start of each head, by angles of [batch, length, pairs].
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved);

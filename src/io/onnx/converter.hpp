@@ -173,6 +173,8 @@ void require_rank(const Tensor& x, std::size_t least, std::size_t most);
 Shape with_axis(Shape shape, std::int64_t axis, const Shape& sizes);
 /// Each element `times` times in a row.
 Tensor repeated(const Tensor& x, std::int64_t axis, const Dim& times);
+/// The same on each axis.
+Tensor repeated(const Tensor& x, const Shape& times);
 /// A negative amount crops.
 Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const TensorLike& value = 0);
 /// x cut or padded at the end of an axis.
@@ -181,7 +183,8 @@ Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const 
 /// The table's entry for each index. Its last entry is for all the indices outside it.
 Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table);
 /// For each element of x, the position of the last of the constant keys that equals it, or else their number.
-Tensor find_in(const Tensor& keys, const Tensor& x);
+/// With `values`, which has one more element than the keys, it is the value at that position.
+Tensor find_in(const Tensor& keys, const Tensor& x, const Tensor& values = {});
 template <class T>
 Tensor as_vector(const std::vector<T>& values) {
   return Tensor::from(values, {values.size()});

@@ -56,8 +56,8 @@ Item mapped(Call& call, const Item& keys, const Item& values) {
   if (bool(parts[0].labels) != bool(parts[1].labels))
     fail<FileError>("only one of its values and its default is text");
   const Labels labels = unify_labels(parts);
-  return {gather(concat({flatten(parts[0].tensor), reshape(cast(parts[1].tensor, dtype), {1})}),
-                 find_item(keys, call.item(0))),
+  return {find_item(keys, call.item(0),
+                    concat({flatten(parts[0].tensor), reshape(cast(parts[1].tensor, dtype), {1})})),
           labels};
 }
 

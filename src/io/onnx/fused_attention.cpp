@@ -169,15 +169,14 @@ class GroupQueryAttention {
     const bool has_sink = call_.integer("smooth_softmax", 0) == 1 || call_.has_input(11);
     if (cap <= 0 && !has_sink) return grouped_attention(query, keys, values, options);
 
-    Tensor scores = attention_scores(query, repeated(keys, 1, heads_ / groups_), options.scale);
+    Tensor scores = grouped_scores(query, keys, options.scale);
     scores = masked_scores(cap > 0 ? tanh(scores / cap) * cap : scores, options);
     if (has_sink) {  // a further score, which has no value
       const Tensor sink =
           call_.has_input(11) ? reshape(call_[11], {heads_, 1, 1}) : zeros({}, scores.dtype());
       scores = concat({scores, broadcast_to(sink, with_axis(scores.shape(), 3, {1}))}, 3);
     }
-    return cast(matmul(slice(softmax_or_zeros(scores), 3, 0, length_), repeated(values, 1, heads_ / groups_)),
-                query.dtype());
+    return cast(grouped_blend(slice(softmax_or_zeros(scores), 3, 0, length_), values), query.dtype());
   }
 
   Call& call_;

@@ -37,16 +37,17 @@ Labels unify_labels(Items& items) {
   return all;
 }
 
-Tensor find_item(const Item& keys, const Item& x) {
+Tensor find_item(const Item& keys, const Item& x, const Tensor& values) {
   if (bool(keys.labels) != bool(x.labels)) fail<FileError>("only one of its input and its keys is text");
-  if (!keys.labels) return find_in(keys.tensor, x.as_tensor());
+  if (!keys.labels) return find_in(keys.tensor, x.as_tensor(), values);
   std::map<std::string_view, std::int64_t> positions;
   for (std::int64_t i = 0; const std::string& key : *keys.labels) positions[key] = i++;
   std::vector<std::int64_t> table;
   for (const std::string& label : *x.labels)
     table.push_back(positions.contains(label) ? positions[label] : keys.tensor.count());
   table.push_back(keys.tensor.count());
-  return translated(x.tensor, table);
+  const Tensor found = translated(x.tensor, table);
+  return values.defined() ? gather(values, found) : found;
 }
 
 }  // namespace engine::detail::onnx

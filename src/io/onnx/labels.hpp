@@ -18,6 +18,6 @@ Labels known_texts(Model& model);
 Labels unify_labels(Items& items);
 
 /// `find_in`, for numbers or for texts.
-Tensor find_item(const Item& keys, const Item& x);
+Tensor find_item(const Item& keys, const Item& x, const Tensor& values = {});
 
 }  // namespace engine::detail::onnx

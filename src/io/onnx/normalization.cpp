@@ -70,7 +70,7 @@ Tensor convert_rms_norm(Call& call) {
   const Tensor x = stashed(call, call[0]);
   const Tensor y =
       reshape(rms_norm(flatten(x, call.integer("axis", -1)), {}, call.real("epsilon", 1e-5)), x.shape());
-  return cast(cast(y, call[0].dtype()) * call[1], call[1].dtype());
+  return cast(y * widened(call[1]), call[1].dtype());
 }
 
 Tensor in_groups(Call& call, const Dim& groups) {

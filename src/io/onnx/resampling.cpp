@@ -113,9 +113,11 @@ Tensor convert_deform_conv(Call& call) {
   return call.has_input(3) ? y + aligned_at(call[3], y, 1) : y;
 }
 
-/// The samples of each bin on one axis of one region, as [2 * most, bins]. It has `samples` of them.
+enum class Pooling : std::uint8_t { largest, mean, mean_of_dense_samples };
+
+/// The pixels that each bin reads on one axis of one region, as [terms, bins]. It has `samples`, of `most`.
 Neighbours bin_samples(const Tensor& start, const Tensor& length, const Dim& bins, const Tensor& samples,
-                       const Dim& most, const Dim& size, bool averages) {
+                       const Dim& most, const Dim& size, Pooling pooling) {
   const DType dtype = start.dtype();
   const Tensor number = unsqueeze(arange(most, dtype), {1});
   const Tensor step = length / as_scalar(bins, dtype);
@@ -123,10 +125,16 @@ Neighbours bin_samples(const Tensor& start, const Tensor& length, const Dim& bin
       start + arange(bins, dtype) * step + (minimum(number, samples - 1) + 0.5) * step / maximum(samples, 1);
   const Neighbours near = neighbours_of(clamp(at, 0, as_scalar(size - 1, dtype)));
   const Tensor is_inside = logical_and(logical_and(at >= -1, at <= as_scalar(size, dtype)), samples > 0);
-  const Tensor share =
-      where(is_inside, averages ? where(number < samples, 1 / maximum(samples, 1), 0) : ones({}, dtype), 0);
-  return {reshape(index_within(near.indices, size, Border::edge), {2 * most, bins}),
-          reshape(near.weights * share, {2 * most, bins})};
+  const Tensor share = where(
+      is_inside,
+      pooling == Pooling::largest ? ones({}, dtype) : where(number < samples, 1 / maximum(samples, 1), 0), 0);
+  const Tensor indices = reshape(index_within(near.indices, size, Border::edge), {2 * most, bins});
+  const Tensor weights = reshape(near.weights * share, {2 * most, bins});
+  if (pooling != Pooling::mean_of_dense_samples) return {indices, weights};
+  // Samples at most a pixel apart share their neighbours, so each pixel is read once, with all its weights.
+  const Tensor pixels = select(indices, 0, 0) + unsqueeze(arange(most + 1, dtype), {1});
+  return {minimum(pixels, select(indices, 0, -1)),
+          sum(where(unsqueeze(indices, {1}) == pixels, unsqueeze(weights, {1}), 0), {0})};
 }
 
 Tensor convert_roi_align(Call& call) {
@@ -151,7 +159,10 @@ Tensor convert_roi_align(Call& call) {
     std::vector<Neighbours> axes;
     for (std::int64_t i = 0; i < 2; ++i) {
       const Neighbours near = bin_samples(select(region[0], 0, i), select(region[1], 0, i), bins[i],
-                                          select(region[2], 0, i), most[i], x.dim(2 + i), averages);
+                                          select(region[2], 0, i), most[i], x.dim(2 + i),
+                                          !averages   ? Pooling::largest
+                                          : ratio > 0 ? Pooling::mean
+                                                      : Pooling::mean_of_dense_samples);
       axes.push_back({unsqueeze(near.indices, {2 - i}), unsqueeze(near.weights, {2 - i})});
     }
     const Neighbours all = pixels.locate(reshape(region[3], {1, 1}), axes);

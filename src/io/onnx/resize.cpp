@@ -77,9 +77,15 @@ class Resize {
       return !each.fraction || !(each.fraction->second - each.fraction->first).is_nonnegative();
     };
     std::ranges::reverse(std::ranges::stable_partition(axes, std::not_fn(grows)));
+    Shape repeats(x.rank(), 1);
     for (const ResizedAxis& each : axes) {
-      if (crops || !each.fraction || each.fraction->first != each.fraction->second) x = resized(x, each);
+      if (only_repeats(each)) {
+        repeats[each.axis] = repeats[each.axis] * (each.fraction->first / each.fraction->second);
+      } else if (crops || !each.fraction || each.fraction->first != each.fraction->second) {
+        x = resized(x, each);
+      }
     }
+    x = repeated(x, repeats);
     return cast(is_floating(dtype) ? x : round(x), dtype);
   }
 
@@ -165,16 +171,17 @@ class Resize {
     return neighbours_of(coordinates, cubic, minimum(each.gain / each.loss, 1), 2 * max(reach, support));
   }
 
+  bool only_repeats(const ResizedAxis& each) const {
+    const bool keeps_phase = transform_ == "asymmetric"
+                                 ? rounding_ == "floor"
+                                 : transform_.ends_with("half_pixel") && rounding_.starts_with("round");
+    if (mode_ != "nearest" || !keeps_phase || !each.fraction || each.fraction->second == 0) return false;
+    const auto& [gain, loss] = *each.fraction;
+    return gain / loss * loss == gain;
+  }
+
   Tensor resized(const Tensor& x, const ResizedAxis& each) const {
     const Dim& input = x.dim(each.axis);
-    const bool only_repeats = transform_ == "asymmetric"
-                                  ? rounding_ == "floor"
-                                  : transform_.ends_with("half_pixel") && rounding_.starts_with("round");
-    if (mode_ == "nearest" && only_repeats && each.fraction && each.fraction->second != 0) {
-      const auto& [gain, loss] = *each.fraction;
-      if (gain / loss * loss == gain) return repeated(x, each.axis, gain / loss);
-    }
-
     const Tensor at = coordinates(input, each);
     Tensor y =
         mode_ == "nearest"

@@ -114,8 +114,9 @@ class GramFinder {
     numbers_ = find_in(as_vector(items_), x);
   }
 
-  /// For each place in each row, which of the grams starts there, or else their number.
-  Tensor find(std::span<const std::int64_t> grams, std::int64_t n, std::int64_t gap) const {
+  /// For each place in each row, the column of the gram that starts there, or else the last of the columns.
+  Tensor find(std::span<const std::int64_t> grams, std::int64_t n, std::int64_t gap,
+              const Tensor& columns) const {
     const Dim places = max(numbers_.dim(1) - Dim(n - 1) * gap, 0);
     const std::int64_t base = std::ssize(items_) + 1;
     std::vector<std::int64_t> keys(grams.size() / n);
@@ -129,7 +130,11 @@ class GramFinder {
       }
       const Tensor next =
           reshape(slice(numbers_, 1, Dim(i) * gap, Dim(i) * gap + places), {numbers_.dim(0), places});
-      found = find_in(as_vector(keys), i == 0 ? next : found * base + next);
+      if (i == 0 && n > 1) {  // a prefix of one item has that item's number
+        found = next;
+        continue;
+      }
+      found = find_in(as_vector(keys), i == 0 ? next : found * base + next, i + 1 == n ? columns : Tensor());
       for (std::int64_t& key : keys) key = last[key];
     }
     return found;
@@ -153,7 +158,7 @@ Tensor convert_tf_idf(Call& call) {
 
   const GramFinder finder(x, pool);
   const Dim width = Dim(std::ranges::max(columns)) + 1;
-  Tensor result = zeros({x.dim(0), width + 1});  // the last column counts what is no gram
+  Tensors found{zeros({x.dim(0), 0}, DType::int64)};
   std::span targets(columns);
   for (std::int64_t n = 1; n <= std::ssize(starts); ++n) {
     const std::int64_t end = n < std::ssize(starts) ? starts[n] : std::ssize(pool);
@@ -165,13 +170,15 @@ Tensor convert_tf_idf(Call& call) {
     targets = targets.subspan(own.size());
     own.push_back(width.value());
     for (std::int64_t skip = 0;
-         !grams.empty() && n >= shortest && n <= longest && skip <= (n == 1 ? 0 : skips); ++skip) {
-      const Tensor places = gather(as_vector(own), finder.find(grams, n, skip + 1));
-      result = scatter_elements(result, places, broadcast_to(Tensor::scalar(1.0F), places.shape()), 1,
-                                Scatter::add);
-    }
+         !grams.empty() && n >= shortest && n <= longest && skip <= (n == 1 ? 0 : skips); ++skip)
+      found.push_back(finder.find(grams, n, skip + 1, as_vector(own)));
   }
-  result = slice(result, 1, 0, width);
+  // A further column counts what is no gram.
+  const Tensor places = concat(found, 1);
+  Tensor result = slice(apply_one(builtin(op::scatter_add_elements),
+                                  {broadcast_to(Tensor::scalar(1.0F), places.shape()), places},
+                                  {attr::axis(1), attr::shape(Shape{x.dim(0), width + 1})}),
+                        1, 0, width);
   const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") result = minimum(result, 1);
   if (const AttributeProto* weights = call.attribute("weights"); weights != nullptr && mode != "TF")

@@ -4,7 +4,6 @@
 #include "core/symbols.hpp"
 #include "core/tensor_detail.hpp"
 #include "io/onnx/converter.hpp"
-#include "ops/sorting.hpp"
 
 namespace engine::detail::onnx {
 
@@ -56,12 +55,23 @@ Shape with_axis(Shape shape, std::int64_t axis, const Shape& sizes) {
   return shape;
 }
 
+Tensor repeated(const Tensor& x, const Shape& times) {
+  Shape single;
+  Shape copies;
+  Shape merged;
+  for (std::size_t axis = 0; axis < times.size(); ++axis) {
+    const Dim& size = x.shape()[axis];
+    for (Shape* shape : {&single, &copies}) shape->push_back(size);
+    merged.push_back(size * times[axis]);
+    if (times[axis] == 1) continue;
+    single.push_back(1);
+    copies.push_back(times[axis]);
+  }
+  return single == copies ? x : reshape(broadcast_to(reshape(x, single), copies), merged);
+}
+
 Tensor repeated(const Tensor& x, std::int64_t axis, const Dim& times) {
-  if (times == 1) return x;
-  const Dim& size = x.dim(axis);
-  const Tensor copies = broadcast_to(reshape(x, with_axis(x.shape(), axis, {size, 1})),
-                                     with_axis(x.shape(), axis, {size, times}));
-  return reshape(copies, with_axis(x.shape(), axis, {size * times}));
+  return repeated(x, with_axis(Shape(x.rank(), 1), axis, {times}));
 }
 
 Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const TensorLike& value) {
@@ -92,7 +102,7 @@ Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table)
   return gather(as_vector(table), clamp(indices, -1, std::ssize(table) - 1));
 }
 
-Tensor find_in(const Tensor& keys, const Tensor& x) {
+Tensor find_in(const Tensor& keys, const Tensor& x, const Tensor& values) {
   const std::int64_t count = keys.count();
   std::map<std::int64_t, std::int64_t> integers;
   std::map<double, std::int64_t> reals;
@@ -105,11 +115,14 @@ Tensor find_in(const Tensor& keys, const Tensor& x) {
     for (std::int64_t i = 0; const std::int64_t key : keys.to_vector<std::int64_t>()) integers[key] = i++;
   }
   const Tensor wide = cast(x, is_real ? DType::float64 : DType::int64);
+  const auto value_at = [&](const std::vector<std::int64_t>& positions, const Tensor& places) {
+    return gather(values.defined() ? gather(values, as_vector(positions)) : as_vector(positions), places);
+  };
   // Small integers index a table, with a last place for all others.
   if (!integers.empty() && integers.begin()->first >= 0 && integers.rbegin()->first < 16 * count + 1024) {
     std::vector<std::int64_t> table(integers.rbegin()->first + 2, count);
     for (const auto& [key, position] : integers) table[key] = position;
-    return translated(wide, table);
+    return value_at(table, clamp(wide, -1, std::ssize(table) - 1));
   }
   const auto search = [&]<class Key>(const std::map<Key, std::int64_t>& sorted) {
     std::vector<Key> rising;
@@ -118,12 +131,11 @@ Tensor find_in(const Tensor& keys, const Tensor& x) {
       rising.push_back(key);
       positions.push_back(position);
     }
-    const Tensor places = search_sorted(as_vector(rising), wide);
-    rising.push_back(0);
-    positions.push_back(count);
-    return where(gather(as_vector(rising), places) == wide, gather(as_vector(positions), places), count);
+    const Tensor places = apply_one(builtin(op::position_in), {as_vector(rising), wide});
+    positions.insert(positions.end(), {count, of_nan});
+    return value_at(positions, of_nan < count ? where(is_nan(x), -1, places) : places);
   };
-  return is_real ? where(is_nan(x), of_nan, search(reals)) : search(integers);
+  return is_real ? search(reals) : search(integers);
 }
 
 Tensor index_within(const Tensor& index, const Tensor& size, Border border) {

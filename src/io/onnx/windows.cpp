@@ -203,10 +203,12 @@ Tensor convert_col2im(Call& call) {
   }
   // The padding goes to one spare pixel.
   const Dim channels = x.dim(1) / kernel.count();
-  const Tensor columns = transpose(reshape(x, {x.dim(0) * channels, kernel.count(), x.dim(2)}), {1, 2, 0});
-  const Tensor sums = scatter_nd(zeros({image.count() + 1, columns.dim(2)}, x.dtype()),
-                                 unsqueeze(where(is_inside, pixels, -1), {2}), columns, Scatter::add);
-  return reshape(transpose(slice(sums, 0, 0, -1)), with_spatial(x.dim(0), channels, image));
+  const Dim planes = x.dim(0) * channels;
+  const Tensor sums =
+      apply_one(builtin(op::scatter_add),
+                {reshape(x, {planes, kernel.count(), x.dim(2)}), where(is_inside, pixels, -1)},
+                {attr::axis(1), attr::shape(Shape{planes, image.count() + 1})});
+  return reshape(slice(sums, 1, 0, -1), with_spatial(x.dim(0), channels, image));
 }
 
 }  // namespace

@@ -173,6 +173,21 @@ TEST_CASE("a text input takes indices into the texts that the model knows") {
                 {values({0, 1, 0, 0, 1, 0, 0, 0}, {4, 1, 2}), values({-5, 7, 8, -5}, {4, 1}, DType::int64)});
 }
 
+TEST_CASE("an encoder finds sparse keys in any order, NaN and both zeros") {
+  const auto check = [](const Tensor& keys, const Tensor& x, const Tensor& expected) {
+    Snippet m({x});
+    const auto listed = [](const std::string& name, const Tensor& value) {
+      return field(1, name) + field(5, tensor({}, value));
+    };
+    const Texts attributes{listed("keys_tensor", keys), listed("values_tensor", arange(keys.count()) * 10)};
+    check_results(m.load(m.op_in("ai.onnx.ml", 1, "LabelEncoder", {"x0"}, attributes)), {x}, {expected});
+  };
+  const Tensor keys = (500 - arange(1000)) * std::int64_t{1000003};
+  check(keys, concat({keys, keys + 1}), concat({arange(1000) * 10, full({1000}, -1, DType::int64)}));
+  check(values({2.5, not_a_number, 0, -inf}), values({-0.0, not_a_number, 2.4, -inf, 2.5, inf}),
+        values({20, 10, -1, 30, 0, -1}, DType::int64));
+}
+
 TEST_CASE("scalers, imputers and normalizers") {
   const Tensors x{values({1, not_a_number, 3, 0, 0, 0}, {3, 2})};
   Snippet m(x);

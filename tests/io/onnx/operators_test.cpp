@@ -109,3 +109,41 @@ TEST_CASE("a Slice that goes backwards from before its axis starts at the first 
     CHECK_SAME(compile(imported).run(inputs)[0], values({1}));
   }
 }
+
+TEST_CASE("Pad reflects, repeats and wraps the edges of many planes as it does those of one") {
+  const Tensor x = Generator(2).normal({2, 9, 4, 19});
+  const auto sources = [](const std::string& mode, std::int64_t size, std::int64_t before,
+                          std::int64_t after) {
+    std::vector<double> all;
+    for (std::int64_t i = -before; i < size + after; ++i) {
+      const std::int64_t mirrored = size - 1 - std::abs(size - 1 - std::abs(i));
+      all.push_back(static_cast<double>(mode == "reflect" ? mirrored
+                                        : mode == "edge"  ? std::clamp<std::int64_t>(i, 0, size - 1)
+                                                          : (i + size) % size));
+    }
+    return values(all, DType::int64);
+  };
+  for (const std::string mode : {"reflect", "edge", "wrap"}) {
+    Snippet m({x});
+    const std::string pads = m.constant(values({0, 0, 1, 3, 0, 0, 2, 0}, DType::int64));
+    check_results(m.load({m.op("Pad", {"x0", pads}, {field(1, "mode") + field(4, mode)})}), {x},
+                  {gather(gather(x, sources(mode, 4, 1, 2), 2), sources(mode, 19, 3, 0), 3)});
+  }
+}
+
+TEST_CASE("RoiAlign's adaptive samples average a ramp to its value at each bin's centre") {
+  const Tensor ramp =
+      reshape(unsqueeze(arange(30, DType::float32), {1}) * 2 + arange(40, DType::float32), {1, 1, 30, 40});
+  const Tensors inputs{ramp, values({2, 3, 30.5, 17.25, 5, 5, 6, 11}, {2, 4}), values({0, 0}, DType::int64)};
+  Snippet m(inputs);
+  const Graph imported =
+      m.load({m.op("RoiAlign", {"x0", "x1", "x2"},
+                   {int_attribute("output_height", 2), int_attribute("output_width", 3)})});
+  const auto centres = [&](std::int64_t axis, std::int64_t bins) {
+    const Tensor start = slice(inputs[1], 1, axis, axis + 1);
+    return start - 0.5 +
+           (arange(bins, DType::float32) + 0.5) * (slice(inputs[1], 1, axis + 2, axis + 3) - start) / bins;
+  };
+  CHECK_CLOSE(compile(imported).run(inputs)[0],
+              unsqueeze(centres(1, 2), {1, 3}) * 2 + unsqueeze(centres(0, 3), {1, 2}));
+}
