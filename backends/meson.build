@@ -4,6 +4,7 @@ backends = {
   'simd': {
     'dependencies': [dependency('libhwy', version: '>= 1.0.3', include_type: 'system')],
     'static_flags': ['-lhwy'],
+    'args': vectorizable,
     # Clang takes over half an hour to optimise the microkernels with a sanitizer's checks in them.
     'options': cpp.get_id() == 'clang' and get_option('b_sanitize') != 'none' ? ['optimization=0'] : [],
     'sources': files(
@@ -100,7 +101,7 @@ foreach name, backend : backends
     'include_directories': [private_includes, include_directories('.')],
     'dependencies': dependencies + [library_deps['static']],
     'override_options': backend.get('options', []),
-    'cpp_args': own_code,
+    'cpp_args': own_code + backend.get('args', []),
     'pic': true,
   }
   unit = static_library(name + '_unit', backend['sources'], build_by_default: false,

@@ -56,7 +56,8 @@ shared_settings = {
 }
 
 # The operators' plain loops are the only kernels of most dtypes. GCC's -O2 would not vectorise them.
-folder_args = {'ops': cpp.get_supported_arguments('-fvect-cost-model=dynamic', '-fno-math-errno', '-fno-trapping-math')}
+vectorizable = cpp.get_supported_arguments('-fvect-cost-model=dynamic', '-fno-math-errno', '-fno-trapping-math')
+folder_args = {'ops': vectorizable}
 
 objects = []
 foreach folder, names : folders

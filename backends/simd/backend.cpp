@@ -33,7 +33,9 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   if (id == op::copy || id == op::concat || id == op::pad || id == op::interleave)
     return assembly_kernel(request, microkernels().copy_tile);
   const DType dtype = request.steps[0].dtype;
-  if (&request.op() == &look_up_op()) return prepare_look_up(request);
+  for (const Op* with_integers : {&look_up_op(), &mean_of_levels_op(), &bidirectional_op()}) {
+    if (&request.op() == with_integers) return prepare_fusion(request);
+  }
   if (id == op::integer_matmul) return prepare_integer_matmul(request);
   if (id == op::integer_conv) return prepare_integer_conv(request);
   if (id == op::max_pool && is_integer(dtype) && size_of(dtype) == 1)
@@ -46,8 +48,6 @@ std::optional<Kernel> prepare(KernelRequest& request) {
     return prepare_in_float32(request, prepare_or_use_reference);
   if (std::optional<Kernel> kernel = prepare_line_loop(request)) return kernel;
   if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
-  if (&request.op() == &mean_of_levels_op() || &request.op() == &bidirectional_op())
-    return prepare_fusion(request);
   if (id == op::weighted_gather) return prepare_weighted_gather(request);
   if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
   if (std::optional<Kernel> kernel = prepare_compact(request)) return kernel;

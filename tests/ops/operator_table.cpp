@@ -100,6 +100,12 @@ void add_elementwise(Cases& cases) {
              return std::pair((x - centre) * gain + shift, relu(x * gain));
            },
            "simd"},
+          {"a gate as in hard swish, and tests of each element",
+           {{{3, 211}, -5, 5}},
+           [](T x) {
+             return std::tuple(x * clamp(x * 0.25, -0.5, 1), abs(x) == inf, cast(x, DType::boolean));
+           },
+           "simd"},
           {"scalars", {scalar(-2, 2), scalar(1, 2)}, [](T a, T b) { return relu(a * b - a); }},
           {"empty", {{0, 5}, {5}}, [](T a, T b) { return tanh(a + b); }},
           {"transposed operands",
@@ -579,6 +585,8 @@ void add_windows(Cases& cases) {
 {"conv, depthwise, dilated on wide rows", {{1, 19, 5, 23}, small({19, 1, 3, 3})},
  [](T x, T w) { return std::pair(relu(conv(x, w, {.pads = {2}, .dilations = {2}, .groups = 19}) + x), conv(x, w, {.pads = {1, 4, 1, 1}, .dilations = {1, 3}, .groups = 19})); }, "simd"},
 {"conv, 3-D along the depth alone", {{2, 5, 6, 3, 4}, small({7, 5, 3, 1, 1})}, with({.strides = {2, 1, 1}, .pads = {1, 0, 0}}), "simd"},
+{"conv, on a low image whose first and last taps are mostly padding", {{1, 180, 3, 7}, {{21, 180, 3, 3}, -0.05, 0.05}, {21}},
+ [](T x, T w, T b) { return std::pair(relu(conv(x, w, {.bias = b, .strides = {2, 1}, .pads = {1}})), conv(x, w, {.strides = {1, 2}, .pads = {3, 1}})); }, both},
 {"conv, two filters per channel",
                                  {{1, 3, 5, 5}, {6, 1, 3, 3}},
                                  with({.groups = 3}),

@@ -41,6 +41,30 @@ TEST_CASE("vector functions keep their relative accuracy near zero and in the ta
   }
 }
 
+TEST_CASE("tanh is accurate throughout, never beyond 1, and 1 in its tails") {
+  const Tensor x = arange(200000, DType::float32) * 1e-4 + 1e-4;
+  CHECK_CLOSE(tanh(x) / tanh(cast(x, DType::float64)), ones(x.shape(), DType::float64), 2.5e-7);
+  CHECK(amax(tanh(x)).item<float>() == 1);
+  CHECK_SAME(tanh(-x - 9.5), full(x.shape(), -1));
+}
+
+TEST_CASE("a cast to integers truncates, and saturates where a long row holds one stray value") {
+  for (const DType from : {DType::float32, DType::float64}) {
+    const Tensor plain = arange(1000, from) * 0.25;
+    const Tensor x = concat({plain, values({not_a_number, 1e30, -1e30, -1.75}, from), plain});
+    const auto check = [&]<class T>(T least, T minus_one) {
+      const Tensor whole = cast(floor_div(arange(1000), 4), dtype_of<T>);
+      const Tensor strays =
+          Tensor::from(std::vector<T>{0, std::numeric_limits<T>::max(), least, minus_one}, {4});
+      check_every_way([](const Tensor& a) { return cast(a, dtype_of<T>); }, {x},
+                      {concat({whole, strays, whole})}, 0);
+    };
+    check(std::uint8_t{0}, std::uint8_t{0});
+    check(INT32_MIN, -1);
+    check(INT64_MIN, std::int64_t{-1});
+  }
+}
+
 TEST_CASE("a long float32 sum does not drift") {
   const Tensor tenths = full({1 << 20, 2}, 0.1);
   CHECK_CLOSE(mean(tenths), number(0.1), 1e-6);

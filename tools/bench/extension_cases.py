@@ -6,7 +6,21 @@ from typing import Any
 import numpy as np
 from comparison import Array
 from onnx import numpy_helper
-from operator_cases import IMAGE, TOKENS, Case, Fixed, Input, below, ints, random, sample, scalar, weight
+from operator_cases import (
+    IMAGE,
+    TOKENS,
+    Case,
+    Fixed,
+    Input,
+    below,
+    ints,
+    level_weight,
+    levels,
+    random,
+    sample,
+    scalar,
+    weight,
+)
 
 MICROSOFT, ML = "com.microsoft.", "ai.onnx.ml."
 
@@ -113,8 +127,8 @@ def attention() -> Iterator[Case]:
 def quantized() -> Iterator[Case]:
     step: list[Input] = [scalar(0.05), scalar(100, "uint8")]
     signed: list[Input] = [scalar(0.01), scalar(0, "int8")]
-    image, rows = [sample(IMAGE, "uint8"), *step], [sample((197, 384), "uint8"), *step]
-    matrix = [weight(384, 384, dtype="int8"), *signed]
+    image, rows = [levels(IMAGE), *step], [levels((197, 384)), *step]
+    matrix = [level_weight(384, 384), *signed]
     one_level = 4e-3  # ties may round either way
     for op, inputs, attributes in (
         ("QuantizeLinear", [sample(TOKENS), *step], {}),
@@ -127,7 +141,7 @@ def quantized() -> Iterator[Case]:
         ("QLinearWhere", [sample(IMAGE, "bool"), *image, *image, scalar(0.07), step[1]], {}),
         ("QLinearGlobalAveragePool", [*image, *step], {}),
         ("QLinearAveragePool", [*image, *step], {"kernel_shape": [3, 3]}),
-        ("QLinearConv", [*image, weight(48, 48, 1, 1, dtype="int8"), *signed, scalar(9), step[1]], {}),
+        ("QLinearConv", [*image, level_weight(48, 48, 1, 1), *signed, scalar(9), step[1]], {}),
         ("QGemm", [*rows, *matrix], {}),
         ("DynamicQuantizeMatMul", [sample(TOKENS), *matrix], {}),
         ("MatMulIntegerToFloat", [rows[0], matrix[0], step[0], signed[0], step[1], signed[1]], {}),
@@ -146,8 +160,8 @@ def quantized() -> Iterator[Case]:
     table = [weight(5000, 64, dtype="uint8"), below(5000, 512), weight(5000, 4)]
     yield Case(MICROSOFT + "GatherBlockQuantized", table, {"block_size": 32})
     projection = [
-        sample(TOKENS, "uint8"),
-        weight(384, 1152, dtype="int8"),
+        levels(TOKENS),
+        level_weight(384, 1152),
         weight(1152),
         scalar(0.01),
         scalar(2e-4),
@@ -155,7 +169,7 @@ def quantized() -> Iterator[Case]:
     yield Case(
         MICROSOFT + "QAttention", [*projection, int32(197, 150), step[1]], {"num_heads": 6}, tolerance=1e-3
     )
-    weights = [weight(1, size, 512, dtype="int8") for size in (96, 128)]
+    weights = [level_weight(1, size, 512) for size in (96, 128)]
     scales = [Fixed(np.full(1, 2e-4, np.float32)), Fixed(np.zeros(1, np.int8))] * 2
     layer = [sample((50, 4, 96)), *weights, *[None] * 5, *scales]
     yield Case(MICROSOFT + "DynamicQuantizeLSTM", layer, {"hidden_size": 128}, tolerance=0.03)

@@ -105,6 +105,16 @@ def weight(*shape: int, dtype: str = "float32") -> Fixed:
     return Fixed(sample(shape, dtype, -0.1, 0.1))
 
 
+def levels(shape: Sequence[int]) -> Array:
+    """Around a zero point of 100, as a quantiser leaves activations."""
+    return np.clip(random.normal(100, 20, shape), 0, 255).astype(np.uint8)
+
+
+def level_weight(*shape: int) -> Fixed:
+    """In 7 bits, since ONNX Runtime's sums would saturate on AVX2 with more."""
+    return Fixed(random.integers(-63, 64, shape).astype(np.int8))
+
+
 def ints(*values: int) -> Fixed:
     return Fixed(np.array(values, np.int64))
 
@@ -414,15 +424,15 @@ def products() -> Iterator[Case]:
 def quantization() -> Iterator[Case]:
     step = [scalar(0.05), scalar(100, "uint8")]
     signed = [scalar(0.01), scalar(0, "int8")]
-    matrix, filters = weight(384, 384, dtype="int8"), weight(48, 48, 3, 3, dtype="int8")
+    matrix, filters = level_weight(384, 384), level_weight(48, 48, 3, 3)
     yield Case("QuantizeLinear", [sample(TOKENS), *step])
-    yield Case("DequantizeLinear", [sample(TOKENS, "uint8"), *step])
+    yield Case("DequantizeLinear", [levels(TOKENS), *step])
     yield Case("DynamicQuantizeLinear", [sample(TOKENS)], {}, [True] * 3)
-    yield Case("MatMulInteger", [sample(TOKENS, "uint8"), matrix, step[1]])
-    yield Case("ConvInteger", [sample(IMAGE, "uint8"), filters, step[1]])
+    yield Case("MatMulInteger", [levels(TOKENS), matrix, step[1]])
+    yield Case("ConvInteger", [levels(IMAGE), filters, step[1]])
     result = [scalar(9), step[1]]
-    yield Case("QLinearMatMul", [sample(TOKENS, "uint8"), *step, matrix, *signed, *result], tolerance=2e-3)
-    yield Case("QLinearConv", [sample(IMAGE, "uint8"), *step, filters, *signed, *result], tolerance=2e-3)
+    yield Case("QLinearMatMul", [levels(TOKENS), *step, matrix, *signed, *result], tolerance=2e-3)
+    yield Case("QLinearConv", [levels(IMAGE), *step, filters, *signed, *result], tolerance=2e-3)
 
 
 def sources() -> Iterator[Case]:

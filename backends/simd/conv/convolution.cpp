@@ -78,8 +78,13 @@ std::optional<Kernel> prepare_conv(KernelRequest& request) {
                   .a = {x.stride * pixel, x.output, y.stride * line, y.output, padded_size(y) * line},
                   .c_stride = epilogue->output_stride()};
   for (Index ky = 0; ky < y.kernel; ++ky) {
-    for (Index kx = 0; kx < (taps_adjoin ? 1 : x.kernel); ++kx)
+    // On a low image, much of the work of the first and the last taps would be on padding.
+    const auto [top, bottom] = outputs_under(y, ky);
+    for (Index kx = 0; kx < (taps_adjoin ? 1 : x.kernel); ++kx) {
       shape.segments.push_back(ky * y.dilation * line + kx * x.dilation * pixel);
+      if (!is_half(weight.dtype))
+        shape.segment_rows.emplace_back(top * x.output, rows - (y.output - bottom) * x.output);
+    }
   }
 
   if (has_few_filters) return with_padding(padding, 0, dot_products(request, shape, *epilogue));

@@ -4,6 +4,7 @@
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/window.hpp"
+#include "simd/conv/planar.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -135,12 +136,6 @@ Tensors convolve_without_idle_taps(const Tensors& inputs, const Attributes& attr
     axis.pad_after -= after * axis.dilation;
   }
   return {apply_one(builtin(op::conv), {inputs[0], weight}, along(attributes, window.axes))};
-}
-
-/// The outputs for which a tap meets the input, with a stride of 1.
-std::pair<std::int64_t, std::int64_t> outputs_under(const WindowAxis& axis, std::int64_t tap) {
-  const std::int64_t begin = std::clamp<std::int64_t>(-axis.source(0, tap), 0, axis.output);
-  return {begin, std::clamp(axis.input - axis.source(0, tap), begin, axis.output)};
 }
 
 bool is_mostly_padding(const Window& window) {

@@ -120,9 +120,7 @@ class ExpandedDepthwise {
     const std::array<ChainInstruction, 3> program{
         {{Opcode::load, all}, {Opcode::silu}, {Opcode::store, all}}};
     void* const operand = expanded;
-    const Index columns = gemm_.columns_of(panel);
-    columns == gemm_.panel_width() ? kernels_->chain(program, &operand, 1, pixels * columns)
-                                   : kernels_->chain(program, &operand, pixels, columns);
+    kernels_->chain(program, &operand, pixels, gemm_.columns_of(panel));
   }
 
   const Microkernels* kernels_ = &microkernels();

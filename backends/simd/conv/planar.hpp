@@ -7,6 +7,15 @@
 
 namespace engine::simd {
 
+/// The first and the end of the outputs for which a tap meets the input.
+inline std::pair<std::int64_t, std::int64_t> outputs_under(const detail::WindowAxis& axis, std::int64_t tap) {
+  const auto before = [&](std::int64_t input) {
+    return std::min(detail::ceil_div(std::max<std::int64_t>(input - axis.source(0, tap), 0), axis.stride),
+                    axis.output);
+  };
+  return {before(0), before(axis.input)};
+}
+
 /// A window over one or two spatial axes, seen as two. Activations are kept channels-last from layer to
 /// layer.
 struct PlanarWindow {

@@ -359,6 +359,8 @@ std::optional<Kernel> prepare_elementwise(KernelRequest& request) {
     const DType to = request.outputs[0].dtype;
     if ((is_half(from) && size_of(to) == 8) || (is_half(to) && size_of(from) == 8))
       return prepare_in_float32(request, prepare_elementwise);
+    if (from == DType::float32 && (to == DType::int32 || to == DType::uint8))
+      return row_loops_kernel(request, wide_kernels().function_loop, microkernels().copy_tile);
   }
   // A chain would take a lone operator on integers or bools through floats and back.
   const auto is_float = [](const Operand& operand) { return is_floating(operand.dtype); };

@@ -85,10 +85,14 @@ Gemm::Gemm(GemmShape shape)
   const Index part = round_up(ceil_div(depth, ceil_div(depth, k_block_depth)), shape_.format.unit_depth);
   for (Index first = 0; first < segments; first += together) {
     for (Index k = 0; k < depth; k += part) {
-      const KBlock k_block{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
-                           first * depth + k};
+      KBlock k_block{offsets_.size(), std::min(together, segments - first), std::min(part, depth - k),
+                     first * depth + k};
       for (Index i = 0; i < k_block.segments; ++i)
         offsets_.push_back(shape_.segments[first + i] + k * shape_.a_step);
+      if (!shape_.segment_rows.empty()) {
+        k_block.first_row = shape_.segment_rows[first + k_block.segments - 1].first;
+        k_block.end_row = shape_.segment_rows[first].second;
+      }
       k_blocks_.push_back(k_block);
       scratch_floats_ = std::max(
           scratch_floats_, round_up(k_block.segments * k_block.segment_depth * panel_width_, line_floats));
@@ -190,10 +194,21 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
       pack_k_block(operands.b, panel, k_block, operands.scratch);
       tile.b = operands.scratch;
     }
-    tile.c = c;
-    tile.finish = &k_block == &k_blocks.back() ? advanced(operands.finish, begin, column) : Finish();
-    pass_rows(tile, operands.a, begin, end, vectors_of(panel), lookahead(operands, panel, k_block),
-              operands.tiles != nullptr ? *operands.tiles : *shape_.tiles);
+    const bool is_last = &k_block == &k_blocks.back();
+    const auto pass = [&](Index from, Index to, Lookahead next) {
+      tile.c = c + (from - begin) * shape_.c_stride;
+      tile.finish = is_last ? advanced(operands.finish, from, column) : Finish();
+      pass_rows(tile, operands.a, from, to, vectors_of(panel), next,
+                operands.tiles != nullptr ? *operands.tiles : *shape_.tiles);
+    };
+    const Index first = std::clamp(k_block.first_row, begin, end);
+    const Index last = std::clamp(k_block.end_row, first, end);
+    pass(first, last, lookahead(operands, panel, k_block));
+    // Rows of zeros only start or finish their sums.
+    if (last - first == end - begin || (tile.accumulates && !is_last)) continue;
+    tile.depth = 0;
+    pass(begin, first, {});
+    pass(last, end, {});
   }
 }
 

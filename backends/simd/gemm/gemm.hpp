@@ -43,6 +43,9 @@ struct GemmShape {
   Index panel_width = 0;  // 0 for the best
   const TileKernel* tiles = &microkernels().gemm;
   PanelFormat format{};
+  /// For each segment, the first and the end of the rows in which it is not all padding. Neither rises
+  /// from one segment to the next. Empty if that is unknown.
+  std::vector<std::pair<Index, Index>> segment_rows{};
   Index step_cost = 1;  // the time of a step of the depth, against a float's
 
   Index depth() const { return std::ssize(segments) * segment_depth; }
@@ -102,6 +105,8 @@ class Gemm {
     Index segments;
     Index segment_depth;
     Index start;
+    Index first_row = 0;  // the others are zeros in this range
+    Index end_row = INT64_MAX;
   };
 
   /// Where the K block after this one lies, if there is one.

@@ -285,12 +285,13 @@ HWY_NOINLINE void interpret(std::span<const ChainInstruction> program, void* con
 inline void run_chain(std::span<const ChainInstruction> program, void* const* operands, Index rows,
                       Index columns) {
   const auto columns_in = [&](Index vectors) { return columns - columns % (vectors * lanes); };
-  const Index wide = columns_in(wide_block);
-  const Index paired = columns_in(2);
   const Index whole = columns_in(1);
+  const bool is_plain =
+      whole >= (rows == 1 ? 8 : 2) * lanes && PlainLoop{program, operands, rows, whole}.run();
+  const Index wide = is_plain ? whole : columns_in(wide_block);
+  const Index paired = std::max(wide, columns_in(2));
   const Index stacked = rows - rows % wide_block;
-  if (wide > 0 && !PlainLoop{program, operands, rows, wide}.run())
-    interpret<wide_block>(program, operands, {0, rows, 0, wide, false});
+  if (wide > 0 && !is_plain) interpret<wide_block>(program, operands, {0, rows, 0, wide, false});
   if (stacked > 0 && wide < whole) interpret<wide_block>(program, operands, {0, stacked, wide, whole, true});
   if (stacked > 0 && whole < columns)
     interpret<wide_block>(program, operands, {0, stacked, whole, columns, true});

@@ -1,5 +1,5 @@
-// The chains that are too little work to pay for the interpreter: a lone formula, a conversion, an affine
-// map.
+// The chains that are too little work to pay for the interpreter: a lone formula or test, a conversion,
+// an affine map.
 #if defined(ENGINE_SIMD_PLAIN_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef ENGINE_SIMD_PLAIN_LOOPS_INL
 #undef ENGINE_SIMD_PLAIN_LOOPS_INL
@@ -21,17 +21,14 @@ struct PlainLoop {
   bool run() const {
     if (in().column_stride != 1 || out().column_stride != 1) return false;
     if (out().dtype == DType::float32 && run_affine()) return true;
+    if (out().dtype == DType::boolean)
+      return in().dtype == DType::float32 ? run_test<float>()
+                                          : in().dtype == DType::float16 && run_test<Float16>();
     if (in().dtype != DType::float32) return false;
     if (program.size() == 4) return run_quantization();
     if (program.size() == 2 && out().dtype == DType::float16)
       return map<float, Float16>([](Index) HWY_ATTR { return [](Vector x) HWY_ATTR { return x; }; });
     if (program.size() != 3) return false;
-    if (program[1].opcode == Opcode::to_integer && out().dtype == DType::int32) {
-      return map<float, std::int32_t>([&](Index) HWY_ATTR {
-        return [low = splat(program[1].low), high = splat(program[1].high)](Vector x)
-                   HWY_ATTR { return formula::to_levels(hn::Trunc(x), hn::Zero(d), low, high); };
-      });
-    }
     switch (out().dtype == DType::float32 ? program[1].opcode : Opcode::call) {
 #define ENGINE_LONG(name)              \
   case Opcode::name:                   \
@@ -62,7 +59,7 @@ struct PlainLoop {
                                                 : number_at(at, stream.dtype));
   }
 
-  /// (x - a) * b + c between two bounds, of which any part may be missing.
+  /// (x - a) * b + c between two bounds, and then times x as in a hard swish. Any part may be missing.
   bool run_affine() const {
     std::size_t next = 1;
     const ChainInstruction* a = take(next, Opcode::sub);
@@ -71,21 +68,49 @@ struct PlainLoop {
     const ChainInstruction& last = program[next];
     const bool clips = last.opcode == Opcode::clip;
     const bool is_bounded = clips || last.opcode == Opcode::relu;
-    if (next + (is_bounded ? 2 : 1) != program.size()) return false;
+    if (is_bounded) ++next;
+    const Stream& factor = program[next].operand;
+    const bool gates = program[next].opcode == Opcode::mul && factor.kind == Stream::Kind::consecutive &&
+                       in().kind == factor.kind && factor.index == in().index;
+    if (next + (gates ? 2 : 1) != program.size()) return false;
     const Vector low = splat(is_bounded ? last.low : -infinity);
     const Vector high = splat(clips ? last.high : infinity);
+    const auto for_row = [&](Index row) HWY_ATTR {
+      return [low, high, centre = number_of(a, row), gain = number_of(b, row, 1),
+              shift = number_of(c, row, -0.0F)](Vector x) HWY_ATTR {
+        // Adding -0 keeps the compiler from fusing the product with the sum, which would round otherwise.
+        return at_most(at_least(hn::MulAdd(x - centre, gain, splat(-0.0F)) + shift, low), high);
+      };
+    };
+    if (gates) {
+      return map<float, float>([&](Index row) HWY_ATTR {
+        return [gate = for_row(row)](Vector x) HWY_ATTR { return gate(x) * x; };
+      });
+    }
     with_element_type(in().dtype, [&]<class T>(T*) HWY_ATTR {
       if (program.size() == 2)
         return void(map<T, float>([](Index) HWY_ATTR { return [](Vector x) HWY_ATTR { return x; }; }));
-      map<T, float>([&](Index row) HWY_ATTR {
-        return [low, high, centre = number_of(a, row), gain = number_of(b, row, 1),
-                shift = number_of(c, row, -0.0F)](Vector x) HWY_ATTR {
-          // Adding -0 keeps the compiler from fusing the product with the sum, which would round otherwise.
-          return at_most(at_least(hn::MulAdd(x - centre, gain, splat(-0.0F)) + shift, low), high);
-        };
-      });
+      map<T, float>(for_row);
     });
     return true;
+  }
+
+  /// Whether x is NaN, or not zero, or has a certain size.
+  template <class From>
+  bool run_test() const {
+    if (program.size() == 3 && program[1].opcode == Opcode::is_nan)
+      return map<From, std::uint8_t>(
+          [](Index) HWY_ATTR { return [](Vector x) HWY_ATTR { return formula::is_nan(x); }; });
+    if (program.size() == 3 && program[1].opcode == Opcode::to_bool)
+      return map<From, std::uint8_t>(
+          [](Index) HWY_ATTR { return [](Vector x) HWY_ATTR { return formula::to_bool(x); }; });
+    std::size_t next = 2;
+    const ChainInstruction* size =
+        program.size() == 4 && program[1].opcode == Opcode::abs ? take(next, Opcode::equal) : nullptr;
+    return size != nullptr && map<From, std::uint8_t>([&](Index row) HWY_ATTR {
+             return [wanted = number_of(size, row)](Vector x)
+                        HWY_ATTR { return formula::equal(hn::Abs(x), wanted); };
+           });
   }
 
   bool run_quantization() const {
@@ -98,7 +123,7 @@ struct PlainLoop {
               high = splat(levels->high)](Vector x)
                  HWY_ATTR { return formula::to_levels(x / divisor, zero_point, low, high); };
     };
-    return map<float, std::uint8_t>(for_row);  // which keeps an int8's bits
+    return out().dtype == DType::int8 ? map<float, std::int8_t>(for_row) : map<float, std::uint8_t>(for_row);
   }
 
   /// `for_row(row)` gives the function of that row's vectors.
@@ -108,15 +133,14 @@ struct PlainLoop {
       const From* from = static_cast<const From*>(operands[in().index]) + row * in().row_stride;
       To* to = static_cast<To*>(operands[out().index]) + row * out().row_stride;
       const auto function = for_row(row);
-#pragma GCC unroll 2
-      for (Index i = 0; i < count; i += lanes) {
-        const Vector y = function(load_as(from + i));
-        if constexpr (sizeof(To) == 1) {
-          store_levels<1>(&y, 0, to + i);
-        } else {
-          store_as(y, to + i);
-        }
+      Index i = 0;
+      for (; sizeof(To) == 1 && i + 4 * lanes <= count; i += 4 * lanes) {
+        const auto at = [&](Index v) HWY_ATTR { return function(load_as(from + i + v * lanes)); };
+        if constexpr (sizeof(To) == 1)
+          store_levels<4>(std::array{at(0), at(1), at(2), at(3)}.data(), 0, to + i);
       }
+#pragma GCC unroll 2
+      for (; i < count; i += lanes) store_as(function(load_as(from + i)), to + i);
     }
     return true;
   }

@@ -22,7 +22,6 @@ inline constexpr Index steps_per_prefetch = tile_vectors == 3 ? 2 : 1;
 constexpr Index tile_rows(Index vectors) { return std::min(max_tile_rows, (registers - 1) / vectors - 1); }
 static_assert(tile_vectors * lanes <= max_panel_width);
 
-#if HWY_MEM_OPS_MIGHT_FAULT
 /// For the last panel, whose columns end within a vector.
 HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index first_row, Index rows,
                                       Index width) {
@@ -36,7 +35,6 @@ HWY_NOINLINE inline void store_ragged(const Tile& tile, const float* sums, Index
     });
   }
 }
-#endif
 
 /// Adds one step of depth to a tile of sums.
 template <Index Rows, Index Vectors>
@@ -96,20 +94,9 @@ HWY_INLINE void add_rows(const float* from, Index stride, Access last, Vector* s
   }
 }
 
-template <Index Rows, Index Vectors>
-HWY_INLINE void store_tile(const Tile& tile, Index first_row, Vector* sums) {
+template <Index Rows, Index Vectors, class Access>
+HWY_INLINE void store_rows(const Tile& tile, Index first_row, Access last, Vector* sums) {
   constexpr Index size = Rows * Vectors;
-#if HWY_MEM_OPS_MIGHT_FAULT
-  if (HWY_UNLIKELY(tile.columns < Vectors * lanes)) {
-    HWY_ALIGN float spilled[size * lanes];
-#pragma GCC unroll 32
-    for (Index i = 0; i < size; ++i) hn::Store(sums[i], d, spilled + i * lanes);
-    return store_ragged(tile, spilled, first_row, Rows, Vectors * lanes);
-  }
-  const Whole last;
-#else
-  const Partial last{tile.columns - (Vectors - 1) * lanes};  // a mask costs nothing here
-#endif
   const Finish& finish = tile.finish;
   const Index c_stride = tile.c_stride;
   float* const c = tile.c + first_row * c_stride;
@@ -127,6 +114,21 @@ HWY_INLINE void store_tile(const Tile& tile, Index first_row, Vector* sums) {
   for (Index i = 0; i < size; ++i) {
     float* at = c + i / Vectors * c_stride + i % Vectors * lanes;
     i % Vectors + 1 < Vectors ? Whole::store(sums[i], at) : last.store(sums[i], at);
+  }
+}
+
+template <Index Rows, Index Vectors>
+HWY_INLINE void store_tile(const Tile& tile, Index first_row, Vector* sums) {
+  // With AVX-512 a mask costs nothing.
+  if (HWY_MEM_OPS_MIGHT_FAULT && HWY_LIKELY(tile.columns == Vectors * lanes))
+    return store_rows<Rows, Vectors>(tile, first_row, Whole(), sums);
+  if constexpr (has_masked_access) {
+    store_rows<Rows, Vectors>(tile, first_row, Partial{tile.columns - (Vectors - 1) * lanes}, sums);
+  } else {
+    HWY_ALIGN float spilled[Rows * Vectors * lanes];
+#pragma GCC unroll 32
+    for (Index i = 0; i < Rows * Vectors; ++i) hn::Store(sums[i], d, spilled + i * lanes);
+    store_ragged(tile, spilled, first_row, Rows, Vectors * lanes);
   }
 }
 

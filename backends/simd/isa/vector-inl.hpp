@@ -204,13 +204,15 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)) / (splat(1) + e);
 }
 
+/// A quotient that is fitted on [0, 9]. Beyond that the result rounds to 1.
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
-  const Vector e = exp_of_negative(size * splat(-2));
-  const Vector near_zero =
-      size * polynomial(x * x, 0.0171512999F, -0.0529942326F, 0.133249074F, -0.33333075F, 1.0F);
-  return hn::CopySignToAbs(
-      hn::IfThenElse(hn::Lt(size, splat(0.5F)), near_zero, (splat(1) - e) / (splat(1) + e)), x);
+  const Vector square = x * x;
+  const Vector above =
+      size * polynomial(square, 1.34198244e-08F, 2.0661264e-05F, 0.00349899614F, 0.133839801F, 1.0F);
+  const Vector below = polynomial(square, 7.80473044e-07F, 0.000329103845F, 0.0258902069F, 0.46717301F, 1.0F);
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(splat(9), size), splat(1), at_most(above / below, splat(1))),
+                           x);
 }
 
 /// The probability that a standard normal value exceeds x >= 0, to 1e-7. Its logarithm is fitted on [0, 6];

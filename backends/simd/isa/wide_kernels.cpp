@@ -137,14 +137,35 @@ void divide_row(void* const* operands, Index count) {
   for (Index i = 0; i < count; ++i) out[i] = static_cast<std::int32_t>(static_cast<double>(a[i]) / b[i]);
 }
 
+/// Saturating takes many instructions, and AVX2 has no conversion to int64. Nearly all blocks need neither.
+template <class From, class To>
+void truncate_row(void* const* operands, Index count) {
+  constexpr From low = std::is_signed_v<To> ? -0x1p30 : 0;
+  constexpr From high = sizeof(To) >= 4 ? 0x1p30 : std::numeric_limits<To>::max();
+  for (Index first = 0; first < count; first += 256) {
+    const auto* in = static_cast<const From*>(operands[0]) + first;
+    auto* out = static_cast<To*>(operands[1]) + first;
+    const Index used = std::min<Index>(256, count - first);
+    detail::BitsOf<From> strays = 0;
+    for (Index i = 0; i < used; ++i) strays |= in[i] >= low && in[i] <= high ? 0 : ~detail::BitsOf<From>{0};
+    if (strays == 0) {
+      for (Index i = 0; i < used; ++i) out[i] = static_cast<To>(static_cast<std::int32_t>(in[i]));
+    } else {
+      for (Index i = 0; i < used; ++i) out[i] = convert<To>(in[i]);
+    }
+  }
+}
+
 template <class From>
 RowKernel cast_loop(DType to) {
   return dispatch(to, []<class To>() -> RowKernel {
     // Half floats go through float32, and the other integers are rare.
-    if constexpr (sizeof(To) != 2 && (std::is_unsigned_v<To> == (sizeof(To) == 1))) {
-      return loop_of<From>([](From x) { return convert<To>(x); });
-    } else {
+    if constexpr (sizeof(To) == 2 || std::is_unsigned_v<To> != (sizeof(To) == 1)) {
       return nullptr;
+    } else if constexpr (std::is_floating_point_v<From> && is_integer(dtype_of<To>)) {
+      return truncate_row<From, To>;
+    } else {
+      return loop_of<From>([](From x) { return convert<To>(x); });
     }
   });
 }
@@ -186,8 +207,8 @@ RowKernel function_loop(detail::op::Id id, DType input, DType result) {
     return nullptr;
   } else {
     if (input == DType::float32)
-      return id == op::cast && result == DType::int64 ? cast_loop<float>(result)
-                                                      : function_loop_for<float>(id);
+      return id == op::cast && is_integer(result) ? cast_loop<float>(result) : function_loop_for<float>(id);
+    if (input == DType::uint8 && id == op::clamp) return clamp_row<std::uint8_t>;
     if (input == DType::int32 && id == op::trunc_div) return divide_row;
     const RowKernel arithmetic = input == DType::float64 ? arithmetic_loop<double>(id)
                                  : input == DType::int64 ? arithmetic_loop<std::uint64_t>(id)
