@@ -1,10 +1,10 @@
 // The windows that run best as other windows: those over three or more axes, those whose taps mostly meet the
-// padding, and depthwise ones with several filters for each channel.
+// padding, depthwise ones with several filters for each channel, and those with large groups.
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/window.hpp"
-#include "simd/conv/planar.hpp"
+#include "simd/conv/patches.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -188,6 +188,18 @@ Tensors convolve_repeated_channels(const Tensors& inputs, const Attributes& attr
                     depthwise)};
 }
 
+/// Alone, each group can use Winograd. It reads and writes its channels where they lie.
+Tensors convolve_group_by_group(const Tensors& inputs, const Attributes& attributes) {
+  const auto groups = static_cast<std::size_t>(attributes.get(attr::groups));
+  const Tensors images = split(inputs[0], 1, Shape(groups, inputs[1].dim(1)));
+  Tensors parts = split(inputs[1], 0, Shape(groups, inputs[1].dim(0) / groups));
+  Attributes alone = attributes;
+  alone.set(attr::groups, 1);
+  for (std::size_t i = 0; i < groups; ++i)
+    parts[i] = apply_one(builtin(op::conv), {images[i], parts[i]}, alone);
+  return {concat(parts, 1)};
+}
+
 }  // namespace
 
 Decomposition window_parts(const Op& op, const OpCall& call) {
@@ -217,6 +229,10 @@ Decomposition window_parts(const Op& op, const OpCall& call) {
     return convolve_tap_by_tap;
   const std::int64_t groups = call.attribute(attr::groups);
   const std::int64_t multiplier = weight[0].value() / groups;
+  if (groups > 1 && groups <= 16 && call.dtype() == DType::float32 && window.axes.size() == 2 &&
+      std::ranges::all_of(window.axes, [](const WindowAxis& axis) { return suits_winograd(axis); }) &&
+      std::min(weight[1].value(), multiplier) >= 32 && window.positions >= 144)
+    return convolve_group_by_group;
   return groups > 1 && weight[1] == 1 && multiplier > 1 && multiplier < 8 ? convolve_repeated_channels
                                                                           : nullptr;
 }

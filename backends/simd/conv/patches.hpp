@@ -7,11 +7,12 @@
 
 namespace engine::simd {
 
+inline bool suits_winograd(const detail::WindowAxis& axis) {
+  return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+}
+
 inline bool suits_winograd(const KernelRequest& request, const PlanarWindow& window) {
-  const auto is_plain = [](const detail::WindowAxis& axis) {
-    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-  };
-  return is_plain(window.y) && is_plain(window.x) && request.attribute(attr::groups) == 1;
+  return suits_winograd(window.y) && suits_winograd(window.x) && request.attribute(attr::groups) == 1;
 }
 
 /// The output of a 3x3 convolution, cut into squares of m x m pixels.
