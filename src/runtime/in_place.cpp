@@ -1,39 +1,50 @@
 // A loop's next state, and a variable's next value, are computed and then copied over the old one. Where
 // kernels that work in place lead from the old value to the new, they work on its memory. Changing one row of
-// a large tensor then costs that row.
+// a large tensor then costs that row. An output's last kernel works in place too.
 #include <unordered_set>
 
 #include "runtime/plan_builder.hpp"
 
 namespace engine::detail {
 
+std::optional<std::size_t> PlanBuilder::in_place_source(const Spans& spans, std::size_t result,
+                                                        std::size_t scope,
+                                                        std::optional<std::size_t> origin) const {
+  const auto written = spans.find(result);
+  if (written == spans.end()) return {};
+  const Instruction& writer = plan_.instructions[written->second.first];
+  if (writer.kind != Instruction::Kind::kernel || uses_[writer.scratch].scope != scope) return {};
+  std::optional<std::size_t> source;
+  for (std::uint32_t operand = writer.first_operand; operand < writer.first_output; ++operand) {
+    std::size_t input = uses_[operand].buffer;
+    while (!spans.contains(input)) input = buffers_[input].merged_into.value();  // as the spans know it
+    const Buffer& buffer = buffers_[input];
+    const bool is_own = input == origin || (!source && buffer.address.is_temporary() && !buffer.merged_into &&
+                                            buffer.scope == scope);
+    if (is_own && input != result && buffer.bytes == buffers_[result].bytes &&
+        spans.at(input).ends_before(written->second))
+      source = input;
+  }
+  return source;
+}
+
 std::vector<std::size_t> PlanBuilder::in_place_chain(const Spans& spans, std::size_t origin,
                                                      std::size_t result) const {
-  const std::size_t scope = buffers_[result].scope;
   std::vector<std::size_t> chain;
-  for (std::size_t link = result; link != origin;) {
-    const auto written = spans.find(link);
-    if (written == spans.end()) return {};
-    const Instruction& writer = plan_.instructions[written->second.first];
-    if (writer.kind != Instruction::Kind::kernel || uses_[writer.scratch].scope != scope) return {};
-    chain.push_back(link);
-    // The input whose memory the writer could take, since nothing reads it later.
-    std::optional<std::size_t> source;
-    for (std::uint32_t operand = writer.first_operand; operand < writer.first_output && source != origin;
-         ++operand) {
-      std::size_t input = uses_[operand].buffer;
-      while (!spans.contains(input)) input = buffers_[input].merged_into.value();  // as the spans know it
-      const Buffer& buffer = buffers_[input];
-      const bool is_own = input == origin || (!source && buffer.address.is_temporary() &&
-                                              !buffer.merged_into && buffer.scope == scope);
-      if (is_own && input != link && buffer.bytes == buffers_[link].bytes &&
-          spans.at(input).ends_before(written->second))
-        source = input;
-    }
-    if (!source) return {};
-    link = *source;
+  for (std::optional link = result; link != origin;
+       link = in_place_source(spans, *link, buffers_[result].scope, origin)) {
+    if (!link) return {};
+    chain.push_back(*link);
   }
   return chain;
+}
+
+void PlanBuilder::finish_outputs_in_place() {
+  const Spans all = spans();
+  for (std::size_t output = 0; output < buffers_.size(); ++output) {
+    if (buffers_[output].address.space != Address::Space::output) continue;
+    if (const auto source = in_place_source(all, output, 0, {})) buffers_[*source].merged_into = output;
+  }
 }
 
 void PlanBuilder::advance_state(PlacedValues next, const PlacedValues& state, std::uint32_t start) {

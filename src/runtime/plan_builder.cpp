@@ -223,7 +223,7 @@ Plan PlanBuilder::finish() {
   share_variables();
   remove_dropped();
   thread_jumps(plan_.instructions);
-  if (!device().is_cpu()) form_waves();
+  device().is_cpu() ? finish_outputs_in_place() : form_waves();
   const Spans all = spans();
   const ArenaLayout arena = lay_out(Space::arena, all);
   const ArenaLayout device_arena = device().is_cpu() ? ArenaLayout() : lay_out(Space::device_arena, all);

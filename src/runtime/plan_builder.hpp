@@ -147,11 +147,16 @@ class PlanBuilder {
   bool is_whole_temporary(const Placed& value, const Placed& like) const;
   /// Over the instructions from `start` on.
   Spans spans(std::uint32_t start = 0) const;
+  /// The input whose memory the kernel that writes `result` could take, since nothing reads it later. It is
+  /// `origin`, or else a temporary of the scope.
+  std::optional<std::size_t> in_place_source(const Spans& spans, std::size_t result, std::size_t scope,
+                                             std::optional<std::size_t> origin) const;
   /// The buffers through which kernels that work in place lead from `origin` to `result`, the last first.
   /// Empty if there is no such chain.
   std::vector<std::size_t> in_place_chain(const Spans& spans, std::size_t origin, std::size_t result) const;
   /// Lets temporaries be the variables that they are copied from or to, and drops those copies.
   void share_variables();
+  void finish_outputs_in_place();
   void remove_dropped();
   std::vector<std::size_t> wave_numbers() const;
   void form_waves();

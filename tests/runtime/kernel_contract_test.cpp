@@ -162,6 +162,21 @@ TEST_CASE("a concatenation stays right when its parts are repeated, read again, 
   for (const std::int64_t rows : {0, 1, 6}) checked_plan(tangle, {noise({rows, 5}, 1), noise({rows, 5}, 2)});
 }
 
+TEST_CASE("an output's last kernel works in place, unless its input is needed too") {
+  const Tensors inputs{noise({500, 64}), values({500}, {1, 1}, DType::int64), noise({1, 64}, 2)};
+  const auto arena_bytes = [&](bool gives_both) {
+    const auto append = [=](T cache, T place, T row) {
+      const Tensor room = pad(cache, {0, 0}, {1, 0});
+      const Tensor longer = scatter_nd(room, place, row);
+      return Tensors{longer, gives_both ? sum(room + longer, {0}) : sum(longer, {0})};
+    };
+    checked_plan(append, inputs);
+    return compile(trace(append, ports_for(inputs))).plan(inputs).arena_bytes;
+  };
+  CHECK(arena_bytes(false) < 500 * 64);
+  CHECK(arena_bytes(true) > 500 * 64 * 4);
+}
+
 TEST_CASE("a concatenation that grows layer by layer is never copied") {
   const auto dense_block = [](T image) {
     Tensors features{conv(image, noise({16, 3, 1, 1}))};
