@@ -133,7 +133,8 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
                                                : args.input<float>(1) + offset(batch_.b_strides),
                         .scratch = panel_floats_ > 0 ? own_memory : nullptr,
                         .c = epilogue_.output(args, task.batch),
-                        .finish = epilogue_.finish(args, task.batch)};
+                        .finish = epilogue_.finish(args, task.batch),
+                        .is_b_cold = packed_data_ != nullptr && panel_floats_ == 0};
 
   if (schedule_.splits() > 1) {
     operands.c = static_cast<float*>(args.scratch) + partial_sums_ + task.split * split_floats() +

@@ -198,8 +198,7 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
     const auto pass = [&](Index from, Index to, Lookahead next) {
       tile.c = c + (from - begin) * shape_.c_stride;
       tile.finish = is_last ? advanced(operands.finish, from, column) : Finish();
-      pass_rows(tile, operands.a, from, to, vectors_of(panel), next,
-                operands.tiles != nullptr ? *operands.tiles : *shape_.tiles);
+      pass_rows(tile, operands, from, to, vectors_of(panel), next);
     };
     const Index first = std::clamp(k_block.first_row, begin, end);
     const Index last = std::clamp(k_block.end_row, first, end);
@@ -212,8 +211,9 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
   }
 }
 
-void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next,
-                     const TileKernel& kernel) const {
+void Gemm::pass_rows(Tile& tile, const GemmOperands& operands, Index begin, Index end, Index vectors,
+                     Lookahead next) const {
+  const TileKernel& kernel = operands.tiles != nullptr ? *operands.tiles : *shape_.tiles;
   const Index width = vectors * kernel.lanes;
   const Index interval = kernel.steps_per_prefetch;
   // Rows are dealt out evenly, since a tile of few would wait on memory.
@@ -231,7 +231,8 @@ void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index v
 
   const TileKernel::Tiles& functions =
       tile.step == 1 && tile.b_stride == width ? kernel.dense_tiles : kernel.tiles;
-  RowCursor cursor(shape_.a, a, begin);
+  const auto streaming = operands.is_b_cold && count == 1 ? kernel.streaming_tiles[vectors - 1] : nullptr;
+  RowCursor cursor(shape_.a, operands.a, begin);
   for (Index done = 0; done < tiles; done += tile.repeats) {
     const Index rows = count / tiles + (done < taller_tiles ? 1 : 0);
     const bool a_is_transposed = shape_.a_step >= line_floats && tile.segments == 1;
@@ -253,7 +254,7 @@ void Gemm::pass_rows(Tile& tile, const float* a, Index begin, Index end, Index v
     } else {
       prefetch(tile.b, 0);
     }
-    functions[rows - 1][vectors - 1](tile);
+    (streaming != nullptr ? streaming : functions[rows - 1][vectors - 1])(tile);
     tile.c += tile.repeats * rows * tile.c_stride;
     if (tile.finish.residual != nullptr)
       tile.finish.residual += tile.repeats * rows * tile.finish.residual_stride;

@@ -63,6 +63,7 @@ struct GemmOperands {
   Index splits = 1;
   bool accumulates = false;           // adds to what C holds
   const TileKernel* tiles = nullptr;  // in place of the shape's, which they must be like
+  bool is_b_cold = false;             // it is probably in no cache
 };
 
 class Gemm {
@@ -117,8 +118,8 @@ class Gemm {
 
   Lookahead lookahead(const GemmOperands& operands, Index panel, const KBlock& k_block) const;
   /// Runs the tiles for these rows over the K block that `tile` describes.
-  void pass_rows(Tile& tile, const float* a, Index begin, Index end, Index vectors, Lookahead next,
-                 const TileKernel& kernel) const;
+  void pass_rows(Tile& tile, const GemmOperands& operands, Index begin, Index end, Index vectors,
+                 Lookahead next) const;
   Index vectors_of(Index panel) const { return panel + 1 < panels_ ? panel_vectors_ : last_vectors_; }
 
   Index bytes_for(Index depth) const {

@@ -86,7 +86,8 @@ struct TileKernel {
   std::array<Index, max_tile_vectors> tile_rows;  // the most, by vectors - 1
   Index steps_per_prefetch = 1;
   Tiles tiles{};
-  Tiles dense_tiles{};  // for when A's runs and B's rows have no gaps
+  Tiles dense_tiles{};                  // for when A's runs and B's rows have no gaps
+  Tiles::value_type streaming_tiles{};  // of one row, for a B that comes from memory; may be null
 };
 
 /// Turns part of a panel into floats; see PanelFormat.

@@ -84,6 +84,28 @@ HWY_INLINE void multiply_rounds(const Tile& tile, Index rounds, DepthCursor& at,
   }
 }
 
+/// For one row and a B that is in no cache. A core gets more of the bandwidth from four streams than from
+/// one, so each quarter of the depth has its own set of sums. Near its end, each fetches the start of its
+/// next one.
+template <Index Vectors>
+HWY_INLINE void multiply_quarters(const Tile& tile, DepthCursor& at, Vector* sums) {
+  const Index quarter = tile.depth / 4;
+  const Index lead = std::min(quarter, 256 / (Vectors * lanes));
+  const Index apart = quarter * tile.b_stride;
+  for (Index left = quarter; left > 0; --left, advance(at.k, tile.step), advance(at.b, tile.b_stride)) {
+    const float* ahead = at.b + (left > lead ? lead : lead + tile.depth - quarter) * tile.b_stride;
+#pragma GCC unroll 4
+    for (Index i = 0; i < 4; ++i) {
+      multiply_step<1, Vectors>(tile, at.k + i * quarter * tile.step, at.b + i * apart, sums + i * Vectors);
+#pragma GCC unroll 4
+      for (Index line = 0; line < Vectors * lanes; line += line_floats)
+        __builtin_prefetch(ahead + i * apart + line);
+    }
+  }
+  at.k += 3 * quarter * tile.step;
+  at.b += 3 * apart;
+}
+
 /// `last` accesses each row's last vector.
 template <Index Rows, Index Vectors, class Access>
 HWY_INLINE void add_rows(const float* from, Index stride, Access last, Vector* sums) {
@@ -142,11 +164,11 @@ HWY_INLINE void prefetch_rows(const float* first, Index stride) {
   }
 }
 
-template <Index Rows, Index Vectors, bool IsDense>
+template <Index Rows, Index Vectors, bool IsDense, bool Streams = false>
 void multiply_tiles(const Tile& tile) {
   constexpr Index size = Rows * Vectors;
   // A small tile, as in a product with one row, keeps several sets of sums to hide the latency of the adder.
-  constexpr Index sets = size <= 2 ? 4 : size <= 4 ? 2 : 1;
+  constexpr Index sets = Streams || size <= 2 ? 4 : size <= 4 ? 2 : 1;
   constexpr std::size_t steps = std::max(sets, unrolled_steps);
   DepthCursor at{.k = 0, .b = nullptr, .prefetch = tile.prefetch};
   for (Index repeat = 0; repeat < tile.repeats; ++repeat) {
@@ -165,7 +187,11 @@ void multiply_tiles(const Tile& tile) {
     Index segment = 0;
     do {
       at.k = tile.segment_offsets[segment] + repeat * tile.a_advance;
-      multiply_rounds<Rows, Vectors, IsDense, steps, sets>(tile, depth / steps, at, sums);
+      if constexpr (Streams) {
+        multiply_quarters<Vectors>(tile, at, sums);
+      } else {
+        multiply_rounds<Rows, Vectors, IsDense, steps, sets>(tile, depth / steps, at, sums);
+      }
       multiply_rounds<Rows, Vectors, IsDense, 1, 1>(tile, depth % steps, at, sums);
     } while (++segment < tile.segments);
 #pragma GCC unroll 32
@@ -182,6 +208,11 @@ TileKernel::Tiles all_tiles(std::integer_sequence<Index, I...> /*tiles*/) {
                        IsDense>),
    ...);
   return tiles;
+}
+
+template <Index... I>
+TileKernel::Tiles::value_type streaming_tiles(std::integer_sequence<Index, I...> /*vectors*/) {
+  return {multiply_tiles<1, I + 1, false, true>...};
 }
 
 template <Index Rows>
