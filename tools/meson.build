@@ -38,7 +38,9 @@ foreach name : ['scaling', 'train_steps', 'training_rules']
     build_by_default: false)
 endforeach
 if host_machine.system() == 'linux' and host_machine.cpu_family() == 'x86_64'
-  benchmarks += shared_module('hide_avx512', 'bench/hide_avx512.cpp', build_by_default: false)
+  # It must start before the libraries that ask the CPU as they load.
+  benchmarks += shared_module('hide_avx512', 'bench/hide_avx512.cpp', link_args: '-Wl,-z,initfirst',
+    build_by_default: false)
 endif
 alias_target('benchmarks', benchmarks)
 

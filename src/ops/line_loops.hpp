@@ -185,17 +185,14 @@ void locate_strip(const KernelArgs& args, const Lines& lines, const Strip& strip
 /// Takes `Count` lines side by side through `rows` more elements.
 template <template <class> class Rule, class T, std::int64_t Count>
 void accumulate_lines(const Loaded<T>* __restrict in, Loaded<T>* __restrict out, std::int64_t rows,
-                      std::int64_t stride, Accumulator<T>* __restrict kept) {
-  std::array<Accumulator<T>, Count> totals;
-  std::copy_n(kept, Count, totals.begin());
+                      std::int64_t stride, Accumulator<T>* __restrict totals) {
   for (; rows > 0; --rows, in += stride, out += stride) {
-#pragma GCC unroll 1
+#pragma GCC unroll 4
     for (std::int64_t j = 0; j < Count; ++j) {
       totals[j] = Rule<T>()(totals[j], convert<Accumulator<T>>(in[j]));
       out[j] = convert<Loaded<T>>(totals[j]);
     }
   }
-  std::copy_n(totals.begin(), Count, kept);
 }
 
 /// In order, since a product of later elements alone may overflow where no result does. Lines that lie side

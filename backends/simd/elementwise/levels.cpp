@@ -78,8 +78,9 @@ bool average_before_dequantizing(Rewriter& rewriter, Node& node) {
   const Node* source = node.is(op::mean) ? rewriter.producer(node.inputs[0], op::dequantize) : nullptr;
   if (source == nullptr || rewriter.uses(node.inputs[0]) != 1) return false;
   const Tensors given = rewriter.tensors(source->inputs);
-  if (!is_bytes(given[0].dtype()) || given[1].dtype() != DType::float32 || given[1].shape() != Shape() ||
-      given[2].shape() != Shape())
+  const auto is_scalar = [](const Tensor& x) { return x.shape().has_rank() && x.shape().empty(); };
+  if (!is_bytes(given[0].dtype()) || given[1].dtype() != DType::float32 || !is_scalar(given[1]) ||
+      !is_scalar(given[2]))
     return false;
   const Tensor level = apply_one(mean_of_levels_op(), {given[0]}, node.attributes);
   return rewriter.replace(node, (level - cast(given[2], DType::float32)) * given[1]);

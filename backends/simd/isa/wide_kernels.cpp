@@ -216,6 +216,8 @@ RowKernel function_loop(detail::op::Id id, DType input, DType result) {
                                  : input == DType::uint8 ? arithmetic_loop<std::uint8_t>(id)
                                                          : nullptr;
     if (arithmetic != nullptr) return arithmetic;
+    if (input == DType::float64 && id == op::abs)
+      return loop_of<double>([](double x) { return std::abs(x); });
     if (input == DType::float64)
       return wide_loop<double>(id, result) != nullptr ? wide_loop<double>(id, result)
                                                       : function_loop_for<double>(id);
