@@ -591,7 +591,7 @@ void add_windows(Cases& cases) {
 {"conv, 3-D along the depth alone", {{2, 5, 6, 3, 4}, small({7, 5, 3, 1, 1})}, with({.strides = {2, 1, 1}, .pads = {1, 0, 0}}), "simd"},
 {"conv, on a low image whose first and last taps are mostly padding", {{1, 180, 3, 7}, {{21, 180, 3, 3}, -0.05, 0.05}, {21}},
  [](T x, T w, T b) { return std::pair(relu(conv(x, w, {.bias = b, .strides = {2, 1}, .pads = {1}})), conv(x, w, {.strides = {1, 2}, .pads = {3, 1}})); }, both},
-{"Winograd on each of two large groups", {{1, 66, 12, 13}, {{70, 33, 3, 3}, -0.1, 0.1}}, with({.pads = {1}, .groups = 2}), "simd"},
+{"Winograd on each of two large groups", {small({1, 66, 12, 13}), small({70, 33, 3, 3})}, with({.pads = {1}, .groups = 2}), both},
 {"conv, two filters per channel",
                                  {{1, 3, 5, 5}, {6, 1, 3, 3}},
                                  with({.groups = 3}),
