@@ -38,8 +38,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   }
   if (id == op::integer_matmul) return prepare_integer_matmul(request);
   if (id == op::integer_conv) return prepare_integer_conv(request);
-  if (id == op::max_pool && is_integer(dtype) && size_of(dtype) == 1)
-    return prepare_integer_max_pool(request);
+  if (id == op::max_pool && is_bytes(dtype)) return prepare_integer_max_pool(request);
   if (id == op::matmul && dtype != DType::float32 && size_of(dtype) >= 4) return prepare_wide_matmul(request);
   const bool reads_halves =
       is_half(dtype) || ((id == op::argmax || id == op::argmin) && is_half(request.inputs[0].dtype));

@@ -106,7 +106,7 @@ class Gemm {
     Index segments;
     Index segment_depth;
     Index start;
-    Index first_row = 0;  // the others are zeros in this range
+    Index first_row = 0;  // outside these rows, its part of A is all padding
     Index end_row = INT64_MAX;
   };
 
