@@ -26,6 +26,9 @@ private_includes = include_directories('src')
 
 # Errors name the lines of the program that calls us, not ours.
 own_code = ['-DENGINE_NO_CALL_SITES']
+# A static program keeps only the functions that it can reach.
+separate_sections = cpp.get_supported_arguments('-ffunction-sections', '-fdata-sections')
+drop_unused = cpp.get_supported_link_arguments('-Wl,--gc-sections')
 installs_libraries = not meson.is_subproject()
 installed = []
 

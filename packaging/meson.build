@@ -14,7 +14,8 @@ settings = {
   'INCLUDEDIR': libdir_to_prefix + get_option('includedir'),
 }
 
-core_flags = (fmt_dep.type_name() == 'internal' ? [] : ['-lfmt']) + ['-lzip', '-lz', '-pthread', '-lstdc++', '-lm']
+core_flags = (fmt_dep.type_name() == 'internal' ? [] : ['-lfmt']) + (has_images ? ['-ljpeg', '-lpng'] : [])
+core_flags += ['-lzip', '-lz', '-pthread', '-lstdc++', '-lm'] + drop_unused
 configure_file(input: 'engine.pc.in', output: 'engine.pc', install_dir: libdir / 'pkgconfig', install_tag: 'devel',
   configuration: settings + {'NAME': 'engine', 'DESCRIPTION': 'An embeddable tensor and graph engine', 'REQUIRES': '',
                              'OBJECT': '', 'STATIC_FLAGS': ' '.join(core_flags)})

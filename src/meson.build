@@ -1,3 +1,6 @@
+image_deps = [dependency('libjpeg', required: get_option('images')), dependency('libpng', required: get_option('images'))]
+has_images = image_deps[0].found() and image_deps[1].found()
+
 # Each folder is compiled as one unit; see `unity` in the top meson.build.
 folders = {
   'platform': ['atomic_file', 'cpu_features', 'file', 'file_access', 'memory', 'process', 'thread_pool'],
@@ -8,12 +11,14 @@ folders = {
   'kernel': ['devices', 'kernel', 'ranks', 'selection'],
   'trace': ['apply', 'control', 'dependencies', 'eager', 'finite', 'function', 'gradient_region', 'graph',
     'provenance', 'recorder', 'replay', 'tape', 'tensor_copies', 'tracer', 'variables'],
-  'ops': ['activation', 'arithmetic', 'attention', 'batching', 'bits', 'clip', 'collectives', 'convolution',
-    'convolution_gradients', 'creation', 'define', 'detection', 'determinant', 'fitting_branch', 'formulas',
-    'fourier', 'gathering', 'indexing', 'layout', 'line_loops', 'logic', 'matmul', 'movement', 'normalization',
-    'ordering', 'packing', 'parameter', 'phase', 'pooling', 'precision', 'quantization', 'recurrent', 'reduction', 'registry',
-    'rotary', 'row_loops', 'scan', 'scatter', 'softmax', 'sorting', 'splitting', 'strategy', 'transcendental',
-    'trees', 'views', 'window'],
+  'ops': ['activation', 'adaptive_pooling', 'arithmetic', 'attention', 'batching', 'bits', 'clip', 'collectives',
+    'composed_math', 'convolution', 'convolution_gradients', 'creation', 'define', 'detection', 'determinant',
+    'einsum', 'fitting_branch', 'formulas', 'fourier', 'gathering', 'indexing', 'interpolation', 'layout', 'linalg',
+    'line_loops', 'logic', 'matmul', 'movement', 'normalization', 'ordering', 'packing', 'parameter', 'phase',
+    'pooling', 'precision', 'quantization', 'rearranging', 'recurrent', 'reduction', 'registry', 'rotary', 'routing',
+    'row_loops', 'scan', 'scatter', 'shaping', 'softmax', 'sorting', 'splitting', 'statistics', 'strategy',
+    'subscript', 'transcendental', 'trees', 'views', 'window'],
+  'ops/factorizations': ['factorizations'],
   'passes': ['dead_code', 'fetch', 'finite_checks', 'function_values', 'fuse', 'half_floats', 'hoist',
     'merge_updates', 'patterns', 'quantized', 'rewriter', 'simplify'],
   'autodiff': ['activity', 'backward', 'backward_control', 'batcher', 'by_parts', 'custom_gradient', 'expand', 'grad',
@@ -29,22 +34,24 @@ folders = {
     'safetensors/safetensors', 'safetensors/shards', 'trainable'],
   'io/mindspore': ['call_graph', 'carrier', 'ckpt', 'control', 'converter', 'elementwise', 'importer', 'indexing',
     'item', 'layers', 'proto', 'python', 'reductions', 'shapes', 'updates', 'windows'],
+  'io/mindspore_export': ['lowering', 'operators', 'writer'],
   'io/onnx': ['attention', 'attributes', 'cases', 'classical', 'control', 'converter', 'elementwise', 'encoders',
     'experts', 'fused_attention', 'fused_layers', 'hosts', 'importer', 'indexing', 'item', 'labels', 'losses',
     'model', 'normalization', 'packing', 'products', 'proto', 'pytorch', 'quantization', 'quantized_layers', 'reader',
     'recurrent', 'reductions', 'repeat', 'resampling', 'resize', 'selection', 'sequences', 'shape_folder', 'shapes',
     'shared', 'signals', 'sources', 'tensors', 'trees', 'windows'],
   'io/onnx_export': ['lowering', 'messages', 'operators', 'quantization', 'writer'],
-  'nn': ['boost', 'cell', 'cell_call', 'cell_graphs', 'cell_modes', 'cell_parallel', 'cell_parameters', 'containers',
-    'declared_inputs', 'fitting_replay', 'graph_cell', 'init', 'layers', 'logits', 'losses', 'normalization',
+  'nn': ['boost', 'cell', 'cell_call', 'cell_graphs', 'cell_modes', 'cell_parallel', 'cell_parameters', 'cell_text',
+    'containers', 'ctc', 'declared_inputs', 'fitting_replay', 'graph_cell', 'init', 'layers', 'logits', 'losses', 'normalization',
     'producers', 'recurrent', 'running_cell', 'transformer'],
-  'train': ['batch_feed', 'callbacks', 'checkpoint', 'dataset', 'learning_rate', 'loss_scale', 'metrics', 'model',
-    'model_checkpoint', 'model_step', 'optimizer', 'optimizers', 'process_group', 'step', 'stepper',
-    'trained_weights'],
+  'train': ['batch_feed', 'callbacks', 'checkpoint', 'dataset', 'epoch', 'learning_rate', 'loss_scale', 'metrics',
+    'model', 'model_checkpoint', 'model_step', 'monitors', 'optimizer', 'optimizers', 'pretrained', 'process_group',
+    'step', 'stepper', 'trained_weights'],
+  'train/vision': ['image_folder', 'transforms', has_images ? 'decoders' : 'no_decoders'],
   'c': ['api'],
 }
 dependencies = [eigen_dep, fmt_dep, json_dep, protozero_dep, dependency('libzip'), dependency('zlib'),
-                dependency('threads')]
+                dependency('threads')] + (has_images ? image_deps : [])
 
 exports = meson.current_source_dir() / 'exports.map'
 shared_settings = {
@@ -67,7 +74,7 @@ foreach folder, names : folders
   endforeach
   objects += static_library(folder.underscorify() + '_unit', sources,
     include_directories: [public_includes, private_includes],
-    cpp_args: own_code + folder_args.get(folder, []) + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
+    cpp_args: own_code + separate_sections + folder_args.get(folder, []) + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
     dependencies: dependencies,
     override_options: light_optimization + unity,
     build_by_default: false,
@@ -80,6 +87,6 @@ shared = shared_library('engine', objects: objects, dependencies: dependencies, 
 installed += [archive, shared]
 
 library_deps = {
-  'static': declare_dependency(link_with: archive, include_directories: public_includes),
+  'static': declare_dependency(link_with: archive, include_directories: public_includes, link_args: drop_unused),
   'shared': declare_dependency(link_with: shared, include_directories: public_includes),
 }

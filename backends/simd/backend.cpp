@@ -25,15 +25,26 @@ std::optional<Kernel> prepare_or_use_reference(KernelRequest& request) {
   return !kernel && goes_along_axis ? request.op().reference(request) : kernel;
 }
 
+std::optional<Kernel> prepare_bounded(KernelRequest& request) {
+  if (request.op().kind == OpKind::elementwise) return prepare_chain(request);
+  if (request.steps[0].dtype != DType::float32 || request.outputs[0].dtype != DType::float32)
+    return std::nullopt;
+  if (request.op().id == op::sum) return prepare_bounded_sum(request);
+  if (request.op().kind != OpKind::contraction || !has_bounds_of_product(request)) return std::nullopt;
+  return request.op().id == op::matmul ? prepare_matmul(request) : prepare_compact(request);
+}
+
 std::optional<Kernel> prepare(KernelRequest& request) {
   const op::Id id = request.op().id;
-  if (request.has_bounded_sizes() && id != op::attention) return std::nullopt;
+  if (id == op::dispatch_rows || id == op::collect_rows) return prepare_routing(request);
+  if (request.has_bounded_sizes() && id != op::attention) return prepare_bounded(request);
   if (request.op().kind == OpKind::elementwise) return prepare_elementwise(request);
   if (request.outputs.empty()) return std::nullopt;
   if (id == op::copy || id == op::concat || id == op::pad || id == op::interleave)
     return assembly_kernel(request, microkernels().copy_tile);
   const DType dtype = request.steps[0].dtype;
-  for (const Op* with_integers : {&look_up_op(), &mean_of_levels_op(), &bidirectional_op()}) {
+  for (const Op* with_integers :
+       {&look_up_op(), &mean_of_levels_op(), &bidirectional_op(), &sparse_gradient_op()}) {
     if (&request.op() == with_integers) return prepare_fusion(request);
   }
   if (id == op::integer_matmul) return prepare_integer_matmul(request);
@@ -48,7 +59,9 @@ std::optional<Kernel> prepare(KernelRequest& request) {
   if (std::optional<Kernel> kernel = prepare_line_loop(request)) return kernel;
   if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
   if (id == op::weighted_gather) return prepare_weighted_gather(request);
-  if (id == op::lstm || id == op::gru) return prepare_recurrence(request);
+  if (id == op::lstm || id == op::gru || &request.op() == &recurrence_with_gates_op())
+    return prepare_recurrence(request);
+  if (id == op::lstm_gradient || id == op::gru_gradient) return prepare_recurrence_gradient(request);
   if (std::optional<Kernel> kernel = prepare_compact(request)) return kernel;
   const auto is_supported = [&](std::size_t input) {
     return request.inputs[input].dtype == DType::float32 || request.inputs[input].dtype == DType::boolean;

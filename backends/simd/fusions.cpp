@@ -181,6 +181,43 @@ bool merge_moments_into_batch_norm(Rewriter& rewriter, Node& node) {
   return false;
 }
 
+/// An activation's gradient normalises x again. So the forward pass writes only the activation's result.
+class RepeatedNorms {
+ public:
+  bool operator()(Rewriter& rewriter, Node& node) {
+    if (node.op->kind != OpKind::elementwise) return false;
+    for (ValueId& input : node.inputs) {
+      const Node* norm = rewriter.producer(input);
+      if (norm == nullptr || norm->op != &batch_norm_with_moments_op() || norm->outputs[0] != input ||
+          !rewriter.is_used_earlier(input) || !rewriter.is_in_open_block(input))
+        continue;
+      if (input != last_.first) {
+        const Tensors parts = rewriter.tensors(
+            {norm->inputs[0], norm->inputs[1], norm->inputs[2], norm->outputs[1], norm->outputs[2]});
+        last_ = {input, rewriter.value_of(builtin(op::batch_norm).decompose(parts, norm->attributes)[0])};
+      }
+      input = last_.second;
+    }
+    return false;
+  }
+
+ private:
+  std::pair<std::optional<ValueId>, ValueId> last_;
+};
+
+// ---- The gradients of convolutions
+
+/// Without strides it is one convolution, which can then take the steps behind it.
+bool convolve_for_input_gradient(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  if (!match.applies_to(node, op::conv_transpose) || rewriter.constant(node.inputs[1]) != nullptr)
+    return false;
+  const Ints& strides = node.attributes.get(attr::strides);
+  return std::ranges::count(strides, 1) == std::ssize(strides) &&
+         node.attributes.get(attr::sizes).is_static() && match.type(node.inputs[1]).shape.is_static() &&
+         rewriter.replace(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes)[0]);
+}
+
 struct Fusion {
   op::Id last;  // of the pattern
   bool (*rule)(Rewriter&, Node&);
@@ -195,6 +232,8 @@ constexpr Fusion fusions[] = {
     {op::mean, average_before_dequantizing, mean_of_levels_op, prepare_mean_of_levels},
     {op::lstm, pair_directions, bidirectional_op, prepare_bidirectional},
     {op::gru, pair_directions, bidirectional_op, prepare_bidirectional},
+    {op::scatter_add, keep_gradient_sparse, sparse_gradient_op, prepare_sparse_gradient},
+    {op::scatter_add_elements, keep_gradient_sparse, sparse_gradient_op, prepare_sparse_gradient},
     {op::layer_norm, merge_add_into_layer_norm, add_layer_norm_op, prepare_layer_norm},
     {op::batch_norm, merge_moments_into_batch_norm, batch_norm_with_moments_op,
      prepare_batch_norm_with_moments},
@@ -205,7 +244,10 @@ constexpr Fusion fusions[] = {
 void fuse(Ir& graph) {
   lower_to_integers(graph);
   read_compact_weights(graph);
+  keep_gates(graph);
   std::vector<Rule> rules;
+  if (has_operator(graph, op::conv_transpose)) rules.emplace_back(convolve_for_input_gradient);
+  if (has_operator(graph, op::channel_sums)) rules.emplace_back(RepeatedNorms());
   for (const Fusion& fusion : fusions) {
     if (has_operator(graph, fusion.last)) rules.emplace_back(fusion.rule);
   }

@@ -33,6 +33,17 @@ const Op& bidirectional_op();
 bool pair_directions(detail::Rewriter& rewriter, detail::Node& node);
 std::optional<Kernel> prepare_bidirectional(KernelRequest& request);
 
+/// An LSTM or GRU with h's projection at every step as a last result, which its gradient then need not
+/// repeat.
+const Op& recurrence_with_gates_op();
+void keep_gates(detail::Ir& graph);
+
+/// sparse_gradient(values, indices), a scatter into zeros that a chain can follow: its record, rules and
+/// kernel.
+const Op& sparse_gradient_op();
+bool keep_gradient_sparse(detail::Rewriter& rewriter, detail::Node& node);
+std::optional<Kernel> prepare_sparse_gradient(KernelRequest& request);
+
 /// mean_of_levels(levels), which is float32, its rule and its kernel.
 const Op& mean_of_levels_op();
 bool average_before_dequantizing(detail::Rewriter& rewriter, detail::Node& node);

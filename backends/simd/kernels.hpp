@@ -23,6 +23,7 @@ std::optional<Kernel> prepare_pool(KernelRequest& request);
 std::optional<Kernel> prepare_softmax(KernelRequest& request);
 std::optional<Kernel> prepare_layer_norm(KernelRequest& request);
 std::optional<Kernel> prepare_reduction(KernelRequest& request);
+std::optional<Kernel> prepare_bounded_sum(KernelRequest& request);
 std::optional<Kernel> prepare_sum_of_squares(KernelRequest& request);
 std::optional<Kernel> prepare_rms_norm(KernelRequest& request);
 std::optional<Kernel> prepare_attention(KernelRequest& request);
@@ -37,7 +38,9 @@ std::optional<Kernel> prepare_line_loop(KernelRequest& request);
 std::optional<Kernel> prepare_elementwise(KernelRequest& request);
 // These may also have integer inputs.
 std::optional<Kernel> prepare_weighted_gather(KernelRequest& request);
+std::optional<Kernel> prepare_routing(KernelRequest& request);
 std::optional<Kernel> prepare_recurrence(KernelRequest& request);
+std::optional<Kernel> prepare_recurrence_gradient(KernelRequest& request);
 
 std::optional<Kernel> prepare_dynamic_quantization(KernelRequest& request);
 std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request);
@@ -59,6 +62,9 @@ std::optional<Kernel> prepare_image_moments(KernelRequest& request);
 std::optional<Kernel> prepare_channel_moments(KernelRequest& request);
 std::optional<Kernel> prepare_batch_norm_with_moments(KernelRequest& request);
 std::optional<Kernel> prepare_channel_sums(KernelRequest& request);
+
+/// Whether only a product's rows are bounded or, as in a weight's gradient, its depth.
+bool has_bounds_of_product(const KernelRequest& request);
 
 // See `Backend::prefers_parts`.
 detail::Decomposition softmax_parts(const Op& op, const OpCall& call);

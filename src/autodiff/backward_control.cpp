@@ -29,7 +29,7 @@ ValueId extend(Block& block, std::size_t position, const std::function<Tensor()>
 }
 
 Tensor placeholder(const TensorType& type) {
-  return apply_one(builtin(op::uninitialized), {}, placeholder_attributes(type));
+  return apply_one(builtin(op::uninitialized), {}, {attr::dtype(type.dtype), attr::shape(type.shape)});
 }
 
 /// The values of `forward` that must be saved for `reverse`. Views, and casts of what comes from outside, are
@@ -102,18 +102,38 @@ void substitute(Block& block, const Bindings& sizes) {
 
 Tensor with_shape(const Tensor& x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
 
+/// The type as it is known outside the branch: with -1 for each size that an arm finds.
+TensorType seen_from_outside(TensorType type, const std::set<std::string>& found_inside) {
+  for (Dim& size : type.shape) {
+    std::set<std::string> symbols;
+    size.collect_symbols(symbols);
+    if (std::ranges::any_of(symbols,
+                            [&](const std::string& symbol) { return found_inside.contains(symbol); }))
+      size = -1;
+  }
+  return type;
+}
+
 /// Gives the forward branch the outputs that the reverse arms need. Arms share those of one type.
 void save_for_arms(Node& forward, std::vector<Block>& reverse) {
   const Ir& ir = recorder().ir();
   const std::size_t first_slot = forward.outputs.size();
   std::map<std::string, std::vector<std::size_t>> slots;  // by type
   std::vector<std::map<std::size_t, ValueId>> filled(reverse.size());
+  std::map<std::size_t, TensorType> fillers;  // by slot, for the arms that do not use it
+  std::set<std::string> found_inside;
+  for (const Block& arm : forward.blocks) {
+    for_each_node(arm, [&](const Node& node) {
+      for (const LateSize& late : late_sizes(ir, node)) found_inside.insert(late.symbol);
+    });
+  }
   for (std::size_t arm = 0; arm < reverse.size(); ++arm) {
     std::map<std::string, std::size_t> taken;
     const auto output_for = [&](ValueId value) {
-      TensorType type = declarable(ir.type(value));
+      TensorType type = seen_from_outside(ir.type(value), found_inside);
       const std::string key = to_string(type);
       if (taken[key] == slots[key].size()) {
+        std::ranges::replace((fillers[forward.outputs.size()] = type).shape, Dim(-1), Dim(0));
         for (Dim& size : type.shape) size = size == -1 ? recorder().fresh_symbol() : size;
         slots[key].push_back(forward.outputs.size());
         forward.outputs.push_back(new_value(type));
@@ -142,7 +162,7 @@ void save_for_arms(Node& forward, std::vector<Block>& reverse) {
   for (std::size_t arm = 0; arm < reverse.size(); ++arm) {
     Block& block = forward.blocks[arm];
     for (std::size_t slot = first_slot; slot < forward.outputs.size(); ++slot) {
-      const auto unused = [&] { return placeholder(ir.type(forward.outputs[slot])); };
+      const auto unused = [&] { return placeholder(fillers.at(slot)); };
       block.results.push_back(filled[arm].contains(slot) ? filled[arm][slot]
                                                          : extend(block, block.nodes.size(), unused));
     }

@@ -2,7 +2,9 @@
 #include <mutex>
 
 #include "autodiff/backward.hpp"
-#include "trace/variables.hpp"
+#include "autodiff/expand.hpp"
+#include "autodiff/pullback.hpp"
+#include "passes/rewriter.hpp"
 
 namespace engine::detail {
 namespace {
@@ -23,30 +25,23 @@ List of_wanted(const Op& op, const OpCall& call, Item TensorType::*member) {
 
 Tensors differentiate_parts(const Op& op, const Tensors& operands, const Attributes& attributes) {
   const Ints& wanted = attributes.get<Ints>(wanted_key(op));
-  const std::shared_ptr<Tape> tape = Tape::make();
-  Tensors inputs;
-  ValueIds roots;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    inputs.push_back(barrier(operands[i]));  // one tensor may be several inputs
-    if (wanted[i] != 0) roots.push_back(tape->watch(inputs[i]));
-  }
   Attributes own;
   for (const AttributeSpec& spec : op.attributes) own.set(spec.name, *attributes.find(spec.name));
-
-  const ActiveTape active{tape.get(), mode().tapes};
-  const Tensors outputs = [&] {
-    const ModeScope taping({mode().recorder, &active, nullptr, 1});
-    return op.decompose(inputs, own);
-  }();
-  Backward backward(*tape, roots);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (const std::optional<ValueId> output = tape->find(outputs[i]))
-      backward.seed(*output, operands[inputs.size() + i]);
+  const auto seeds = operands.begin() + std::ssize(wanted);
+  Tensors inputs(operands.begin(), seeds);
+  Tensors roots;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] != 0) roots.push_back(inputs[i]);
   }
-  backward.run();
-  Tensors gradients;
-  for (const ValueId root : roots) gradients.push_back(backward.gradient_or_zeros(root));
-  return gradients;
+  const ExactScope exact;
+  const Pullback pullback(roots, {}, [&](const Tensors& watched) {
+    auto next = watched.begin();
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i] != 0) inputs[i] = *next++;
+    }
+    return op.decompose(inputs, own);
+  });
+  return pullback({seeds, operands.end()}).inputs;
 }
 
 const Op& gradient_op(const Op& op) {
@@ -72,6 +67,19 @@ const Op& gradient_op(const Op& op) {
 }
 
 }  // namespace
+
+bool expand_gradients_by_parts(Ir& ir) {
+  const auto is_by_parts = [](const Node& node) {
+    return node.op->name.ends_with(".gradient") && node.op->decompose;
+  };
+  bool has_any = false;
+  for_each_node(ir.main, [&](const Node& node) { has_any = has_any || is_by_parts(node); });
+  const auto expand = [&](Rewriter& rewriter, Node& node) {
+    return is_by_parts(node) && rewriter.replace_reshaped(
+                                    node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
+  };
+  return has_any && rewrite(ir, {expand});
+}
 
 Tensors gradient_by_parts(const Op& op, const GradientCall& call) {
   Tensors operands(call.inputs.begin(), call.inputs.end());

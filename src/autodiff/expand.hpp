@@ -11,6 +11,10 @@ bool has_transforms(const Ir& ir);
 /// Replaces each `gradient` and `vmap` node by what it computes, inner and earlier ones first.
 void expand_transforms(Ir& ir);
 
+/// Replaces the gradients of operators that have only a decomposition by their parts, which may have
+/// transforms. Returns whether there were any.
+bool expand_gradients_by_parts(Ir& ir);
+
 /// Drops the markers of regions, once no gradient is left to be taken.
 void remove_regions(Ir& ir);
 

@@ -1,13 +1,13 @@
 #include "autodiff/pullback.hpp"
 
+#include <algorithm>
+
 #include "autodiff/backward.hpp"
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "ir/control_ops.hpp"
-
-#include <algorithm>
 #include "trace/variables.hpp"
 
 namespace engine::detail {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/fail.hpp"
+#include "core/thread_context.hpp"
 #include "engine/core/generator.hpp"
 #include "platform/process.hpp"
 
@@ -48,6 +49,7 @@ std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count) {
 }
 
 std::atomic<std::uint64_t>& random_state() {
+  if (std::atomic<std::uint64_t>* own = thread_context().random_state) return *own;
   static std::atomic<std::uint64_t> state = entropy();
   static std::atomic<std::uint64_t> forks = fork_count();
   if (forks.load(std::memory_order_relaxed) != fork_count()) {

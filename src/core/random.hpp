@@ -12,7 +12,8 @@ namespace engine::detail {
 
 std::uint64_t skip_ahead(std::uint64_t state, std::int64_t count);
 /// The process's one stream, from which the random operators and initialisers draw. A forked child
-/// starts a stream of its own, unless this one was seeded.
+/// starts a stream of its own, unless this one was seeded. A thread that reads a batch ahead has the batch's
+/// own.
 std::atomic<std::uint64_t>& random_state();
 void seed_random_state(std::uint64_t seed);
 /// A seed for another generator, drawn from a state. It uses the states up to `skip_ahead(state, 1)`.

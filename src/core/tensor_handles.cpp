@@ -35,7 +35,7 @@ void adopt_memory(TensorImpl& impl, const Tensor& memory) {
 void note_settings(const Tensor& variable) {
   Variable& own = variable_of(variable);
   own.revision->set(reinterpret_cast<std::uintptr_t>(variable.device().driver()) +
-                    (own.requires_grad ? 1 : 0));
+                    (own.requires_grad ? 1 : 0) + (own.before_freezing ? 2 : 0));
 }
 
 }  // namespace
@@ -116,6 +116,13 @@ Tensor make_variable(const TensorType& type, Variable variable, Device device) {
 
 bool is_variable(const Tensor& tensor) { return inside(tensor).variable != nullptr; }
 Variable& variable_of(const Tensor& tensor) { return *inside(tensor).variable; }
+
+void set_frozen(const Tensor& variable, bool frozen) {
+  Variable& own = variable_of(variable);
+  const bool trains = own.requires_grad || own.before_freezing.value_or(false);
+  own.before_freezing = frozen ? std::optional(trains) : std::nullopt;
+  set_requires_grad(variable, trains && !frozen);
+}
 
 void set_requires_grad(const Tensor& variable, bool required) {
   variable_of(variable).requires_grad = required;

@@ -2,6 +2,8 @@
 // never read it: they get what they need as arguments.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -48,6 +50,7 @@ struct ThreadContext {
   const CancelScope* cancel_scope = nullptr;
   const std::filesystem::path* print_file = nullptr;
   bool defers_initialization = false;
+  std::atomic<std::uint64_t>* random_state = nullptr;  // in place of the process's
 
   // Those of a cell's call.
   const RunningCell* running_cell = nullptr;

@@ -2,6 +2,7 @@
 
 #include <any>
 #include <functional>
+#include <optional>
 
 #include "core/revision.hpp"
 #include "engine/core/tensor.hpp"
@@ -18,6 +19,8 @@ struct Variable {
   std::function<void(const Tensor&)> assign_elsewhere{};
   /// For whoever keeps them there.
   std::any keeper_notes{};
+  /// While `Cell::freeze` holds, what `requires_grad` was before.
+  std::optional<bool> before_freezing{};
   std::shared_ptr<Revision> revision = std::make_shared<Revision>();
 };
 
@@ -29,6 +32,11 @@ Variable& variable_of(const Tensor& tensor);
 // Compiled graphs follow all of these.
 
 void set_requires_grad(const Tensor& variable, bool required);
+/// A frozen variable is not trained, nor updated as a moving statistic.
+void set_frozen(const Tensor& variable, bool frozen);
+inline bool is_frozen(const Tensor& tensor) {
+  return is_variable(tensor) && variable_of(tensor).before_freezing;
+}
 /// Moves the elements, or the place where they will be made.
 void move_variable(const Tensor& variable, Device device);
 /// Moves the elements into `memory`, which has their type.

@@ -187,9 +187,12 @@ bool is_model_file(const Path& path) {
 }
 
 void save(const Graph& graph, const Path& path) {
-  by_extension<void(const Path&, const Graph&)>(
-      path, "save a model", {{".safetensors", write_native}, {".json", write_json}, {".onnx", write_onnx}},
-      graph);
+  by_extension<void(const Path&, const Graph&)>(path, "save a model",
+                                                {{".safetensors", write_native},
+                                                 {".json", write_json},
+                                                 {".onnx", write_onnx},
+                                                 {".mindir", write_mindir}},
+                                                graph);
 }
 
 }  // namespace engine

@@ -26,6 +26,7 @@ TensorFile read_ckpt(const std::filesystem::path& path);
 void write_ckpt(const std::filesystem::path& path, const TensorFile& content,
                 std::size_t slice_bytes = 512 << 20);
 Graph read_mindir(const std::filesystem::path& path, const LoadOptions& options);
+void write_mindir(const std::filesystem::path& path, const Graph& graph);
 
 TensorFile read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);

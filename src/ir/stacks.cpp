@@ -185,7 +185,7 @@ std::shared_ptr<Stacks> Stacks::eager() {
 }
 
 void Stacks::clear() {
-  first_ = unused_range();
+  if (first_ == 0 || !cells_.empty()) first_ = unused_range();
   cells_.clear();
 }
 

@@ -132,6 +132,19 @@ void Cell::insert_child_to_cell(const std::string& name, const Held<Cell>& cell)
   adopt(*state_, name, *cell);
 }
 
+void Cell::replace_child(const std::string& path, const Held<Cell>& cell) {
+  const std::string name = path.substr(0, path.find('.'));
+  const auto all = children();
+  const auto found = std::ranges::find(all, name, &std::pair<std::string, Cell*>::first);
+  if (found == all.end())
+    fail<KeyError>("{} has no child '{}'; it has {}", id(), name,
+                   join(all, [](const auto& each) { return each.first; }));
+  if (name != path) return found->second->replace_child(path.substr(name.size() + 1), cell);
+  if (const Parameters old = found->second->get_parameters(); !old.empty()) cell->to(old[0].device());
+  cell->set_train(state_of(*found->second).training());
+  insert_child_to_cell(name, cell);
+}
+
 Cell& Cell::apply(const std::function<void(Cell&)>& visit) {
   std::unordered_set<const Cell*> seen;
   const std::function<void(Cell&)> descend = [&](Cell& cell) {

@@ -154,5 +154,21 @@ Cell& Cell::set_comm_fusion(std::int64_t fusion, bool recurse) {
   return *this;
 }
 
+std::map<std::string, dist::ParameterLayout> Cell::parameter_layout_dict() const {
+  std::map<std::string, dist::ParameterLayout> layouts;
+  for (const auto& [name, parameter] : parameters_dict()) {
+    const std::optional<Layout> layout = layout_of(parameter);
+    if (!layout) continue;
+    dist::ParameterLayout& shown = layouts[name];
+    for (std::size_t axis = 0; axis < layout->cuts.size(); ++axis) {
+      shown.slices.push_back(piece_count(layout->cuts[axis]));
+      shown.own_slice.push_back(piece_index(layout->cuts[axis]));
+      shown.slice_shape.push_back(parameter.shape()[axis].value() / shown.slices.back());
+    }
+    if (layout->owner >= 0) shown.owner = static_cast<int>(layout->owner);
+  }
+  return layouts;
+}
+
 }  // namespace nn
 }  // namespace engine

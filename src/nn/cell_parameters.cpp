@@ -43,7 +43,32 @@ Tensor gather_into_block(const Parameters& parameters) {
   return block;
 }
 
+void set_frozen_within(const nn::Cell& cell, const std::string& part, bool frozen) {
+  bool is_found = part.empty();
+  for (const auto& [path, parameter] : parameter_paths(cell)) {
+    if (!is_within(path, part)) continue;
+    parameter.set_frozen(frozen);
+    is_found = true;
+  }
+  if (!is_found) fail<KeyError>("the cell has no parameter at or below '{}'", part);
+}
+
 }  // namespace
+
+std::vector<std::pair<std::string, Parameter>> parameter_paths(const nn::Cell& root) {
+  const CellState& state = state_of(root);
+  std::vector<std::pair<std::string, Parameter>> all = state.parameters;
+  for (const auto& [name, child] : root.children()) {
+    for (const auto& [path, parameter] : parameter_paths(*child))
+      all.emplace_back(state.auto_prefix ? name + '.' + path : path, parameter);
+  }
+  return all;
+}
+
+bool is_within(std::string_view path, std::string_view part) {
+  if (part.ends_with('.')) part.remove_suffix(1);
+  return part.empty() || (path.starts_with(part) && (path.size() == part.size() || path[part.size()] == '.'));
+}
 
 Parameters without(Parameters parameters, const Parameters& left_out) {
   std::unordered_set<TensorIdentity> known;
@@ -84,6 +109,24 @@ Parameters Cell::trainable_params(bool recurse) const {
 }
 Parameters Cell::untrainable_params(bool recurse) const {
   return with_requires_grad(get_parameters(recurse), false);
+}
+
+std::map<std::string, Parameter> Cell::parameters_dict(bool recurse) const {
+  const Parameters all = get_parameters(recurse);
+  uniquely_named(all);
+  std::map<std::string, Parameter> named;
+  for (const Parameter& each : all) named.emplace(each.name(), each);
+  return named;
+}
+
+Cell& Cell::freeze(const std::string& path) {
+  set_frozen_within(*this, path, true);
+  return *this;
+}
+
+Cell& Cell::unfreeze(const std::string& path) {
+  set_frozen_within(*this, path, false);
+  return *this;
 }
 
 Parameter Cell::parameter(const std::string& name, Parameter value) {

@@ -95,6 +95,9 @@ struct CellAccess {
   static Invocation invocation(nn::Cell& cell, const Values& inputs) {
     return {inputs, {}, [&cell](const Values& all) { return cell.construct_from(all); }};
   }
+  static bool needs_several_inputs(const nn::Cell& cell) {
+    return !cell.takes_one_input() || state(cell).declared_inputs.size() > 1;
+  }
   /// With hooks and modes, but never compiled.
   static Value run_in_line(nn::Cell& cell, const Invocation& call, bool is_root = false);
   static Value run_with_hooks(nn::Cell& cell, const Invocation& call, Values inputs);
@@ -132,6 +135,12 @@ void skip_inner_batch_norms(nn::Cell& cell, const Invocation& call);
 inline constexpr const char* skipped_flag = "less_bn.skipped";
 
 Parameters without(Parameters parameters, const Parameters& left_out);
+
+/// Each parameter with its path from this cell, and a shared one once for each path. Wrappers add nothing to
+/// a path.
+std::vector<std::pair<std::string, Parameter>> parameter_paths(const nn::Cell& root);
+/// Whether `path` is `part` or lies below it. Everything lies below the empty one.
+bool is_within(std::string_view path, std::string_view part);
 
 /// By name. Throws if two have one name.
 NamedTensors uniquely_named(const Parameters& parameters);

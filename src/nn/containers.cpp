@@ -20,11 +20,14 @@ nn::Cell& detail::numbered_child(const nn::Cell& parent, std::int64_t index) {
 
 namespace nn {
 
-Tensor SequentialCell::construct(const Values& inputs) const {
+Value SequentialCell::construct(const Values& inputs) const {
   Values values = inputs;
-  for (const auto& [name, cell] : children()) values = Values(1, cell->invoke(values));
-  require_arity(1, values.size());
-  return values[0];
+  for (const auto& [name, cell] : children()) {
+    const bool is_tuple = values.size() == 1 && !values[0].is_tensor() && !values[0].is_function();
+    values = Values(
+        1, cell->invoke(is_tuple && CellAccess::needs_several_inputs(*cell) ? values[0].items() : values));
+  }
+  return values.size() == 1 ? values[0] : Value(values);
 }
 
 Function CellList::operator[](const Tensor& index) const { return switch_layer(index, *this); }

@@ -31,11 +31,13 @@ class PhasedReplay final : public FittingReplay {
   void run(const Node& node) override {
     if (!follows_phase(*node.op)) return FittingReplay::run(node);
     Attributes attributes = node.attributes;
-    attributes.set(attr::training, training_);
     const Tensors inputs = tensors(node.inputs);
+    const bool trains = training_ && (inputs.size() <= first_running_statistic ||
+                                      !is_frozen(inputs[first_running_statistic]));
+    attributes.set(attr::training, trains);
     const Tensors results = node.op->decompose(inputs, attributes);
     bind(node.outputs, results);
-    for (std::size_t i = first_running_statistic; training_ && i < inputs.size(); ++i)
+    for (std::size_t i = first_running_statistic; trains && i < inputs.size(); ++i)
       update(inputs[i], results[1 + i - first_running_statistic]);
   }
 

@@ -78,6 +78,15 @@ Tensor Pooling::construct(const Tensor& x) const {
   return is_max_ ? max_pool(x, kernel_, options_) : avg_pool(x, kernel_, options_, counts_padding_);
 }
 
+AdaptivePooling::AdaptivePooling(bool is_max, Ints output_size)
+    : is_max_(is_max), sizes_(std::move(output_size)) {
+  require_positive("adaptive pooling", sizes_);
+}
+
+Tensor AdaptivePooling::construct(const Tensor& x) const {
+  return is_max_ ? adaptive_max_pool(x, sizes_) : adaptive_avg_pool(x, sizes_);
+}
+
 Tensor GlobalAvgPool::construct(const Tensor& x) {
   if (x.rank() < 3) fail("GlobalAvgPool: expected [batch, channels, spatial...], got {}", x.type());
   Ints axes;

@@ -100,7 +100,7 @@ Tensor Prediction::tensor(ValueId value) const {
   return tape_ ? tape_->ir().values[value].constant : Recorder::current()->tensor(value);
 }
 
-Tensor Prediction::logits(nn::LogitKind kind) const {
+Tensor Prediction::logits(nn::LogitKind kind, std::optional<std::int64_t> class_axis) const {
   if (!has_probabilities_) return first_output(outputs_);
   const ExactScope exact;
   const bool is_binary = kind == nn::LogitKind::binary;
@@ -113,9 +113,10 @@ Tensor Prediction::logits(nn::LogitKind kind) const {
   Tensor x = widened(tensor(tail_[0].inputs[0]));
   if (tail_[0].is(op::softmax)) {
     const auto axis = tail_[0].attributes.get(attr::axis);
-    if (!is_binary && tail_.size() == 1 && x.shape().has_rank() && x.shape().axis(axis) != x.shape().axis(-1))
-      fail("the network's softmax has its classes on axis {} of {}, but the loss needs them on the last",
-           axis, x.type());
+    if (!is_binary && class_axis && tail_.size() == 1 && x.shape().size() > 1 &&
+        x.shape().axis(axis) != x.shape().axis(*class_axis))
+      fail("the network's softmax has its classes on axis {} of {}, but the loss needs them on {}", axis,
+           x.type(), class_axis == -1 ? "the last" : fmt::format("axis {}", *class_axis));
     x = log_softmax(x, axis);
     if (is_binary) x = x - bounded_log(-expm1(x));
   } else if (!is_binary) {
@@ -131,13 +132,13 @@ Tensor Prediction::logits(nn::LogitKind kind) const {
 
 }  // namespace detail
 
-nn::Logits::Logits(const Held<Cell>& network, LogitKind kind)
-    : CellOf({.auto_prefix = false}), network_(child("network", network)), kind_(kind) {
+nn::Logits::Logits(const Held<Cell>& network, LogitKind kind, std::int64_t axis)
+    : CellOf({.auto_prefix = false}), network_(child("network", network)), kind_(kind), axis_(axis) {
   detail::inherit_jit_config(*this, network_);
 }
 
 Tensor nn::Logits::construct(const Values& inputs) const {
-  return detail::Prediction(network_, inputs).logits(kind_);
+  return detail::Prediction(network_, inputs).logits(kind_, axis_);
 }
 
 }  // namespace engine

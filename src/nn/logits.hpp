@@ -12,8 +12,9 @@ class Prediction {
 
   const Value& outputs() const { return outputs_; }
   bool has_probabilities() const { return has_probabilities_; }
-  /// The first output, or the logits that give it if it has probabilities.
-  Tensor logits(nn::LogitKind kind) const;
+  /// The first output, or the logits that give it if it has probabilities. A softmax must go along
+  /// `class_axis`, if that is given.
+  Tensor logits(nn::LogitKind kind, std::optional<std::int64_t> class_axis = {}) const;
 
  private:
   template <class Nodes>

@@ -1,5 +1,6 @@
 #include "engine/nn/normalization.hpp"
 
+#include "core/variable.hpp"
 #include "dist/annotations.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
@@ -55,7 +56,8 @@ BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
 Tensor BatchNorm::construct(const Tensor& x) const {
   require_channels("BatchNorm", x, gamma);
   if (flags().contains(skipped_flag)) return x;
-  if (!training()) return batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.eps);
+  if (!training() || is_frozen(moving_mean))
+    return batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.eps);
 
   Moments batch = channel_moments(x);
   if (x.shape().count() == 0) return batch_norm(x, gamma, beta, batch.mean, batch.variance, options_.eps);
@@ -111,13 +113,21 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, double 
 
 Tensor GroupNorm::construct(const Tensor& x) const {
   require_channels("GroupNorm", x, gamma);
-  const Shape row{gamma.dim(0) / groups_ * Shape(x.shape().begin() + 2, x.shape().end()).count()};
-  const Tensor rows = reshape(x, {x.dim(0), groups_, row[0]});
-  const Tensor standard = layer_norm(rows, broadcast_to(Tensor::scalar(1.0F), row),
-                                     broadcast_to(Tensor::scalar(0.0F), row), -1, epsilon_);
-  const Shape per_channel = channel_shape(gamma.dim(0), x);
-  return cast(reshape(standard, x.shape()) * reshape(gamma, per_channel) + reshape(beta, per_channel),
-              x.dtype());
+  return group_norm(x, groups_, gamma, beta, epsilon_);
+}
+
+InstanceNorm::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
+    : channels_(num_features), epsilon_(checked_epsilon(options.eps)) {
+  require_positive("InstanceNorm", {num_features});
+  if (!options.affine) return;
+  gamma = parameter("gamma", init::ones(), {num_features});
+  beta = parameter("beta", init::zeros(), {num_features});
+}
+
+Tensor InstanceNorm::construct(const Tensor& x) const {
+  if (x.rank() < 3 || differ(x.dim(1), channels_))
+    fail("InstanceNorm: expected [batch, {}, spatial...], got {}", channels_, x.type());
+  return group_norm(x, channels_, gamma, beta, epsilon_);
 }
 
 RMSNorm::RMSNorm(std::int64_t size, double epsilon) : epsilon_(checked_epsilon(epsilon)) {

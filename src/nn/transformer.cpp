@@ -36,6 +36,26 @@ Tensor added_mask(const Tensor& key_padding, const Tensor& pairs, const Tensor& 
   return total.defined() ? total + mask : Tensor(mask);
 }
 
+MultiheadAttention attention_of(std::int64_t width, std::int64_t heads,
+                                const TransformerEncoderLayerOptions& options, bool causal) {
+  if (!options.activation) fail("a transformer layer's activation is missing");
+  return {width, heads, {.dropout = options.dropout, .batch_first = options.batch_first, .causal = causal}};
+}
+
+/// The blocks of which encoder and decoder layers consist.
+struct Sublayers {
+  Tensor residual(const Tensor& x, LayerNorm& norm, const std::function<Tensor(const Tensor&)>& block) const {
+    return options.norm_first ? x + drop(block(norm(x))) : norm(x + drop(block(x)));
+  }
+  Tensor feed_forward(const Tensor& x, LayerNorm& norm, Dense& first, Dense& second) const {
+    return residual(x, norm, [&](const Tensor& y) { return second(drop(options.activation(first(y)))); });
+  }
+  Tensor drop(const Tensor& x) const { return dropout(x, training ? options.dropout : 0); }
+
+  const TransformerEncoderLayerOptions& options;
+  bool training;
+};
+
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
@@ -88,33 +108,42 @@ Tensor MultiheadAttention::construct(const Tensor& query, const Tensor& key, con
 
 TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
                                                  const TransformerEncoderLayerOptions& options)
-    : self_attn(child("self_attn", MultiheadAttention(d_model, nhead,
-                                                      {.dropout = options.dropout,
-                                                       .batch_first = options.batch_first,
-                                                       .causal = options.causal}))),
+    : self_attn(child("self_attn", attention_of(d_model, nhead, options, options.causal))),
       dense1(child<Dense>("dense1", d_model, options.dim_feedforward)),
       dense2(child<Dense>("dense2", options.dim_feedforward, d_model)),
       norm1(child<LayerNorm>("norm1", d_model, options.layer_norm_eps)),
       norm2(child<LayerNorm>("norm2", d_model, options.layer_norm_eps)),
-      options_(options) {
-  if (!options.activation) fail("TransformerEncoderLayer: the activation is missing");
-}
+      options_(options) {}
 
 Tensor TransformerEncoderLayer::construct(const Tensor& src, const Tensor& src_mask,
                                           const Tensor& src_key_padding_mask) const {
-  const auto drop = [&](const Tensor& x) { return dropout(x, training() ? options_.dropout : 0); };
-  const auto attend = [&](const Tensor& x) {
-    return drop(self_attn(x, x, x, src_key_padding_mask, src_mask));
-  };
-  const auto feed_forward = [&](const Tensor& x) {
-    return drop(dense2(drop(options_.activation(dense1(x)))));
-  };
-  if (options_.norm_first) {
-    const Tensor x = src + attend(norm1(src));
-    return x + feed_forward(norm2(x));
-  }
-  const Tensor x = norm1(src + attend(src));
-  return norm2(x + feed_forward(x));
+  const Sublayers sublayers{options_, training()};
+  const Tensor x = sublayers.residual(
+      src, norm1, [&](const Tensor& y) { return self_attn(y, y, y, src_key_padding_mask, src_mask); });
+  return sublayers.feed_forward(x, norm2, dense1, dense2);
+}
+
+TransformerDecoderLayer::TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+                                                 const Options& options)
+    : self_attn(child("self_attn", attention_of(d_model, nhead, options, options.causal))),
+      multihead_attn(child("multihead_attn", attention_of(d_model, nhead, options, false))),
+      dense1(child<Dense>("dense1", d_model, options.dim_feedforward)),
+      dense2(child<Dense>("dense2", options.dim_feedforward, d_model)),
+      norm1(child<LayerNorm>("norm1", d_model, options.layer_norm_eps)),
+      norm2(child<LayerNorm>("norm2", d_model, options.layer_norm_eps)),
+      norm3(child<LayerNorm>("norm3", d_model, options.layer_norm_eps)),
+      options_(options) {}
+
+Tensor TransformerDecoderLayer::construct(const Tensor& tgt, const Tensor& memory, const Tensor& tgt_mask,
+                                          const Tensor& memory_mask, const Tensor& tgt_key_padding_mask,
+                                          const Tensor& memory_key_padding_mask) const {
+  const Sublayers sublayers{options_, training()};
+  Tensor x = sublayers.residual(
+      tgt, norm1, [&](const Tensor& y) { return self_attn(y, y, y, tgt_key_padding_mask, tgt_mask); });
+  x = sublayers.residual(x, norm2, [&](const Tensor& y) {
+    return multihead_attn(y, memory, memory, memory_key_padding_mask, memory_mask);
+  });
+  return sublayers.feed_forward(x, norm3, dense1, dense2);
 }
 
 }  // namespace engine::nn

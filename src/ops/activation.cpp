@@ -126,4 +126,12 @@ Tensor softplus(const Located<Tensor>& x) { return apply_one(builtin(op::softplu
 Tensor gelu(const Located<Tensor>& x) { return apply_one(builtin(op::gelu), {as_floating(x)}); }
 Tensor gelu_tanh(const Located<Tensor>& x) { return apply_one(builtin(op::gelu_tanh), {as_floating(x)}); }
 
+Tensor hard_sigmoid(const Located<Tensor>& x, double slope, double offset) {
+  const Tensor line = x * slope + offset;
+  const auto bound = [&](int value) { return TensorLike(value).as(line.dtype()); };
+  return apply_one(builtin(op::clamp), {line, bound(0), bound(1)}, {attr::flat_at_bounds(true)});
+}
+
+Tensor hard_swish(const Located<Tensor>& x) { return x * hard_sigmoid(x); }
+
 }  // namespace engine

@@ -13,16 +13,6 @@ Shape with_front(const Dim& size, Shape shape) {
   return shape;
 }
 
-Tensor move_axis(const Tensor& x, std::int64_t from, std::int64_t to) {
-  const std::size_t source = x.shape().axis(from);
-  const std::size_t target = x.shape().axis(to);
-  if (source == target) return x;
-  Ints order = order_with_last(x.rank(), {});
-  order.erase(source);
-  order.insert(target, static_cast<std::int64_t>(source));
-  return transpose(x, order);
-}
-
 Shape example_shape(const BatchCall& call, std::size_t input) {
   Shape shape = call.inputs[input].shape();
   if (call.batched[input] && shape.rank() > 0) shape.erase(0);

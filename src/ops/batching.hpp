@@ -1,12 +1,12 @@
 // The batch rules that several operators share, and their parts.
 #pragma once
 
+#include "engine/ops/movement.hpp"
 #include "ir/operators.hpp"
 
 namespace engine::detail {
 
 Shape with_front(const Dim& size, Shape shape);
-Tensor move_axis(const Tensor& x, std::int64_t from, std::int64_t to);
 
 /// The shape of one example of an input.
 Shape example_shape(const BatchCall& call, std::size_t input);

@@ -2,10 +2,12 @@
 
 #include "core/random.hpp"
 #include "core/run_context.hpp"
+#include "engine/ops/debug.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/shaping.hpp"
 #include "trace/mode.hpp"
 #include "trace/recorder.hpp"
 
@@ -93,6 +95,50 @@ Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 
 Tensor arange(const Dim& count, DType dtype) {
   return apply_one(builtin(op::arange), {}, {attr::count(count), attr::dtype(dtype)});
+}
+
+Tensor arange(const Dim& start, const Dim& stop, std::int64_t step) {
+  if (step == 0) fail("arange: the step cannot be 0");
+  return as_scalar(start) + arange(max(-((start - stop) / step), 0)) * step;
+}
+
+Tensor linspace(double first, double last, const Dim& count, DType dtype) {
+  const ExactScope exact;
+  const Tensor steps = arange(count, DType::float64);
+  const Tensor gaps = as_scalar(max(count - 1, 1), DType::float64);
+  return cast(where(steps == gaps, last, first + steps * ((last - first) / gaps)), dtype);
+}
+
+Tensor eye(const Dim& size, DType dtype) { return eye(size, size, dtype); }
+
+Tensor eye(const Dim& rows, const Dim& columns, DType dtype) {
+  return cast(unsqueeze(arange(rows), {1}) == arange(columns), dtype);
+}
+
+Tensor one_hot(const Located<Tensor>& x, const Dim& classes, DType dtype) {
+  if (!is_integer(x.dtype())) fail<TypeError>("one_hot: expected integers, got {}", x.type());
+  const Tensor numbers = unsqueeze(cast(x, DType::int64), {-1});
+  ensure((numbers >= 0) & (numbers < as_scalar(classes)),
+         fmt::format("one_hot: a class is outside [0, {})", classes));
+  return cast(numbers == arange(classes), dtype);
+}
+
+Tensors meshgrid(const Tensors& vectors) {
+  Shape shape;
+  for (const Tensor& vector : vectors) {
+    if (vector.rank() != 1) fail("meshgrid: expected vectors, got {}", vector.type());
+    shape.push_back(vector.dim(0));
+  }
+  Tensors grids;
+  for (const Tensor& vector : vectors) {
+    const Shape along = with_axis(Shape(shape.size(), 1), std::ssize(grids), vector.shape());
+    grids.push_back(broadcast_to(reshape(vector, along), shape));
+  }
+  return grids;
+}
+
+Tensor full_like(const Located<Tensor>& x, const TensorLike& value) {
+  return full(x.shape(), value, x.dtype()).to(x.device());
 }
 
 Tensor sizes_as_tensor(const Shape& sizes) {

@@ -28,6 +28,7 @@ Ops determinant_ops();
 Ops dump_ops();
 Ops fourier_ops();
 Ops indexing_ops();
+Ops linalg_ops();
 Ops logic_ops();
 Ops matmul_ops();
 Ops movement_ops();
@@ -40,6 +41,7 @@ Ops quantization_ops();
 Ops recurrent_ops();
 Ops reduction_ops();
 Ops rotary_ops();
+Ops routing_ops();
 Ops scatter_ops();
 Ops softmax_ops();
 Ops sorting_ops();
@@ -64,8 +66,6 @@ Tensor as_floating(const Tensor& x);
 /// Half floats as float32, for formulas that need the range or the precision.
 Tensor widened(const Tensor& x);
 
-/// `log(exp(a) + exp(b))`, without overflow.
-Tensor log_add_exp(const Tensor& a, const Tensor& b);
 /// Throws unless `shape` broadcasts to `target` without growing it.
 void require_broadcasts_to(const Shape& shape, const Shape& target, std::string_view what);
 

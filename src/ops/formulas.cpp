@@ -18,10 +18,4 @@ Tensor norm_from_powers(const Tensor& total, double p) {
 /// `minimum` would share the gradient at zero with its bound.
 Tensor celu(const Tensor& x, double alpha) { return where(x > 0, x, expm1(clamp(x, {}, 0) / alpha) * alpha); }
 
-Tensor hard_sigmoid(const Tensor& x, double slope, double offset) {
-  const Tensor line = x * slope + offset;
-  const auto bound = [&](int value) { return TensorLike(value).as(line.dtype()); };
-  return apply_one(builtin(op::clamp), {line, bound(0), bound(1)}, {attr::flat_at_bounds(true)});
-}
-
 }  // namespace engine::detail

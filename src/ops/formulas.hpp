@@ -13,7 +13,5 @@ Tensor norm_from_powers(const Tensor& total, double p);
 Tensor norm_from_powers(const Tensor& total, const std::function<Tensor(const Tensor&)>& root);
 
 Tensor celu(const Tensor& x, double alpha);
-/// `slope * x + offset`, limited to [0, 1]. No gradient passes at the two corners.
-Tensor hard_sigmoid(const Tensor& x, double slope = 1.0 / 6, double offset = 0.5);
 
 }  // namespace engine::detail

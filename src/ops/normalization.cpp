@@ -1,5 +1,6 @@
 #include "engine/ops/normalization.hpp"
 
+#include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
@@ -8,6 +9,7 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/layout.hpp"
+#include "ops/shaping.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine {
@@ -96,13 +98,25 @@ Tensors rms_norm_by_parts(const Tensors& inputs, const Attributes& attributes) {
   return {cast(x / sqrt(mean(square(x), {-1}, true) + attributes.get(attr::epsilon)), inputs[0].dtype())};
 }
 
+Tensor rms_norm_gradient(G g) {
+  const Tensor y = widened(g.y());
+  const Tensor dy = widened(g.dy());
+  return (dy - y * mean(dy * y, {-1}, true)) /
+         sqrt(mean(square(widened(g.x())), {-1}, true) + g.attribute(attr::epsilon));
+}
+
 /// It adds the negated mean: x - mean would be shared with the forward pass, and so be stored.
 Tensor moments_gradient(G g) {
   const Tensor& x = g.x();
-  const Tensor count = count_along(x, all_but_channels(x));
-  const Tensor slope = per_channel(g.output_gradients[1] * 2 / count, x);
-  const Tensor offset = per_channel(g.output_gradients[0] / count, x);
-  return (x + per_channel(-g.y(), x)) * slope + offset;
+  const bool is_per_image = g.y().rank() == 2;
+  const auto spread = [&](const Tensor& values) {
+    return is_per_image ? aligned_at(values, x, 0) : per_channel(values, x);
+  };
+  Ints axes = all_but_channels(x);
+  if (is_per_image) axes.erase(0);
+  const Tensor count = count_along(x, axes);
+  return (x + spread(-g.y())) * spread(g.output_gradients[1] * 2 / count) +
+         spread(g.output_gradients[0] / count);
 }
 
 void require_same_shape(const Shape& x, const Shape& dy) {
@@ -203,6 +217,7 @@ Ops normalization_ops() {
        .dtypes = widened_dtypes<2>,
        .shapes = two_per_image_and_channel,
        .decompose = image_moments_by_parts,
+       .gradient = per_input({moments_gradient}),
        .split = split_images},
       {.name = "rms_norm",
        .summary = "x divided by the root of its mean square along the last axis",
@@ -215,6 +230,7 @@ Ops normalization_ops() {
              return same_shape(call);
            },
        .decompose = rms_norm_by_parts,
+       .gradient = per_input({rms_norm_gradient}),
        .split = [](const SplitCall& call) { return split_rows(call, {}); }},
       {.name = "channel_sums",
        .summary = "the sums of dy and of dy * (x - mean) in each channel",
@@ -283,6 +299,17 @@ Tensor rms_norm(const Located<Tensor>& x, const Tensor& gamma, double epsilon) {
 Moments channel_moments(const Located<Tensor>& x) {
   const Tensors both = engine::apply(builtin(op::channel_moments), std::array<Tensor, 1>{x});
   return {both[0], both[1]};
+}
+
+Tensor group_norm(const Located<Tensor>& x, const Dim& groups, const Tensor& gamma, const Tensor& beta,
+                  double epsilon) {
+  if (x.rank() < 2 || groups == 0 || differ(x.dim(1) / groups * groups, x.dim(1)))
+    fail("group_norm: {} does not have channels for {} groups", x.type(), groups);
+  const Shape row{x.dim(1) / groups * Shape(x.shape().begin() + 2, x.shape().end()).count()};
+  Tensor y = reshape(layer_norm(reshape(x, {x.dim(0), groups, row[0]}), ones(row), zeros(row), -1, epsilon),
+                     x.shape());
+  if (gamma.defined()) y = y * aligned_at(gamma, x, 1);
+  return cast(beta.defined() ? y + aligned_at(beta, x, 1) : y, x.dtype());
 }
 
 }  // namespace engine

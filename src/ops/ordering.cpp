@@ -57,18 +57,11 @@ Tensors decompose_logcumsumexp(const Tensors& inputs, const Attributes& attribut
   const auto axis = attributes.get(attr::axis);
   Tensor x = widened(inputs[0]);
   for (std::int64_t gap = 1; gap < x.dim(axis).value(); gap *= 2)
-    x = concat({slice(x, axis, 0, gap), log_add_exp(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
+    x = concat({slice(x, axis, 0, gap), logaddexp(slice(x, axis, 0, -gap), slice(x, axis, gap))}, axis);
   return {cast(x, inputs[0].dtype())};
 }
 
 }  // namespace
-
-Tensor log_add_exp(const Tensor& a, const Tensor& b) {
-  const Tensor larger = maximum(a, b);
-  const Tensor are_finite = logical_and(is_finite(a), is_finite(b));
-  const Tensor base = where(are_finite, b, 0);
-  return where(are_finite, base + softplus(where(are_finite, a, 0) - base), larger);
-}
 
 Ops ordering_ops() {
   return {

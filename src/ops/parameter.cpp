@@ -74,6 +74,7 @@ void Parameter::set_name(std::string name) const { variable_of(*this).name = std
 
 bool Parameter::requires_grad() const { return variable_of(*this).requires_grad; }
 void Parameter::set_requires_grad(bool required) const { detail::set_requires_grad(*this, required); }
+void Parameter::set_frozen(bool frozen) const { detail::set_frozen(*this, frozen); }
 
 void Parameter::move_to(Device target) const {
   if (device() == target) return;

@@ -19,27 +19,28 @@ namespace {
 // The inputs are these, then the states, then perhaps the lengths.
 enum Input : std::uint8_t { projected, weight, bias, first_state };
 
-/// What the gradient of a call starts from. The sequences are [steps, batch, size].
+/// The inputs of a gradient operator, in their order. The sequences are [steps, batch, size].
 struct Unfolded {
   Tensor from_input;
+  Tensor weight;
   Tensor from_hidden;
-  Tensor h;           // before each step
-  Tensor is_running;  // undefined without lengths
+  Tensor h;  // before each step
+  Tensor dy;
+  Tensors first_states;
+  Tensors d_last_states;
+  Tensor is_running;  // from the lengths, if there are any
   bool reverse;
 };
-
-struct Slopes {
-  Tensor of_input;  // the two projections' gradients
-  Tensor of_hidden;
-  Tensors of_states;
-};
+constexpr std::size_t unfolded_states = 5;  // where they start
 
 struct Recurrence {
   std::int64_t gates;
   std::size_t states;
   /// From the projections of the input and of h, and the states, to the next states.
   Tensors (*step)(const Tensor& from_input, const Tensor& from_hidden, const Tensors& states);
-  Slopes (*slopes)(const Unfolded& steps, G g);
+  op::Id gradient;
+  /// The gradients of the input's projection, of h's unless that is the same, and of the first states.
+  Tensors (*slopes)(const Unfolded& steps);
 
   std::size_t lengths() const { return first_state + states; }
 };
@@ -49,8 +50,8 @@ Tensors cut_gates(const Tensor& gates, std::size_t count) {
 }
 
 /// Per step and sequence, whether it is before that sequence's end; undefined if there are no lengths.
-Tensor running_steps(const Recurrence& kind, std::span<const Tensor> inputs) {
-  if (inputs.size() == kind.lengths()) return {};
+Tensor running_steps(std::span<const Tensor> inputs) {
+  if (!is_integer(inputs.back().dtype())) return {};
   return unsqueeze(arange(inputs[projected].dim(0)), {1, 2}) <
          unsqueeze(cast(inputs.back(), DType::int64), {1});
 }
@@ -82,16 +83,16 @@ Tensors lstm_step(const Tensor& from_input, const Tensor& from_hidden, const Ten
   return {sigmoid(gates[3]) * tanh(c), c};
 }
 
-Slopes lstm_slopes(const Unfolded& steps, G g) {
+Tensors lstm_slopes(const Unfolded& steps) {
   const Tensors gates = cut_gates(steps.from_hidden + steps.from_input, 4);
   const Tensor input = sigmoid(gates[0]);
   const Tensor forget = sigmoid(gates[1]);
   const Tensor fresh = tanh(gates[2]);
   const Tensor output = sigmoid(gates[3]);
-  const Dim size = g.x(weight).dim(1);
+  const Dim size = steps.weight.dim(1);
   const Tensor added = input * fresh;
   const Tensor c =
-      scan_running({g.x(first_state + 1)}, {forget, added}, steps.is_running, size, steps.reverse,
+      scan_running({steps.first_states[1]}, {forget, added}, steps.is_running, size, steps.reverse,
                    [](const Tensors& now, const Tensors& rows) {
                      return Scanned{{rows[0] * now[0] + rows[1]}, now[0]};
                    })
@@ -103,15 +104,15 @@ Slopes lstm_slopes(const Unfolded& steps, G g) {
   const Tensor by_output = squashed * output * (1 - output);
   const Tensor by_others =
       concat({added * (1 - input), c * forget * (1 - forget), input * (1 - square(fresh))}, -1);
-  const Scanned back = scan_running(
-      {g.output_gradients[1], g.output_gradients[2]}, {g.dy(), by_c, by_output, by_others, forget},
-      steps.is_running, 4 * size, !steps.reverse, [&](const Tensors& later, const Tensors& rows) {
-        const Tensor dh = later[0] + rows[0];
-        const Tensor dc = later[1] + dh * rows[1];
-        const Tensor d_gates = concat({times_each_gate(rows[3], 3, dc), dh * rows[2]}, -1);
-        return Scanned{{matmul(d_gates, g.x(weight)), dc * rows[4]}, d_gates};
-      });
-  return {back.output, back.output, back.state};
+  const Scanned back =
+      scan_running(steps.d_last_states, {steps.dy, by_c, by_output, by_others, forget}, steps.is_running,
+                   4 * size, !steps.reverse, [&](const Tensors& later, const Tensors& rows) {
+                     const Tensor dh = later[0] + rows[0];
+                     const Tensor dc = later[1] + dh * rows[1];
+                     const Tensor d_gates = concat({times_each_gate(rows[3], 3, dc), dh * rows[2]}, -1);
+                     return Scanned{{matmul(d_gates, steps.weight), dc * rows[4]}, d_gates};
+                   });
+  return {back.output, back.state[0], back.state[1]};
 }
 
 Tensors gru_step(const Tensor& from_input, const Tensor& from_hidden, const Tensors& states) {
@@ -121,7 +122,7 @@ Tensors gru_step(const Tensor& from_input, const Tensor& from_hidden, const Tens
   return {fresh + sigmoid(x[1] + h[1]) * (states[0] - fresh)};
 }
 
-Slopes gru_slopes(const Unfolded& steps, G g) {
+Tensors gru_slopes(const Unfolded& steps) {
   const Tensors x = cut_gates(steps.from_input, 3);
   const Tensors h = cut_gates(steps.from_hidden, 3);
   const Tensor reset = sigmoid(x[0] + h[0]);
@@ -134,13 +135,13 @@ Slopes gru_slopes(const Unfolded& steps, G g) {
   const Tensor by_update = (steps.h - fresh) * update * (1 - update);
   const Tensor by_hidden = concat({by_reset, by_update, by_fresh * reset}, -1);
   const Scanned back = scan_running(
-      {g.output_gradients[1]}, {g.dy(), by_hidden, update}, steps.is_running, g.x(weight).dim(1),
+      steps.d_last_states, {steps.dy, by_hidden, update}, steps.is_running, steps.weight.dim(1),
       !steps.reverse, [&](const Tensors& later, const Tensors& rows) {
         const Tensor dh = later[0] + rows[0];
-        return Scanned{{matmul(times_each_gate(rows[1], 3, dh), g.x(weight)) + dh * rows[2]}, dh};
+        return Scanned{{matmul(times_each_gate(rows[1], 3, dh), steps.weight) + dh * rows[2]}, dh};
       });
   return {times_each_gate(concat({by_reset, by_update, by_fresh}, -1), 3, back.output),
-          times_each_gate(by_hidden, 3, back.output), back.state};
+          times_each_gate(by_hidden, 3, back.output), back.state[0]};
 }
 
 Shapes recurrent_shapes(const Recurrence& kind, const OpCall& call) {
@@ -166,7 +167,7 @@ Shapes recurrent_shapes(const Recurrence& kind, const OpCall& call) {
 Tensors step_by_step(const Recurrence& kind, const Tensors& inputs, bool reverse) {
   const Tensors states(inputs.begin() + first_state,
                        inputs.begin() + static_cast<std::ptrdiff_t>(kind.lengths()));
-  Scanned last = scan_running(states, {inputs[projected]}, running_steps(kind, inputs), inputs[weight].dim(1),
+  Scanned last = scan_running(states, {inputs[projected]}, running_steps(inputs), inputs[weight].dim(1),
                               reverse, [&](const Tensors& now, const Tensors& rows) {
                                 const Tensors next =
                                     kind.step(rows[0], linear(now[0], inputs[weight], inputs[bias]), now);
@@ -176,29 +177,74 @@ Tensors step_by_step(const Recurrence& kind, const Tensors& inputs, bool reverse
   return last.state;
 }
 
-Tensors through_time(const Recurrence& kind, G g) {
-  const bool reverse = g.attribute(attr::reverse);
-  const Dim steps = g.y().dim(0);
-  const Tensor is_running = running_steps(kind, g.inputs);
-  // A step's h is the output of the step before it. A reversed sequence starts at its own end.
-  const Tensor first = unsqueeze(g.x(first_state), {0});
-  Tensor h = reverse ? slice(concat({g.y(), first}), 0, 1) : slice(concat({first, g.y()}), 0, 0, -1);
-  h = reshape(h, g.y().shape());
-  if (reverse && is_running.defined())
-    h = where(unsqueeze(arange(steps) + 1, {1, 2}) < unsqueeze(cast(g.inputs.back(), DType::int64), {1}), h,
-              first);
-
+Tensors slopes_by_scans(const Recurrence& kind, const Tensors& inputs, bool reverse) {
+  const Tensor is_running = running_steps(inputs);
+  const auto states = inputs.begin() + unfolded_states;
+  const auto count = static_cast<std::ptrdiff_t>(kind.states);
   // What pads a sequence may be NaN.
-  const Tensor from_input = is_running.defined() ? where(is_running, g.x(projected), 0) : g.x(projected);
-  const Slopes slopes =
-      kind.slopes({from_input, linear(h, g.x(weight), g.x(bias)), h, is_running, reverse}, g);
+  return kind.slopes({is_running.defined() ? where(is_running, inputs[projected], 0) : inputs[projected],
+                      inputs[weight],
+                      inputs[2],
+                      inputs[3],
+                      inputs[4],
+                      {states, states + count},
+                      {states + count, states + 2 * count},
+                      is_running,
+                      reverse});
+}
+
+Tensors through_time(const Recurrence& kind, G g) {
+  const bool has_lengths = g.inputs.size() > kind.lengths();
+  const Tensor h = states_before_steps(g.inputs, g.y(), g.attribute(attr::reverse));
+  Tensors unfolded{g.x(projected), g.x(weight), linear(h, g.x(weight), g.x(bias)), h, g.dy()};
+  for (std::size_t i = 0; i < kind.states; ++i) unfolded.push_back(g.x(first_state + i));
+  for (std::size_t i = 0; i < kind.states; ++i) unfolded.push_back(g.output_gradients[1 + i]);
+  if (has_lengths) unfolded.push_back(g.inputs.back());
+  const Tensors slopes = engine::apply(builtin(kind.gradient), unfolded, g.attributes);
+
+  const auto of_states = slopes.end() - static_cast<std::ptrdiff_t>(kind.states);
   const auto as_rows = [](const Tensor& x) { return reshape(x, {x.dim(0) * x.dim(1), x.dim(2)}); };
-  const Tensor of_hidden = as_rows(slopes.of_hidden);
-  Tensors gradients{slopes.of_input,
+  const Tensor of_hidden = as_rows(of_states[-1]);
+  Tensors gradients{slopes[0],
                     g.wanted[weight] ? matmul(of_hidden, as_rows(h), {.transpose_a = true}) : Tensor(),
                     g.wanted[bias] ? sum(of_hidden, {0}) : Tensor()};
-  gradients.insert(gradients.end(), slopes.of_states.begin(), slopes.of_states.end());
+  gradients.insert(gradients.end(), of_states, slopes.end());
   return gradients;
+}
+
+Op gradient_op(std::string summary, const Recurrence& kind) {
+  const std::size_t floats = unfolded_states + 2 * kind.states;
+  return {.name = std::string(op::name(kind.gradient)),
+          .summary = std::move(summary),
+          .inputs = {floats, floats + 1},
+          .attributes = {defaulted(attr::reverse, false)},
+          .precision = Precision::unchanged,
+          .dtypes =
+              [=](const OpCall& call) {
+                if (call.inputs.size() > floats && !is_integer(call.dtype(floats)))
+                  fail<TypeError>("the lengths must be integers");
+                return DTypes(3, common_dtype(call.inputs.first(floats), Accepts::floats));
+              },
+          .shapes =
+              [=](const OpCall& call) {
+                // Those of the call that it is the gradient of, which checks them.
+                std::vector forward{call.inputs[projected], call.inputs[weight], call.inputs[weight]};
+                if (call.shape(weight).size() == 2) forward[bias].shape = {call.shape(weight)[0]};
+                for (std::size_t i = 0; i < kind.states; ++i)
+                  forward.push_back(call.inputs[unfolded_states + i]);
+                if (call.inputs.size() > floats) forward.push_back(call.inputs.back());
+                const Shapes results = recurrent_shapes(kind, {forward, call.attributes});
+                require_same_shape(call.shape(projected), call.shape(2));
+                for (std::size_t i = 3; i < floats; ++i)
+                  require_same_shape(results[i < unfolded_states ? 0 : 1], call.shape(i));
+                return Shapes{call.shape(projected), kind.states == 2 ? results[1] : call.shape(projected),
+                              results[1]};
+              },
+          .decompose =
+              [kind](const Tensors& inputs, const Attributes& attributes) {
+                return slopes_by_scans(kind, inputs, attributes.get(attr::reverse));
+              },
+          .flops_per_element = [](const OpCall& call) { return 2 * call.shape(weight)[1]; }};
 }
 
 Op recurrent_op(std::string name, std::string summary, const Recurrence& kind) {
@@ -237,12 +283,25 @@ RecurrentResult run(const Op& op, const Tensor& x, const Tensors& states, const 
 
 }  // namespace
 
+// A step's h is the output of the step before it. A reversed sequence starts at its own end.
+Tensor states_before_steps(std::span<const Tensor> inputs, const Tensor& y, bool reverse) {
+  const Tensor first = unsqueeze(inputs[first_state], {0});
+  Tensor h =
+      reshape(reverse ? slice(concat({y, first}), 0, 1) : slice(concat({first, y}), 0, 0, -1), y.shape());
+  if (!reverse || !is_integer(inputs.back().dtype())) return h;
+  return where(unsqueeze(arange(y.dim(0)) + 1, {1, 2}) < unsqueeze(cast(inputs.back(), DType::int64), {1}), h,
+               first);
+}
+
 Ops recurrent_ops() {
+  const Recurrence lstm{4, 2, lstm_step, op::lstm_gradient, lstm_slopes};
+  const Recurrence gru{3, 1, gru_step, op::gru_gradient, gru_slopes};
   return {
       recurrent_op("lstm", "an LSTM over projected inputs, with a weight, bias, h, c and optional lengths",
-                   {4, 2, lstm_step, lstm_slopes}),
-      recurrent_op("gru", "a GRU over projected inputs, with a weight, bias, h and optional lengths",
-                   {3, 1, gru_step, gru_slopes})};
+                   lstm),
+      recurrent_op("gru", "a GRU over projected inputs, with a weight, bias, h and optional lengths", gru),
+      gradient_op("back through an LSTM's steps, to the gradients of its gates, h and c", lstm),
+      gradient_op("back through a GRU's steps, to the gradients of both projections and of h", gru)};
 }
 
 }  // namespace detail

@@ -14,16 +14,16 @@ using namespace detail;
 
 struct Registry {
   Registry() {
-    for (const auto family :
-         {activation_ops,   arithmetic_ops,     attention_ops,     bit_ops,
-          clip_ops,         collective_ops,     control_ops,       convolution_gradient_ops,
-          convolution_ops,  creation_ops,       detection_ops,     determinant_ops,
-          dump_ops,         fourier_ops,        indexing_ops,      logic_ops,
-          matmul_ops,       movement_ops,       normalization_ops, ordering_ops,
-          packing_ops,      phase_ops,          pooling_ops,       print_ops,
-          quantization_ops, recurrent_ops,      reduction_ops,     rotary_ops,
-          scatter_ops,      softmax_ops,        sorting_ops,       state_ops,
-          strategy_ops,     transcendental_ops, tree_ops,          view_ops}) {
+    for (const auto family : {activation_ops,  arithmetic_ops,   attention_ops, bit_ops,
+                              clip_ops,        collective_ops,   control_ops,   convolution_gradient_ops,
+                              convolution_ops, creation_ops,     detection_ops, determinant_ops,
+                              dump_ops,        fourier_ops,      indexing_ops,  linalg_ops,
+                              logic_ops,       matmul_ops,       movement_ops,  normalization_ops,
+                              ordering_ops,    packing_ops,      phase_ops,     pooling_ops,
+                              print_ops,       quantization_ops, recurrent_ops, reduction_ops,
+                              rotary_ops,      routing_ops,      scatter_ops,   softmax_ops,
+                              sorting_ops,     state_ops,        strategy_ops,  transcendental_ops,
+                              tree_ops,        view_ops}) {
       for (Op& op : family()) add_builtin(std::move(op));
     }
     add_builtin(check_finite_op());

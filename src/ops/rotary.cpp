@@ -3,6 +3,8 @@
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/gradients.hpp"
+#include "ops/shaping.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine::detail {
@@ -38,6 +40,21 @@ Tensors rotary_by_parts(const Tensors& inputs, const Attributes& attributes) {
   return {is_whole ? y : concat({y, slice(inputs[0], -1, width)}, -1)};
 }
 
+/// x's gradient is dy turned the other way.
+Tensors rotary_gradient(G g) {
+  const bool is_interleaved = g.attribute(attr::interleaved);
+  const Dim& width = g.x(1).dim(-1);
+  const Tensor exchanged =
+      is_interleaved ? reshape(flip(reshape(g.x(2), with_axis(g.x(2).shape(), -1, {width / 2, 2})), {-1}),
+                               g.x(2).shape())
+                     : concat({slice(g.x(2), -1, width / 2), slice(g.x(2), -1, 0, width / 2)}, -1);
+  const Tensor x = slice(g.x(), -1, 0, width);
+  const Tensor dy = slice(g.dy(), -1, 0, width);
+  return {apply_one(builtin(op::rotary), {g.dy(), g.x(1), -reshape(exchanged, g.x(2).shape())}, g.attributes),
+          g.wanted[1] ? sum_to(dy * x, g.x(1).shape()) : Tensor(),
+          g.wanted[2] ? sum_to(dy * quarter_turned(x, is_interleaved), g.x(2).shape()) : Tensor()};
+}
+
 }  // namespace
 
 Ops rotary_ops() {
@@ -50,6 +67,7 @@ Ops rotary_ops() {
            .shapes = rotary_shape,
            .decompose = rotary_by_parts,
            .flops_per_element = [](const OpCall&) { return Dim(3); },
+           .gradient = rotary_gradient,
            .batch = batch_broadcasting_to_first,
            .split = [](const SplitCall& call) { return split_broadcasting(call, 1); }}};
 }

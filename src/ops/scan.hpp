@@ -16,4 +16,7 @@ struct Scanned {
 Scanned scan(Tensors state, const Tensors& sequences, const TensorType& output, bool reverse,
              const std::function<Scanned(const Tensors& state, const Tensors& rows)>& step);
 
+/// The h before each step of an LSTM or GRU, from the operator's inputs and first result.
+Tensor states_before_steps(std::span<const Tensor> inputs, const Tensor& y, bool reverse);
+
 }  // namespace engine::detail

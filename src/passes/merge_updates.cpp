@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "passes/matcher.hpp"
 #include "passes/passes.hpp"
 
 namespace engine::detail {
@@ -146,6 +147,29 @@ class UpdateMerger {
   std::unordered_map<ValueId, std::size_t> uses_;
 };
 
+/// A barrier keeps a gradient's large operands from waiting for the update. A gradient that is made from a
+/// few rows has none, and joins the group that alone reads it.
+bool take_in_sparse_gradient(Rewriter& rewriter, Node& node) {
+  const Ir& ir = rewriter.ir();
+  if (!node.is(op::fused) || !is_elementwise_chain(ir, members(node)[0])) return false;
+  std::map<ValueId, std::size_t> reads;
+  for_each_use(node, [&](ValueId value) { ++reads[value]; });
+  for (const auto& [value, count] : reads) {
+    const Node* barrier = Matcher(rewriter).inner(value, op::barrier, count);
+    if (barrier == nullptr || ir.type(value) != ir.type(node.outputs[0])) continue;
+    const ValueId gradient = barrier->inputs[0];
+    const Node* source = rewriter.is_in_open_block(gradient) ? rewriter.producer(gradient) : nullptr;
+    const bool only_places = source != nullptr && source->op->kind == OpKind::contraction &&
+                             !source->op->flops_per_element && source->outputs.size() == 1;
+    if (!only_places || rewriter.uses(gradient) != 1) continue;
+    replace_uses(node.blocks[0], {{value, gradient}});
+    rewriter.take_producer(value);
+    node.blocks[0].nodes.insert(node.blocks[0].nodes.begin(), rewriter.take_producer(gradient));
+    break;
+  }
+  return false;
+}
+
 void merge_updates_in(Ir& ir, Block& block) {
   for (Node& node : block.nodes) {
     for (Block& nested : node.is(op::fused) ? std::span<Block>() : node.blocks) merge_updates_in(ir, nested);
@@ -156,6 +180,9 @@ void merge_updates_in(Ir& ir, Block& block) {
 
 }  // namespace
 
-void merge_updates(Ir& ir) { merge_updates_in(ir, ir.main); }
+void merge_updates(Ir& ir) {
+  merge_updates_in(ir, ir.main);
+  if (has_operator(ir, op::barrier)) rewrite(ir, {take_in_sparse_gradient});
+}
 
 }  // namespace engine::detail

@@ -7,6 +7,7 @@
 #include "engine/ops/registry.hpp"
 #include "ir/control_ops.hpp"
 #include "ops/phase.hpp"
+#include "passes/matcher.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 #include "passes/quantized.hpp"
@@ -99,13 +100,19 @@ bool drop_round_trips(Rewriter& rewriter, Node& node) {
 /// (a b)' is b' a', which comes out row-major. So the gradient of a linear layer's weight has its layout.
 bool transpose_operands(Rewriter& rewriter, Node& node) {
   const Ir& ir = rewriter.ir();
-  const Node* product = transposes_matrix(ir, node) ? rewriter.producer(node.inputs[0], op::matmul) : nullptr;
-  if (product == nullptr || !rewriter.is_in_open_block(node.inputs[0]) || rewriter.uses(node.inputs[0]) != 1)
-    return false;
-  const Node* left = rewriter.producer(product->inputs[0]);
+  if (!transposes_matrix(ir, node)) return false;
+  const Matcher match(rewriter);
+  ValueId value = node.inputs[0];
+  std::vector<const Node*> casts;  // those of mixed precision
+  while (match.inner(value, op::cast) != nullptr)
+    value = casts.emplace_back(rewriter.producer(value))->inputs[0];
+  const Node* product = match.inner(value, op::matmul);
+  const Node* left = product != nullptr ? rewriter.producer(product->inputs[0]) : nullptr;
   if (left == nullptr || !transposes_matrix(ir, *left)) return false;
-  return rewriter.replace(node, matmul(rewriter.tensor(product->inputs[1]), rewriter.tensor(left->inputs[0]),
-                                       {.transpose_a = true}));
+  Tensor turned =
+      matmul(rewriter.tensor(product->inputs[1]), rewriter.tensor(left->inputs[0]), {.transpose_a = true});
+  for (; !casts.empty(); casts.pop_back()) turned = cast(turned, ir.type(casts.back()->outputs[0]).dtype);
+  return rewriter.replace(node, turned);
 }
 
 bool raise_by_multiplying(Rewriter& rewriter, Node& node) {
@@ -320,6 +327,16 @@ void fold_batch_norms(Ir& ir) {
 }
 
 void merge_equal_nodes(Ir& ir) { rewrite(ir, {CommonSubexpressions()}); }
+
+void recognize_patterns(Ir& ir) {
+  const auto tidy = [](Rewriter& rewriter, Node& node) {
+    const bool steers_gradients = op::is_control(node.op->id) || node.is(op::stop_gradient);
+    return !steers_gradients && (fold_constants(rewriter, node) || drop_identities(rewriter, node));
+  };
+  rewrite(ir, {tidy, merge_reshapes, raise_by_multiplying});
+  rewrite(ir, {recognize_activation, recognize_attention, recognize_rotary, recognize_normalization,
+               regroup_normalization});
+}
 
 void simplify(Ir& ir, bool recognizes_patterns) {
   // One sweep does nearly everything; another finds what the removal of dead users allows.

@@ -1,5 +1,6 @@
-// A bounded size lets one plan serve every length of a growing state. Memory and strides are laid out for
-// the bound, and kernels read the size of each run.
+// A bounded size lets one plan serve every length of a growing state, and every count of the rows that a
+// `switch_layer` routes. Memory and strides are laid out for the bound, and kernels read the size of each
+// run.
 #pragma once
 
 #include "engine/graph/execution.hpp"
@@ -11,17 +12,24 @@ namespace engine::detail {
 using SizeFormula = std::function<std::int64_t(const std::int64_t* values)>;
 SizeFormula formula_for(const Dim& size, const Strings& symbols);
 
+/// The symbols of the graph's `measure` nodes, if it routes rows and one plan can serve all their values.
+/// That takes a bound for each size in which they occur, as in `min(symbol, rows)`.
+Strings bounded_measures(const Ir& ir);
+
 /// The sizes of one plan that differ from run to run. The first ones are the symbols themselves.
 class BoundedSizes {
  public:
   BoundedSizes() = default;
-  /// `fixed` has the values of all other symbols.
-  BoundedSizes(Strings symbols, Bindings fixed);
+  /// The `given` symbols have values when a run starts, and the run finds the `measured` ones. `fixed` has
+  /// the values of all others.
+  BoundedSizes(Strings given, const Strings& measured, Bindings fixed);
 
   bool empty() const { return symbols_.empty(); }
+  std::size_t given() const { return given_; }
   bool is_bounded(const Dim& size) const;
-  /// Whether a type or an attribute of the node, or of one within it, has such a size.
-  bool concerns(const Ir& ir, const Node& node) const;
+  bool is_in(const Attributes& attributes) const;
+  /// The numbers of the symbols in the types and attributes of the node, and of those within it.
+  std::set<std::size_t> symbols_of(const Ir& ir, const Node& node) const;
   /// Whether a view that is laid out for the bounds is right for every size.
   bool keeps_view(const Ir& ir, const Node& view) const;
 
@@ -29,18 +37,24 @@ class BoundedSizes {
   std::size_t index_of(const Dim& size);
   std::vector<BoundedAxis> axes_of(const Shape& shape);
 
-  /// Fills `sizes` for these values of the symbols.
+  /// Fills `sizes` for these values of the given symbols.
   void evaluate(std::span<const std::int64_t> values, std::vector<std::int64_t>& sizes) const;
+  /// Updates them for a measured one.
+  void set(std::size_t symbol, std::int64_t value, std::vector<std::int64_t>& sizes) const;
 
   /// For a call that no backend takes with bounded sizes. It runs as an eager one, on views of its operands.
-  Kernel kernel_for(const Node& node, std::vector<Operand> inputs, std::vector<Operand> outputs,
+  Kernel kernel_for(const Ir& ir, const Node& node, std::vector<Operand> inputs, std::vector<Operand> outputs,
                     const ExecutionOptions& options);
 
  private:
+  std::set<std::size_t> numbers_of(const std::set<std::string>& symbols) const;
+
   Strings symbols_;
+  std::size_t given_ = 0;
   Bindings fixed_;
-  std::vector<Dim> sizes_;
+  std::map<std::string, std::size_t> indices_;  // by the size's text
   std::vector<SizeFormula> formulas_;
+  std::vector<std::vector<std::size_t>> dependents_;  // by symbol
 };
 
 }  // namespace engine::detail

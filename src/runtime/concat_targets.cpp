@@ -34,7 +34,7 @@ void ConcatTargets::survey(std::span<const Node> nodes, const ValueIds& results)
   std::ranges::for_each(results, count);
 
   for (const Node& node : nodes) {
-    if (!is_concat(node) || builder_.bounded_sizes().concerns(ir_, node)) continue;
+    if (!is_concat(node) || !builder_.bounded_sizes().symbols_of(ir_, node).empty()) continue;
     try {
       const TensorType whole{ir_.type(node.outputs[0]).dtype,
                              ir_.type(node.outputs[0]).shape.substitute(sizes_)};

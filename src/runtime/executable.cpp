@@ -36,7 +36,7 @@ std::shared_ptr<const Plan> PlanCache::get(const Executable& executable, std::sp
   }
   const auto matches = [&](const Entry& entry) {
     return entry.plan->fits(inputs) && entry.sizes == relevant && entry.plan->device == device &&
-           entry.plan->bounded.empty() == bounded.empty() && !entry.plan->has_moved_variable();
+           entry.plan->bounded.given() == bounded.size() && !entry.plan->has_moved_variable();
   };
 
   std::unique_lock lock(mutex_);
@@ -80,7 +80,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
     std::erase_if(inputs, [&](const Port& port) { return port.name == each.input; });
     std::erase_if(outputs, [&](const Port& port) { return port.name == each.output; });
   }
-  const BoundedSizes growing(state.symbols, {});
+  const BoundedSizes growing(state.symbols, {}, {});
   const auto grows = [&](const Port& port) {
     return std::ranges::any_of(port.type.shape, [&](const Dim& size) { return growing.is_bounded(size); });
   };
@@ -88,17 +88,19 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
       !growing.empty() && std::ranges::none_of(inputs, grows) && std::ranges::none_of(outputs, grows);
   std::ranges::copy(variables_of(ir), std::back_inserter(variables));
   for_each_node(ir.main, [&](const Node& node) {
-    uses_stacks = uses_stacks || op::uses_stack(node.op->id);
     if (node.is(op::assign)) assigned.push_back(node.inputs[0]);
   });
   const std::unordered_set<ValueId> targets(assigned.begin(), assigned.end());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (targets.contains(ir.main.parameters[i])) assigned_inputs.push_back(i);
   }
-  if (std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
+  const Strings measured = for_passes.device.is_cpu() ? bounded_measures(ir) : Strings();
+  if (measured.empty() &&
+      std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
     main = cut_into_stages(ir.main, {});
   } else {
-    segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results}, options.max_plans);
+    segments.emplace_back(Segment{ir.main.nodes, ir.main.parameters, ir.main.results, false, measured},
+                          options.max_plans);
     main = {Stage{}};
   }
 }

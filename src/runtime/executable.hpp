@@ -76,7 +76,6 @@ struct Executable {
   std::vector<Dim> assumed_zero;   // see Provenance; with state there are no refits
   Ir ir;
   Stages main;
-  bool uses_stacks = false;
   Tensors variables;  // those of other ranks too, so that an idle rank runs on the same kind of device
   ValueIds assigned;  // variables and inputs
   std::vector<std::size_t> assigned_inputs;

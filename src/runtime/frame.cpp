@@ -112,6 +112,10 @@ void Frame::run(const Call& call) {
                 ? std::size_t{*static_cast<const bool*>(selector)}
                 : chosen_block(*static_cast<const std::int32_t*>(selector), instruction.targets.size());
         next = first + instruction.targets[arm];
+      } else if (instruction.kind == Instruction::Kind::measure) {
+        plan_->bounded.set(instruction.symbol,
+                           *static_cast<const std::int64_t*>(*operands_of(instruction, call)), sizes_);
+        ++next;
       } else {
         const bool jumps = instruction.kind == Instruction::Kind::jump ||
                            !is_true(*operands_of(instruction, call), instruction.dtype);

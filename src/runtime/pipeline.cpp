@@ -21,6 +21,8 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   const bool partitions = is_for_this_rank && is_sharded(ir);
   if (partitions) run("resolve_strategies", resolve_strategies);
   if (has_transforms(ir)) {
+    if (options.optimize && !options.check_finite && !partitions)
+      run("recognize_patterns", recognize_patterns);
     run("expand_transforms", expand_transforms);
     run("remove_regions", remove_regions);
   }
@@ -59,7 +61,9 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
 Ir lower(const Ir& ir) { return run_passes(ir, {.optimize = false}, {}, false); }
 
 Ir as_stored(const Ir& ir) {
-  return run_passes(ir, {.optimize = false, .freeze_parameters = true}, {}, false);
+  Ir stored = run_passes(ir, {.optimize = false, .freeze_parameters = true}, {}, false);
+  while (expand_gradients_by_parts(stored)) stored = lower(stored);  // a file cannot name them
+  return stored;
 }
 
 Ir optimized_parts(const Ir& decomposition, const CompileOptions& options) {

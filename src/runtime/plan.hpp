@@ -51,6 +51,7 @@ struct Instruction {
     jump,         // to targets[0]
     jump_unless,  // to targets[0], if the operand is zero
     branch,       // to the target that the operand selects
+    measure,      // makes the operand the value of the bounded `symbol`
   };
 
   /// Whether it goes back to the start of a loop, if it stands at this position.
@@ -65,6 +66,7 @@ struct Instruction {
   SmallVector<std::uint32_t, 2> external_operands{};
   std::function<void(const KernelArgs&)> run{};
   std::vector<std::uint32_t> targets{};
+  std::size_t symbol = 0;
 
   Launch launch = Launch::direct;
   /// In a device's plan: the instructions that are launched together with this one.

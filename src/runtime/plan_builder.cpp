@@ -146,6 +146,12 @@ std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand
   return position() - 1;
 }
 
+void PlanBuilder::measure(const Placed& size, const Dim& symbol, std::string origin) {
+  const std::uint32_t at =
+      control(Instruction::Kind::measure, &size, "a size from the data", std::move(origin));
+  plan_.instructions[at].symbol = bounded_sizes().index_of(symbol);
+}
+
 void PlanBuilder::roll_back(std::uint32_t to) {
   plan_.instructions.resize(to);
   plan_.steps.resize(to);

@@ -73,6 +73,8 @@ class PlanBuilder {
   /// Adds a jump or branch, whose targets are added later.
   std::uint32_t control(Instruction::Kind kind, const Placed* operand, std::string description,
                         std::string origin = {});
+  /// Gives a bounded symbol the value of an int64 scalar.
+  void measure(const Placed& size, const Dim& symbol, std::string origin);
   void add_target(std::uint32_t instruction, std::uint32_t target) {
     plan_.instructions[instruction].targets.push_back(target);
   }

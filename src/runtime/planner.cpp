@@ -91,8 +91,14 @@ class Planner {
 
   void plan_node(const Node& node) {
     const std::string label = node_label(ir_, node);
-    if (builder_.bounded_sizes().concerns(ir_, node)) return plan_bounded(node, label);
     if (node.is(op::fused)) return plan_group(node, label);
+    if (node.is(op::measure)) return plan_measure(node);
+    if (const std::set<std::size_t> bounded = builder_.bounded_sizes().symbols_of(ir_, node);
+        !bounded.empty()) {
+      // A branch or loop copies what it hands on as it is laid out, which for a state would be all of it.
+      const bool hands_on = node.is_any({op::branch, op::while_loop, op::uninitialized});
+      if (!hands_on || *bounded.begin() < builder_.bounded_sizes().given()) return plan_bounded(node, label);
+    }
     define(node.outputs, plan_call(node, label));
   }
 
@@ -155,24 +161,28 @@ class Planner {
     define(fused.outputs, places(body.results));
   }
 
+  void plan_measure(const Node& node) {
+    builder_.measure(builder_.moved(place(node.inputs[0]), {}), ir_.type(node.outputs[0]).shape[0],
+                     origin_of(node));
+  }
+
   /// Throws ValueError if one plan cannot serve all sizes.
   void plan_bounded(const Node& node, const std::string& label) {
     BoundedSizes& bounded = builder_.bounded_sizes();
-    if (node.is(op::fused))
-      return define(node.outputs, plan_nodes(node.blocks[0].nodes, node.blocks[0].results));
     if (op::is_control(node.op->id) && !node.op->view) fail("{} takes no bounded sizes", node.op->name);
     for (const ValueId output : node.outputs) bounded.axes_of(ir_.type(output).shape);
     if (node.op->view && bounded.keeps_view(ir_, node)) return define(node.outputs, {plan_view(node, label)});
-    const bool is_offered = !node.op->view && symbols_in_attributes({&node, 1}).empty();
+    const bool is_offered = !node.op->view && (node.is(op::dispatch_rows) || !bounded.is_in(node.attributes));
     if (const auto results = is_offered ? plan_kernel(KernelGroup(node), {}, label) : std::nullopt)
       return define(node.outputs, *results);
 
-    const PlacedValues inputs = places(node.inputs);
+    PlacedValues inputs = places(node.inputs);
+    for (Placed& input : inputs) input = builder_.moved(input, {});
     PlacedValues outputs;
     for (const TensorType& type : result_types(node, label))
       outputs.push_back(builder_.temporary(type, {}, {}));
-    builder_.kernel(bounded.kernel_for(node, operands(node.inputs, inputs), operands(node.outputs, outputs),
-                                       {options_.threads, options_.backend}),
+    builder_.kernel(bounded.kernel_for(ir_, node, operands(node.inputs, inputs),
+                                       operands(node.outputs, outputs), {options_.threads, options_.backend}),
                     {}, inputs, outputs,
                     {0, std::string(reference_backend), describe_call(*node.op, ir_.types(node.inputs)),
                      node.op->name, 0, 0, 0, origin_of(node)});
@@ -285,8 +295,10 @@ class Planner {
       outputs.push_back({types.back(), contiguous_strides(types.back().shape.sizes()), {}});
     }
     request.outputs = operands(group.outputs, outputs);
+    if (head.is(op::uninitialized)) request.outputs[0].bounded.clear();  // it writes nothing
     if (group.nodes.size() > 1) request.results = group.results;
-    if (known_as) concats_.offer(*known_as, request.outputs[0]);
+    const bool may_join = known_as && !request.has_bounded_sizes();
+    if (may_join) concats_.offer(*known_as, request.outputs[0]);
 
     request.device = device_for(*head.op, inputs, types);
     request.allow_tf32 = options_.allow_tf32;
@@ -300,7 +312,7 @@ class Planner {
       inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Ints& strides = request.outputs[i].strides;
-      outputs[i] = known_as && i == 0 ? concats_.place(*known_as, types[i], request.device, strides)
+      outputs[i] = may_join && i == 0 ? concats_.place(*known_as, types[i], request.device, strides)
                                       : builder_.temporary(types[i], request.device, strides);
       outputs[i].is_uninitialized = head.is(op::uninitialized);
     }
@@ -448,10 +460,13 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
+Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, Bindings sizes,
                const Strings& bounded, const CompileOptions& options, Device device, WeightCache& weights) {
+  const bool has_bounds = !bounded.empty() || !segment.measured.empty();
   PlanBuilder builder(options, device, weights,
-                      bounded.empty() ? BoundedSizes() : BoundedSizes(bounded, sizes));
+                      has_bounds ? BoundedSizes(bounded, segment.measured, sizes) : BoundedSizes());
+  for (const std::string& symbol : segment.measured)
+    sizes[symbol] = std::int64_t{1} << 32;  // each size then is its bound
   PlacedValues places;
   for (const Tensor& input : inputs)
     places.push_back(builder.input({input.type(), input.strides(), input.device()}));

@@ -11,11 +11,12 @@ struct Segment {
   ValueIds inputs;
   ValueIds outputs;
   bool is_inner = false;  // its outputs go to later segments, which take any layout
+  Strings measured{};     // see `bounded_measures`
 };
 
 /// Infers concrete shapes, lets the backends prepare kernels and choose layouts, and plans the memory.
 /// `options` has its thread count filled in. For the `bounded` symbols, `sizes` has the bounds.
-Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, const Bindings& sizes,
+Plan make_plan(const Ir& ir, const Segment& segment, std::span<const Tensor> inputs, Bindings sizes,
                const Strings& bounded, const CompileOptions& options, Device device, WeightCache& weights);
 
 }  // namespace engine::detail

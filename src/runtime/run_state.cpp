@@ -77,12 +77,12 @@ void RunState::run_on_arguments(std::span<const Tensor> inputs, std::span<Tensor
   }
   CancelScope::check();
   if (Tape::any_lives()) inform_tapes(inputs);
-  if (executable.uses_stacks) stacks_.clear();
+  stacks_.clear();
   if (!executable.is_one_segment()) return run_in_stages(inputs, outputs);
 
   Frame& frame = frames_[0];
   if (frame.plan() == nullptr || !frame.plan()->fits(inputs) ||
-      frame.plan()->bounded.empty() != state_.values().empty())
+      frame.plan()->bounded.given() != state_.values().size())
     frame.bind(plan_for(inputs));
   const Plan& plan = *frame.plan();
   bool is_any_elsewhere = false;

@@ -8,15 +8,6 @@ namespace engine {
 
 using namespace detail;
 
-Function switch_layer(const Located<Tensor>& index, const std::vector<Function>& layers) {
-  check_index_type(index.type());
-  if (layers.empty() || layers.size() > max_layers) {
-    fail("switch_layer: expected 1 to {} functions, got {}", max_layers, layers.size());
-  }
-  if (Tracer* tracer = Tracer::current()) return tracer->choose(builtin(op::switch_layer), index, layers);
-  return layers[chosen_block(index.item<std::int64_t>(), layers.size())];
-}
-
 Function switch_(const Located<Tensor>& condition, const Function& if_true, const Function& if_false) {
   check_condition_type(condition.type());
   if (Tracer* tracer = Tracer::current())

@@ -120,8 +120,10 @@ bool can_take(const Tensor& parameter, const Tensor& entry) {
 }  // namespace
 
 void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem::path& path,
-                     const std::optional<RunPosition>& position, const std::optional<Graph>& graph) {
+                     const std::optional<RunPosition>& position, const std::optional<Graph>& graph,
+                     const NamedTensors& further) {
   Checkpoint checkpoint{uniquely_named(cell.get_parameters()), position};
+  checkpoint.tensors.insert(further.begin(), further.end());
   if (!is_shared) return write_checkpoint(path, checkpoint, graph);
   for (const Parameter& each : cell.get_parameters()) {
     const Tensor whole = is_in_pieces(each)   ? dist::gather_parameter(each)

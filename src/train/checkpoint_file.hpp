@@ -22,7 +22,7 @@ struct Checkpoint {
 /// writes.
 void save_parameters(const nn::Cell& cell, bool is_shared, const std::filesystem::path& path,
                      const std::optional<RunPosition>& position = std::nullopt,
-                     const std::optional<Graph>& graph = std::nullopt);
+                     const std::optional<Graph>& graph = std::nullopt, const NamedTensors& further = {});
 
 /// Leaves out the tensors that are only a graph's constants.
 Checkpoint read_checkpoint(const std::filesystem::path& path, const nn::Cell& cell);

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "core/random.hpp"
 #include "core/text.hpp"
+#include "engine/core/parallel.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indexing.hpp"
@@ -17,11 +17,6 @@ namespace engine::train {
 using namespace detail;
 
 namespace {
-
-/// One of many unrelated seeds that follow from `seed`.
-std::uint64_t subseed(std::uint64_t seed, std::int64_t which) {
-  return derive_seed(skip_ahead(derive_seed(seed), which));
-}
 
 std::size_t column_named(const Table& table, const std::string& name) {
   if (table.names.empty()) fail<FileError>("the file has no header, so no column is named '{}'", name);
@@ -80,39 +75,11 @@ Dataset::Dataset(Tensors columns) : rows_(-1) {
     rows_ = columns[i].dim(0).value();
   }
   if (rows_ < 0) fail("a dataset needs a column with an axis of rows");
-  gather_ = [columns = std::move(columns)](std::span<const std::int64_t> chosen) {
-    const Tensor indices = Tensor::from(chosen, {chosen.size()});
-    Tensors batch;
-    for (const Tensor& column : columns)
-      batch.push_back(column.rank() == 0 ? column : gather(column, indices));
-    return batch;
-  };
+  columns_ = std::move(columns);
 }
 
-Dataset::Dataset(std::int64_t rows, RowSource source) : rows_(rows) {
-  if (rows < 0 || !source) fail("a dataset needs a source, and a number of rows that is not negative");
-  gather_ = [source = std::move(source)](std::span<const std::int64_t> chosen) {
-    Tensors batch;
-    for (std::size_t i = 0; i < chosen.size(); ++i) {
-      const Tensors row = source(chosen[i]);
-      for (std::size_t column = 0; i == 0 && column < row.size(); ++column) {
-        Shape shape = row[column].shape();
-        shape.insert(0, chosen.size());
-        batch.push_back(Tensor::empty(shape, row[column].dtype()));
-      }
-      if (row.size() != batch.size())
-        fail("row {} has {} columns, but row {} has {}", chosen[i], row.size(), chosen[0], batch.size());
-      // Copied at once, since the source may reuse its memory.
-      for (std::size_t column = 0; column < row.size(); ++column) {
-        with_context([&] { select(batch[column], 0, i).copy_from(row[column]); },
-                     [&] {
-                       return fmt::format("row {} differs from row {} in column {}", chosen[i], chosen[0],
-                                          column);
-                     });
-      }
-    }
-    return batch;
-  };
+Dataset::Dataset(std::int64_t rows, RowSource source) : source_(std::move(source)), rows_(rows) {
+  if (rows < 0 || !source_) fail("a dataset needs a source, and a number of rows that is not negative");
 }
 
 Dataset Dataset::from_arrays(const std::filesystem::path& path, const std::vector<std::string>& names) {
@@ -159,11 +126,27 @@ Dataset Dataset::with_columns(const CsvColumns& columns) const {
       for (const std::string& name : columns.names) chosen.push_back(column_named(csv_->table, name));
     }
     Dataset changed = *this;
-    changed.gather_ = Dataset(csv_->take(chosen, columns.label)).gather_;
+    changed.columns_ = Dataset(csv_->take(chosen, columns.label)).columns_;
     changed.csv_ =
         std::make_shared<const CsvSource>(CsvSource{csv_->path, csv_->table, csv_->dtype, columns});
     return changed;
   });
+}
+
+Dataset Dataset::with_classes(const std::vector<std::string>& names) const {
+  if (classes_.empty() || names.empty() || names == classes_) return *this;
+  std::vector<std::int64_t> numbers;
+  for (const std::string& name : classes_) {
+    if (numbers.emplace_back(std::ranges::find(names, name) - names.begin()) == std::ssize(names))
+      fail("the class '{}' is not among those of the training data", name);
+  }
+  Dataset changed = *this;
+  changed.classes_ = names;
+  changed.source_ = [source = source_, numbers](std::int64_t row) {
+    const Tensors columns = source(row);
+    return Tensors{columns[0], Tensor::scalar(numbers[columns[1].item<std::int64_t>()])};
+  };
+  return changed;
 }
 
 Dataset Dataset::slice(std::int64_t begin, std::int64_t end) const {
@@ -208,42 +191,35 @@ Dataset Dataset::map(std::function<Tensors(const Tensors&, Generator&)> change) 
   return changed;
 }
 
+Dataset Dataset::map_rows(std::function<Tensors(const Tensors&, Generator&)> change) const {
+  if (!changes_.empty()) fail("map_rows and pad_rows must come before map, which changes whole batches");
+  if (std::ranges::any_of(columns_, [](const Tensor& column) { return column.rank() == 0; }))
+    fail("map_rows and pad_rows need columns that all have rows; add a scalar with map");
+  Dataset changed = *this;
+  changed.row_changes_.push_back(std::move(change));
+  return changed;
+}
+
+Dataset Dataset::pad_rows(std::vector<std::optional<double>> values, std::int64_t multiple_of) const {
+  if (values.empty() || multiple_of < 1)
+    fail("pad_rows needs a value for each column, and a positive multiple");
+  // Rows from tensors, too, are then read one by one.
+  Dataset changed = map_rows([](const Tensors& row, Generator&) { return row; });
+  changed.padding_ = std::move(values);
+  changed.padded_multiple_ = multiple_of;
+  return changed;
+}
+
+Dataset Dataset::prefetch(int threads) const {
+  if (threads < 0 || threads > max_threads)
+    fail("prefetch takes 0 to {} threads, got {}", max_threads, threads);
+  Dataset changed = *this;
+  changed.threads_ = threads;
+  return changed;
+}
+
 std::int64_t Dataset::size() const {
   return rows_ / batch_size_ + (!drops_remainder_ && rows_ % batch_size_ != 0 ? 1 : 0);
-}
-
-Dataset::Epoch Dataset::epoch(std::int64_t number) const { return {*this, number}; }
-
-Dataset::Epoch::Epoch(Dataset data, std::int64_t number)
-    : data_(std::move(data)), seed_(subseed(data_.seed_.value_or(0), number)) {
-  if (!data_.seed_) return;
-  // Not std::shuffle, whose order differs between standard libraries.
-  order_.resize(data_.rows_);
-  std::iota(order_.begin(), order_.end(), 0);
-  for (std::int64_t i = data_.rows_ - 1; i > 0; --i)
-    std::swap(order_[i], order_[subseed(seed_, i) % (i + 1)]);
-}
-
-std::int64_t Dataset::Epoch::block_start(std::int64_t batch, std::int64_t shard) const {
-  if (batch < 0 || batch >= data_.size())
-    fail<IndexError>("there is no batch {} among {}", batch, data_.size());
-  const std::int64_t all = std::min(data_.batch_size_, data_.rows_ - batch * data_.batch_size_);
-  return all / data_.shards_ * shard + std::min(all % data_.shards_, shard);
-}
-
-std::int64_t Dataset::Epoch::rows(std::int64_t batch) const {
-  return block_start(batch, data_.shard_ + 1) - block_start(batch, data_.shard_);
-}
-
-Tensors Dataset::Epoch::operator[](std::int64_t batch) const {
-  std::vector<std::int64_t> chosen(std::max<std::int64_t>(rows(batch), 1));
-  std::iota(chosen.begin(), chosen.end(),
-            batch * data_.batch_size_ + (rows(batch) > 0 ? block_start(batch, data_.shard_) : 0));
-  for (std::int64_t& row : chosen) row = data_.first_ + (order_.empty() ? row : order_[row]);
-  Tensors columns = data_.gather_(chosen);
-  Generator random(subseed(~seed_, batch * data_.shards_ + data_.shard_));
-  for (const auto& change : data_.changes_) columns = change(columns, random);
-  return columns;
 }
 
 }  // namespace engine::train

@@ -24,10 +24,11 @@ void require_batches(const Dataset& data) {
   if (data.size() == 0) fail("the dataset has no batches: it has {} rows", data.rows());
 }
 
-/// The network's outputs. If those are probabilities, then also their logits for the loss and the metrics.
+/// The network's outputs. If those are probabilities, then also their logits as classes and as binary scores.
 struct Evaluated : nn::CellOf<Evaluated> {
-  Evaluated(const Held<Cell>& evaluated, std::optional<nn::LogitKind> for_loss)
-      : CellOf({.auto_prefix = false}), network(child("network", evaluated)), kind(for_loss) {
+  Evaluated(const Held<Cell>& evaluated, const LossTraits& loss)
+      : CellOf({.auto_prefix = false}), network(child("network", evaluated)) {
+    if (loss.logits == nn::LogitKind::classes) class_axis = loss.class_axis;
     inherit_jit_config(*this, network);
     set_compiled();
   }
@@ -35,13 +36,17 @@ struct Evaluated : nn::CellOf<Evaluated> {
   Values construct(const Values& inputs) const {
     const Prediction prediction(network, inputs);
     if (!prediction.has_probabilities()) return Values(1, prediction.outputs());
-    return Value::list(prediction.outputs(), prediction.logits(kind.value_or(nn::LogitKind::binary)),
+    return Value::list(prediction.outputs(), prediction.logits(nn::LogitKind::classes, class_axis),
                        prediction.logits(nn::LogitKind::binary));
   }
 
   Cell& network;
-  std::optional<nn::LogitKind> kind;
+  std::optional<std::int64_t> class_axis;
 };
+
+const std::string callback_prefix = "callback.";
+/// The number of epochs whose end the callbacks' state has seen.
+const std::string ended_epochs_key = callback_prefix + "epochs";
 
 }  // namespace
 
@@ -55,25 +60,26 @@ class Model::Trainer {
         ranks_(*model.network_),
         batches_(data.size()),
         run_{model, epochs, progress_.steps_per_epoch, progress_.epochs, progress_.steps},
-        feed_(data, progress_.data_epoch, progress_.data_batch,
-              options.dataset_sink_mode
-                  ? checked_multiply(epochs - progress_.epochs, progress_.steps_per_epoch) -
-                        progress_.steps_in_epoch
-                  : 0) {}
+        feed_(options.dataset_sink_mode ? data.prefetch(std::max(data.prefetch_threads(), 1)) : data,
+              progress_.data_epoch, progress_.data_batch) {}
 
   void run() {
     model_.step_->set_train();
     run_.is_first_rank = ranks_.is_first();
+    run_.has_validation = options_.validation.has_value();
     ranks_.require_agreement(
         "the run", {fmt::format("steps {} to {}", progress_.steps, run_.epochs * run_.steps_per_epoch)});
     try {
       const std::optional<std::int64_t> first_update = expected_updates();
+      set_up_callbacks();
       notify(&Callback::begin);
+      if (owes_epoch_end()) end_epoch();
       while (progress_.epochs < run_.epochs && goes_on()) run_epoch();
       if (has_skipped_ && first_update && expected_updates() == first_update)
         fail<RuntimeError>(
             "every update was skipped, because its gradients were not finite; look for NaN in the data");
-      notify(&Callback::end);
+      notify(&Callback::end, plain_);
+      notify(&Callback::end, stateful_);
     } catch (const std::exception& error) {
       ranks_.give_up(error);
       throw;
@@ -93,8 +99,51 @@ class Model::Trainer {
     return !run_.is_stop_requested;
   }
 
-  void notify(void (Callback::*event)(RunContext&)) {
-    for (const Held<Callback>& callback : options_.callbacks) ((*callback).*event)(run_);
+  using Event = void (Callback::*)(RunContext&);
+  using Callbacks = std::vector<Held<Callback>>;
+
+  void notify(Event event, const Callbacks& callbacks) {
+    for (const Held<Callback>& callback : callbacks) ((*callback).*event)(run_);
+  }
+  /// Those with state go first, so that any checkpoint has their latest.
+  void notify(Event event) {
+    notify(event, stateful_);
+    notify(event, plain_);
+  }
+
+  void set_up_callbacks() {
+    NamedTensors& state = model_.callback_state_;
+    const NamedTensors saved = std::exchange(state, {});
+    for (const Held<Callback>& callback : options_.callbacks) {
+      const NamedTensors own = callback->make_state(run_);
+      (own.empty() ? plain_ : stateful_).push_back(callback);
+      for (const auto& [name, tensor] : own) {
+        if (!state.emplace(callback_prefix + name, tensor).second)
+          fail("two callbacks keep state named '{}'", name);
+      }
+    }
+    if (!state.empty()) state[ended_epochs_key] = Tensor::scalar(progress_.epochs);
+    for (const auto& [name, tensor] : state) {
+      if (!saved.contains(name)) continue;
+      with_context([&, &entry = name, &into = tensor] { into.copy_from(saved.at(entry)); },
+                   [&entry = name] { return fmt::format("the checkpoint's '{}'", entry); });
+    }
+  }
+
+  /// A checkpoint from an epoch's last step is older than that epoch's validation.
+  bool owes_epoch_end() const {
+    return !stateful_.empty() && progress_.steps_in_epoch == 0 &&
+           model_.callback_state_.at(ended_epochs_key).item<std::int64_t>() < progress_.epochs;
+  }
+
+  /// Validates, and tells the callbacks with state.
+  void end_epoch() {
+    if (progress_.steps > 0) run_.epoch_loss = progress_.epoch_loss_sum / progress_.epoch_loss_rows;
+    run_.metrics.clear();
+    if (options_.validation && progress_.epochs == run_.epoch)
+      run_.metrics = model_.eval(*options_.validation);
+    if (!stateful_.empty()) model_.callback_state_[ended_epochs_key] = Tensor::scalar(progress_.epochs);
+    notify(&Callback::epoch_end, stateful_);
   }
 
   void run_epoch() {
@@ -110,10 +159,8 @@ class Model::Trainer {
       for (std::int64_t i = 0; i < steps; ++i) run_step();
       notify(&Callback::step_end);
     }
-    run_.metrics.clear();
-    if (options_.validation && progress_.epochs == run_.epoch)
-      run_.metrics = model_.eval(*options_.validation);
-    notify(&Callback::epoch_end);
+    end_epoch();
+    notify(&Callback::epoch_end, plain_);
   }
 
   void run_step() {
@@ -152,6 +199,8 @@ class Model::Trainer {
   std::int64_t batches_;
   RunContext run_;
   BatchFeed feed_;
+  Callbacks stateful_;
+  Callbacks plain_;
   bool has_skipped_ = false;
 };
 
@@ -161,7 +210,7 @@ Model::Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn,
       loss_fn_(loss_fn),
       optimizer_(optimizer),
       metrics_(std::move(options.metrics)),
-      evaluated_(Evaluated(network_, LossTraits(loss_fn).logits)) {
+      evaluated_(Evaluated(network_, LossTraits(loss_fn))) {
   network_->set_compiled();
   if (!optimizer) return;
   if (options.amp == Amp::O2 && !options.loss_scale_manager)
@@ -170,6 +219,10 @@ Model::Model(const Held<nn::Cell>& network, const Held<nn::Cell>& loss_fn,
 }
 
 nn::Cell& Model::whole() const { return step_ ? *step_ : *network_; }
+
+Dataset Model::like_training_data(const Dataset& data) const {
+  return data.with_columns(csv_columns_).with_classes(classes_);
+}
 
 void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& options) {
   if (!step_) fail("a model without an optimizer cannot train");
@@ -182,10 +235,12 @@ void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& 
     fail("initial_epoch cannot be given after resume, which sets it");
   require_batches(data);
   csv_columns_ = data.csv_columns();
-  if (options.validation) require_batches(options.validation->with_columns(csv_columns_));
+  classes_ = data.classes();
+  if (options.validation) require_batches(like_training_data(*options.validation));
 
   const std::int64_t steps_per_epoch = options.sink_size > 0 ? options.sink_size : data.size();
   if (!is_resumed_) {
+    callback_state_.clear();
     const std::int64_t steps = checked_multiply(options.initial_epoch, steps_per_epoch);
     // A further call goes on to new orders of the data.
     const std::int64_t data_epoch =
@@ -204,7 +259,7 @@ void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& 
 }
 
 std::map<std::string, double> Model::eval(const Dataset& given) {
-  const Dataset data = given.with_columns(csv_columns_);
+  const Dataset data = like_training_data(given);
   if (!loss_fn_ && metrics_.empty())
     fail("a model without metrics or a loss function has nothing to evaluate");
   require_batches(data);
@@ -221,7 +276,7 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
   const LossTraits loss(loss_fn_);
   double total_loss = 0;
   double total_rows = 0;
-  BatchFeed feed(data, 0, 0, 0);
+  BatchFeed feed(data, 0, 0);
   for (std::int64_t i = 0; i < data.size(); ++i) {
     const BatchFeed::Batch batch = feed.next();
     if (batch.columns.size() < 2)
@@ -232,7 +287,8 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
     const Tensor label =
         ranks.joins_rows() ? from_ranks(batch.columns.back()).tensor() : batch.columns.back();
     if (loss_fn_) {
-      const Value prediction = loss.logits ? Value(first_output(outputs[has_logits ? 1 : 0])) : outputs[0];
+      const std::size_t taken = !has_logits ? 0 : loss.logits == nn::LogitKind::classes ? 1 : 2;
+      const Value prediction = loss.logits ? Value(first_output(outputs[taken])) : outputs[0];
       total_loss += loss_of_batch(ranks, loss_fn_->invoke(Value::list(prediction, label)), rows, loss) *
                     rows.all_counted;
       total_rows += rows.all_counted;
@@ -243,7 +299,8 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
     };
     const Tensors counts = of_each_rank(Tensor::scalar(batch.rows));
     const Tensors predictions = of_each_rank(first_output(outputs[0]));
-    const Tensors logits = has_logits ? of_each_rank(outputs[2]) : predictions;
+    const bool has_class_numbers = label.count() < first_output(outputs[0]).count();
+    const Tensors logits = has_logits ? of_each_rank(outputs[has_class_numbers ? 1 : 2]) : predictions;
     const Tensors labels = of_each_rank(label);
     for (std::size_t rank = 0; rank < counts.size(); ++rank) {
       for (const auto& [name, metric] : metrics_) {
@@ -253,7 +310,7 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
     }
   }
   if (loss_fn_ && total_rows == 0)
-    fail("every label is {}, so there is no loss to evaluate", nn::ignored_label);
+    fail("every label is {}, so there is no loss to evaluate", loss.ignored.value_or(nn::ignored_label));
   std::map<std::string, double> results;
   if (loss_fn_) results["loss"] = total_loss / total_rows;
   for (const auto& [name, metric] : metrics_) results[name] = metric->eval();
@@ -271,11 +328,11 @@ void Model::save_checkpoint(const std::filesystem::path& path, const std::option
       progress_,
       (is_shared ? dist::all_gather(own_state, 0, dist::Group().labelled("a checkpoint")) : own_state)
           .to_vector<std::uint64_t>()};
-  save_parameters(whole(), is_shared, path, position, graph);
+  save_parameters(whole(), is_shared, path, position, graph, callback_state_);
 }
 
 LoadReport Model::resume(const std::filesystem::path& path) {
-  const Checkpoint checkpoint = read_checkpoint(path, whole());
+  Checkpoint checkpoint = read_checkpoint(path, whole());
   about_file(path, [&] {
     if (!checkpoint.position) fail("the file holds weights, but not the state of a training run");
     const LoadReport report = match_parameters(whole(), checkpoint.tensors);
@@ -288,6 +345,12 @@ LoadReport Model::resume(const std::filesystem::path& path) {
   const std::size_t rank = ProcessGroup(whole()).size() > 1 ? dist::rank() : 0;
   random_state() = rank < states.size() ? states[rank] : derive_seed(states[0] + rank);
   is_resumed_ = true;
+  callback_state_ = checkpoint.tensors;
+  const NamedTensors parameters = uniquely_named(whole().get_parameters());
+  std::erase_if(callback_state_, [&](const auto& entry) {
+    return !entry.first.starts_with(callback_prefix) || parameters.contains(entry.first);
+  });
+  for (const auto& [name, tensor] : callback_state_) checkpoint.tensors.erase(name);
   return load_parameters(whole(), checkpoint.tensors);
 }
 

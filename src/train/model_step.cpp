@@ -22,7 +22,7 @@ BatchRows::BatchRows(const ProcessGroup& ranks, const BatchFeed::Batch& batch, c
         "in a sharded mode each rank needs as many rows, but rank {} has {} of {}; drop the short batch, or "
         "use full_batch",
         dist::rank(), own, all);
-  all_counted = loss.logits ? ranks.sum(own_counted, "counting the labels of a batch") : all;
+  all_counted = loss.ignored ? ranks.sum(own_counted, "counting the labels of a batch") : all;
 }
 
 double loss_of_batch(const ProcessGroup& ranks, const Tensor& own, const BatchRows& rows,

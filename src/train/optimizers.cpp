@@ -19,12 +19,17 @@ double checked_momentum(double momentum) {
   return momentum;
 }
 
+double checked_eps(double eps) {
+  if (!(eps > 0)) fail("eps must be positive, got {}", eps);
+  return eps;
+}
+
 template <class Options>
 const Options& checked_adam(const Options& options) {
   for (const double beta : {options.beta1, options.beta2}) {
     if (!(beta >= 0 && beta < 1)) fail("beta1 and beta2 must be in [0, 1), got {}", beta);
   }
-  if (!(options.eps > 0)) fail("eps must be positive, got {}", options.eps);
+  checked_eps(options.eps);
   return options;
 }
 
@@ -136,6 +141,42 @@ Tensor AdamW::update(const Update& at) {
   const Tensor direction = adam_direction(m_[at.index], v_[at.index], at.gradient, options_,
                                           cast(root * options_.eps, at.weight.dtype()));
   return decayed(at.weight, at.rate, at.weight_decay) - direction * rate;
+}
+
+RMSProp::RMSProp(const ParameterGroups& parameters, const LearningRate& rate, const RmsPropOptions& options)
+    : Optimizer(parameters, rate, {options.weight_decay, 1, options.skip_unused, true}),
+      options_(options),
+      squares_(add_state("square_avg")),
+      means_(options.centered ? add_state("grad_avg") : Parameters()),
+      velocities_(checked_momentum(options.momentum) > 0 ? add_state("momentum_buffer") : Parameters()) {
+  checked_eps(options.eps);
+  if (!(options.alpha >= 0 && options.alpha < 1)) fail("alpha must be in [0, 1), got {}", options.alpha);
+}
+
+Tensor RMSProp::update(const Update& at) {
+  const auto averaged = [&](const Parameters& state, const Tensor& term) {
+    return assigned(state[at.index], state[at.index] * options_.alpha + term * (1 - options_.alpha));
+  };
+  Tensor spread = averaged(squares_, square(at.gradient));
+  // Rounding could make the difference negative.
+  if (options_.centered) spread = maximum(spread - square(averaged(means_, at.gradient)), 0);
+  Tensor direction = at.gradient / (sqrt(spread) + options_.eps);
+  if (!velocities_.empty())
+    direction = assigned(velocities_[at.index], velocities_[at.index] * options_.momentum + direction);
+  return at.weight - direction * at.rate;
+}
+
+Adagrad::Adagrad(const ParameterGroups& parameters, const LearningRate& rate, const AdagradOptions& options)
+    : Optimizer(parameters, rate, {options.weight_decay, 1, options.skip_unused, true}),
+      eps_(checked_eps(options.eps)),
+      sums_(add_state("sum", options.initial_accumulator_value)) {
+  if (!(options.initial_accumulator_value >= 0))
+    fail("initial_accumulator_value cannot be negative, got {}", options.initial_accumulator_value);
+}
+
+Tensor Adagrad::update(const Update& at) {
+  const Tensor total = assigned(sums_[at.index], sums_[at.index] + square(at.gradient));
+  return at.weight - at.gradient / (sqrt(total) + eps_) * at.rate;
 }
 
 }  // namespace engine::optim

@@ -23,8 +23,10 @@ Tensor WithLossCell::construct(const Values& inputs_and_label) const {
   if (inputs_and_label.size() < 2)
     fail("a loss function needs the data and then a label, got {} inputs", inputs_and_label.size());
   const Values inputs(inputs_and_label.begin(), inputs_and_label.end() - 1);
-  const std::optional<nn::LogitKind> kind = LossTraits(loss_fn_).logits;
-  const Value output = kind ? Value(Prediction(backbone_, inputs).logits(*kind)) : backbone_.invoke(inputs);
+  const LossTraits loss(loss_fn_);
+  const Value output = loss.logits
+                           ? Value(Prediction(backbone_, inputs).logits(*loss.logits, loss.class_axis))
+                           : backbone_.invoke(inputs);
   return loss_fn_.invoke(Value::list(output, inputs_and_label.back()));
 }
 

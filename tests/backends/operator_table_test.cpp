@@ -211,6 +211,8 @@ TEST_CASE("every operator without an effect has a row in the table, or is part o
   // No finite difference confirms the first. The second stays only where sizes are symbolic, and the third
   // is a part of conv_transpose.
   std::set<std::string> used{"stop_gradient", "sum_to", "interleave"};
+  // These need special inputs, and are in linalg_test.cpp and routing_test.cpp.
+  used.insert({"cholesky", "eigh", "qr", "solve", "svd", "collect_rows", "dispatch_rows"});
   for (const OperatorCase& test : operator_cases()) {
     for (const Function& function :
          {test.function, gradient_of(test.function), gradient_of(gradient_of(test.function, true))}) {

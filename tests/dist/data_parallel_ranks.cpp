@@ -44,6 +44,17 @@ struct Scaled : nn::CellOf<Scaled> {
   }
 };
 
+struct Mixture : nn::CellOf<Mixture> {
+  nn::Dense& router = child<nn::Dense>("router", 6, 4);
+  nn::CellList& experts =
+      child<nn::CellList>("experts", nn::Dense(6, 3), nn::Dense(6, 3), nn::Dense(6, 3), nn::Dense(6, 3));
+
+  Tensor construct(const Tensor& x) {
+    const auto [shares, chosen] = top_k(softmax(router(x)), 2);
+    return call(switch_layer(chosen, shares, experts), x);
+  }
+};
+
 struct Normalized : nn::CellOf<Normalized> {
   nn::Dense& first = child("first", nn::Dense(6, 5, {.has_bias = false}));
   nn::BatchNorm& norm = child("norm", nn::BatchNorm(5, {.sync = true}));
@@ -95,6 +106,14 @@ TEST_SUITE("data parallel") {
       CHECK_CLOSE(outcome_of_training(shared.set_parallel(data_parallel), own_rows(data), {.step = step}),
                   outcome_of_training(alone, data, {.step = step}), 1e-5);
     }
+  }
+
+  TEST_CASE("ranks that route their rows to different experts train as one does") {
+    const train::Dataset data = table(16).shuffle(5).batch(4);
+    Mixture alone = seeded<Mixture>();
+    Mixture shared = seeded<Mixture>();
+    CHECK_CLOSE(outcome_of_training(shared.set_parallel(data_parallel), own_rows(data)),
+                outcome_of_training(alone, data), 1e-5);
   }
 
   TEST_CASE("each form of loss gives one rank's result, with ignored labels too") {

@@ -54,6 +54,9 @@ TEST_SUITE("placement") {
     CHECK_CLOSE(outcome_of_training(net, table(20).batch(8)), outcome_of_training(alone, table(20).batch(8)),
                 1e-5);
 
+    CHECK(net.parameter_layout_dict().at("second.weight").owner == last);
+    CHECK_FALSE(net.parameter_layout_dict().contains("head.weight"));
+
     net.head.place(last);
     const Tensors batch{ones({5, 6}), arange(5) % 3};
     train::TrainOneStepCell step(train::WithLossCell(net, mean_cross_entropy()),

@@ -35,6 +35,8 @@ void read(const std::filesystem::path& file) {
     load_csv(file).values.clone();
   } else if (format == ".idx") {
     load_idx(file).clone();
+  } else if (format == ".jpg" || format == ".png") {
+    vision::load_image(file);
   } else if (format == ".npy") {
     load_tensor(file).clone();
   } else if (is_model_file(file)) {

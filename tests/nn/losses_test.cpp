@@ -97,3 +97,21 @@ TEST_CASE("accuracy takes a vector of scores as one logit for each row, and Bina
   CHECK(metric_of(train::BinaryAccuracy(), values({3, 1, -1, not_a_number}, {2, 2}),
                   values({1, 1, 0, 0}, {2, 2})) == 0.75);
 }
+
+TEST_CASE("cross entropy with weights, smoothing, an ignored label and a class axis") {
+  const Tensor scores = log(values({0.5, 0.25, 0.9, 0.5, 0.75, 0.1}, {1, 2, 3}));
+  const Tensor labels = values({0, 1, -100}, {1, 3}, DType::int64);
+  CHECK_CLOSE(nn::CrossEntropyLoss({.weight = values({1, 3})})(scores, labels),
+              -(log(number(0.5)) + 3 * log(number(0.75))) / 4);
+  CHECK_CLOSE(nn::NLLLoss({.reduction = nn::Reduction::sum, .label_smoothing = 0.5})(scores, labels),
+              -(log(number(0.5)) + 0.75 * log(number(0.75)) + 0.25 * log(number(0.25))));
+}
+
+TEST_CASE("Huber, KL and CTC") {
+  CHECK_CLOSE(nn::HuberLoss(nn::Reduction::none, 2)(values({1, 5}), zeros({2})), values({0.5, 8}));
+  CHECK_CLOSE(nn::KLDivLoss()(log(values({0.5, 0.5, 0}, {1, 3})), values({1, 0, 0}, {1, 3})), log(number(2)));
+  // Of the four paths of two steps, all but two blanks spell the class once.
+  const Function ctc = [](const Tensor& x, const Tensor& targets) { return nn::CTCLoss()(log(x), targets); };
+  check_every_way(ctc, {values({0.5, 0.5, 0.2, 0.8}, {2, 1, 2}), values({1, -1}, {1, 2}, DType::int64)},
+                  {-log(number(0.9))});
+}

@@ -198,7 +198,7 @@ TEST_CASE("a plan counts the bytes that a look-up reads, and the products in att
   const auto rows = [](Tensor table, Tensor indices) { return gather(table, indices, 0); };
   CHECK(step_of("gather", lookup, [&](const Tensors& x) { return rows(x[0], x[1]); }).bytes ==
         4 * (3 * 8 + 3 + 3 * 8));
-  CHECK(step_of("scatter_add", lookup, [&](const Tensors& x) {
+  CHECK(step_of("sparse_gradient", lookup, [&](const Tensors& x) {
           return grad([&](Tensor table) { return rows(table, x[1]) * rows(table, x[1] + 1); })(x[0]);
         }).bytes == 4 * (6 * 8 + 1000 * 8) + 8 * 6);  // both at once, with int64 indices
 

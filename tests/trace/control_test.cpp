@@ -46,8 +46,7 @@ TEST_CASE("an index out of range is an IndexError, with one layer or a constant 
 }
 
 TEST_CASE("selectors and layer counts are checked") {
-  CHECK_FAILS(ValueError, "int32", switch_layer(Tensor::scalar<std::int64_t>(0), {relu}));
-  CHECK_FAILS(ValueError, "shape [] or [1]", switch_layer(zeros({1, 1}, DType::int32), {relu}));
+  CHECK_FAILS(ValueError, "integer", switch_layer(number(0), {relu}));
   CHECK_FAILS(ValueError, "1 to 1000", switch_layer(index_of(0), {}));
   CHECK_FAILS(ValueError, "1 to 1000", switch_layer(index_of(0), std::vector<Function>(1001, relu)));
   CHECK_FAILS(ValueError, "one element", switch_(ones({2}), relu, relu));

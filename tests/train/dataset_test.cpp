@@ -44,7 +44,7 @@ TEST_CASE("a host's source may reuse its memory, but not change a row's type") {
     return Tensors{row < 3 ? buffer : zeros({2})};
   });
   CHECK_SAME(data.batch(3).epoch()[0][0], values({0, 1, 2}, {3, 1}));
-  CHECK_FAILS(Error, "row 3 differs from row 0 in column 0", data.batch(4).epoch()[0]);
+  CHECK_FAILS(Error, "column 0: row 3 is float32[2]", data.batch(4).epoch()[0]);
 }
 
 TEST_CASE("a dataset from the arrays of a file") {

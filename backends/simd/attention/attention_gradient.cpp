@@ -18,6 +18,7 @@ class AttentionGradient {
 
   explicit AttentionGradient(const KernelRequest& request)
       : heads_(request, mask),
+        when_masked_(request.attribute(attr::zeros_for) == "none" ? NAN : 0),
         first_output_(request.inputs.size()),
         width_(request.inputs[value].sizes.back()),
         pitch_(round_up(heads_.keys, line_floats)),
@@ -94,7 +95,8 @@ class AttentionGradient {
     heads_.weigh(args, head, first, 0, {weights, pitch_, rows, heads_.keys}, running.data(),
                  shrinkages.data());
     for (Index row = 0; row < rows; ++row) {
-      kernels_->score_gradient(weights + row * pitch_, running[row].total == 0 ? 0 : 1 / running[row].total,
+      kernels_->score_gradient(weights + row * pitch_,
+                               running[row].total == 0 ? when_masked_ : 1 / running[row].total,
                                slopes + row * pitch_, heads_.scale, heads_.keys);
     }
     const std::size_t which = rows == block_rows_ ? 0 : 1;
@@ -105,6 +107,7 @@ class AttentionGradient {
 
   const Microkernels* kernels_ = &microkernels();
   Heads heads_;
+  float when_masked_;  // the weights of a query that sees no key
   std::size_t first_output_;
   Index width_;  // of a value
   Index pitch_;  // of a block's weights
@@ -124,9 +127,7 @@ std::optional<Kernel> prepare_attention_gradient(KernelRequest& request) {
   using enum AttentionGradient::Role;
   // With fewer heads than threads, its parts divide the work better.
   const Ints& sizes = request.outputs[0].sizes;
-  if (request.attribute(attr::zeros_for) != "masked" ||
-      product({sizes.data(), sizes.size() - 2}) < request.threads)
-    return std::nullopt;
+  if (product({sizes.data(), sizes.size() - 2}) < request.threads) return std::nullopt;
   for (const auto role : {query, dy}) {
     if (request.inputs[role].strides.back() != 1) request.inputs[role].require_contiguous();
   }

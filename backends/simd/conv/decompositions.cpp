@@ -1,6 +1,7 @@
 // The windows that run best as other windows: those over three or more axes, those whose taps mostly meet the
 // padding, depthwise ones with several filters for each channel, and those with large groups.
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
 #include "ops/window.hpp"
@@ -200,9 +201,32 @@ Tensors convolve_group_by_group(const Tensors& inputs, const Attributes& attribu
   return {concat(parts, 1)};
 }
 
+bool is_pointwise(const WindowAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
+}
+
+/// One product whose depth is all the pixels, where the general kernel would take them line by line.
+Tensors pointwise_weight_gradient(const Tensors& inputs, const Attributes& attributes) {
+  const auto as_rows = [](const Tensor& x) {
+    return reshape(move_axis(x, 1, -1), {x.dim(0) * spatial(x.shape()).count(), x.dim(1)});
+  };
+  const Tensor x = as_rows(inputs[0]);
+  const Tensor dy = as_rows(inputs[1]);
+  // Few columns would leave the tiles' lanes idle.
+  const bool turns = x.dim(1).value() < std::min<std::int64_t>(dy.dim(1).value(), 64);
+  const Tensor gradient =
+      turns ? transpose(matmul(x, dy, {.transpose_a = true})) : matmul(dy, x, {.transpose_a = true});
+  return {reshape(gradient, with_spatial(dy.dim(1), x.dim(1), attributes.get(attr::kernel)))};
+}
+
 }  // namespace
 
 Decomposition window_parts(const Op& op, const OpCall& call) {
+  if (op.id == op::conv_weight_gradient && call.dtype() == DType::float32 &&
+      call.attribute(attr::groups) == 1 &&
+      std::ranges::all_of(Window(call.shape().sizes(), call.attribute(attr::kernel), call.attributes).axes,
+                          is_pointwise))
+    return pointwise_weight_gradient;
   if ((op.id != op::conv && op.id != op::max_pool && op.id != op::avg_pool) || !is_floating(call.dtype()) ||
       call.dtype() == DType::float64 ||
       std::ranges::any_of(call.inputs, [](const TensorType& input) { return input.shape.count() == 0; }))
@@ -215,9 +239,6 @@ Decomposition window_parts(const Op& op, const OpCall& call) {
   const Shape& weight = call.shape(1);
   const Window window = window_of(call.shape(), weight, call.attributes);
   if (window.positions == 0) return nullptr;
-  const auto is_pointwise = [](const WindowAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
-  };
   if (is_volume)
     return std::ranges::all_of(Axes(window.axes).subspan(1), is_pointwise) ? convolve_along_depth
                                                                            : convolve_as_images;

@@ -6,6 +6,7 @@
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
 #include "ops/quantization.hpp"
+#include "simd/bounded_rows.hpp"
 #include "simd/gemm/epilogue.hpp"
 #include "simd/isa/wide_kernels.hpp"
 #include "simd/kernels.hpp"
@@ -329,21 +330,32 @@ std::optional<Kernel> prepare_chain(KernelRequest& request) {
   constexpr Index task_floats = 8192;
   const Index rows = walk.rows();
   const Index columns = walk.columns();
-  if (count == rows * columns && count <= task_floats) {
+  const std::optional<BoundedRows> bounded =
+      request.has_bounded_sizes() ? BoundedRows::of_all(request) : BoundedRows();
+  const Operand& output = request.outputs[0];
+  if (!bounded || (*bounded && output.sizes[0] > 1 && output.strides[0] != std::ranges::max(output.strides)))
+    return std::nullopt;
+  if (!*bounded && count == rows * columns && count <= task_floats) {
     return Kernel{[chain = std::move(*chain), whole = Rectangle{0, 0, rows, 0, columns}](
                       const KernelArgs& args) { chain.run(args, whole); },
                   0, true};
   }
   const Index width = std::min(columns, task_floats);
   const Index height = std::min(rows, width == columns ? round_up(task_floats / width, 8) : 1);
-  const int threads = threads_for(count * std::ssize(request.steps), request.threads);
-  const auto run = [=, chain = std::move(*chain),
-                    tiling = Tiling(walk, height, width)](const KernelArgs& args) {
-    parallel_ranges(threads, tiling.count(), [&](Index begin, Index end) {
-      tiling.for_each(begin, end, [&](const Tiling::Tile& tile) {
-        chain.run(args, {tile.plane, tile.row, tile.rows, tile.column, tile.columns});
-      });
-    });
+  // The bounded axis is the slowest, and so is part of the walk's first.
+  const auto slowest = walk.planes() > 1 ? &Tiling::planes : rows > 1 ? &Tiling::rows : &Tiling::columns;
+  const auto run = [=, chain = std::move(*chain), whole = Tiling(walk, height, width),
+                    work = count * std::ssize(request.steps),
+                    threads = request.threads](const KernelArgs& args) {
+    Tiling tiling = whole;
+    tiling.*slowest = (*bounded)(args, whole.*slowest);
+    if (tiling.*slowest == 0) return;
+    parallel_ranges(threads_for((*bounded)(args, work), threads), tiling.count(),
+                    [&](Index begin, Index end) {
+                      tiling.for_each(begin, end, [&](const Tiling::Tile& tile) {
+                        chain.run(args, {tile.plane, tile.row, tile.rows, tile.column, tile.columns});
+                      });
+                    });
   };
   return Kernel{run, 0, true};
 }

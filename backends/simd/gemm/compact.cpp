@@ -153,8 +153,8 @@ Packing quantized_packing(const KernelRequest& request, GemmShape& shape) {
     const Index stride =
         round_up(depth / BlockKernel::block * BlockKernel::words_per_block, line_floats) | line_floats;
     packing.row_stride = std::exchange(shape.a.stride, stride);
-    packing.rows = [=, from_stride = packing.row_stride, encode = kernel.encode](const float* a, Index rows,
-                                                                                 float* into) {
+    packing.rows = [=, from_stride = packing.row_stride, encode = kernel.encode](
+                       const float* a, Index rows, Index /*depth*/, float* into) {
       for (Index row = 0; row < rows; ++row) encode(a + row * from_stride, depth, into + row * stride);
     };
     shape.tiles = &kernel.tiles;

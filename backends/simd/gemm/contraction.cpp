@@ -16,8 +16,8 @@ Packing with_copied_rows(GemmShape& shape, Packing packing) {
       shape.columns <= shape.tiles->panel_width(shape.columns))
     return packing;
   const Index stride = round_up(shape.depth(), line_floats) | line_floats;  // an odd number of lines
-  packing.rows = [=, step = shape.a_step, depth = shape.depth(), transpose = microkernels().transpose](
-                     const float* a, Index rows, float* into) {
+  packing.rows = [=, step = shape.a_step, transpose = microkernels().transpose](const float* a, Index rows,
+                                                                                Index depth, float* into) {
     transpose(a, step, depth, rows, into, stride);
   };
   packing.row_stride = 1;
@@ -34,12 +34,12 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
       gemm_(std::move(shape)),
       batch_(std::move(batch)),
       epilogue_(std::move(epilogue)),
-      schedule_(
-          gemm_, product(batch_.sizes), request.threads,
-          {.stages_rows = bool(packing_.rows),
-           .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined()),
-           .may_split_depth = !packing_.rows && request.steps[0].dtype == DType::float32 &&
-                              gemm_.shape().c_stride == gemm_.shape().columns}),
+      traits_{.stages_rows = bool(packing_.rows),
+              .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined()),
+              .may_split_depth = !packing_.rows && request.steps[0].dtype == DType::float32 &&
+                                 gemm_.shape().c_stride == gemm_.shape().columns &&
+                                 !request.has_bounded_sizes()},
+      schedule_(gemm_, product(batch_.sizes), request.threads, traits_),
       matrices_(batch_.sizes) {
   for (std::size_t axis = 0; axis < matrices_.size(); ++axis) {
     if (batch_.b_strides[axis] == 0) matrices_[axis] = 1;
@@ -48,7 +48,8 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
   for (Index& stride : packed_strides_) stride *= gemm_.packed_floats();
 
   const Tensor& b = request.inputs[1].constant;
-  const bool has_short_blocks = schedule_.blocks() > 1 && schedule_.block_rows() < Schedule::long_block;
+  const bool has_short_blocks =
+      !request.has_bounded_sizes() && schedule_.blocks() > 1 && schedule_.block_rows() < Schedule::long_block;
   if (!packing_.panels && (b.defined() || has_short_blocks)) packing_.panels = &Gemm::pack_panel;
   if (packing_.prepack) {
     packed_ = std::exchange(packing_.prepack, {})(gemm_);
@@ -70,9 +71,13 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
     shared_floats_ += schedule_.splits() * split_floats();
   }
   panel_floats_ = !packing_.panels || gemm_.unpacks() ? gemm_.scratch_floats() : 0;
-  worker_floats_ = panel_floats_ + (packing_.rows ? schedule_.block_rows() * gemm_.shape().a.stride : 0);
+  // Fewer rows may be cut into longer blocks.
+  const Index block_rows = gemm_.shape().bounded_rows
+                               ? std::min(gemm_.shape().rows, 2 * Schedule::longest_block)
+                               : schedule_.block_rows();
+  worker_floats_ = panel_floats_ + (packing_.rows ? block_rows * gemm_.shape().a.stride : 0);
   is_one_strip_ = packed_.defined() && product(batch_.sizes) == 1 && schedule_.threads() == 1 &&
-                  !packing_.rows && gemm_.is_one_strip() &&
+                  !packing_.rows && !request.has_bounded_sizes() && gemm_.is_one_strip() &&
                   gemm_.packed_floats() <= second_level_cache_floats() / 4;
 }
 
@@ -100,7 +105,11 @@ void Contraction::run(const KernelArgs& args, const float* a) const {
     pack(args.input<float>(1), static_cast<float*>(args.scratch), schedule_.threads());
     packed = static_cast<const float*>(args.scratch);
   }
-  schedule_.run([&](const Schedule::Task& task) { run_task(args, a, packed, task); });
+  const Index rows = gemm_.shape().bounded_rows(args, gemm_.shape().rows);
+  if (rows == 0) return;
+  const Schedule& schedule =
+      rows == gemm_.shape().rows ? schedule_ : Schedule(gemm_, rows, 1, schedule_.threads(), traits_);
+  schedule.run([&](const Schedule::Task& task) { run_task(args, a, packed, task); });
   if (schedule_.splits() > 1) add_partial_sums(args);
 }
 
@@ -134,7 +143,8 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
                         .scratch = panel_floats_ > 0 ? own_memory : nullptr,
                         .c = epilogue_.output(args, task.batch),
                         .finish = epilogue_.finish(args, task.batch),
-                        .is_b_cold = packed_data_ != nullptr && panel_floats_ == 0};
+                        .is_b_cold = packed_data_ != nullptr && panel_floats_ == 0,
+                        .depth = shape.bounded_depth(args, shape.depth())};
 
   if (schedule_.splits() > 1) {
     operands.c = static_cast<float*>(args.scratch) + partial_sums_ + task.split * split_floats() +
@@ -147,7 +157,8 @@ void Contraction::run_task(const KernelArgs& args, const float* a, const float* 
   Index begin = task.first_row;
   if (packing_.rows) {
     if (task.has_new_rows)
-      packing_.rows(operands.a + begin * packing_.row_stride, task.rows, own_memory + panel_floats_);
+      packing_.rows(operands.a + begin * packing_.row_stride, task.rows, operands.depth,
+                    own_memory + panel_floats_);
     operands.a = own_memory + panel_floats_;
     operands.c += begin * shape.c_stride;
     operands.finish = advanced(operands.finish, begin, 0);

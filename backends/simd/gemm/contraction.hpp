@@ -21,7 +21,7 @@ struct Packing {
   /// Or B's only matrix, in panels of the shape's format.
   std::function<Tensor(const Gemm& gemm)> prepack{};
   /// Converts a block of A's rows, which lie `row_stride` apart, to the rows that the shape describes.
-  std::function<void(const float* a, Index rows, float* into)> rows{};
+  std::function<void(const float* a, Index rows, Index depth, float* into)> rows{};
   Index row_stride = 0;
 };
 
@@ -48,6 +48,7 @@ class Contraction {
   Gemm gemm_;
   Batch batch_;
   Epilogue epilogue_;
+  Schedule::Traits traits_;
   Schedule schedule_;
   Ints matrices_;  // the batch's sizes, with 1 where entries share a matrix of B
   Ints packed_strides_;

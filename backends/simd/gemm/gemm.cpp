@@ -105,16 +105,16 @@ const float* Gemm::packed_at(const float* b, Index panel, Index step) const {
                                         bytes_for(step) * packed_width(panel));
 }
 
-void Gemm::pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const {
-  kernels_->pack(b + k_block.start * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
-                 shape_.b_depth_stride, shape_.b_column_stride, k_block.segments * k_block.segment_depth,
-                 columns_of(panel), packed_width(panel), into);
+void Gemm::pack_steps(const float* b, Index panel, Index first, Index count, float* into) const {
+  kernels_->pack(b + first * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
+                 shape_.b_depth_stride, shape_.b_column_stride, count, columns_of(panel), packed_width(panel),
+                 into);
 }
 
 void Gemm::pack_panel(const float* b, Index panel, float* packed) const {
   for (const KBlock& k_block : k_blocks_)
-    pack_k_block(b, panel, k_block,
-                 packed + panel * panel_width_ * shape_.depth() + k_block.start * packed_width(panel));
+    pack_steps(b, panel, k_block.start, k_block.segments * k_block.segment_depth,
+               packed + panel * panel_width_ * shape_.depth() + k_block.start * packed_width(panel));
 }
 
 /// B usually comes from far away, so the tiles fetch what follows a K block while they use it.
@@ -174,10 +174,12 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
     };
     k_blocks = {bound(operands.split), bound(operands.split + 1)};
   }
+  while (k_blocks.size() > 1 && k_blocks.back().start >= operands.depth)
+    k_blocks = k_blocks.first(k_blocks.size() - 1);
   for (const KBlock& k_block : k_blocks) {
     tile.segment_offsets = &offsets_[k_block.first_offset];
     tile.segments = k_block.segments;
-    tile.depth = k_block.segment_depth;
+    tile.depth = std::min(k_block.segment_depth, operands.depth - k_block.start);
     tile.accumulates = operands.accumulates || &k_block != k_blocks.data();
     tile.b_stride = width;
     if (operands.scratch == nullptr) {
@@ -191,7 +193,7 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
       tile.b = operands.b + k_block.start * shape_.b_depth_stride + column;
       tile.b_stride = shape_.b_depth_stride;
     } else {
-      pack_k_block(operands.b, panel, k_block, operands.scratch);
+      pack_steps(operands.b, panel, k_block.start, tile.segments * tile.depth, operands.scratch);
       tile.b = operands.scratch;
     }
     const bool is_last = &k_block == &k_blocks.back();

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "simd/isa/microkernels.hpp"
+#include "simd/bounded_rows.hpp"
 
 namespace engine::simd {
 
@@ -47,6 +47,8 @@ struct GemmShape {
   /// from one segment to the next. Empty if that is unknown.
   std::vector<std::pair<Index, Index>> segment_rows{};
   Index step_cost = 1;  // the time of a step of the depth, against a float's
+  BoundedRows bounded_rows{};
+  BoundedRows bounded_depth{};  // for one segment of floats, with B packed on the way
 
   Index depth() const { return std::ssize(segments) * segment_depth; }
 };
@@ -64,6 +66,7 @@ struct GemmOperands {
   bool accumulates = false;           // adds to what C holds
   const TileKernel* tiles = nullptr;  // in place of the shape's, which they must be like
   bool is_b_cold = false;             // it is probably in no cache
+  Index depth = INT64_MAX;            // where a bounded depth ends
 };
 
 class Gemm {
@@ -128,7 +131,7 @@ class Gemm {
   }
   /// The part of a packed B from this step of a panel's depth on.
   const float* packed_at(const float* b, Index panel, Index step) const;
-  void pack_k_block(const float* b, Index panel, const KBlock& k_block, float* into) const;
+  void pack_steps(const float* b, Index panel, Index first, Index count, float* into) const;
 
   const Microkernels* kernels_;
   GemmShape shape_;

@@ -39,7 +39,7 @@ std::optional<Kernel> prepare_matrix_vector(KernelRequest& request, const Matmul
   }};
 }
 
-GemmShape shape_of(const MatmulLayout& layout, const Epilogue& epilogue) {
+GemmShape shape_of(const KernelRequest& request, const MatmulLayout& layout, const Epilogue& epilogue) {
   return {.rows = layout.rows,
           .columns = layout.columns,
           .segment_depth = layout.depth,
@@ -47,7 +47,9 @@ GemmShape shape_of(const MatmulLayout& layout, const Epilogue& epilogue) {
           .a_step = layout.a.column_stride,
           .b_depth_stride = layout.b.row_stride,
           .b_column_stride = layout.b.column_stride,
-          .c_stride = epilogue.output_stride()};
+          .c_stride = epilogue.output_stride(),
+          .bounded_rows = BoundedRows::along(request.inputs[0], 0).value_or(BoundedRows()),
+          .bounded_depth = BoundedRows::along(request.inputs[1], 0).value_or(BoundedRows())};
 }
 
 Batch batch_of(const MatmulLayout& layout) {
@@ -72,6 +74,7 @@ std::optional<Walk> matmul_walk(KernelRequest& request, MatmulLayout& layout) {
       return walk;
     }
   }
+  if (request.has_bounded_sizes()) return std::nullopt;
   return epilogue_walk(request, order, layout.batch_sizes, layout.rows, layout.columns);
 }
 
@@ -79,16 +82,17 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   Operand& a = request.inputs[0];
   const Operand& b = request.inputs[1];
   const bool a_runs_along_depth = a.strides.back() == 1 || a.sizes.back() == 1;
-  const bool a_stays_transposed =
-      !a_runs_along_depth && a.sizes.size() > 1 && a.strides[a.sizes.size() - 2] == 1;
+  const bool a_stays_transposed = !a_runs_along_depth && a.sizes.size() > 1 &&
+                                  a.strides[a.sizes.size() - 2] == 1 && !BoundedRows::along(a, 0);
   if (!a_runs_along_depth && !a_stays_transposed) a.require_contiguous();
   MatmulLayout layout(request);
   const Ints order = order_with_last(request.outputs[0].sizes.size(), {});
 
   const bool b_runs_along_depth = layout.b.row_stride == 1 || layout.depth == 1;
   const bool b_has_long_rows = layout.b.column_stride == 1 && layout.columns >= 256 * request.threads;
-  if (layout.batches() == 1 && !is_half(b.dtype) && (b_runs_along_depth || b_has_long_rows) &&
-      !a_stays_transposed && (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
+  if (layout.batches() == 1 && !is_half(b.dtype) && !request.has_bounded_sizes() &&
+      (b_runs_along_depth || b_has_long_rows) && !a_stays_transposed &&
+      (layout.columns == 1 || (layout.rows == 1 && !b.constant.defined()))) {
     if (std::optional<Kernel> kernel = prepare_matrix_vector(request, layout, order, b_runs_along_depth))
       return kernel;
   }
@@ -96,12 +100,28 @@ std::optional<Kernel> prepare_matmul(KernelRequest& request) {
   const std::optional<Walk> walk = matmul_walk(request, layout);
   std::optional<Epilogue> epilogue = walk ? Epilogue::make(request, *walk) : std::nullopt;
   if (!epilogue) return std::nullopt;
-  GemmShape shape = shape_of(layout, *epilogue);
+  GemmShape shape = shape_of(request, layout, *epilogue);
   Packing packing;
   if (is_half(b.dtype))
     packing = half_packing(
         request, WeightMatrix::strided(layout.depth, layout.b.row_stride, layout.b.column_stride), shape);
   return as_kernel({request, shape, batch_of(layout), std::move(*epilogue), packing});
+}
+
+bool has_bounds_of_product(const KernelRequest& request) {
+  const Operand& a = request.inputs[0];
+  const Operand& b = request.inputs[1];
+  const std::size_t own = request.steps[0].inputs.size();
+  const auto are_fixed = [&](std::size_t first, std::size_t end) {
+    return std::ranges::all_of(std::span(request.inputs).subspan(first, end - first),
+                               [](const Operand& each) { return each.bounded.empty(); });
+  };
+  if (a.sizes.size() < 2 || (own == 2 && b.sizes.size() != 2)) return false;
+  if (const std::optional<BoundedRows> rows = BoundedRows::along(a, 0))
+    return are_fixed(1, own) && BoundedRows::of_all(request, own) == rows;
+  const std::optional<BoundedRows> depth = BoundedRows::along(a, 1);
+  return depth && request.op().id == op::matmul && a.sizes.size() == 2 && BoundedRows::along(b, 0) == depth &&
+         are_fixed(2, request.inputs.size());
 }
 
 std::optional<Kernel> prepare_wide_matmul(KernelRequest& request) {
@@ -128,7 +148,7 @@ std::optional<Kernel> prepare_wide_matmul(KernelRequest& request) {
   for (const Index size : {layout.rows, layout.columns}) walk.sizes.push_back(size);
   walk.strides.assign(3, contiguous_strides(walk.sizes));
   Epilogue epilogue = Epilogue::make(request, walk).value();
-  GemmShape shape = shape_of(layout, epilogue);
+  GemmShape shape = shape_of(request, layout, epilogue);
   shape.tiles = &tiles;
   return as_kernel({request, shape, batch_of(layout), std::move(epilogue)});
 }
@@ -144,7 +164,7 @@ std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request) {
   std::optional<Epilogue> epilogue =
       walk ? Epilogue::make(request, *walk, !rounds_rows(request)) : std::nullopt;
   if (!epilogue) return std::nullopt;
-  GemmShape shape = shape_of(layout, *epilogue);
+  GemmShape shape = shape_of(request, layout, *epilogue);
   const Packing packing = quantized_packing(request, shape);
   return as_kernel({request, shape, batch_of(layout), std::move(*epilogue), packing});
 }

@@ -1,9 +1,11 @@
-// All the steps of an LSTM or GRU in one kernel. Each thread keeps the same panels of the weight from step to
-// step, so they stay in its cache.
+// All the steps of an LSTM or GRU in one kernel, and all those of its gradient in another. Each thread reads
+// the same panels of the weight from step to step, so they stay in its cache.
 #include <fmt/core.h>
 
 #include "engine/core/parallel.hpp"
+#include "engine/ops/matmul.hpp"
 #include "ops/families.hpp"
+#include "ops/scan.hpp"
 #include "simd/fusions.hpp"
 #include "simd/gemm/gemm.hpp"
 #include "simd/kernels.hpp"
@@ -14,23 +16,80 @@ using namespace detail;
 
 namespace {
 
+/// How many steps each sequence has: the last input says, if it holds integers.
+class Lengths {
+ public:
+  explicit Lengths(const KernelRequest& request)
+      : steps_(request.inputs[0].sizes[0]),
+        input_(request.inputs.size() - 1),
+        dtype_(request.inputs.back().dtype) {}
+
+  Index of(const KernelArgs& args, Index row) const {
+    if (dtype_ == DType::float32) return steps_;
+    return dtype_ == DType::int64 ? args.input<std::int64_t>(input_)[row]
+                                  : args.input<std::int32_t>(input_)[row];
+  }
+
+ private:
+  Index steps_;
+  std::size_t input_;
+  DType dtype_;
+};
+
+void pack(const Gemm& gemm, int threads, const float* matrix, float* packed) {
+  parallel_for(threads, gemm.panels(), [&](Index panel, int) { gemm.pack_panel(matrix, panel, packed); });
+}
+
+/// Some sequences, and the threads that take them through a step together.
+struct Share {
+  /// A single thread turns round after each step, to begin with the panels that it has just used.
+  void multiply(const Gemm& gemm, Index step, const GemmOperands& operands) const {
+    const bool goes_back = threads == 1 && step % 2 == 1;
+    parallel_ranges(threads, gemm.panels(), [&](Index first, Index last) {
+      for (Index panel = first; panel < last; ++panel)
+        gemm.multiply(operands, begin, end, goes_back ? last - 1 - panel : panel);
+    });
+  }
+
+  template <class Body>
+  void for_each_row(Index width, const Body& body) const {
+    parallel_for(threads_for((end - begin) * width * 4, threads), end - begin,
+                 [&](Index row, int) { body(begin + row); });
+  }
+
+  Index begin;
+  Index end;
+  int threads;
+};
+
+/// With enough sequences each thread takes its own, and never waits for another.
+template <class Body>
+void share_out(const Gemm& gemm, int threads, const Body& body) {
+  const Index rows = gemm.shape().rows;
+  if (rows < Index{12} * threads) return body(Share{0, rows, threads});
+  parallel_for(threads, threads, [&](Index i, int) {
+    body(Share{rows * i / threads, rows * (i + 1) / threads, 1});
+  });
+}
+
 class Recurrence {
  public:
   enum Role : std::uint8_t { projected, weight, bias, first_state };
 
   explicit Recurrence(const KernelRequest& request)
-      : states_(request.outputs.size() - 1),
+      : keeps_gates_(&request.op() == &recurrence_with_gates_op()),
+        states_(request.outputs.size() - (keeps_gates_ ? 2 : 1)),
         cell_(states_ == 2 ? microkernels().lstm_cell : microkernels().gru_cell),
         steps_(request.inputs[projected].sizes[0]),
         is_reversed_(request.attribute(attr::reverse)),
         gemm_(product_shape(request)),
-        threads_(threads_for(gemm_.packed_floats() * gemm_.shape().rows / 4, request.threads)) {
-    if (request.inputs.size() > first_state + states_) length_dtype_ = request.inputs.back().dtype;
+        threads_(threads_for(gemm_.packed_floats() * gemm_.shape().rows / 4, request.threads)),
+        lengths_(request) {
     const Tensor& constant = request.inputs[weight].constant;
     if (!constant.defined()) return;
     packed_ = request.weights->get(constant, fmt::format("recurrent panels of {}", gemm_.panel_width()), [&] {
       Tensor packed = Tensor::empty({gemm_.packed_floats()});
-      pack(static_cast<const float*>(constant.data()), static_cast<float*>(packed.data()));
+      pack(gemm_, threads_, static_cast<const float*>(constant.data()), static_cast<float*>(packed.data()));
       return packed;
     });
   }
@@ -43,31 +102,28 @@ class Recurrence {
     const Index batch = gemm_.shape().rows;
     const Index width = gemm_.shape().columns;
     const Index size = gemm_.shape().depth();
-    auto* gates = static_cast<float*>(args.scratch);
-    float* packed = packed_.defined() ? static_cast<float*>(packed_.data()) : gates + gate_floats();
-    if (!packed_.defined()) pack(args.input<float>(weight), packed);
+    auto* scratch = static_cast<float*>(args.scratch);
+    float* packed = packed_.defined() ? static_cast<float*>(packed_.data()) : scratch + gate_floats();
+    if (!packed_.defined()) pack(gemm_, threads_, args.input<float>(weight), packed);
     for (std::size_t i = 0; i < states_; ++i)
       std::copy_n(args.input<float>(first_state + i), batch * size, args.output<float>(1 + i));
     float* h = args.output<float>(1);
     float* c = args.output<float>(states_);
 
-    for (Index step = 0; step < steps_; ++step) {
-      // A single thread turns round after each step, to begin with the panels that it has just used.
-      const bool goes_back = threads_ == 1 && step % 2 == 1;
-      parallel_ranges(threads_, gemm_.panels(), [&](Index begin, Index end) {
-        for (Index panel = begin; panel < end; ++panel)
-          gemm_.multiply({h, packed, nullptr, gates, {.bias = args.input<float>(bias)}}, 0, batch,
-                         goes_back ? end - 1 - panel : panel);
-      });
-      const Index time = is_reversed_ ? steps_ - 1 - step : step;
-      parallel_for(threads_for(batch * width * 4, threads_), batch, [&](Index row, int) {
-        float* output = args.output<float>() + (time * batch + row) * size;
-        if (time >= length_of(args, row)) return void(std::fill_n(output, size, 0.0F));
-        cell_(args.input<float>(projected) + (time * batch + row) * width, gates + row * width, size,
-              h + row * size, c + row * size);
-        std::copy_n(h + row * size, size, output);
-      });
-    }
+    share_out(gemm_, threads_, [&](const Share& share) {
+      for (Index step = 0; step < steps_; ++step) {
+        const Index time = is_reversed_ ? steps_ - 1 - step : step;
+        float* gates = keeps_gates_ ? args.output<float>(1 + states_) + time * batch * width : scratch;
+        share.multiply(gemm_, step, {h, packed, nullptr, gates, {.bias = args.input<float>(bias)}});
+        share.for_each_row(width, [&](Index row) {
+          float* output = args.output<float>() + (time * batch + row) * size;
+          if (time >= lengths_.of(args, row)) return void(std::fill_n(output, size, 0.0F));
+          cell_(args.input<float>(projected) + (time * batch + row) * width, gates + row * width, size,
+                h + row * size, c + row * size);
+          std::copy_n(h + row * size, size, output);
+        });
+      }
+    });
   }
 
  private:
@@ -84,25 +140,109 @@ class Recurrence {
 
   Index gate_floats() const { return round_up(gemm_.shape().rows * gemm_.shape().columns, line_floats); }
 
-  void pack(const float* matrix, float* packed) const {
-    parallel_for(threads_, gemm_.panels(),
-                 [&](Index panel, int) { gemm_.pack_panel(matrix, panel, packed); });
-  }
-
-  Index length_of(const KernelArgs& args, Index row) const {
-    if (!length_dtype_) return steps_;
-    return length_dtype_ == DType::int64 ? args.input<std::int64_t>(first_state + states_)[row]
-                                         : args.input<std::int32_t>(first_state + states_)[row];
-  }
-
+  bool keeps_gates_;
   std::size_t states_;
   RecurrentCell cell_;
   Index steps_;
   bool is_reversed_;
   Gemm gemm_;
   int threads_;
-  std::optional<DType> length_dtype_;
+  Lengths lengths_;
   Tensor packed_;
+};
+
+/// The way back through the steps. The gates of all steps are given, so only the product with the weight
+/// waits for the step before.
+class RecurrenceGradient {
+ public:
+  enum Role : std::uint8_t { from_input, weight, from_hidden, h, dy, first_state };
+
+  explicit RecurrenceGradient(const KernelRequest& request)
+      : has_cell_(request.steps[0].op->id == op::lstm_gradient),
+        steps_(request.inputs[from_input].sizes[0]),
+        is_reversed_(request.attribute(attr::reverse)),
+        gemm_(product_shape(request)),
+        threads_(threads_for(gemm_.packed_floats() * gemm_.shape().rows / 4, request.threads)),
+        lengths_(request) {}
+
+  Index scratch_bytes() const {
+    return (gemm_.packed_floats() + (has_cell_ ? steps_ * state_floats() : 0)) * Index{sizeof(float)};
+  }
+
+  void operator()(const KernelArgs& args) const {
+    const Index batch = gemm_.shape().rows;
+    const Index width = gemm_.shape().depth();
+    const Index size = gemm_.shape().columns;
+    auto* packed = static_cast<float*>(args.scratch);
+    pack(gemm_, threads_, args.input<float>(weight), packed);
+    float* d_input = args.output<float>(0);
+    float* d_hidden = args.output<float>(has_cell_ ? 0 : 1);
+    float* dh = args.output<float>(has_cell_ ? 1 : 2);
+    float* dc = args.output<float>(2);
+    const float* before =
+        has_cell_ ? replay_cells(args, packed + gemm_.packed_floats(), dh, dc) : args.input<float>(h);
+    std::copy_n(args.input<float>(first_state + (has_cell_ ? 2 : 1)), state_floats(), dh);
+    if (has_cell_) std::copy_n(args.input<float>(first_state + 3), state_floats(), dc);
+
+    const auto cell = has_cell_ ? microkernels().lstm_cell_gradient : microkernels().gru_cell_gradient;
+    share_out(gemm_, threads_, [&](const Share& share) {
+      for (Index step = 0; step < steps_; ++step) {
+        const Index time = is_reversed_ ? step : steps_ - 1 - step;
+        share.for_each_row(width, [&](Index row) {
+          const Index at = time * batch + row;
+          if (time >= lengths_.of(args, row)) {
+            for (float* gates : {d_input, d_hidden}) std::fill_n(gates + at * width, width, 0.0F);
+            return;
+          }
+          cell({args.input<float>(from_input) + at * width, args.input<float>(from_hidden) + at * width,
+                before + at * size, args.input<float>(dy) + at * size, size, dh + row * size, dc + row * size,
+                d_input + at * width, d_hidden + at * width});
+        });
+        share.multiply(gemm_, step,
+                       {.a = d_hidden + time * batch * width, .b = packed, .c = dh, .accumulates = true});
+      }
+    });
+  }
+
+ private:
+  static GemmShape product_shape(const KernelRequest& request) {
+    const Operand& matrix = request.inputs[weight];
+    return {.rows = request.inputs[from_input].sizes[1],
+            .columns = matrix.sizes[1],
+            .segment_depth = matrix.sizes[0],
+            .a = {.stride = matrix.sizes[0]},
+            .b_depth_stride = matrix.strides[0],
+            .b_column_stride = matrix.strides[1],
+            .c_stride = matrix.sizes[1]};
+  }
+
+  Index state_floats() const { return gemm_.shape().rows * gemm_.shape().columns; }
+
+  /// The c before each step, which the forward pass does not keep. The last two arguments are spare memory.
+  const float* replay_cells(const KernelArgs& args, float* cells, float* outputs, float* states) const {
+    const Index batch = gemm_.shape().rows;
+    const Index width = gemm_.shape().depth();
+    const Index size = gemm_.shape().columns;
+    std::copy_n(args.input<float>(first_state + 1), state_floats(), states);
+    parallel_for(threads_, batch, [&](Index row, int) {
+      const Index length = std::min(steps_, lengths_.of(args, row));
+      for (Index step = 0; step < length; ++step) {
+        const Index at = (is_reversed_ ? length - 1 - step : step) * batch + row;
+        std::copy_n(states + row * size, size, cells + at * size);
+        microkernels().lstm_cell(args.input<float>(from_input) + at * width,
+                                 args.input<float>(from_hidden) + at * width, size, outputs + row * size,
+                                 states + row * size);
+      }
+    });
+    return cells;
+  }
+
+  bool has_cell_;
+  Index steps_;
+  bool is_reversed_;
+  Gemm gemm_;
+  int threads_;
+  Lengths lengths_;
 };
 
 /// False if it has no kernel.
@@ -122,6 +262,28 @@ auto half_of(List& list, std::size_t which) {
 
 constexpr AttributeKey<bool> has_cell_key{"has_cell"};
 
+const Op& single(const Attributes& attributes) {
+  return builtin(attributes.get(has_cell_key) ? op::lstm : op::gru);
+}
+
+void keep_gates_in(Ir& ir, Block& block) {
+  std::multimap<ValueId, Node*> forward;  // by projected input
+  for (Node& node : block.nodes) {
+    for (Block& nested : node.blocks) keep_gates_in(ir, nested);
+    if (node.is_any({op::lstm, op::gru}) && ir.type(node.outputs[0]).dtype == DType::float32)
+      forward.emplace(node.inputs[Recurrence::projected], &node);
+    if (!node.is_any({op::lstm_gradient, op::gru_gradient}) || forward.count(node.inputs[0]) != 1) continue;
+    Node& steps = *forward.find(node.inputs[0])->second;
+    if (steps.inputs[Recurrence::weight] != node.inputs[RecurrenceGradient::weight]) continue;
+    if (steps.op != &recurrence_with_gates_op()) {
+      steps.attributes.set(has_cell_key, steps.is(op::lstm));
+      steps.op = &recurrence_with_gates_op();
+      steps.outputs.push_back(ir.add_value({{ir.type(node.inputs[0])}}));
+    }
+    node.inputs[RecurrenceGradient::from_hidden] = steps.outputs.back();
+  }
+}
+
 }  // namespace
 
 std::optional<Kernel> prepare_recurrence(KernelRequest& request) {
@@ -130,12 +292,46 @@ std::optional<Kernel> prepare_recurrence(KernelRequest& request) {
   return Kernel{recurrence, recurrence.scratch_bytes()};
 }
 
+std::optional<Kernel> prepare_recurrence_gradient(KernelRequest& request) {
+  if (!lay_out_recurrence(request.inputs)) return std::nullopt;
+  const RecurrenceGradient gradient(request);
+  return Kernel{gradient, gradient.scratch_bytes()};
+}
+
+// ---- For training
+
+const Op& recurrence_with_gates_op() {
+  static const Op* const fused =
+      new Op{.name = "recurrence_with_gates",
+             .inputs = {4, 6},
+             .attributes = {required(has_cell_key), required(attr::reverse)},
+             .dtypes =
+                 [](const OpCall& call) {
+                   return DTypes(single(call.attributes).dtypes(call).size() + 1, call.dtype());
+                 },
+             .shapes =
+                 [](const OpCall& call) {
+                   Shapes shapes = single(call.attributes).shapes(call);
+                   shapes.push_back(call.shape(Recurrence::projected));
+                   return shapes;
+                 },
+             .decompose =
+                 [](const Tensors& inputs, const Attributes& attributes) {
+                   const bool reverse = attributes.get(attr::reverse);
+                   Tensors results = engine::apply(single(attributes), inputs, {attr::reverse(reverse)});
+                   results.push_back(linear(states_before_steps(inputs, results[0], reverse),
+                                            inputs[Recurrence::weight], inputs[Recurrence::bias]));
+                   return results;
+                 },
+             .flops_per_element = builtin(op::lstm).flops_per_element};
+  return *fused;
+}
+
+void keep_gates(Ir& graph) { keep_gates_in(graph, graph.main); }
+
 // ---- Both directions at once
 
 const Op& bidirectional_op() {
-  static constexpr auto single = [](const Attributes& attributes) -> const Op& {
-    return builtin(attributes.get(has_cell_key) ? op::lstm : op::gru);
-  };
   static constexpr auto twice = [](const auto& list) {
     auto both = list;
     for (const auto& item : list) both.push_back(item);

@@ -4,8 +4,8 @@ namespace engine::simd {
 
 using namespace detail;
 
-Schedule::Schedule(const Gemm& gemm, Index batches, int threads, const Traits& traits)
-    : rows_(gemm.shape().rows), panels_(gemm.panels()), batches_(batches) {
+Schedule::Schedule(const Gemm& gemm, Index rows, Index batches, int threads, const Traits& traits)
+    : rows_(rows), panels_(gemm.panels()), batches_(batches) {
   const GemmShape& shape = gemm.shape();
   // With few rows the time goes into loading B, not into arithmetic.
   const double work = static_cast<double>(batches * std::max<Index>(rows_, 4) * shape.columns) *

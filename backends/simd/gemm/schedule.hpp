@@ -33,7 +33,10 @@ class Schedule {
     Index split = 0;
   };
 
-  Schedule(const Gemm& gemm, Index batches, int threads, const Traits& traits);
+  Schedule(const Gemm& gemm, Index batches, int threads, const Traits& traits)
+      : Schedule(gemm, gemm.shape().rows, batches, threads, traits) {}
+  /// For only the first rows. It allocates nothing.
+  Schedule(const Gemm& gemm, Index rows, Index batches, int threads, const Traits& traits);
 
   int threads() const { return threads_; }
   Index block_rows() const { return block_rows_; }

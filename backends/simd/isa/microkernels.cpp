@@ -51,6 +51,8 @@ const Microkernels* table() {
       .rotate_neighbours = rotate_neighbours,
       .lstm_cell = lstm_cell,
       .gru_cell = gru_cell,
+      .lstm_cell_gradient = lstm_cell_gradient,
+      .gru_cell_gradient = gru_cell_gradient,
       .depthwise = slide_window<WindowKind::depthwise>,
       .grouped = slide_groups,
       .max_pool = slide_window<WindowKind::max>,

@@ -132,6 +132,19 @@ struct Scores {
 using RecurrentCell = void (*)(const float* from_input, const float* from_hidden, Index size, float* h,
                                float* c);
 
+/// One step of one sequence, on the way back.
+struct CellGradient {
+  const float* from_input;
+  const float* from_hidden;
+  const float* before;  // the step's c, or a GRU's h
+  const float* dy;
+  Index size;
+  float* dh;  // becomes the part that does not pass through the weight
+  float* dc;
+  float* d_input;
+  float* d_hidden;  // an LSTM's is `d_input`
+};
+
 struct RowMoments {
   float mean;
   float variance;
@@ -265,6 +278,8 @@ struct Microkernels {
   Rotation rotate_neighbours;
   RecurrentCell lstm_cell;
   RecurrentCell gru_cell;
+  void (*lstm_cell_gradient)(const CellGradient& step);
+  void (*gru_cell_gradient)(const CellGradient& step);
 
   WindowFunction depthwise;
   WindowFunction grouped;  // for windows that are 3 wide and take steps of 1 or 2

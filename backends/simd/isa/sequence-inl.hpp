@@ -143,6 +143,56 @@ inline void gru_cell(const float* from_input, const float* from_hidden, Index si
   });
 }
 
+inline void lstm_cell_gradient(const CellGradient& step) {
+  const Vector one = splat(1);
+  for_each_vector(step.size, [&](Index i, auto access) {
+    const auto gate = [&](Index which) {
+      const Index at = which * step.size + i;
+      return access.load(step.from_input + at) + access.load(step.from_hidden + at);
+    };
+    const Vector input = sigmoid(gate(0));
+    const Vector forget = sigmoid(gate(1));
+    const Vector fresh = tanh(gate(2));
+    const Vector output = sigmoid(gate(3));
+    const Vector kept = forget * access.load(step.before + i);
+    const Vector squashed = tanh(hn::MulAdd(input, fresh, kept));
+    const Vector dh = (access.load(step.dh + i) + access.load(step.dy + i)) * output;
+    const Vector dc = hn::MulAdd(dh, hn::NegMulAdd(squashed, squashed, one), access.load(step.dc + i));
+    access.store(dc * input * fresh * (one - input), step.d_input + i);
+    access.store(dc * kept * (one - forget), step.d_input + step.size + i);
+    access.store(dc * input * hn::NegMulAdd(fresh, fresh, one), step.d_input + 2 * step.size + i);
+    access.store(dh * squashed * (one - output), step.d_input + 3 * step.size + i);
+    access.store(dc * forget, step.dc + i);
+    access.store(splat(0), step.dh + i);
+  });
+}
+
+inline void gru_cell_gradient(const CellGradient& step) {
+  const Vector one = splat(1);
+  for_each_vector(step.size, [&](Index i, auto access) {
+    const auto part = [&](const float* gates, Index which) {
+      return access.load(gates + which * step.size + i);
+    };
+    const auto give = [&](Index which, Vector of_input, Vector of_hidden) {
+      access.store(of_input, step.d_input + which * step.size + i);
+      access.store(of_hidden, step.d_hidden + which * step.size + i);
+    };
+    const Vector reset = sigmoid(part(step.from_input, 0) + part(step.from_hidden, 0));
+    const Vector update = sigmoid(part(step.from_input, 1) + part(step.from_hidden, 1));
+    const Vector passed = reset * part(step.from_hidden, 2);
+    const Vector fresh = tanh(part(step.from_input, 2) + passed);
+    const Vector dh = access.load(step.dh + i) + access.load(step.dy + i);
+    const Vector renewed = dh * (one - update);
+    const Vector d_fresh = renewed * hn::NegMulAdd(fresh, fresh, one);
+    const Vector d_reset = d_fresh * passed * (one - reset);
+    const Vector d_update = renewed * update * (access.load(step.before + i) - fresh);
+    give(0, d_reset, d_reset);
+    give(1, d_update, d_update);
+    give(2, d_fresh, d_fresh * reset);
+    access.store(dh * update, step.dh + i);
+  });
+}
+
 }  // namespace engine::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

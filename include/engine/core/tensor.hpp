@@ -16,7 +16,9 @@
 
 namespace engine {
 
+class Subscript;
 class Tensor;
+class TensorIndex;
 /// A list of tensors, such as a graph's inputs or a model's gradients.
 using Tensors = std::vector<Tensor>;
 
@@ -105,6 +107,11 @@ class Tensor {
   const Dim& dim(std::int64_t axis) const { return shape()[shape().axis(axis)]; }
   /// The number of elements. Throws if that is symbolic, which `shape().count()` allows.
   std::int64_t count() const { return shape().count().value(); }
+
+  /// A part of the tensor to read or assign to, as in `x[0]` or `x[x > 0]`; see engine/ops/subscript.hpp.
+  Subscript operator[](const Located<TensorIndex>& index) const;
+  /// The same with an index for each of several axes: `x[{0, Slice(1, 3)}]` is Python's `x[0, 1:3]`.
+  Subscript operator[](std::initializer_list<TensorIndex> indices) const;
 
   /// Where the elements lie. A traced tensor has no device yet, and answers the CPU.
   Device device() const { return impl().device; }

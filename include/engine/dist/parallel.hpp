@@ -2,6 +2,7 @@
 /// Dividing work between the ranks of a job. With one rank, all of it changes nothing.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/graph/function.hpp"
@@ -42,6 +43,15 @@ using Strategy = std::vector<Ints>;
 /// `function`, usually one operator, with a strategy for its tensors. Axes that it matches up, such as the
 /// inner ones of a product, must agree. Eagerly, each rank computes all of the result.
 Function shard(const Function& function, const Strategy& strategy);
+
+/// How the ranks of a job hold a parameter; see `Cell::parameter_layout_dict`.
+struct ParameterLayout {
+  Ints slices;       ///< The number of equal slices along each axis.
+  Ints own_slice;    ///< Along each axis, which of them this rank has.
+  Ints slice_shape;  ///< The sizes of a slice.
+  /// The only rank that has the parameter, if it is placed or on a server.
+  std::optional<int> owner{};
+};
 
 /// The whole value of a parameter, which stays sharded, placed or on its server. All ranks must call it.
 Tensor gather_parameter(const Parameter& parameter);

@@ -16,10 +16,18 @@ inline constexpr std::size_t max_layers = 1000;
 /// How deep traced calls, branches and loops may nest.
 inline constexpr std::size_t max_nesting = 256;
 
-/// Chooses the function `layers[index]`, for an int32 index of shape [] or [1] that counts from the end if
+/// Chooses the function `layers[index]`, for an integer index of shape [] or [1] that counts from the end if
 /// negative. In a graph each run chooses anew, and only that function runs. An index out of range is an
 /// IndexError when it is used.
+///
+/// An index of any other shape chooses for each row. The tensors in the call, scalars aside, must then start
+/// with the index's axes. Each function is called once, with its own rows along one first axis, or not at all
+/// if it has none. Their results must have one row for each of those, and are put back in the rows' order.
 Function switch_layer(const Located<Tensor>& index, const std::vector<Function>& layers);
+/// Chooses k functions for each row, as in a mixture of experts, and sums their weighted results. `indices`
+/// and `weights` are [rows..., k], as `top_k` gives them.
+Function switch_layer(const Located<Tensor>& indices, const Tensor& weights,
+                      const std::vector<Function>& layers);
 
 /// Chooses `if_true` if the only element of `condition` is not zero, else `if_false`. In a graph each run
 /// chooses anew, and only that function runs.

@@ -50,7 +50,7 @@ Strings labels_of(const Graph& graph, const std::string& port);
 bool is_model_file(const std::filesystem::path& path);
 
 /// Writes a model, whole or not at all, in the format that the extension names. That is ".safetensors", the
-/// native model; ".json", the same graph with its weights as text; or ".onnx".
+/// native model; ".json", the same graph with its weights as text; ".onnx"; or ".mindir".
 void save(const Graph& graph, const std::filesystem::path& path);
 
 }  // namespace engine

@@ -95,11 +95,23 @@ class Cell : public Holdable {
   /// The parameters without `requires_grad`, such as frozen weights and moving statistics.
   Parameters untrainable_params(bool recurse = true) const;
 
+  /// The same parameters by name. Throws ValueError if two have one name.
+  std::map<std::string, Parameter> parameters_dict(bool recurse = true) const;
+  /// Stops training the parameters, and the moving statistics, at or below a path such as "layer1.0"; by
+  /// default all. A frozen BatchNorm uses its moving statistics in training mode too. Throws KeyError if the
+  /// path has no parameter.
+  Cell& freeze(const std::string& path = {});
+  /// Undoes `freeze` at or below the path.
+  Cell& unfreeze(const std::string& path = {});
+
   /// The direct children with their names, in the order in which they were added.
   std::vector<std::pair<std::string, Cell*>> children() const;
   /// Adds a child or replaces the one of this name, and names its parameters by their path. If the old one is
   /// a member made by `child`, calls of that member go to the new one, which may itself wrap the old.
   void insert_child_to_cell(const std::string& name, const Held<Cell>& cell);
+  /// Replaces the descendant at a path such as "fc" or "classifier.1", as `insert_child_to_cell` does. The
+  /// new cell takes over the old one's phase and device. Throws KeyError if there is no such descendant.
+  void replace_child(const std::string& path, const Held<Cell>& cell);
   /// Calls `visit` on each cell once: the children first, then this one.
   Cell& apply(const std::function<void(Cell&)>& visit);
 
@@ -186,6 +198,9 @@ class Cell : public Holdable {
   /// In data_parallel, the gradients of parameters with one number are summed together, and with 0 one by
   /// one. Without a number, about 4 MB go together.
   Cell& set_comm_fusion(std::int64_t fusion, bool recurse = true);
+  /// By name, how the ranks hold the parameters that are sharded, placed or on a server. A strategy's
+  /// parameters have a layout from the first compiled call on.
+  std::map<std::string, dist::ParameterLayout> parameter_layout_dict() const;
 
   // ---- Compiling
 
@@ -260,6 +275,7 @@ class Cell : public Holdable {
 
   virtual Value construct_from(const Values& inputs) = 0;
   virtual std::optional<Function> custom_gradient() = 0;
+  virtual bool takes_one_input() const = 0;
 
   Value run_call(const detail::Invocation& invocation, bool compiled);
   Value run_own_call(const detail::Invocation& invocation, bool compiled);
@@ -269,6 +285,12 @@ class Cell : public Holdable {
 
   std::shared_ptr<detail::CellState> state_;
 };
+
+/// The tree of cells as text: a line for each, with the shapes of its own parameters and the number of all
+/// below it. The last line has the totals.
+std::string to_string(const Cell& cell);
+/// Writes `to_string(cell)`.
+std::ostream& operator<<(std::ostream& stream, const Cell& cell);
 
 /// The base of a cell class `Derived`, whose public `construct` is its forward pass. It may also have a
 /// `bprop(inputs..., output, d_output)` that gives its inputs' gradients.
@@ -313,7 +335,8 @@ class CellOf : public Cell {
   template <class... Arguments>
   auto dispatch_call(bool compiled, const Arguments&... arguments) {
     if constexpr (detail::check_call<Derived, Arguments...>()) {
-      using Result = decltype(detail::construct(self(), arguments...));
+      using Result = std::conditional_t<requires { Derived::is_called_for_a_tensor; }, Tensor,
+                                        decltype(detail::construct(self(), arguments...))>;
       return run_call(detail::invocation(self(), arguments...), compiled).template as<Result>();
     } else {
       return Value();
@@ -325,6 +348,8 @@ class CellOf : public Cell {
                   "a cell's forward pass is named `construct`: rename `forward`");
     return detail::construct_from(self(), inputs);
   }
+
+  bool takes_one_input() const final { return detail::Takes<Derived, detail::AnyArgument>; }
 
   std::optional<Function> custom_gradient() final {
     if constexpr (requires { &Derived::bprop; }) {

@@ -36,8 +36,12 @@ namespace nn {
 class SequentialCell : public detail::NumberedCells<SequentialCell> {
  public:
   using NumberedCells::NumberedCells;
-  /// Gives the first cell all the inputs, and each other the previous result. Returns the last result.
-  Tensor construct(const Values& inputs) const;
+  /// Gives the first cell all the inputs, and each other the previous result. A tuple is one argument, except
+  /// that a cell which needs several gets its items. Returns the last result.
+  Value construct(const Values& inputs) const;
+
+  /// `net(x)` is a Tensor. For a last cell that returns a tuple, call `net.invoke({x})`.
+  static constexpr bool is_called_for_a_tensor = true;
 };
 
 /// Holds cells for its parent to call, in turn or through `switch_layer`. It is built as a SequentialCell is,
@@ -47,7 +51,7 @@ class CellList : public detail::NumberedCells<CellList> {
   using NumberedCells::NumberedCells;
   using NumberedCells::operator[];
 
-  /// The cell that an int32 tensor chooses in each run: `switch_layer(index, *this)`.
+  /// The cell that an integer tensor chooses in each run, or for each row: `switch_layer(index, *this)`.
   Function operator[](const Tensor& index) const;
   /// The cells as functions, for `switch_layer` or `vmap`. They do not keep the cells alive.
   operator std::vector<Function>() const;

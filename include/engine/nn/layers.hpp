@@ -1,10 +1,11 @@
 /// @file
-/// Dense, convolution, pooling, embedding, dropout and activation layers.
+/// Dense, convolution, pooling, resizing, embedding, dropout and activation layers.
 #pragma once
 
 #include "engine/nn/cell.hpp"
 #include "engine/ops/activation.hpp"
 #include "engine/ops/convolution.hpp"
+#include "engine/ops/interpolation.hpp"
 
 namespace engine::nn {
 
@@ -46,7 +47,7 @@ struct ConvLayerOptions {
   DType dtype = DType::float32;
 };
 
-/// The base of Conv1d, Conv2d and ConvTranspose2d.
+/// The base of the convolution layers, such as Conv2d and ConvTranspose2d.
 class Convolution : public CellOf<Convolution> {
  public:
   /// Lets `Cell::child` take the options in braces.
@@ -92,6 +93,30 @@ struct Conv2d : Convolution {
       : Convolution(2, in_channels, out_channels, kernel_size, options) {}
 };
 
+/// The size of a window or of its step in a volume: a number, or `{depth, height, width}`.
+struct Size3d : Ints {
+  /// The same size for all three axes.
+  Size3d(std::int64_t all) : Ints{all, all, all} {}
+  /// A size for each axis, as in `{1, 3, 3}`.
+  Size3d(std::int64_t depth, std::int64_t height, std::int64_t width) : Ints{depth, height, width} {}
+};
+
+/// A convolution over [batch, channels, depth, height, width], with the defaults of Conv2d.
+struct Conv3d : Convolution {
+  /// Makes a weight of [out_channels, in_channels / group, kernel sizes...].
+  Conv3d(std::int64_t in_channels, std::int64_t out_channels, const Size3d& kernel_size,
+         const ConvLayerOptions& options = {})
+      : Convolution(3, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// A transposed convolution over [batch, channels, length]; see ConvTranspose2d.
+struct ConvTranspose1d : Convolution {
+  /// Makes a weight of [in_channels, out_channels / group, kernel_size].
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
+                  const ConvLayerOptions& options = {}, std::int64_t output_padding = 0)
+      : Convolution(1, in_channels, out_channels, {kernel_size}, options, Ints{output_padding}) {}
+};
+
 /// A transposed convolution over [batch, channels, height, width]. With the default PadMode::same the output
 /// is `stride` times as large as the input.
 struct ConvTranspose2d : Convolution {
@@ -100,6 +125,14 @@ struct ConvTranspose2d : Convolution {
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Size2d& kernel_size,
                   const ConvLayerOptions& options = {}, const Size2d& output_padding = 0)
       : Convolution(2, in_channels, out_channels, kernel_size, options, output_padding) {}
+};
+
+/// A transposed convolution over [batch, channels, depth, height, width]; see ConvTranspose2d.
+struct ConvTranspose3d : Convolution {
+  /// Makes a weight of [in_channels, out_channels / group, kernel sizes...].
+  ConvTranspose3d(std::int64_t in_channels, std::int64_t out_channels, const Size3d& kernel_size,
+                  const ConvLayerOptions& options = {}, const Size3d& output_padding = 0)
+      : Convolution(3, in_channels, out_channels, kernel_size, options, output_padding) {}
 };
 
 /// The options of the pooling layers.
@@ -113,7 +146,7 @@ struct PoolLayerOptions {
   bool count_include_pad = true;
 };
 
-/// The base of MaxPool1d, MaxPool2d, AvgPool1d and AvgPool2d.
+/// The base of the pooling layers with fixed windows, such as MaxPool2d.
 class Pooling : public CellOf<Pooling> {
  public:
   /// Lets `Cell::child` take the options in braces.
@@ -145,6 +178,12 @@ struct MaxPool2d : Pooling {
   MaxPool2d(const Size2d& kernel_size, const Size2d& stride, const PoolLayerOptions& options = {})
       : Pooling(true, kernel_size, stride, options) {}
 };
+/// The largest element of each window of [batch, channels, depth, height, width].
+struct MaxPool3d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
+  MaxPool3d(const Size3d& kernel_size, const Size3d& stride, const PoolLayerOptions& options = {})
+      : Pooling(true, kernel_size, stride, options) {}
+};
 /// The mean of each window of [batch, channels, length].
 struct AvgPool1d : Pooling {
   /// Windows of `kernel_size` that start `stride` apart, by default without padding.
@@ -156,6 +195,70 @@ struct AvgPool2d : Pooling {
   /// Windows of `kernel_size` that start `stride` apart, by default without padding.
   AvgPool2d(const Size2d& kernel_size, const Size2d& stride, const PoolLayerOptions& options = {})
       : Pooling(false, kernel_size, stride, options) {}
+};
+/// The mean of each window of [batch, channels, depth, height, width].
+struct AvgPool3d : Pooling {
+  /// Windows of `kernel_size` that start `stride` apart, by default without padding.
+  AvgPool3d(const Size3d& kernel_size, const Size3d& stride, const PoolLayerOptions& options = {})
+      : Pooling(false, kernel_size, stride, options) {}
+};
+
+/// The base of the layers that pool any input to one size, such as AdaptiveAvgPool2d.
+class AdaptivePooling : public CellOf<AdaptivePooling> {
+ public:
+  /// Pools the last axes of x.
+  Tensor construct(const Tensor& x) const;
+
+ protected:
+  /// Takes each window's maximum or else its mean.
+  AdaptivePooling(bool is_max, Ints output_size);
+
+ private:
+  bool is_max_;
+  Ints sizes_;
+};
+
+/// `adaptive_avg_pool` over the last axis.
+struct AdaptiveAvgPool1d : AdaptivePooling {
+  /// The mean of each of `output_size` windows.
+  explicit AdaptiveAvgPool1d(std::int64_t output_size) : AdaptivePooling(false, {output_size}) {}
+};
+/// `adaptive_avg_pool` over the last two axes.
+struct AdaptiveAvgPool2d : AdaptivePooling {
+  /// The mean of each of `output_size` windows.
+  explicit AdaptiveAvgPool2d(const Size2d& output_size) : AdaptivePooling(false, output_size) {}
+};
+/// `adaptive_avg_pool` over the last three axes.
+struct AdaptiveAvgPool3d : AdaptivePooling {
+  /// The mean of each of `output_size` windows.
+  explicit AdaptiveAvgPool3d(const Size3d& output_size) : AdaptivePooling(false, output_size) {}
+};
+/// `adaptive_max_pool` over the last axis.
+struct AdaptiveMaxPool1d : AdaptivePooling {
+  /// The largest element of each of `output_size` windows.
+  explicit AdaptiveMaxPool1d(std::int64_t output_size) : AdaptivePooling(true, {output_size}) {}
+};
+/// `adaptive_max_pool` over the last two axes.
+struct AdaptiveMaxPool2d : AdaptivePooling {
+  /// The largest element of each of `output_size` windows.
+  explicit AdaptiveMaxPool2d(const Size2d& output_size) : AdaptivePooling(true, output_size) {}
+};
+/// `adaptive_max_pool` over the last three axes.
+struct AdaptiveMaxPool3d : AdaptivePooling {
+  /// The largest element of each of `output_size` windows.
+  explicit AdaptiveMaxPool3d(const Size3d& output_size) : AdaptivePooling(true, output_size) {}
+};
+
+/// `interpolate` as a layer: `Upsample({.scale_factor = {2}})`.
+class Upsample : public CellOf<Upsample> {
+ public:
+  /// The options need either `size` or `scale_factor`.
+  explicit Upsample(InterpolateOptions options) : options_(std::move(options)) {}
+  /// Resizes the spatial axes of x.
+  Tensor construct(const Tensor& x) const { return interpolate(x, options_); }
+
+ private:
+  InterpolateOptions options_;
 };
 
 /// The mean over all spatial axes.
@@ -224,6 +327,11 @@ class Activation : public CellOf<Activation> {
   std::function<Tensor(const Tensor&)> function_;
 };
 
+/// A layer that returns its input, for example in place of a head.
+struct Identity : Activation {
+  /// Changes nothing.
+  Identity() : Activation([](const Tensor& x) { return x; }) {}
+};
 /// `max(x, 0)` as a layer.
 struct ReLU : Activation {
   /// Applies `engine::relu`.
@@ -248,6 +356,16 @@ struct Tanh : Activation {
 struct SiLU : Activation {
   /// Applies `engine::silu`.
   SiLU() : Activation(silu) {}
+};
+/// `x * relu6(x + 3) / 6` as a layer.
+struct HSwish : Activation {
+  /// Applies `engine::hard_swish`.
+  HSwish() : Activation(hard_swish) {}
+};
+/// `relu6(x + 3) / 6` as a layer.
+struct HSigmoid : Activation {
+  /// Applies `engine::hard_sigmoid`.
+  HSigmoid() : Activation([](const Tensor& x) { return hard_sigmoid(x); }) {}
 };
 /// `log(1 + exp(x))` as a layer.
 struct Softplus : Activation {

@@ -36,6 +36,98 @@ class SoftmaxCrossEntropyWithLogits : public CellOf<SoftmaxCrossEntropyWithLogit
   CrossEntropyOptions options_;
 };
 
+/// The options of CrossEntropyLoss and NLLLoss.
+struct ClassLossOptions {
+  /// A weight for each class, [classes]. With class numbers, a mean divides by the sum of the labels'
+  /// weights.
+  Tensor weight{};
+  /// A class number that stands for none, such as that of padding.
+  std::int64_t ignore_index = ignored_label;
+  Reduction reduction = Reduction::mean;
+  /// The share of each label that is spread evenly over all classes.
+  double label_smoothing = 0;
+  /// The axis of the classes. The default suits [batch, classes] and [batch, classes, height, width]; for
+  /// [batch, tokens, classes] give -1.
+  std::int64_t axis = 1;
+};
+
+/// The base of CrossEntropyLoss and NLLLoss.
+class ClassLoss : public CellOf<ClassLoss> {
+ public:
+  /// The loss for labels that are class numbers, with the scores' shape but for the class axis. Floating
+  /// labels are a probability for each class.
+  Tensor construct(const Tensor& scores, const Tensor& labels) const;
+  /// The options that the loss was made with.
+  const ClassLossOptions& options() const { return options_; }
+
+ protected:
+  /// The scores are logits, or else logarithms of probabilities.
+  ClassLoss(bool takes_logits, ClassLossOptions options);
+
+ private:
+  bool takes_logits_;
+  ClassLossOptions options_;
+};
+
+/// PyTorch's cross-entropy from logits.
+struct CrossEntropyLoss : ClassLoss {
+  /// By default the mean over the labels that are not -100, with the classes on axis 1.
+  explicit CrossEntropyLoss(ClassLossOptions options = {}) : ClassLoss(true, std::move(options)) {}
+};
+
+/// The negative log-likelihood: cross-entropy from scores that have been through `log_softmax`.
+struct NLLLoss : ClassLoss {
+  /// It has the defaults of CrossEntropyLoss.
+  explicit NLLLoss(ClassLossOptions options = {}) : ClassLoss(false, std::move(options)) {}
+};
+
+/// The options of KLDivLoss.
+struct KlDivOptions {
+  /// A mean divides by the size of the first axis, as PyTorch's "batchmean" does.
+  Reduction reduction = Reduction::mean;
+  bool log_target = false;  ///< Whether the label is a logarithm too.
+};
+
+/// The Kullback-Leibler divergence, `label * (log(label) - prediction)`, of a prediction that is a logarithm.
+class KLDivLoss : public CellOf<KLDivLoss> {
+ public:
+  /// By default the loss is the mean of the rows' divergences.
+  explicit KLDivLoss(const KlDivOptions& options = {}) : options_(options) {}
+  /// The loss for the logarithms of the predicted probabilities, and a label of their shape.
+  Tensor construct(const Tensor& prediction, const Tensor& label) const;
+  /// How the elements' losses are combined.
+  Reduction reduction() const { return options_.reduction; }
+
+ private:
+  KlDivOptions options_;
+};
+
+/// The options of CTCLoss.
+struct CtcOptions {
+  std::int64_t blank = 0;  ///< The class that stands for no output.
+  /// A mean first divides each sequence's loss by the length of its target.
+  Reduction reduction = Reduction::mean;
+  /// A target that is too long for its input has the loss 0, not infinity. Either way it gives no gradient.
+  bool zero_infinity = false;
+};
+
+/// Connectionist temporal classification, for targets that are not aligned with the steps of their input.
+class CTCLoss : public CellOf<CTCLoss> {
+ public:
+  /// By default class 0 is the blank, and the loss is a mean.
+  explicit CTCLoss(const CtcOptions& options = {}) : options_(options) {}
+  /// The loss for `log_probs` of [steps, batch, classes], and `targets` of [batch, length]. The lengths are
+  /// [batch]. Without them each input has all the steps, and each target ends before its padding of negative
+  /// numbers.
+  Tensor construct(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths = {},
+                   const Tensor& target_lengths = {}) const;
+  /// How the sequences' losses are combined.
+  Reduction reduction() const { return options_.reduction; }
+
+ private:
+  CtcOptions options_;
+};
+
 /// The squared error, `(prediction - label)^2`.
 class MSELoss : public CellOf<MSELoss> {
  public:
@@ -65,6 +157,21 @@ class L1Loss : public CellOf<L1Loss> {
   Reduction reduction_;
 };
 
+/// Half the squared error while the error is at most `delta`, and `delta * (abs(error) - delta / 2)` beyond.
+class HuberLoss : public CellOf<HuberLoss> {
+ public:
+  /// By default the loss is the mean over all elements. `delta` must be positive.
+  explicit HuberLoss(Reduction reduction = Reduction::mean, double delta = 1);
+  /// The loss for a label whose shape fits the prediction, as in `MSELoss::construct`.
+  Tensor construct(const Tensor& prediction, const Tensor& label) const;
+  /// How the elements' losses are combined.
+  Reduction reduction() const { return reduction_; }
+
+ private:
+  Reduction reduction_;
+  double delta_;
+};
+
 /// The options of BCEWithLogitsLoss.
 struct BceOptions {
   Reduction reduction = Reduction::mean;
@@ -90,21 +197,22 @@ class BCEWithLogitsLoss : public CellOf<BCEWithLogitsLoss> {
 
 /// What a loss will do with the logits that Logits gives it.
 enum class LogitKind : std::uint8_t {
-  classes,  ///< A softmax along the last axis.
+  classes,  ///< A softmax along the axis of the classes.
   binary,   ///< A sigmoid of each element.
 };
 
 /// Wraps a network that may end in a sigmoid or a softmax, for a loss that takes logits.
 class Logits : public CellOf<Logits> {
  public:
-  /// Wraps `network`, whose parameters keep their names.
-  Logits(const Held<Cell>& network, LogitKind kind);
+  /// Wraps `network`, whose parameters keep their names. `axis` is that of the classes.
+  Logits(const Held<Cell>& network, LogitKind kind, std::int64_t axis = -1);
   /// The network's first output or, if a sigmoid or a softmax gave that, the logits of those probabilities.
   Tensor construct(const Values& inputs) const;
 
  private:
   Cell& network_;
   LogitKind kind_;
+  std::int64_t axis_;
 };
 
 }  // namespace engine::nn

@@ -20,7 +20,7 @@ struct BatchNormOptions {
 
 /// Batch normalisation of each channel of [batch, channels, ...], with any number of further axes. In
 /// training mode it uses the batch's statistics, and updates the moving ones with the mean and the unbiased
-/// variance. Otherwise it uses the moving ones.
+/// variance. Otherwise, or after `Cell::freeze`, it uses the moving ones.
 class BatchNorm : public CellOf<BatchNorm> {
  public:
   /// Lets `Cell::child` take the options in braces.
@@ -70,6 +70,32 @@ class GroupNorm : public CellOf<GroupNorm> {
 
  private:
   std::int64_t groups_;
+  double epsilon_;
+};
+
+/// The options of InstanceNorm.
+struct InstanceNormOptions {
+  double eps = 1e-5;    ///< Added to the variance under the root.
+  bool affine = false;  ///< Whether there are a gamma and a beta.
+};
+
+/// Instance normalisation, as in PyTorch: over the spatial axes of each channel of each example, in both
+/// phases.
+class InstanceNorm : public CellOf<InstanceNorm> {
+ public:
+  /// Lets `Cell::child` take the options in braces.
+  using Options = InstanceNormOptions;
+
+  /// `num_features` is the number of channels.
+  explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {});
+  /// Normalises x, which is [batch, channels, spatial...].
+  Tensor construct(const Tensor& x) const;
+
+  Parameter gamma;  ///< Undefined without `affine`, as beta is.
+  Parameter beta;
+
+ private:
+  std::int64_t channels_;
   double epsilon_;
 };
 

@@ -1,5 +1,5 @@
 /// @file
-/// Attention and encoder layers.
+/// Attention, encoder and decoder layers.
 #pragma once
 
 #include "engine/nn/layers.hpp"
@@ -46,7 +46,7 @@ class MultiheadAttention : public CellOf<MultiheadAttention> {
   MultiheadAttentionOptions options_;
 };
 
-/// The options of TransformerEncoderLayer.
+/// The options of TransformerEncoderLayer and TransformerDecoderLayer.
 struct TransformerEncoderLayerOptions {
   /// The width between the two Dense layers.
   std::int64_t dim_feedforward = 2048;
@@ -83,6 +83,32 @@ class TransformerEncoderLayer : public CellOf<TransformerEncoderLayer> {
 
  private:
   TransformerEncoderLayerOptions options_;
+};
+
+/// Self-attention, attention to an encoder's output and a feed-forward block, each with dropout, a residual
+/// sum and a LayerNorm. The option `causal` applies to the self-attention.
+class TransformerDecoderLayer : public CellOf<TransformerDecoderLayer> {
+ public:
+  /// Lets `Cell::child` take the options in braces.
+  using Options = TransformerEncoderLayerOptions;
+
+  /// `d_model` is the width of the inputs and the output, and the number of heads `nhead` must divide it.
+  TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead, const Options& options = {});
+  /// Decodes `tgt`, and keeps its shape. Sequences and masks are as in `TransformerEncoderLayer::construct`.
+  Tensor construct(const Tensor& tgt, const Tensor& memory, const Tensor& tgt_mask = {},
+                   const Tensor& memory_mask = {}, const Tensor& tgt_key_padding_mask = {},
+                   const Tensor& memory_key_padding_mask = {}) const;
+
+  MultiheadAttention& self_attn;
+  MultiheadAttention& multihead_attn;
+  Dense& dense1;
+  Dense& dense2;
+  LayerNorm& norm1;
+  LayerNorm& norm2;
+  LayerNorm& norm3;
+
+ private:
+  Options options_;
 };
 
 }  // namespace engine::nn

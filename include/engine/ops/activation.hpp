@@ -20,6 +20,10 @@ Tensor sigmoid(const Located<Tensor>& x);
 Tensor tanh(const Located<Tensor>& x);
 /// `x * sigmoid(x)`, also known as swish.
 Tensor silu(const Located<Tensor>& x);
+/// `slope * x + offset`, limited to [0, 1]. No gradient passes at the two corners.
+Tensor hard_sigmoid(const Located<Tensor>& x, double slope = 1.0 / 6, double offset = 0.5);
+/// `x * hard_sigmoid(x)`, as in MobileNetV3.
+Tensor hard_swish(const Located<Tensor>& x);
 /// `log(1 + exp(x))`, computed without overflow.
 Tensor softplus(const Located<Tensor>& x);
 /// The exact GELU: `x * (1 + erf(x / sqrt(2))) / 2`.

@@ -56,4 +56,9 @@ Tensor max_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions&
 Tensor avg_pool(const Located<Tensor>& x, const Ints& kernel, const PoolOptions& options = {},
                 bool count_padding = false);
 
+/// Cuts the last axes of x into as many nearly equal windows as `sizes` says, and takes the mean of each.
+Tensor adaptive_avg_pool(const Located<Tensor>& x, const Shape& sizes);
+/// The same with the largest element of each window.
+Tensor adaptive_max_pool(const Located<Tensor>& x, const Shape& sizes);
+
 }  // namespace engine

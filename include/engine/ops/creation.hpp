@@ -14,6 +14,27 @@ Tensor zeros(const Shape& shape, DType dtype = DType::float32);
 Tensor ones(const Shape& shape, DType dtype = DType::float32);
 /// The vector of the integers from 0 to `count - 1`. The count may be symbolic.
 Tensor arange(const Dim& count, DType dtype = DType::int64);
+/// The int64 vector from `start` on, in steps of `step`, that ends before `stop`.
+Tensor arange(const Dim& start, const Dim& stop, std::int64_t step = 1);
+/// `count` evenly spaced values from `first` to `last`, both included.
+Tensor linspace(double first, double last, const Dim& count, DType dtype = DType::float32);
+/// The identity matrix of this size.
+Tensor eye(const Dim& size, DType dtype = DType::float32);
+/// A matrix of zeros with ones on its main diagonal.
+Tensor eye(const Dim& rows, const Dim& columns, DType dtype = DType::float32);
+/// For each integer, a vector of `classes` zeros with a one at that position, on a new last axis. An integer
+/// outside [0, classes) is an error.
+Tensor one_hot(const Located<Tensor>& x, const Dim& classes, DType dtype = DType::float32);
+/// For n vectors, n views of one shape, of which the i-th has vector i along axis i: NumPy's "ij" indexing.
+Tensors meshgrid(const Tensors& vectors);
+
+/// A new tensor with the shape, dtype and device of x, filled with `value`.
+Tensor full_like(const Located<Tensor>& x, const TensorLike& value);
+/// A new tensor with the shape, dtype and device of x, filled with 0.
+inline Tensor zeros_like(const Located<Tensor>& x) { return full_like(x, 0); }
+/// A new tensor with the shape, dtype and device of x, filled with 1.
+inline Tensor ones_like(const Located<Tensor>& x) { return full_like(x, 1); }
+
 /// The sizes as an int64 vector, which brings symbolic ones into arithmetic.
 Tensor sizes_as_tensor(const Shape& sizes);
 /// The elements of a tensor as a shape, for a fixed number of integers that are not negative. For a traced

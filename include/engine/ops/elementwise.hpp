@@ -80,12 +80,31 @@ Tensor expm1(const Located<Tensor>& x);
 /// `log(1 + x)`, accurate near 0.
 Tensor log1p(const Located<Tensor>& x);
 
+/// `1 / sqrt(x)`.
+Tensor rsqrt(const Located<Tensor>& x);
+/// The logarithm to base 2.
+Tensor log2(const Located<Tensor>& x);
+/// The logarithm to base 10.
+Tensor log10(const Located<Tensor>& x);
+/// Rounds towards zero, in x's dtype.
+Tensor trunc(const Located<Tensor>& x);
+/// The angle of the point (x, y), in [-pi, pi].
+Tensor atan2(const Located<TensorLike>& y, const TensorLike& x);
+/// `sqrt(a^2 + b^2)`, computed without overflow.
+Tensor hypot(const Located<TensorLike>& a, const TensorLike& b);
+/// `log(exp(a) + exp(b))`, computed without overflow.
+Tensor logaddexp(const Located<TensorLike>& a, const TensorLike& b);
+/// The magnitude of `a` with the sign of `b`, where -0 counts as negative.
+Tensor copysign(const Located<TensorLike>& a, const TensorLike& b);
+
 /// `a & b`, for integers. For bools use `logical_and`.
 Tensor bitwise_and(const Located<TensorLike>& a, const TensorLike& b);
 /// `a | b`, for integers. For bools use `logical_or`.
 Tensor bitwise_or(const Located<TensorLike>& a, const TensorLike& b);
 /// `a ^ b`, for integers. For bools use `logical_xor`.
 Tensor bitwise_xor(const Located<TensorLike>& a, const TensorLike& b);
+/// `~x`, for integers. For bools use `logical_not`.
+Tensor bitwise_not(const Located<Tensor>& x);
 /// `a << b`, for integers. A negative amount, or one of the whole width or more, gives 0.
 Tensor shift_left(const Located<TensorLike>& a, const TensorLike& b);
 /// `a >> b`, keeping the sign. A negative amount, or one of the whole width or more, shifts every bit out.
@@ -109,6 +128,19 @@ Tensor greater_equal(const Located<TensorLike>& a, const TensorLike& b);
 Tensor is_nan(const Located<Tensor>& x);
 /// A bool tensor that is true where x is neither infinite nor NaN.
 Tensor is_finite(const Located<Tensor>& x);
+/// A bool tensor that is true where x is plus or minus infinity.
+Tensor is_inf(const Located<Tensor>& x);
+
+/// The options of `is_close` and `allclose`.
+struct CloseOptions {
+  double rtol = 1e-5;
+  double atol = 1e-8;
+  bool equal_nan = false;  ///< Whether NaN is close to NaN.
+};
+/// A bool tensor of `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
+Tensor is_close(const Located<TensorLike>& a, const TensorLike& b, const CloseOptions& options = {});
+/// Whether `is_close` holds for every element. It needs data, so in a graph use `all(is_close(a, b))`.
+bool allclose(const Located<TensorLike>& a, const TensorLike& b, const CloseOptions& options = {});
 
 /// A bool tensor that is true where both operands are not zero.
 Tensor logical_and(const Located<TensorLike>& a, const TensorLike& b);
@@ -122,6 +154,8 @@ Tensor logical_not(const Located<Tensor>& x);
 /// Picks each element from `if_true` or `if_false` by a bool condition; all three broadcast. Both sides are
 /// computed, whereas `switch_` skips the one not taken.
 Tensor where(const Located<Tensor>& condition, const TensorLike& if_true, const TensorLike& if_false);
+/// x with `value`, in x's dtype, wherever the bool mask is true. The mask broadcasts to x.
+Tensor masked_fill(const Located<Tensor>& x, const Tensor& mask, const TensorLike& value);
 /// Converts x to `dtype`, or returns x itself if it has that dtype. Floats saturate at an integer dtype's
 /// range and NaN becomes 0; integers wrap. `checked_cast` throws instead.
 Tensor cast(const Located<Tensor>& x, DType dtype);
@@ -145,6 +179,13 @@ inline Tensor operator<(const Located<TensorLike>& a, const TensorLike& b) { ret
 inline Tensor operator<=(const Located<TensorLike>& a, const TensorLike& b) { return less_equal(a, b); }
 inline Tensor operator>(const Located<TensorLike>& a, const TensorLike& b) { return greater(a, b); }
 inline Tensor operator>=(const Located<TensorLike>& a, const TensorLike& b) { return greater_equal(a, b); }
+///@}
+///@{
+/// @brief Combines bool masks, as in `(x > 0) & ~is_nan(y)`, or the bits of integers.
+Tensor operator&(const Located<TensorLike>& a, const TensorLike& b);
+Tensor operator|(const Located<TensorLike>& a, const TensorLike& b);
+Tensor operator^(const Located<TensorLike>& a, const TensorLike& b);
+Tensor operator~(const Located<Tensor>& x);
 ///@}
 
 }  // namespace engine

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "engine/core/tensor.hpp"
+#include "engine/ops/tensor_like.hpp"
 
 namespace engine {
 
@@ -31,5 +31,14 @@ Tensor scatter_nd(const Located<Tensor>& x, const Tensor& indices, const Tensor&
 /// A vector of the row-major positions of the elements that are not zero. Its length depends on the data, so
 /// a graph is run in pieces, as with `tensor_as_sizes`.
 Tensor flat_nonzero(const Located<Tensor>& x);
+/// The coordinates of those elements, as one int64 vector for each axis of x.
+Tensors nonzero(const Located<Tensor>& x);
+
+/// x with zeros above a diagonal of its last two axes: 0 is the main one, and positive ones lie above it.
+Tensor tril(const Located<Tensor>& x, const TensorLike& diagonal = 0);
+/// x with zeros below that diagonal.
+Tensor triu(const Located<Tensor>& x, const TensorLike& diagonal = 0);
+/// The elements on that diagonal, from [..., rows, columns] to [..., length].
+Tensor diagonal(const Located<Tensor>& x, std::int64_t offset = 0);
 
 }  // namespace engine

@@ -17,6 +17,11 @@ Tensor matmul(const Located<Tensor>& a, const Tensor& b, const MatmulOptions& op
 /// `x * weight^T + bias` for a weight of shape [out, in].
 Tensor linear(const Located<Tensor>& x, const Tensor& weight, const Tensor& bias = {});
 
+/// Sums of products in Einstein's notation, as in NumPy: `einsum("bij,bjk->bik", {a, b})`. An equation may
+/// have `...`, and may leave out the arrow. The operands are multiplied from left to right.
+Tensor einsum(std::string_view equation, const Tensors& operands,
+              const detail::CallSite& site = detail::CallSite::here());
+
 /// The options of `attention`.
 struct AttentionOptions {
   /// A mask that broadcasts to [..., queries, keys]. In a bool one true takes part; a floating one is added

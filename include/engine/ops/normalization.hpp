@@ -1,5 +1,5 @@
 /// @file
-/// Normalisation with explicit weights. engine/nn/normalization.hpp has the layers, and group normalisation.
+/// Normalisation with explicit weights. engine/nn/normalization.hpp has the layers.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,11 @@ Tensor batch_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& b
 /// gamma and beta broadcast to those axes.
 Tensor layer_norm(const Located<Tensor>& x, const Tensor& gamma, const Tensor& beta, std::int64_t axis = -1,
                   double epsilon = 1e-5);
+
+/// The same with the statistics of each example's groups of channels. x is [batch, channels, ...], and gamma
+/// and beta are [channels] or undefined. With a group for each channel this is instance normalisation.
+Tensor group_norm(const Located<Tensor>& x, const Dim& groups, const Tensor& gamma = {},
+                  const Tensor& beta = {}, double epsilon = 1e-5);
 
 /// `x / sqrt(mean(x^2) + epsilon) * gamma` along the last axis, as in Llama. Without gamma nothing is scaled.
 /// The squares of half floats are summed in float32. nn::RMSNorm is the layer that learns gamma.

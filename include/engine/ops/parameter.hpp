@@ -40,8 +40,10 @@ class Parameter : public Tensor {
 
   /// Whether the parameter is trained. If not, optimizers leave it alone and its gradient is zero.
   bool requires_grad() const;
-  /// Freezes the parameter with false, and makes it trainable again with true, for all its handles.
+  /// Takes the parameter out of training with false, and back in with true, for all its handles.
   void set_requires_grad(bool required) const;
+  /// Keeps the value as it is: a weight is not trained, and a running statistic is not updated.
+  void set_frozen(bool frozen) const;
 
   /// Moves the elements to a device, for all handles and graphs. `to` would make a copy instead.
   void move_to(Device device) const;

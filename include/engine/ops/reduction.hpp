@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "engine/core/tensor.hpp"
 
@@ -25,6 +26,14 @@ Tensor any(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = fal
 /// A bool tensor: whether every element along `axes`, or of the whole tensor, is not zero.
 Tensor all(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
 
+/// The variance along `axes`, or of all elements: the squared deviations, divided by their count less
+/// `correction`. The default is unbiased, as in PyTorch; NumPy's is 0.
+Tensor var(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false, double correction = 1);
+/// The standard deviation, which is the root of `var`.
+Tensor stddev(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false, double correction = 1);
+/// `log(sum(exp(x)))` along `axes`, or of all elements, computed without overflow.
+Tensor logsumexp(const Located<Tensor>& x, const Ints& axes = {}, bool keep_dims = false);
+
 /// The int64 position of the first largest element along an axis, or of the first NaN.
 Tensor argmax(const Located<Tensor>& x, std::int64_t axis = -1, bool keep_dims = false);
 /// The int64 position of the first smallest element along an axis, or of the first NaN.
@@ -37,6 +46,11 @@ Tensor cumprod(const Located<Tensor>& x, std::int64_t axis = 0);
 /// `log(cumsum(exp(x)))` along an axis, computed without overflow.
 Tensor logcumsumexp(const Located<Tensor>& x, std::int64_t axis = 0);
 
+/// The differences between neighbours along an axis, which gets shorter by one.
+Tensor diff(const Located<Tensor>& x, std::int64_t axis = -1);
+
+/// x sorted along an axis, as `argsort` orders it.
+Tensor sort(const Located<Tensor>& x, std::int64_t axis = -1, bool descending = false);
 /// The int64 positions that sort x along an axis. Equal elements keep their order, and NaN is the largest.
 Tensor argsort(const Located<Tensor>& x, std::int64_t axis = -1, bool descending = false);
 
@@ -48,5 +62,20 @@ struct Top {
 /// The k largest or smallest elements along an axis, the most extreme first. Equal elements keep their order,
 /// and NaN is the largest. Throws ValueError if the axis has fewer than k.
 Top top_k(const Located<Tensor>& x, const Dim& k, std::int64_t axis = -1, bool largest = true);
+
+/// For each of `values`, the int64 position in the rising vector `sorted` at which it would be inserted:
+/// before the elements that equal it or, with `right`, after them.
+Tensor searchsorted(const Located<Tensor>& sorted, const Tensor& values, bool right = false);
+
+/// What `unique` returns. All but `values` are int64.
+struct Unique {
+  Tensor values;   ///< In rising order.
+  Tensor indices;  ///< Where each first occurs.
+  Tensor inverse;  ///< For each element or slice of the input, its position among `values`.
+  Tensor counts;   ///< How often each occurs.
+};
+/// The distinct elements of x or, given an axis, its distinct slices. Their number depends on the data, so a
+/// graph is run in pieces, as with `tensor_as_sizes`.
+Unique unique(const Located<Tensor>& x, std::optional<std::int64_t> axis = {});
 
 }  // namespace engine

@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <map>
 #include <optional>
+#include <string>
 
 #include "engine/core/tensor.hpp"
 #include "engine/nn/held.hpp"
@@ -35,6 +36,7 @@ struct RunContext {
   bool is_stop_requested = false;
   /// False on all but the first of the ranks that train together.
   bool is_first_rank = true;
+  bool has_validation = false;  ///< Whether `metrics` will be filled.
 };
 
 /// The base of what `Model::train` notifies as it goes. Each event does nothing unless it is overridden.
@@ -47,6 +49,11 @@ class Callback : public Holdable {
   virtual void step_end(RunContext& /*run*/) {}     ///< After each step; in sink mode, once per epoch.
   virtual void epoch_end(RunContext& /*run*/) {}    ///< After each epoch and its validation.
   virtual void end(RunContext& /*run*/) {}          ///< After the last epoch, or a requested stop.
+
+  /// Before `begin`, a callback may make tensors that checkpoints are to hold, and give them names of its
+  /// own. After `Model::resume` they get their saved values. Such a callback is notified before the others,
+  /// but last at `end`.
+  virtual std::map<std::string, Tensor> make_state(RunContext& /*run*/) { return {}; }
 };
 
 /// Writes a line with the loss every so many steps, and one with the metrics after each epoch.
@@ -109,6 +116,85 @@ class ModelCheckpoint : public Callback {
   std::filesystem::path latest_;
   std::int64_t last_step_ = 0;
   std::int64_t last_update_ = 0;  // the optimizer's count at the latest save
+};
+
+/// The options of EarlyStopping.
+struct EarlyStoppingOptions {
+  /// A metric of the validation data, or "loss". Without validation data "loss" is the epoch's training loss.
+  std::string monitor = "loss";
+  std::int64_t patience = 3;  ///< The run ends after this many epochs in a row without improvement.
+  double min_delta = 0;       ///< An improvement must be larger than this.
+  bool restore_best_weights = true;
+  std::optional<bool> maximize{};  ///< Whether higher is better; by default the metric says.
+};
+
+/// Ends the run when a figure no longer improves. However the run ends, the network then gets back the
+/// weights and moving statistics of its best epoch.
+class EarlyStopping : public Callback {
+ public:
+  /// Throws ValueError for a patience below 1 or a negative `min_delta`.
+  explicit EarlyStopping(EarlyStoppingOptions options = {});
+  std::map<std::string, Tensor> make_state(RunContext& run) override;
+  void begin(RunContext& run) override;
+  void epoch_end(RunContext& run) override;
+  void end(RunContext& run) override;
+
+  /// The number of the latest run's best epoch, or 0 if it has had none.
+  std::int64_t best_epoch() const;
+
+ private:
+  EarlyStoppingOptions options_;
+  Tensor record_;
+  std::map<std::string, Tensor> best_weights_;
+};
+
+/// The options of ReduceLROnPlateau.
+struct PlateauOptions {
+  std::string monitor = "loss";  ///< As in EarlyStoppingOptions.
+  double factor = 0.1;           ///< Multiplies the learning rates.
+  std::int64_t patience = 10;    ///< How many epochs in a row may pass without improvement.
+  double threshold = 1e-4;       ///< An improvement must be larger than this share of the best figure.
+  std::int64_t cooldown = 0;     ///< How many epochs after a change do not count.
+  double min_lr = 0;
+  std::optional<bool> maximize{};  ///< Whether higher is better; by default the metric says.
+};
+
+/// Lowers the learning rates when a figure no longer improves, as PyTorch's schedule of this name does. The
+/// rates must be plain numbers.
+class ReduceLROnPlateau : public Callback {
+ public:
+  /// Throws ValueError for a factor outside (0, 1), or a negative setting.
+  explicit ReduceLROnPlateau(PlateauOptions options = {});
+  std::map<std::string, Tensor> make_state(RunContext& run) override;
+  void epoch_end(RunContext& run) override;
+
+ private:
+  PlateauOptions options_;
+  Tensor record_;
+};
+
+/// The options of WeightAveraging.
+struct AveragingOptions {
+  /// The share of the average that each step keeps, such as 0.999. All steps count alike without it,
+  /// and so do the first `1 / (1 - decay)` with it.
+  std::optional<double> decay{};
+  std::int64_t start_epoch = 1;  ///< The first epoch whose steps count.
+};
+
+/// Averages the network's weights and moving statistics after each step, and gives the network the averages
+/// when the run ends. Validation sees the weights as they are trained.
+class WeightAveraging : public Callback {
+ public:
+  /// Throws ValueError for a decay outside [0, 1).
+  explicit WeightAveraging(const AveragingOptions& options = {});
+  std::map<std::string, Tensor> make_state(RunContext& run) override;
+  void step_end(RunContext& run) override;
+  void end(RunContext& run) override;
+
+ private:
+  AveragingOptions options_;
+  Tensor count_;
+  std::map<std::string, Tensor> averages_;
 };
 
 }  // namespace engine::train

@@ -79,9 +79,13 @@ class Model {
   const Progress& progress() const { return progress_; }
   /// The model's optimizer, for example to set its learning rate. Throws ValueError if there is none.
   optim::Optimizer& optimizer() const { return *optimizer_; }
+  /// The network, within a wrapper that keeps its parameters' names.
+  nn::Cell& network() const { return *network_; }
+  /// The metrics that `eval` reports.
+  const Metrics& metrics() const { return metrics_; }
 
-  /// Saves the weights, the state of the optimizer and the loss scale, the process's random stream and the
-  /// progress. Given the network's graph, the file is also a model that `load` opens.
+  /// Saves the weights, the state of the optimizer, the loss scale and the callbacks, the process's random
+  /// stream and the progress. Given the network's graph, the file is also a model that `load` opens.
   void save_checkpoint(const std::filesystem::path& path,
                        const std::optional<Graph>& graph = std::nullopt) const;
   /// Restores what `save_checkpoint` saved, so that `train` with the same data goes on as if it had never
@@ -95,6 +99,7 @@ class Model {
 
   Tensor predict_from(const Values& inputs);
   nn::Cell& whole() const;
+  Dataset like_training_data(const Dataset& data) const;
 
   Held<nn::Cell> network_;
   Held<nn::Cell> loss_fn_;
@@ -102,7 +107,9 @@ class Model {
   Metrics metrics_;
   Held<nn::Cell> evaluated_;
   std::shared_ptr<detail::ModelStep> step_;
-  CsvColumns csv_columns_;  // of the data that it last trained on
+  CsvColumns csv_columns_;            // of the data that it last trained on
+  std::vector<std::string> classes_;  // the same
+  NamedTensors callback_state_;       // of the latest run, or for the next from a checkpoint
   Progress progress_;
   bool is_resumed_ = false;
 };

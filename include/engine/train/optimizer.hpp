@@ -46,6 +46,8 @@ class Optimizer : public nn::CellOf<Optimizer> {
   /// Whether a parameter whose branch did not run in a step keeps its value and its state.
   bool skips_unused() const { return settings_.skip_unused; }
 
+  /// The number of parameter groups, which is 1 for a plain list.
+  std::size_t groups() const { return rates_.size(); }
   /// The rate of a group's next update.
   double learning_rate(std::size_t group = 0) const;
   /// Changes a group's rate; throws ValueError if that is a list or a schedule. Compiled steps follow without
@@ -243,6 +245,57 @@ class AdamW : public Optimizer {
   Parameters m_;
   Parameters v_;
   Parameters steps_;
+};
+
+/// The options of RMSProp.
+struct RmsPropOptions {
+  double alpha = 0.99;  ///< How much of v each step keeps.
+  double eps = 1e-8;
+  double momentum = 0;
+  bool centered = false;     ///< Takes the square of the gradient's moving average off v.
+  double weight_decay = 0;   ///< `weight_decay * w` is added to each gradient.
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
+};
+
+/// PyTorch's RMSprop: `a = momentum * a + g / (sqrt(v) + eps)` and `w -= rate * a`, where v is the moving
+/// average of the square of the gradient g. All weights decay.
+class RMSProp : public Optimizer {
+ public:
+  /// Keeps v for each parameter as `square_avg.<name>`, and as needed `grad_avg.<name>` and
+  /// `momentum_buffer.<name>`.
+  explicit RMSProp(const ParameterGroups& parameters, const LearningRate& rate = 1e-2,
+                   const RmsPropOptions& options = {});
+
+ private:
+  Tensor update(const Update& at) override;
+
+  RmsPropOptions options_;
+  Parameters squares_;
+  Parameters means_;
+  Parameters velocities_;
+};
+
+/// The options of Adagrad.
+struct AdagradOptions {
+  double initial_accumulator_value = 0;  ///< What the sum starts at.
+  double eps = 1e-10;
+  double weight_decay = 0;   ///< `weight_decay * w` is added to each gradient.
+  bool skip_unused = false;  ///< Leaves a parameter and its state alone if its branch did not run.
+};
+
+/// PyTorch's Adagrad: `w -= rate * g / (sqrt(s) + eps)`, where s sums the squares of all gradients g so far.
+/// All weights decay.
+class Adagrad : public Optimizer {
+ public:
+  /// Keeps s for each parameter as `sum.<name>`.
+  explicit Adagrad(const ParameterGroups& parameters, const LearningRate& rate = 1e-2,
+                   const AdagradOptions& options = {});
+
+ private:
+  Tensor update(const Update& at) override;
+
+  double eps_;
+  Parameters sums_;
 };
 
 }  // namespace engine::optim

@@ -134,10 +134,6 @@ Item with_arguments(const Item& callee, const Items& arguments) {
   return Closure{callee.get_if<Closure>()->function, parts};
 }
 
-Tensor integer_range(const Dim& start, const Dim& stop, std::int64_t step) {
-  return Item(start).tensor() + arange(max(-((start - stop) / step), 0)) * step;
-}
-
 Tensor along_axis(const Tensor& values, std::size_t axis, std::size_t rank) {
   if (axis >= rank) fail("expected a tensor with at least {} axes, got {}", axis + 1, rank);
   Shape shape(rank, 1);

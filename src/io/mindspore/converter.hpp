@@ -76,9 +76,6 @@ Converter as_view(const Converter& converter);
 /// A closure with more arguments, or a choice of such.
 Item with_arguments(const Item& callee, const Items& arguments);
 
-/// Python's `range`, as int64.
-Tensor integer_range(const Dim& start, const Dim& stop, std::int64_t step);
-
 /// `values` along one axis of a tensor of this rank.
 Tensor along_axis(const Tensor& values, std::size_t axis, std::size_t rank);
 

@@ -9,6 +9,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "io/mindspore/converter.hpp"
+#include "ops/shaping.hpp"
 
 namespace engine::detail::mindir {
 namespace {
@@ -95,11 +96,7 @@ Item convert_roll(Call& call) {
   const Ints axes = call.option(2, "axis").integers();
   if (axes.size() != shifts.size()) unsupported("a shift without an axis");
   Tensor x = call[0];
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Dim size = max(x.dim(axes[i]), 1);
-    const Dim cut = -shifts[i] - -shifts[i] / size * size;
-    x = concat({slice(x, axes[i], cut), slice(x, axes[i], 0, cut)}, axes[i]);
-  }
+  for (std::size_t i = 0; i < axes.size(); ++i) x = roll(x, shifts[i], axes[i]);
   return x;
 }
 
@@ -132,18 +129,12 @@ Tensor pad_axes(Tensor x, const Shape& amounts, bool from_last, std::string_view
       after[axis] = max(last, 0);
       continue;
     }
-    const Tensor at = arange(first + size + last) - Item(first).tensor();
-    const Tensor end = Item(size - 1).tensor();
-    if (mode == "edge") {
-      x = gather(x, clamp(at, 0, end), axis);
-    } else if (mode == "circular") {
-      x = gather(x, at % (end + 1), axis);
-    } else if (mode == "reflect" || mode == "symmetric") {
-      const int repeated = mode == "symmetric" ? 1 : 0;
-      x = gather(x, where(at < 0, -at - repeated, where(at > end, 2 * end + repeated - at, at)), axis);
-    } else {
-      unsupported("the mode '{}'", mode);
-    }
+    static const std::map<std::string_view, Border> borders{{"edge", Border::edge},
+                                                            {"circular", Border::wrap},
+                                                            {"reflect", Border::reflect},
+                                                            {"symmetric", Border::symmetric}};
+    if (!borders.contains(mode)) unsupported("the mode '{}'", mode);
+    x = gather(x, index_within(arange(-first, size + last), size, borders.at(mode)), axis);
   }
   return mode == "constant" ? pad(x, before, after, value) : x;
 }

@@ -5,6 +5,7 @@
 
 #include "engine/ops/creation.hpp"
 #include "engine/ops/movement.hpp"
+#include "io/mindspore/codes.hpp"
 
 namespace engine::detail::mindir {
 namespace {
@@ -121,12 +122,9 @@ std::string_view Item::text() const {
 
 DType Item::dtype() const {
   if (const auto* dtype = get_if<DType>()) return *dtype;
-  using enum DType;
-  static const std::map<std::int64_t, DType> by_number{
-      {30, boolean}, {32, int8},   {33, int16},   {34, int32},   {35, int64},   {37, uint8},   {38, uint16},
-      {39, uint32},  {40, uint64}, {42, float16}, {43, float32}, {44, float64}, {45, bfloat16}};
-  if (!by_number.contains(integer())) unsupported("the dtype number {}", integer());
-  return by_number.at(integer());
+  const auto* found = std::ranges::find(dtype_codes, integer(), &DTypeCodes::operand);
+  if (found == std::end(dtype_codes)) unsupported("the dtype number {}", integer());
+  return found->dtype;
 }
 
 }  // namespace engine::detail::mindir

@@ -3,32 +3,19 @@
 #include "core/tensor_detail.hpp"
 #include "io/bytes.hpp"
 #include "io/external_data.hpp"
+#include "io/mindspore/codes.hpp"
 #include "io/protobuf/wire.hpp"
 
 namespace engine::detail::mindir {
 namespace {
 
 constexpr int max_attribute_depth = 32;
-constexpr std::string_view reference_prefix = "REF::";
-
-/// The values of AttributeProto.type that the content alone does not tell.
-enum AttributeType : std::uint8_t {
-  bool_type = 9,
-  tensors_type = 19,
-  tuple_type = 20,
-  list_type = 21,
-  state_token_type = 23,
-  io_token_type = 24,
-  none_type = 25,
-  scalar_type = 39,
-};
 
 std::optional<DType> dtype_from_code(std::int64_t code) {
-  using enum DType;
-  static const std::map<std::int64_t, DType> dtypes{
-      {1, float32}, {2, uint8},    {3, int8},     {4, uint16},  {5, int16},   {6, int32},     {7, int64},
-      {9, boolean}, {10, float16}, {11, float64}, {12, uint32}, {13, uint64}, {16, bfloat16}, {17, float64}};
-  return dtypes.contains(code) ? std::optional(dtypes.at(code)) : std::nullopt;
+  constexpr std::int64_t other_float64 = 17;
+  const auto* found = std::ranges::find(dtype_codes, code, &DTypeCodes::element);
+  if (found != std::end(dtype_codes)) return found->dtype;
+  return code == other_float64 ? std::optional(DType::float64) : std::nullopt;
 }
 
 struct TensorProto {

@@ -55,8 +55,8 @@ Item convert_length(Call& call) {
 
 /// Its length may depend on a size, so a vector stands for it.
 Item convert_make_range(Call& call) {
-  if (call.input(1).is<None>()) return integer_range(0, call.input(0).dim(), 1);
-  return integer_range(call.input(0).dim(), call.input(1).dim(), call.integer(2, "step", 1));
+  if (call.input(1).is<None>()) return arange(0, call.input(0).dim(), 1);
+  return arange(call.input(0).dim(), call.input(1).dim(), call.integer(2, "step", 1));
 }
 
 Item convert_switch_layer(Call& call) { return item_at(call, call.input(1), call.input(0)); }

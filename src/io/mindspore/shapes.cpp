@@ -3,6 +3,7 @@
 
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "io/mindspore/converter.hpp"
 
@@ -33,22 +34,6 @@ Item convert_broadcast_to(Call& call) {
     if (shape[axis] == -1) shape[axis] = call[0].dim(static_cast<std::int64_t>(axis - shape.size()));
   }
   return broadcast_to(call[0], shape);
-}
-
-Item convert_tile(Call& call) {
-  Shape repeats = call.option(1, "multiples").dims();
-  while (repeats.size() < call[0].rank()) repeats.insert(0, 1);
-  Tensor x = call[0];
-  while (x.rank() < repeats.size()) x = unsqueeze(x, {0});
-  for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
-    if (repeats[axis] == 1) continue;
-    Shape copies = x.shape();
-    copies.insert(axis, repeats[axis]);
-    Shape merged = x.shape();
-    merged[axis] = merged[axis] * repeats[axis];
-    x = reshape(broadcast_to(unsqueeze(x, {static_cast<std::int64_t>(axis)}), copies), merged);
-  }
-  return x;
 }
 
 Converter joining(Tensor (*join)(const Tensors&, std::int64_t, const CallSite&)) {
@@ -97,9 +82,8 @@ Item convert_split_with_size(Call& call) {
 Item convert_unstack(Call& call) {
   call.ignore({"num"});
   const std::int64_t axis = call.integer(1, "axis", 0);
-  Tensors pieces(checked_piece_count(call[0].dim(axis)));
-  for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = select(call[0], axis, i);
-  return tuple_of(pieces);
+  checked_piece_count(call[0].dim(axis));
+  return tuple_of(unstack(call[0], axis));
 }
 
 /// Moves square blocks of positions into the channels, or back.
@@ -142,21 +126,15 @@ Item convert_range(Call& call) {
     return call.operand(0) +
            arange(std::max<std::int64_t>(convert<std::int64_t>(count), 0), DType::float32) * call.operand(2);
   }
-  return integer_range(call.option(0, "start").dim(), call.option(1, "limit").dim(),
-                       call.option(2, "delta").integer());
+  return arange(call.option(0, "start").dim(), call.option(1, "limit").dim(),
+                call.option(2, "delta").integer());
 }
 
-Converter triangle(Tensor (*keeps)(const Located<TensorLike>&, const TensorLike&)) {
-  return [keeps](Call& call) {
-    const Tensor offsets = arange(call[0].dim(-1)) - unsqueeze(arange(call[0].dim(-2)), {1});
-    return where(keeps(offsets, call.integer(1, "diagonal", 0)), call[0], zeros({}, call[0].dtype()));
-  };
+Converter triangle(decltype(&tril) keep) {
+  return [keep](Call& call) { return keep(call[0], call.integer(1, "diagonal", 0)); };
 }
 
-Item convert_eye(Call& call) {
-  return cast(unsqueeze(arange(call.input(0).dim()), {1}) == arange(call.input(1).dim()),
-              call.input(2).dtype());
-}
+Item convert_eye(Call& call) { return eye(call.input(0).dim(), call.input(1).dim(), call.input(2).dtype()); }
 
 Item convert_one_hot(Call& call) {
   const Tensor indices = unsqueeze(call[0], {call.integer(4, "axis", -1)});
@@ -206,13 +184,13 @@ Converters shape_converters() {
       {"Squeeze", [](Call& call) { return squeeze(call[0], call.option(1, "axis").integers()); }},
       {"Stack", joining(stack)},
       {"StackExt", joining(stack)},
-      {"Tile", convert_tile},
+      {"Tile", [](Call& call) { return tile(call[0], call.option(1, "multiples").dims()); }},
       {"Transpose", convert_transpose},
       {"TransposeExtView", as_view(swap)},
       {"TransposeView", as_view(convert_transpose)},
-      {"Tril", triangle(less_equal)},
-      {"TrilExt", triangle(less_equal)},
-      {"Triu", triangle(greater_equal)},
+      {"Tril", triangle(tril)},
+      {"TrilExt", triangle(tril)},
+      {"Triu", triangle(triu)},
       {"Unstack", convert_unstack},
       {"UnstackExtView", as_view(convert_unstack)},
       {"View", as_view(convert_reshape)},

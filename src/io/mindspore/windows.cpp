@@ -128,26 +128,15 @@ Item convert_max_pool_with_positions(Call& call) {
   return Tuple({pool_in_fewest_axes(max_pool, x, per_axis(call.attribute("ksize"), x), options), Opaque()});
 }
 
-/// Each axis in turn is cut into nearly equal bins, which may overlap. A size of -1 leaves it alone.
-Converter adaptive_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bool)) {
-  return [reduce](Call& call) {
-    constexpr std::int64_t max_bins = 4096;
-    Tensor x = call[0];
-    const Ints counts = call.option(1, "output_size").integers();
-    if (counts.size() != 2) fail("expected a height and a width, got {}", counts);
-    if (counts == Ints{1, 1}) return reduce(x, {-2, -1}, true);
+/// A size of -1 leaves the axis alone.
+Converter adaptive_pool(decltype(&adaptive_avg_pool) pool) {
+  return [pool](Call& call) {
+    Shape sizes = call.option(1, "output_size").dims();
+    if (sizes.size() != 2) fail("expected a height and a width, got {}", sizes);
     for (const std::int64_t axis : {-2, -1}) {
-      const std::int64_t count = counts[axis + 2];
-      if (count == -1) continue;
-      if (count < 1 || count > max_bins) fail("an output size must be 1 to {}, got {}", max_bins, count);
-      const Dim size = x.dim(axis);
-      Tensors bins;
-      for (std::int64_t i = 0; i < count; ++i)
-        bins.push_back(
-            reduce(slice(x, axis, size * i / count, (size * (i + 1) + count - 1) / count), {axis}, true));
-      x = concat(bins, axis);
+      if (sizes[axis + 2] == -1) sizes[axis + 2] = call[0].dim(axis);
     }
-    return x;
+    return pool(call[0], sizes);
   };
 }
 
@@ -155,11 +144,11 @@ Converter adaptive_pool(Tensor (*reduce)(const Located<Tensor>&, const Ints&, bo
 
 Converters window_converters() {
   return {
-      {"AdaptiveAvgPool2D", adaptive_pool(mean)},
-      {"AdaptiveAvgPool2DExt", adaptive_pool(mean)},
+      {"AdaptiveAvgPool2D", adaptive_pool(adaptive_avg_pool)},
+      {"AdaptiveAvgPool2DExt", adaptive_pool(adaptive_avg_pool)},
       {"AdaptiveMaxPool2D",
        [](Call& call) {
-         return Tuple({adaptive_pool(amax)(call), Opaque()});
+         return Tuple({adaptive_pool(adaptive_max_pool)(call), Opaque()});
        }},
       {"AvgPool", convert_avg_pool},
       {"AvgPool3D", convert_avg_pool},

@@ -103,8 +103,8 @@ Tensors convert_linear_attention(Call& call) {
   const auto by_time = [&](std::size_t input, const Dim& count) {
     return move_axis(split_heads(cast(call[input], DType::float32), count), 2, 0);
   };
-  const Tensor query = repeated(by_time(0, query_heads), 2, heads / key_heads);
-  Tensors sequences{query, repeated(by_time(1, key_heads), 2, heads / key_heads), by_time(2, heads)};
+  const Tensor query = repeat_interleave(by_time(0, query_heads), heads / key_heads, 2);
+  Tensors sequences{query, repeat_interleave(by_time(1, key_heads), heads / key_heads, 2), by_time(2, heads)};
   if (rule.starts_with("gated")) sequences.push_back(exp(by_time(4, heads)));
   if (rule.ends_with("delta")) sequences.push_back(by_time(5, call[5].dim(2)));
 
@@ -169,7 +169,7 @@ Tensor grouped_blend(const Tensor& weights, const Tensor& value) {
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved) {
   const auto for_both = [&](const Tensor& given) {
     const Tensor factors = unsqueeze(cast(given, x.dtype()), {-3});
-    return is_interleaved ? repeated(factors, -1, 2) : concat({factors, factors}, -1);
+    return is_interleaved ? repeat_interleave(factors, 2, -1) : concat({factors, factors}, -1);
   };
   return apply_one(builtin(op::rotary), {x, for_both(cosines), for_both(sines)},
                    {attr::interleaved(is_interleaved)});

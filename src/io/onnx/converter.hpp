@@ -17,6 +17,7 @@
 #include "io/onnx/proto.hpp"
 #include "ops/batching.hpp"
 #include "ops/families.hpp"
+#include "ops/shaping.hpp"
 
 namespace engine::detail::onnx {
 
@@ -151,6 +152,8 @@ Converters signal_converters();
 Converters source_converters();
 Converters window_converters();
 
+Tensor convert_resize(Call& call);
+
 template <class... Args>
 [[noreturn]] void unsupported(fmt::format_string<const Args&...> what, const Args&... args) {
   fail<UnsupportedError>("{} is not supported", fmt::vformat(what, fmt::make_format_args(args...)));
@@ -164,21 +167,7 @@ const Dim& unknown_element();
 bool has_symbol_after(const Dim& size, int count);
 /// 1 or 0.
 Dim is_equal(const Dim& a, const Dim& b);
-Tensor as_scalar(const Dim& size, DType dtype = DType::int64);
-Ints axes_from(std::size_t first, const Tensor& x);
-/// x with axes of size 1 after its own, so that those line up with `reference` from `axis` on.
-Tensor aligned_at(const Tensor& x, const Tensor& reference, std::int64_t axis);
 void require_rank(const Tensor& x, std::size_t least, std::size_t most);
-/// `shape` with the one axis replaced by several.
-Shape with_axis(Shape shape, std::int64_t axis, const Shape& sizes);
-/// Each element `times` times in a row.
-Tensor repeated(const Tensor& x, std::int64_t axis, const Dim& times);
-/// The same on each axis.
-Tensor repeated(const Tensor& x, const Shape& times);
-/// A negative amount crops.
-Tensor pad_or_crop(Tensor x, const Shape& before, const Shape& after, const TensorLike& value = 0);
-/// x cut or padded at the end of an axis.
-Tensor with_length(const Tensor& x, std::int64_t axis, const Dim& length, const TensorLike& value = 0);
 
 /// The table's entry for each index. Its last entry is for all the indices outside it.
 Tensor translated(const Tensor& indices, const std::vector<std::int64_t>& table);
@@ -188,14 +177,6 @@ Tensor find_in(const Tensor& keys, const Tensor& x, const Tensor& values = {});
 template <class T>
 Tensor as_vector(const std::vector<T>& values) {
   return Tensor::from(values, {values.size()});
-}
-
-/// How an index beyond an axis finds an element. `reflect` does not repeat the one at the edge.
-enum class Border : std::uint8_t { edge, wrap, reflect, symmetric };
-Tensor index_within(const Tensor& index, const Tensor& size, Border border);
-inline Tensor index_within(const Tensor& index, const Dim& size, Border border) {
-  return index_within(index, as_scalar(size, is_floating(index.dtype()) ? index.dtype() : DType::int64),
-                      border);
 }
 
 }  // namespace engine::detail::onnx

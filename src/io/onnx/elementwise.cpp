@@ -92,7 +92,7 @@ Tensor convert_is_inf(Call& call) {
   const bool is_positive = call.flag("detect_positive", true);
   const bool is_negative = call.flag("detect_negative", true);
   if (is_positive != is_negative) return call[0] == (is_positive ? INFINITY : -INFINITY);
-  return is_positive ? abs(call[0]) == INFINITY : zeros(call[0].shape(), DType::boolean);
+  return is_positive ? is_inf(call[0]) : zeros(call[0].shape(), DType::boolean);
 }
 
 }  // namespace
@@ -111,8 +111,7 @@ Converters elementwise_converters() {
       {"BitCast", [](Call& call) { return bit_cast(call[0], dtype_from_code(call.required("to").integer)); }},
       {"BitShift", convert_bit_shift},
       {"BitwiseAnd", binary(bitwise_and)},
-      {"BitwiseNot",
-       [](Call& call) { return bitwise_xor(call[0], cast(Tensor::scalar(-1), call[0].dtype())); }},
+      {"BitwiseNot", unary(bitwise_not)},
       {"BitwiseOr", binary(bitwise_or)},
       {"BitwiseXor", binary(bitwise_xor)},
       {"Cast", [](Call& call) { return convert_cast(call, element_type(call.required("to").integer)); }},
@@ -138,7 +137,7 @@ Converters elementwise_converters() {
       {"GreaterOrEqual", binary(greater_equal)},
       {"HardSigmoid",
        [](Call& call) { return hard_sigmoid(call[0], call.real("alpha", 0.2), call.real("beta", 0.5)); }},
-      {"HardSwish", [](Call& call) { return call[0] * hard_sigmoid(call[0]); }},
+      {"HardSwish", unary(hard_swish)},
       {"IsInf", convert_is_inf},
       {"IsNaN", unary(is_nan)},
       {"LeakyRelu", [](Call& call) { return leaky_relu(call[0], call.real("alpha", 0.01)); }},

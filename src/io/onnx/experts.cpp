@@ -1,7 +1,6 @@
-// A mixture of experts. Each expert takes its own tokens, in blocks of one size, so a loop with fixed shapes
-// serves any routing.
+// A mixture of experts, as a `switch_layer` that chooses for each token.
+#include "engine/graph/control.hpp"
 #include "io/onnx/fused_layers.hpp"
-#include "io/onnx/repeat.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -51,7 +50,7 @@ class Experts {
 }  // namespace
 
 Tensor convert_mixture_of_experts(Call& call) {
-  constexpr std::int64_t most_experts = 4096;
+  constexpr std::int64_t most_experts = max_layers;
   const Experts experts(call);
   require_rank(call[1], 2, 2);
   require_rank(call[2], 3, 3);
@@ -65,28 +64,10 @@ Tensor convert_mixture_of_experts(Call& call) {
   const Top best = top_k(softmax(widened(call[1])), k);
   const Tensor shares =
       call.flag("normalize_routing_weights") ? best.values / sum(best.values, {1}, true) : best.values;
-  const Tensor is_routed = unsqueeze(arange(count), {1, 2}) == best.indices;
-  const Tensor gates = cast(sum(where(is_routed, shares, 0), {2}), x.dtype());  // [experts, tokens]
-  const Tensor loads = sum(is_routed, {1, 2});
-  const Tensor queues = argsort(any(is_routed, {2}), 1, true);
-  // About half an average load, so that little of a last block is wasted.
-  const Dim block = min(max(min(tokens, 4), (tokens * k / (2 * count) + 5) / 6 * 6), 96);
-
-  Tensor y = broadcast_to(TensorLike(0).as(x.dtype()), x.shape());
-  for (std::int64_t expert = 0; expert < count; ++expert) {
-    const Tensor load = select(loads, 0, expert);
-    const auto take_block = [&](const Tensor& counter, const Tensors& state) {
-      const Tensor places = counter * as_scalar(block) + arange(block);
-      const Tensor rows = gather(select(queues, 0, expert), minimum(places, load - 1));
-      const Tensor results =
-          experts.run(expert, gather(x, rows)) * unsqueeze(gather(select(gates, 0, expert), rows), {1});
-      return LoopStep{{scatter_nd(state[0], unsqueeze(rows, {1}),
-                                  where(unsqueeze(places < load, {1}), results, 0), Scatter::add)}};
-    };
-    y = repeat({trunc_div(load + as_scalar(block - 1), as_scalar(max(block, 1)))}, {y}, 0, take_block)
-            .state[0];
-  }
-  return reshape(y, call[0].shape());
+  std::vector<Function> layers;
+  for (std::int64_t expert = 0; expert < count; ++expert)
+    layers.emplace_back([&, expert](const Tensor& rows) { return experts.run(expert, rows); });
+  return reshape(switch_layer(best.indices, shares, layers)(x).tensor(), call[0].shape());
 }
 
 }  // namespace engine::detail::onnx

@@ -54,7 +54,7 @@ Tensors convert_fused_group_norm(Call& call) {
   if (call.has_input(4)) x = x + aligned_at(call[4], x, 1);
   if (call.has_input(3)) x = x + (call[3].rank() == 2 ? unsqueeze(call[3], {2, 3}) : channels_first(call[3]));
   const Tensor y =
-      group_norm(x, call[1], call[2], call.required("groups").integer, call.real("epsilon", 1e-5));
+      group_norm(x, call.required("groups").integer, call[1], call[2], call.real("epsilon", 1e-5));
   return {as_given(cast(call.flag("activation") ? silu(y) : y, x.dtype())), as_given(x)};
 }
 

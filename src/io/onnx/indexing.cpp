@@ -70,11 +70,8 @@ Tensor convert_reverse_sequence(Call& call) {
 }
 
 Tensor convert_trilu(Call& call) {
-  const Tensor diagonal =
-      unsqueeze(arange(call[0].dim(-2)), {1}) + (call.has_input(1) ? reshape(call[1], {}) : as_scalar(0));
-  const Tensor columns = arange(call[0].dim(-1));
-  return where(call.flag("upper", true) ? columns >= diagonal : columns <= diagonal, call[0],
-               TensorLike(0).as(call[0].dtype()));
+  const Tensor offset = call.has_input(1) ? reshape(call[1], {}) : as_scalar(0);
+  return call.flag("upper", true) ? triu(call[0], offset) : tril(call[0], offset);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "engine/ops/normalization.hpp"
 
 #include "engine/ops/convolution.hpp"
-#include "io/onnx/fused_layers.hpp"
+#include "io/onnx/converter.hpp"
 #include "ops/formulas.hpp"
 #include "trace/recorder.hpp"
 
@@ -75,7 +75,11 @@ Tensor convert_rms_norm(Call& call) {
 
 Tensor in_groups(Call& call, const Dim& groups) {
   call.ignore({"stash_type"});  // the statistics are always float32 or wider
-  return group_norm(call[0], call[1], call[2], groups, call.real("epsilon", 1e-5));
+  require_rank(call[0], 2, max_rank);
+  const auto per_channel = [&](const Tensor& given) {
+    return given.dim(0) == groups ? repeat_interleave(given, call[0].dim(1) / groups, 0) : given;
+  };
+  return group_norm(call[0], groups, per_channel(call[1]), per_channel(call[2]), call.real("epsilon", 1e-5));
 }
 
 Tensor convert_lp_norm(Call& call) {
@@ -111,18 +115,6 @@ Tensor convert_mean_variance_norm(Call& call) {
 }
 
 }  // namespace
-
-Tensor group_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, const Dim& groups,
-                  double epsilon) {
-  require_rank(x, 2, max_rank);
-  const Shape row{x.dim(1) / groups * Shape(x.shape().begin() + 2, x.shape().end()).count()};
-  const Tensor standard =
-      layer_norm(reshape(x, {x.dim(0), groups, row[0]}), ones(row), zeros(row), -1, epsilon);
-  const auto per_channel = [&](const Tensor& given) {
-    return aligned_at(given.dim(0) == groups ? repeated(given, 0, x.dim(1) / groups) : given, x, 1);
-  };
-  return reshape(standard, x.shape()) * per_channel(gamma) + per_channel(beta);
-}
 
 Converters normalization_converters() {
   return {

@@ -155,8 +155,8 @@ Tensor convert_matmul_bnb4(Call& call) {
     const Tensor bytes = cast(flatten(stored[0]), DType::int32);
     const Tensor codes =
         slice(flatten(stack({shift_right(bytes, 4), bitwise_and(bytes, 15)}, 1)), 0, 0, depth * columns);
-    weight = cast(reshape(gather(levels, codes) *
-                              slice(repeated(flatten(stored[1]), 0, block_size), 0, 0, depth * columns),
+    weight = cast(reshape(gather(levels, codes) * slice(repeat_interleave(flatten(stored[1]), block_size, 0),
+                                                        0, 0, depth * columns),
                           {columns, depth}),
                   call[0].dtype());
   }

@@ -1,4 +1,3 @@
-#include "engine/ops/parameter.hpp"
 #include "io/idioms.hpp"
 #include "io/onnx/converter.hpp"
 #include "ops/formulas.hpp"
@@ -56,14 +55,6 @@ Tensor as_wide_float(const Tensor& x) {
   return is_floating(x.dtype()) ? widened(x) : cast(x, DType::float64);
 }
 
-Tensor log_sum_exp(const Located<Tensor>& given, const Ints& axes, bool keep_dims) {
-  const Tensor x = as_wide_float(given);
-  const Tensor peak = stop_gradient(amax(x, axes, true));
-  const Tensor shift = where(is_finite(peak), peak, 0);
-  const Tensor total = sum(exp(x - shift), axes, keep_dims);
-  return log(total) + reshape(shift, total.shape());
-}
-
 Converter running(Tensor (*accumulate)(const Located<Tensor>&, std::int64_t), int identity) {
   return [=](Call& call) {
     const auto axis = call.constant(1).item<std::int64_t>();
@@ -96,7 +87,9 @@ Converters reduction_converters() {
       {"ReduceLogSum", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return log(sum(widened(x), axes, keep));
        })},
-      {"ReduceLogSumExp", reduction(log_sum_exp)},
+      {"ReduceLogSumExp", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
+         return logsumexp(as_wide_float(x), axes, keep);
+       })},
       {"ReduceMax", reduction(amax)},
       {"ReduceMean", reduction([](const Located<Tensor>& x, const Ints& axes, bool keep) {
          return mean(is_floating(x.dtype()) ? Tensor(x) : cast(x, DType::float64), axes, keep);

@@ -1,7 +1,8 @@
 // Operators that read images at coordinates between their pixels.
-#include "io/onnx/interpolation.hpp"
+#include "io/onnx/converter.hpp"
 #include "io/onnx/repeat.hpp"
 #include "io/onnx/windows.hpp"
+#include "ops/interpolation.hpp"
 #include "ops/window.hpp"
 
 namespace engine::detail::onnx {
@@ -215,35 +216,6 @@ Tensor convert_max_roi_pool(Call& call) {
 }
 
 }  // namespace
-
-Neighbours neighbours_of(const Tensor& coordinates, std::optional<double> cubic, const Tensor& scale,
-                         const std::optional<Dim>& count) {
-  const Dim width = count.value_or(cubic ? 4 : 2);
-  const Tensor at = unsqueeze(coordinates, {0});
-  const Tensor steps = aligned_at(arange(width, at.dtype()) - as_scalar(width / 2 - 1, at.dtype()), at, 0);
-  const Tensor indices = floor(at) + steps;
-  // The sign comes from the step, so that a coordinate on a pixel has the slope towards the next.
-  Tensor distance = (steps - (at - floor(at))) * where(steps > 0, 1, -1);
-  if (scale.defined()) distance = distance * scale;
-  if (!cubic) return {indices, where(distance <= 1, 1 - distance, 0)};
-  const double a = *cubic;
-  const Tensor far = ((distance - 5) * distance + 8) * distance * a - 4 * a;
-  return {indices, where(distance <= 1, (distance * (a + 2) - (a + 3)) * square(distance) + 1,
-                         where(distance <= 2, far, 0))};
-}
-
-Tensor blend(const Tensor& x, const Neighbours& neighbours, std::int64_t axis) {
-  const Shape shape = broadcast_shapes(neighbours.indices.shape(), neighbours.weights.shape());
-  return apply_one(builtin(op::weighted_gather),
-                   {x, broadcast_to(cast(neighbours.indices, DType::int64), shape),
-                    broadcast_to(cast(neighbours.weights, x.dtype()), shape)},
-                   {attr::axis(axis)});
-}
-
-Neighbours zero_outside(const Neighbours& neighbours, const Dim& size) {
-  const Tensor within = index_within(neighbours.indices, size, Border::edge);
-  return {within, where(within == neighbours.indices, neighbours.weights, 0)};
-}
 
 Converters resampling_converters() {
   return {

@@ -1,217 +1,96 @@
-// Resize works on one axis after another: it gathers each output position's neighbours and blends them.
-#include <cmath>
-
-#include "io/onnx/interpolation.hpp"
+#include "io/onnx/converter.hpp"
+#include "ops/interpolation.hpp"
 
 namespace engine::detail::onnx {
 namespace {
 
-Tensor as_real(const Dim& size) { return as_scalar(size, DType::float64); }
-
-/// The simplest fraction that rounds to this scale, so that 0.7 times 10 is 7, and a size stays an
-/// expression.
-std::pair<Dim, Dim> as_fraction(float scale) {
-  if (!(scale > 0) || scale > 1 << 20) fail("the scale {} is out of range", scale);
-  std::array<double, 2> numerators{0, 1};
-  std::array<double, 2> denominators{1, 0};
-  for (double rest = scale; static_cast<float>(numerators[1] / denominators[1]) != scale;
-       rest = 1 / (rest - std::floor(rest))) {
-    numerators = {numerators[1], std::floor(rest) * numerators[1] + numerators[0]};
-    denominators = {denominators[1], std::floor(rest) * denominators[1] + denominators[0]};
-  }
-  return {convert<std::int64_t>(numerators[1]), convert<std::int64_t>(denominators[1])};
+/// For an enum that lists its values in the order of their names.
+template <class Enum>
+Enum chosen(Call& call, std::string_view attribute, std::initializer_list<std::string_view> names) {
+  return static_cast<Enum>(std::ranges::find(names, call.choice(attribute, names)) - names.begin());
 }
 
-/// The scale is `gain / loss`, kept apart so that coordinates which are whole come out whole.
-struct ResizedAxis {
-  std::int64_t axis;
-  Dim size;
-  Tensor gain;
-  Tensor loss;
-  std::optional<std::pair<Dim, Dim>> fraction{};  // the same, if it is known
-  Tensor crop_start{};
-  Tensor crop_end{};
-};
-
-ResizedAxis by_fraction(std::int64_t axis, const Dim& size, const Dim& gain, const Dim& loss) {
-  return {axis, size, as_real(gain), as_real(loss), std::pair(gain, loss)};
+Resizer resizer_of(Call& call) {
+  Resizer resizer{Resizer::Grid::asymmetric,         Resizer::Rounding::by_direction,
+                  call.real("cubic_coeff_a", -0.75), call.flag("antialias"),
+                  call.flag("exclude_outside"),      call.real("extrapolation_value", 0)};
+  if (call.opset() >= 11) {
+    resizer.grid =
+        chosen<Resizer::Grid>(call, "coordinate_transformation_mode",
+                              {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                               "tf_half_pixel_for_nn", "align_corners", "asymmetric", "tf_crop_and_resize"});
+    resizer.nearest = chosen<Resizer::Rounding>(call, "nearest_mode",
+                                                {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  }
+  const std::string_view mode = call.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
+  if (mode != "nearest") resizer.nearest.reset();
+  if (mode != "cubic") resizer.cubic.reset();
+  return resizer;
 }
 
-class Resize {
- public:
-  explicit Resize(Call& call)
-      : call_(call),
-        mode_(call.choice("mode", {"nearest", "linear", "bilinear", "cubic"})),
-        transform_(call.opset() < 11 ? "asymmetric"
-                                     : call.choice("coordinate_transformation_mode",
-                                                   {"half_pixel", "half_pixel_symmetric",
-                                                    "pytorch_half_pixel", "tf_half_pixel_for_nn",
-                                                    "align_corners", "asymmetric", "tf_crop_and_resize"})),
-        rounding_(call.opset() < 11 ? "floor"
-                                    : call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil",
-                                                                   "floor", "ceil"})),
-        cubic_(call.real("cubic_coeff_a", -0.75)),
-        outside_(call.real("extrapolation_value", 0)),
-        excludes_outside_(call.flag("exclude_outside")),
-        antialias_(call.flag("antialias")),
-        policy_(call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"})),
-        axes_(call.integers("axes", axes_from(0, call[0]))) {}
+void require_one_per_axis(const Dim& count, const Ints& axes) {
+  if (differ(count, axes.size()))
+    fail("expected a scale or size for each of {} axes, got {}", axes.size(), count);
+}
 
-  Tensor run() {
-    const bool has_sizes = call_.has_input(3) && call_[3].shape().count() != 0;
-    std::vector<ResizedAxis> axes = has_sizes ? by_sizes() : by_scales();
-    const bool crops = transform_ == "tf_crop_and_resize";
-    if (call_.opset() >= 11) call_.freeze(1);
-    const DType dtype = call_[0].dtype();
-    Tensor x = mode_ == "nearest" ? call_[0] : widened(call_[0]);
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      ResizedAxis& each = axes[i];
-      each.axis = static_cast<std::int64_t>(x.shape().axis(each.axis));
-      if (crops) {
-        each.crop_start = cast(select(call_[1], 0, i), DType::float64);
-        each.crop_end = cast(select(call_[1], 0, axes.size() + i), DType::float64);
-      }
+std::vector<ResizedAxis> by_scales(Call& call, const Ints& axes) {
+  const std::size_t input = call.opset() < 11 ? 1 : 2;
+  const AttributeProto* listed = call.attribute("scales");
+  const Tensor known = listed != nullptr ? as_vector(listed->reals) : call.known(input);
+  require_one_per_axis((known.defined() ? known : call[input]).shape().count(), axes);
+  std::vector<ResizedAxis> all;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (known.defined()) {
+      all.push_back(ResizedAxis::by_scale(call[0], axes[i], known.to_vector<float>()[i]));
+      continue;
     }
-    // The last axis costs most for each element, so it is resized where the tensor is smallest.
-    const auto grows = [](const ResizedAxis& each) {
-      return !each.fraction || !(each.fraction->second - each.fraction->first).is_nonnegative();
-    };
-    std::ranges::reverse(std::ranges::stable_partition(axes, std::not_fn(grows)));
-    Shape repeats(x.rank(), 1);
-    for (const ResizedAxis& each : axes) {
-      if (only_repeats(each)) {
-        repeats[each.axis] = repeats[each.axis] * (each.fraction->first / each.fraction->second);
-      } else if (crops || !each.fraction || each.fraction->first != each.fraction->second) {
-        x = resized(x, each);
-      }
-    }
-    x = repeated(x, repeats);
-    return cast(is_floating(dtype) ? x : round(x), dtype);
+    const Tensor scale = select(call[input], 0, i);
+    const Tensor scaled = cast(scale * as_scalar(call[0].dim(axes[i]), scale.dtype()), DType::int64);
+    all.push_back({axes[i], tensor_as_sizes(scaled)[0], cast(scale, DType::float64), Tensor::scalar(1.0)});
   }
+  return all;
+}
 
- private:
-  void require_one_per_axis(const Dim& count) const {
-    if (differ(count, axes_.size()))
-      fail("expected a scale or size for each of {} axes, got {}", axes_.size(), count);
+std::vector<ResizedAxis> by_sizes(Call& call, const Ints& axes, std::string_view policy) {
+  const Shape sizes = call.sizes(3);
+  require_one_per_axis(sizes.size(), axes);
+  std::vector<ResizedAxis> all;
+  Tensors scales;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    all.push_back(ResizedAxis::by_fraction(axes[i], sizes[i], sizes[i], call[0].dim(axes[i])));
+    scales.push_back(all.back().gain / all.back().loss);
   }
-
-  std::vector<ResizedAxis> by_scales() {
-    const std::size_t input = call_.opset() < 11 ? 1 : 2;
-    const AttributeProto* listed = call_.attribute("scales");
-    const Tensor known =
-        listed != nullptr ? Tensor::from(listed->reals, {listed->reals.size()}) : call_.known(input);
-    require_one_per_axis((known.defined() ? known : call_[input]).shape().count());
-    std::vector<ResizedAxis> all;
-    for (std::size_t i = 0; i < axes_.size(); ++i) {
-      const Dim& size = call_[0].dim(axes_[i]);
-      if (known.defined()) {
-        const auto [gain, loss] = as_fraction(known.to_vector<float>()[i]);
-        all.push_back(by_fraction(axes_[i], size * gain / loss, gain, loss));
-      } else {
-        const Tensor scale = select(call_[input], 0, i);
-        const Dim scaled = tensor_as_sizes(cast(scale * as_scalar(size, scale.dtype()), DType::int64))[0];
-        all.push_back({axes_[i], scaled, cast(scale, DType::float64), as_real(1)});
-      }
-    }
-    return all;
-  }
-
-  std::vector<ResizedAxis> by_sizes() const {
-    const Shape sizes = call_.sizes(3);
-    require_one_per_axis(sizes.size());
-    std::vector<ResizedAxis> all;
-    Tensors scales;
-    for (std::size_t i = 0; i < axes_.size(); ++i) {
-      all.push_back(by_fraction(axes_[i], sizes[i], sizes[i], call_[0].dim(axes_[i])));
-      scales.push_back(all.back().gain / all.back().loss);
-    }
-    if (policy_ == "stretch") return all;
-    const Tensor scale = policy_ == "not_larger" ? amin(stack(scales)) : amax(stack(scales));
-    for (ResizedAxis& each : all)
-      each = {each.axis, tensor_as_sizes(cast(scale * each.loss + 0.5, DType::int64))[0], scale, as_real(1)};
-    return all;
-  }
-
-  /// Where in the input each output position lies.
-  Tensor coordinates(const Dim& input, const ResizedAxis& each) const {
-    const Tensor y = arange(each.size, DType::float64);
-    if (transform_ == "asymmetric") return y * each.loss / each.gain;
-    if (transform_ == "align_corners" || transform_ == "tf_crop_and_resize") {
-      if (!each.fraction || input * each.fraction->first != each.size * each.fraction->second)
-        call_.note_changed_meaning("corners that are aligned to a scaled size which may not be whole");
-      Tensor spread = y * as_real(input - 1) / as_real(max(each.size - 1, 1));
-      if (transform_ == "align_corners") return spread;
-      return each.crop_start * as_real(input - 1) +
-             where(as_real(each.size) > 1, spread, as_real(input - 1) / 2) *
-                 (each.crop_end - each.crop_start);
-    }
-    Tensor centres = (y + 0.5) * each.loss / each.gain;
-    if (transform_ == "tf_half_pixel_for_nn") return centres;
-    if (transform_ == "pytorch_half_pixel") return where(as_real(each.size) > 1, centres - 0.5, 0);
-    return transform_ == "half_pixel"
-               ? centres - 0.5
-               : centres - 0.5 + (as_real(input) - as_real(each.size) * each.loss / each.gain) / 2;
-  }
-
-  Tensor nearest(const Tensor& coordinates, const ResizedAxis& each) const {
-    if (call_.opset() < 11) return where(each.gain < each.loss, ceil(coordinates), floor(coordinates));
-    if (rounding_.starts_with("round"))
-      return rounding_ == "round_prefer_ceil" ? floor(coordinates + 0.5) : ceil(coordinates - 0.5);
-    return rounding_ == "floor" ? floor(coordinates) : ceil(coordinates);
-  }
-
-  Neighbours neighbours(const Tensor& coordinates, const ResizedAxis& each) const {
-    const std::optional<double> cubic = mode_ == "cubic" ? std::optional(cubic_) : std::nullopt;
-    if (!antialias_) return neighbours_of(coordinates, cubic);
-    const int support = cubic ? 2 : 1;
-    const Dim reach =
-        each.fraction
-            ? (support * each.fraction->second + each.fraction->first - 1) / max(each.fraction->first, 1)
-            : tensor_as_sizes(cast(ceil(support * each.loss / each.gain), DType::int64))[0];
-    return neighbours_of(coordinates, cubic, minimum(each.gain / each.loss, 1), 2 * max(reach, support));
-  }
-
-  bool only_repeats(const ResizedAxis& each) const {
-    const bool keeps_phase = transform_ == "asymmetric"
-                                 ? rounding_ == "floor"
-                                 : transform_.ends_with("half_pixel") && rounding_.starts_with("round");
-    if (mode_ != "nearest" || !keeps_phase || !each.fraction || each.fraction->second == 0) return false;
-    const auto& [gain, loss] = *each.fraction;
-    return gain / loss * loss == gain;
-  }
-
-  Tensor resized(const Tensor& x, const ResizedAxis& each) const {
-    const Dim& input = x.dim(each.axis);
-    const Tensor at = coordinates(input, each);
-    Tensor y =
-        mode_ == "nearest"
-            ? gather(x, index_within(cast(nearest(at, each), DType::int64), input, Border::edge), each.axis)
-            : blended(x, each.axis, neighbours(at, each));
-    if (!each.crop_start.defined()) return y;
-    return where(aligned_at(logical_or(at<0, at> as_real(input - 1)), y, each.axis),
-                 TensorLike(outside_).as(y.dtype()), y);
-  }
-
-  Tensor blended(const Tensor& x, std::int64_t axis, Neighbours near) const {
-    if (excludes_outside_) near = zero_outside(near, x.dim(axis));
-    if (excludes_outside_ || antialias_) near.weights = near.weights / sum(near.weights, {0}, true);
-    return blend(x, {index_within(near.indices, x.dim(axis), Border::edge), near.weights}, axis);
-  }
-
-  Call& call_;
-  std::string_view mode_;
-  std::string_view transform_;
-  std::string_view rounding_;
-  double cubic_;
-  double outside_;
-  bool excludes_outside_;
-  bool antialias_;
-  std::string_view policy_;
-  Ints axes_;
-};
+  if (policy == "stretch") return all;
+  const Tensor scale = policy == "not_larger" ? amin(stack(scales)) : amax(stack(scales));
+  for (ResizedAxis& each : all)
+    each = {each.axis, tensor_as_sizes(cast(scale * each.loss + 0.5, DType::int64))[0], scale,
+            Tensor::scalar(1.0)};
+  return all;
+}
 
 }  // namespace
 
-Tensor convert_resize(Call& call) { return Resize(call).run(); }
+Tensor convert_resize(Call& call) {
+  const Resizer resizer = resizer_of(call);
+  const std::string_view policy =
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const Ints listed = call.integers("axes", axes_from(0, call[0]));
+  const bool has_sizes = call.has_input(3) && call[3].shape().count() != 0;
+  std::vector<ResizedAxis> axes = has_sizes ? by_sizes(call, listed, policy) : by_scales(call, listed);
+  if (call.opset() >= 11) call.freeze(1);
+  const bool crops = resizer.grid == Resizer::Grid::tf_crop_and_resize;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    ResizedAxis& each = axes[i];
+    if (crops) {
+      each.crop_start = cast(select(call[1], 0, i), DType::float64);
+      each.crop_end = cast(select(call[1], 0, axes.size() + i), DType::float64);
+    }
+    const bool is_whole =
+        each.fraction && call[0].dim(each.axis) * each.fraction->first == each.size * each.fraction->second;
+    if ((crops || resizer.grid == Resizer::Grid::align_corners) && !is_whole)
+      call.note_changed_meaning("corners that are aligned to a scaled size which may not be whole");
+  }
+  return resizer(call[0], axes);
+}
 
 }  // namespace engine::detail::onnx

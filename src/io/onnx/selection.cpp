@@ -5,18 +5,6 @@
 namespace engine::detail::onnx {
 namespace {
 
-/// One vector of coordinates per axis.
-Tensors unravel(Tensor positions, const Shape& shape) {
-  Tensors coordinates(shape.rank());
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    const Tensor size = as_scalar(max(shape[axis], 1));
-    const Tensor rest = trunc_div(positions, size);
-    coordinates[axis] = axis == 0 ? positions : positions - rest * size;
-    positions = rest;
-  }
-  return coordinates;
-}
-
 /// `search` of an input, run at once if that is known. Its results then have fixed sizes, and may be shapes.
 template <class Search>
 auto searched(const Call& call, std::size_t input, const Search& search) {
@@ -48,37 +36,14 @@ Tensors convert_top_k(Call& call) {
   return {top.values, top.indices};
 }
 
-/// Stable sorts by each column, from the last to the first.
-Tensor lexical_order(const Tensor& rows) {
-  if (rows.dim(1) == 1) return argsort(flatten(rows));
-  const auto sort_by_next = [&](const Tensors& state) {
-    const Tensor column = gather(rows, state[0] - 1, 1);
-    return Tensors{state[0] - 1, gather(state[1], argsort(gather(column, state[1])))};
-  };
-  return loop([](const Tensors& state) { return state[0] > 0; }, sort_by_next,
-              {as_scalar(rows.dim(1)), arange(rows.dim(0))})[1];
-}
-
-Tensors unique_of(Call& call, const Tensor& input) {
-  const Tensor x = call.attribute("axis") ? input : flatten(input);
+Tensors unique_of(Call& call, const Tensor& x) {
   const std::int64_t axis = call.integer("axis", 0);
-  const Dim& count = x.dim(axis);
-  const Tensor rows = reshape(move_axis(x, axis, 0), {count, with_axis(x.shape(), axis, {}).count()});
-  const Tensor order = lexical_order(rows);
-  const Tensor sorted = gather(rows, order);
-  const Tensor is_first =
-      logical_or(arange(count) == 0, any(sorted != gather(sorted, arange(count) - 1), {1}));
-  const Tensor starts = flat_nonzero(is_first);
-  Tensor indices = gather(order, starts);
-  Tensor inverse = scatter_elements(order, order, cumsum(is_first) - 1);
-  Tensor counts = slice(concat({starts, sizes_as_tensor({count})}), 0, 1) - starts;
-  if (!call.flag("sorted", true)) {
-    const Tensor by_appearance = argsort(indices);
-    indices = gather(indices, by_appearance);
-    inverse = gather(argsort(by_appearance), inverse);
-    counts = gather(counts, by_appearance);
-  }
-  return {gather(x, indices, axis), indices, inverse, counts};
+  const auto [values, indices, inverse, counts] =
+      unique(x, call.attribute("axis") != nullptr ? std::optional(axis) : std::nullopt);
+  if (call.flag("sorted", true)) return {values, indices, flatten(inverse), counts};
+  const Tensor by_appearance = argsort(indices);
+  return {gather(values, by_appearance, axis), gather(indices, by_appearance),
+          gather(argsort(by_appearance), flatten(inverse)), gather(counts, by_appearance)};
 }
 
 Tensors convert_unique(Call& call) {

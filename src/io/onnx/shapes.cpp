@@ -1,7 +1,6 @@
 // Operators that rearrange.
 #include "engine/ops/debug.hpp"
 #include "io/onnx/converter.hpp"
-#include "ops/window.hpp"
 
 namespace engine::detail::onnx {
 namespace {
@@ -186,15 +185,7 @@ Tensor convert_concat(Call& call) {
 Tensor convert_tile(Call& call) {
   const Shape repeats = call.sizes(1);
   if (repeats.size() != call[0].rank()) fail("expected one repeat count per axis, got {}", repeats);
-  // From the last axis on, so that the later copies are long.
-  Tensor x = call[0];
-  for (std::int64_t axis = std::ssize(repeats); axis-- > 0;) {
-    if (repeats[axis] == 1) continue;
-    const Shape shape = x.shape();
-    x = reshape(broadcast_to(unsqueeze(x, {axis}), with_axis(shape, axis, {repeats[axis], shape[axis]})),
-                with_axis(shape, axis, {repeats[axis] * shape[axis]}));
-  }
-  return x;
+  return tile(call[0], repeats);
 }
 
 /// Pads one axis by gathering, so the amounts may depend on data. Without a border it adds `value`.
@@ -226,20 +217,11 @@ Tensor convert_pad(Call& call) {
   const auto amount = [&](std::size_t i) {
     return is_known({pads[i]}) ? as_scalar(pads[i]) : select(call[1], 0, i);
   };
-  // The pixels of many planes are gathered in one pass, by padding the numbers of one plane's.
-  const auto pads_planes = [&] {
-    for (std::size_t i = 0; i < pads.size(); ++i) {
-      if (x.shape().axis(axes[i % axes.size()]) < 2 && pads[i] != 0) return false;
-    }
-    return true;
-  };
-  const bool by_numbers = border && x.rank() > 3 && (x.dim(1) - 8).is_nonnegative() && pads_planes();
-  if (by_numbers) x = reshape(arange(spatial(x.shape()).count()), with_spatial(1, 1, spatial(x.shape())));
   Shape before(x.rank());
   Shape after(x.rank());
   for (std::size_t i = 0, end = axes.size(); i < axes.size(); ++i, ++end) {
     const bool are_known = is_known({pads[i], pads[end]});
-    if (are_known && (!border || (pads[i] == 0 && pads[end] == 0))) {
+    if (are_known && (!border || (pads[i].is_nonnegative() && pads[end].is_nonnegative()))) {
       before[x.shape().axis(axes[i])] = pads[i];
       after[x.shape().axis(axes[i])] = pads[end];
       continue;
@@ -249,8 +231,7 @@ Tensor convert_pad(Call& call) {
                                : tensor_as_sizes(as_scalar(length) + amount(i) + amount(end))[0];
     x = pad_by_gathering(x, axes[i], amount(i), amount(end), size, border, value);
   }
-  if (by_numbers) return gather(flatten(call[0], 2), squeeze(x, {0, 1}), 2);
-  return pad_or_crop(x, before, after, value);
+  return border ? pad(x, before, after, *border) : pad_or_crop(x, before, after, value);
 }
 
 Tensor convert_center_crop_pad(Call& call) {

@@ -32,7 +32,7 @@ Tensor running_products(X x, A attributes) {
     const Tensor product = total[0] * row[0];
     return onnx::LoopStep{{product}, {product}};
   };
-  const Tensor start = ones(onnx::with_axis(rows.shape(), 0, {}), rows.dtype());
+  const Tensor start = ones(with_axis(rows.shape(), 0, {}), rows.dtype());
   return cast(onnx::scan({start}, {rows}, 1, step).rows[0].stacked(axis), x[0].dtype());
 }
 
@@ -42,11 +42,11 @@ Tensor running_log_sums(X x, A attributes) {
   const Tensor positions = arange(x[0].dim(axis));
   const auto step = [&](const Tensors& state) {
     const Tensor earlier = gather(state[1], maximum(positions - state[0], 0), axis);
-    return Tensors{state[0] * 2, where(onnx::aligned_at(positions >= state[0], x[0], axis),
-                                       log_add_exp(earlier, state[1]), state[1])};
+    return Tensors{state[0] * 2, where(aligned_at(positions >= state[0], x[0], axis),
+                                       logaddexp(earlier, state[1]), state[1])};
   };
-  return loop([&](const Tensors& state) { return state[0] < onnx::as_scalar(x[0].dim(axis)); }, step,
-              {onnx::as_scalar(1), x[0]})[1];
+  return loop([&](const Tensors& state) { return state[0] < as_scalar(x[0].dim(axis)); }, step,
+              {as_scalar(1), x[0]})[1];
 }
 
 /// The cofactor of (i, j) is the determinant with row i replaced by the j-th unit vector.
@@ -75,7 +75,7 @@ Formula scatter_add(op::Id reader) {
 
 Tensor unslice(X x, A attributes) {
   return scattered(builtin(op::slice), x,
-                   onnx::with_axis(x[0].shape(), attributes.get(attr::axis), {attributes.get(attr::size)}),
+                   with_axis(x[0].shape(), attributes.get(attr::axis), {attributes.get(attr::size)}),
                    attributes);
 }
 
@@ -85,7 +85,7 @@ Formula shift(bool is_left) {
     const DType dtype = x[0].dtype();
     if (dtype == DType::uint64) return Tensor();
     const Tensor wide = cast(x[0], DType::int64);
-    const Tensor fill = is_left ? onnx::as_scalar(0) : where(wide < 0, -1, 0);
+    const Tensor fill = is_left ? as_scalar(0) : where(wide < 0, -1, 0);
     const Tensor bits = cast(bitwise_xor(wide, fill), DType::uint64);
     const Tensor amount = cast(x[1], DType::int64);
     const Tensor moved = cast(

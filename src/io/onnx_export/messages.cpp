@@ -5,7 +5,7 @@
 namespace engine::detail::onnx_export {
 
 NodeAttribute::NodeAttribute(std::string_view name, double value) : NodeAttribute(name, Kind::real) {
-  protozero::pbf_writer(bytes).add_float(2, static_cast<float>(value));
+  add_float(2, value);
 }
 
 NodeAttribute::NodeAttribute(std::string_view name, DType dtype)

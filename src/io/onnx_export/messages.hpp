@@ -2,27 +2,11 @@
 
 // Encodes the messages of onnx.proto.
 
-#include <protozero/pbf_writer.hpp>
-
 #include "engine/core/tensor.hpp"
 #include "engine/graph/attributes.hpp"
+#include "io/protobuf/message.hpp"
 
 namespace engine::detail::onnx_export {
-
-/// An encoded message, to which fields are added in a chain.
-struct Message {
-  Message& add(std::uint32_t field, std::string_view content) {
-    protozero::pbf_writer(bytes).add_bytes(field, content.data(), content.size());
-    return *this;
-  }
-  Message& add(std::uint32_t field, const Message& nested) { return add(field, nested.bytes); }
-  Message& add(std::uint32_t field, std::int64_t value) {
-    protozero::pbf_writer(bytes).add_int64(field, value);
-    return *this;
-  }
-
-  std::string bytes;
-};
 
 struct NodeAttribute : Message {
   NodeAttribute(std::string_view name, const char* text) : NodeAttribute(name, std::string_view(text)) {}
