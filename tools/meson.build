@@ -12,6 +12,7 @@ enginectl_sources = files(
   'enginectl/run.cpp',
   'enginectl/train.cpp',
   'enginectl/train_data.cpp',
+  'enginectl/train_recipe.cpp',
   'enginectl/train_report.cpp',
   'enginectl/weights.cpp',
 )
@@ -31,7 +32,7 @@ if get_option('onnxruntime_headers') != ''
   endforeach
 endif
 
-foreach name : ['scaling', 'train_steps', 'training_rules']
+foreach name : ['function_values', 'scaling', 'train_steps', 'training_rules']
   benchmarks += executable(name, 'bench' / name + '.cpp',
     dependencies: cpu_deps + installed_mpi_deps + [fmt_dep],
     override_options: light_optimization,

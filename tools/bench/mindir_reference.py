@@ -1,4 +1,4 @@
-"""Checks enginectl on models that MindSpore exports, and checkpoints in both directions."""
+"""Checks MindIR models and checkpoints against MindSpore, in both directions."""
 
 import argparse
 import subprocess
@@ -21,6 +21,7 @@ Check = tuple[str, Callable[[Path], float]]
 
 TOLERANCE = 1e-5
 OBFUSCATION_SEED = "3423894230987"
+NOT_EXPORTED = ("3-d convolution",)  # they have operators that the exporter refuses
 
 
 def error(ours: list[Array], theirs: list[Array]) -> float:
@@ -49,6 +50,21 @@ def export(case: Case, folder: Path) -> tuple[nn.Cell, Path]:
     ]
     ms.export(network, *(declared or case.runs[0]), file_name=str(folder / "model"), file_format="MINDIR")
     return network, next(folder.glob("*.mindir"))
+
+
+class Within(nn.Cell):  # type: ignore[misc]
+    def __init__(self, network: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+
+    def construct(self, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.network(*inputs)
+
+
+class SquaredOutput(Within):
+    def construct(self, *inputs: ms.Tensor) -> ms.Tensor:
+        result = self.network(*inputs)
+        return (result[0] if isinstance(result, tuple) else result).square().mean()
 
 
 class Checks:
@@ -99,6 +115,35 @@ class Checks:
 
         theirs = arrays_in(ms.grad(first_output, None, weights)(*case.runs[-1]))
         return error(*([np.concatenate([g.ravel() for g in gradients])] for gradients in (ours, theirs)))
+
+    def exported(self, case: Case, folder: Path) -> float:
+        """Our export of the imported model, run in MindSpore and imported again."""
+        network, model = export(case, folder)
+        self.enginectl("convert", model, ours := folder / "ours.mindir")
+        loaded = nn.GraphCell(ms.load(str(ours)))
+        if case.shapes:  # alone, it runs no branch of open sizes
+            loaded = Within(loaded)
+        errors = []
+        for run in case.runs:
+            inputs = [x.asnumpy().copy() for x in run]
+            theirs = arrays_in(network(*map(ms.Tensor, inputs)))
+            errors.append(error(arrays_in(loaded(*map(ms.Tensor, inputs))), theirs))
+            errors.append(error(self.results("run", ours, inputs), theirs))
+        return float(np.max(errors))
+
+    def trained_export(self, case: Case, folder: Path) -> float:
+        """MindSpore trains our export as it trains its own network, with a step for each run."""
+        network, model = export(case, folder)
+        self.enginectl("convert", model, folder / "ours.mindir")
+        changes = []
+        for cell in (nn.GraphCell(ms.load(str(folder / "ours.mindir"))), network):
+            weights = sorted(cell.trainable_params(), key=lambda weight: weight.name)
+            start = np.concatenate([weight.asnumpy().ravel() for weight in weights])
+            step = nn.TrainOneStepCell(SquaredOutput(cell), nn.SGD(weights, 0.1)).set_train(False)
+            for run in case.runs:
+                step(*run)
+            changes.append([np.concatenate([weight.asnumpy().ravel() for weight in weights]) - start])
+        return error(*changes) if changes[1][0].any() else float("inf")
 
     def external_data(self, case: Case, folder: Path) -> float:
         with mock.patch.multiple(serialization, TOTAL_SAVE=1, PARAMETER_SPLIT_SIZE=1):
@@ -166,6 +211,12 @@ class Checks:
             yield name, partial(self.inference, case)
         for name in ("resnet", "unet", "deep gru", "encoder", "if and else", "for, any size", "switch_layer"):
             yield f"gradients of {name}", partial(self.gradients, by_name[name])
+        for name, case in by_name.items():
+            if name not in NOT_EXPORTED:
+                yield f"our export of {name}", partial(self.exported, case)
+        # MindSpore 2.10 differentiates no Conv2D that it has loaded, from its own files either.
+        for name in ("encoder", "gru", "if and else", "while", "switch_layer in a loop"):
+            yield f"training our export of {name}", partial(self.trained_export, by_name[name])
         yield "weights in files of their own", partial(self.external_data, by_name["resnet"])
         yield "training, saved as .ckpt", partial(self.trained_checkpoint, by_name["resnet"])
         yield ".ckpt in slices", partial(self.checkpoints, crc_check=False)
@@ -188,6 +239,8 @@ def main() -> None:
                 difference, note = check(Path(folder)), ""
             except subprocess.CalledProcessError as failure:
                 difference, note = float("inf"), f": {(failure.stderr or failure.stdout).strip()}"
+            except (RuntimeError, TypeError, ValueError) as failure:  # MindSpore's
+                difference, note = float("inf"), f": {str(failure).strip().splitlines()[0]}"
         outcomes.append(difference <= TOLERANCE)
         print(f"{'ok  ' if outcomes[-1] else 'FAIL'} {difference:7.1e}  {name}{note}", flush=True)
     print(f"MindSpore {ms.__version__}: {outcomes.count(True)} passed, {outcomes.count(False)} failed")

@@ -150,6 +150,44 @@ def training_table(given: argparse.Namespace, names: list[str]) -> Bars:
     return bars
 
 
+def imported_table(given: argparse.Namespace, names: list[str]) -> None:
+    import training_speed
+
+    print_header("step", "PyTorch ms", "engine ms", "against PyTorch")
+    medians = []
+    for name in names:
+        threads = given.threads[-1]
+        times = on_cpus(threads, training_speed.measure_imported, given.build, name, threads, given.rounds)
+        print_row(name, time_cell(times, "PyTorch"), time_cell(times, "engine"), ratio_cell(times, "PyTorch"))
+        medians.append(statistics.median(ratios(times, "PyTorch")))
+    mean = statistics.geometric_mean(medians)
+    say(
+        f"\nWith {threads} threads, the geometric mean is {mean:.2f}x, and the least ratio is {min(medians):.2f}x."
+    )
+
+
+def experts_table(given: argparse.Namespace) -> None:
+    import training_speed
+
+    print_header("rows", "engine ms", "against computing all eight", "against PyTorch")
+    for rows in (64, 256, 1024):
+        threads = given.threads[-1]
+        times = on_cpus(threads, training_speed.measure_experts, given.build, rows, threads, given.rounds)
+        print_row(
+            rows, time_cell(times, "engine"), ratio_cell(times, "all eight"), ratio_cell(times, "PyTorch")
+        )
+
+
+def bfloat16_table(given: argparse.Namespace) -> None:
+    import training_speed
+
+    print_header("step", "engine ms", "against our float32")
+    for name in ("mlp", "cnn", "resnet18", "encoder"):
+        threads = given.threads[-1]
+        times = on_cpus(threads, training_speed.measure_bfloat16, given.build, name, threads, given.rounds)
+        print_row(name, time_cell(times, "engine"), ratio_cell(times, "float32"))
+
+
 def parallel_table(given: argparse.Namespace) -> None:
     import parallel_speed
 
@@ -279,19 +317,22 @@ def print_setting(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    from imported_workloads import IMPORTED
     from quantized_workloads import CONVERTED, HALF, OTHER_QUANTIZED, QUANTIZED
     from survey_workloads import SURVEY
     from training_workloads import TRAINING
     from workloads import OTHERS, WORKLOADS
 
     sections = {
+        "experts": ("A training step through 2 of 8 experts", experts_table),
+        "bfloat16": ("A training step in bfloat16 mixed precision", bfloat16_table),
         "operators": ("Single operators", operators_table),
         "new-widths": ("An input width that is new in each run", new_widths_table),
         "ranks": ("Data parallel", parallel_table),
         "start-up": ("From opening the file to the first result", start_up_table),
         "costs": ("Costs that must not grow", costs_table),
     }
-    known = [*WORKLOADS, *OTHERS, *SURVEY, *CONVERTED, *TRAINING, *sections]
+    known = [*WORKLOADS, *OTHERS, *SURVEY, *CONVERTED, *TRAINING, *IMPORTED, *sections]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
@@ -309,6 +350,7 @@ def main() -> None:
         action="store_true",
         help="hide newer instructions from all sides; by default only float32 inference",
     )
+    parser.add_argument("--training", action="store_true", help="measure only the training steps")
     parser.add_argument("--record", metavar="CPU", help=f"also write this CPU's page and chart in {PAGES}")
     given = parser.parse_args()
     if given.record and (given.workloads or given.cases):
@@ -317,6 +359,9 @@ def main() -> None:
     if given.avx2:
         os.environ["LD_PRELOAD"] = str((given.build / "tools/libhide_avx512.so").resolve(strict=True))
         chosen = given.workloads or [*WORKLOADS, *OTHERS, *SURVEY, "operators", "new-widths"]
+
+    if given.training:
+        chosen = given.workloads or [*TRAINING, *IMPORTED, "experts", "bfloat16"]
 
     print_setting(given)
     panels = {}
@@ -342,6 +387,9 @@ def main() -> None:
     if names := [name for name in chosen if name in TRAINING]:
         say("\n## A training step")
         panels["Training, against the best peer"] = training_table(given, names)
+    if names := [name for name in chosen if name in IMPORTED]:
+        say("\n## A training step of an imported model")
+        imported_table(given, names)
     for name, (title, table) in sections.items():
         if name in chosen:
             say(f"\n## {title}")

@@ -1,6 +1,6 @@
 // The engine's side of the training workloads, whose weights and batches training_workloads.py writes.
-// Usage: train_steps WORKLOAD FILE THREADS [DEVICE]. It answers each line of standard input with one of
-// output:
+// Usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL. It answers each line of standard input with one
+// of output:
 //   losses N   takes a step on each of the first N batches, and prints the losses
 //   time S     takes steps on the first batch for S seconds, and prints the median milliseconds
 //   profile N  takes N steps, and prints a line for each of their kernels, before an empty one
@@ -24,7 +24,8 @@ double time_steps(double seconds, const std::function<void()>& step) {
   return median_milliseconds(seconds, step, [](bool goes_on) { return agreed(goes_on ? 1 : 0) != 0; });
 }
 
-void serve(const std::string& name, const std::filesystem::path& file, int threads, const Device& device) {
+void serve(const std::string& name, const std::filesystem::path& file, int threads, const Device& device,
+           Amp amp) {
   const NamedTensors tensors = load_tensors(file);
   const auto batch = [&](int number) {
     Tensors columns;
@@ -33,13 +34,13 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
     return columns;
   };
   const Held<nn::Cell> network = workloads::make_network(name);
-  if (const train::LoadReport report = train::load_parameters(*network, tensors); !report.is_complete())
-    throw ValueError(to_string(report));
+  if (!name.ends_with(".onnx")) train::load_pretrained(*network, tensors, {.prefix = "weights"});
   network->to(device).set_train().set_jit_config({.threads = threads});
 
   if (dist::size() > 1) network->set_parallel({.mode = dist::Mode::data_parallel, .gradients_mean = true});
 
-  train::TrainOneStepCell step = workloads::make_step(name, network);
+  train::TrainOneStepCell step =
+      workloads::make_step(name, nn::MixedPrecision(network, amp, DType::bfloat16));
   const Tensors first = batch(0);
   const CompiledGraph graph = workloads::compile_step(step, first);
   Session session(graph);
@@ -76,8 +77,8 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 4 && argc != 5) throw ValueError("usage: train_steps WORKLOAD FILE THREADS [DEVICE]");
-    serve(argv[1], argv[2], std::stoi(argv[3]), argc == 5 ? argv[4] : "cpu");
+    if (argc != 6) throw ValueError("usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL");
+    serve(argv[1], argv[2], std::stoi(argv[3]), argv[4], static_cast<Amp>(std::stoi(argv[5])));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

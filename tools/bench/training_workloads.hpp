@@ -1,17 +1,13 @@
 // The engine's versions of the networks in training_workloads.py.
 #pragma once
 
-#include <fmt/format.h>
-
-#include <engine/engine.hpp>
+#include "../../examples/resnet18.hpp"
 
 namespace workloads {
 
 using namespace engine;
 
-inline nn::Conv2d padded_conv(int in, int out, int kernel, int stride = 1) {
-  return {in, out, kernel, {.stride = {stride}, .pad_mode = PadMode::pad, .padding = {kernel / 2}}};
-}
+using resnet::padded_conv;
 
 struct SwitchNet : nn::CellOf<SwitchNet> {
   nn::Conv2d& conv = child("conv", nn::Conv2d(3, 12, 2, {.pad_mode = PadMode::valid}));
@@ -23,53 +19,43 @@ struct SwitchNet : nn::CellOf<SwitchNet> {
   }
 };
 
-struct BasicBlock : nn::CellOf<BasicBlock> {
-  BasicBlock(int in, int out)
-      : conv1(child("conv1", padded_conv(in, out, 3, out / in))),
-        bn1(child<nn::BatchNorm>("bn1", out)),
-        conv2(child("conv2", padded_conv(out, out, 3))),
-        bn2(child<nn::BatchNorm>("bn2", out)),
-        downsample(child("downsample",
-                         in == out ? nn::SequentialCell()
-                                   : nn::SequentialCell(padded_conv(in, out, 1, 2), nn::BatchNorm(out)))) {}
+/// Sends each row to the best 2 of 8 experts or, for comparison, computes all of them.
+struct ExpertLayer : nn::CellOf<ExpertLayer> {
+  static constexpr int width = 256;
+  static constexpr int count = 8;
+
+  explicit ExpertLayer(bool routes_rows) : routes(routes_rows) {
+    while (experts.size() < count)
+      experts.append(
+          nn::SequentialCell(nn::Dense(width, 4 * width), nn::GELU(false), nn::Dense(4 * width, width)));
+  }
 
   Tensor construct(const Tensor& x) {
-    const Tensor branch = bn2(conv2(relu(bn1(conv1(x)))));
-    return relu(branch + downsample(x));
+    const Top best = top_k(softmax(router(x)), 2);
+    if (routes) return switch_layer(best.indices, best.values, experts)(x);
+    const Tensor gates = sum(one_hot(best.indices, count) * unsqueeze(best.values, {2}), {1});
+    Tensor y = zeros_like(x);
+    for (int i = 0; i < count; ++i) y += gates[{Slice(), i, new_axis}] * experts[i](x).tensor();
+    return y;
   }
 
-  nn::Conv2d& conv1;
-  nn::BatchNorm& bn1;
-  nn::Conv2d& conv2;
-  nn::BatchNorm& bn2;
-  nn::SequentialCell& downsample;
+  nn::Dense& router = child<nn::Dense>("router", width, count);
+  nn::CellList& experts = child<nn::CellList>("experts");
+  bool routes;
 };
 
-struct ResNet18 : nn::CellOf<ResNet18> {
-  ResNet18() {
-    for (int stage = 0, in = 64; stage < 4; in = 64 << stage++) {
-      stages.push_back(&child<nn::SequentialCell>(fmt::format("layer{}", stage + 1),
-                                                  BasicBlock(in, 64 << stage),
-                                                  BasicBlock(64 << stage, 64 << stage)));
-    }
-  }
-
-  Tensor construct(const Tensor& image) {
-    Tensor x = max_pool(relu(bn1(conv1(image))), {3}, {.strides = {2}, .pads = {1}});
-    for (nn::SequentialCell* stage : stages) x = (*stage)(x);
-    return fc(mean(x, {2, 3}));
-  }
-
-  nn::Conv2d& conv1 = child("conv1", padded_conv(3, 64, 7, 2));
-  nn::BatchNorm& bn1 = child<nn::BatchNorm>("bn1", 64);
-  nn::Dense& fc = child<nn::Dense>("fc", 512, 10);
-  std::vector<nn::SequentialCell*> stages;
-};
-
+/// A name that ends in ".onnx" is that file.
 inline Held<nn::Cell> make_network(const std::string& name) {
   using namespace nn;
   if (name == "switch_net") return SwitchNet();
-  if (name == "resnet18") return ResNet18();
+  if (name.ends_with(".onnx")) return GraphCell(load(name));
+  if (name.ends_with("experts"))
+    return SequentialCell(Dense(256, 256), ExpertLayer(name == "experts"), Dense(256, 10));
+  if (name == "resnet18") {
+    const Held<Cell> net = resnet::ResNet18();
+    net->replace_child("fc", Dense(512, 10));
+    return net;
+  }
   if (name == "mlp") return SequentialCell(Dense(784, 512), ReLU(), Dense(512, 512), ReLU(), Dense(512, 10));
   if (name == "cnn") {
     return SequentialCell(padded_conv(1, 32, 3), BatchNorm(32), ReLU(), MaxPool2d(2, 2),
@@ -88,7 +74,7 @@ inline Held<nn::Cell> make_network(const std::string& name) {
 
 inline train::TrainOneStepCell make_step(const std::string& name, const Held<nn::Cell>& network) {
   const Parameters weights = network->trainable_params();
-  const bool uses_adam = name == "mlp" || name == "encoder";
+  const bool uses_adam = name == "mlp" || name == "encoder" || name.ends_with(".onnx");
   return train::TrainOneStepCell(
       train::WithLossCell(network, nn::SoftmaxCrossEntropyWithLogits({true, nn::Reduction::mean})),
       uses_adam ? Held<optim::Optimizer>(optim::AdamW(weights, 1e-3)) : optim::Momentum(weights, 1e-3, 0.9),

@@ -54,6 +54,23 @@ def encoder() -> nn.Module:
     return nn.Sequential(nn.Embedding(1000, 256), *layers, MeanOverTokens(), nn.Linear(256, 10))
 
 
+class ExpertLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.router = nn.Linear(256, 8)
+        self.experts = nn.ModuleList(
+            nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)) for _ in range(8)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        shares, chosen = self.router(x).softmax(-1).topk(2)
+        y = torch.zeros_like(x)
+        for number, expert in enumerate(self.experts):
+            rows, places = torch.where(chosen == number)
+            y = y.index_add(0, rows, expert(x[rows]) * shares[rows, places, None])
+        return y
+
+
 @dataclass(frozen=True)
 class Workload:
     build: Callable[[], nn.Module]
@@ -61,10 +78,11 @@ class Workload:
     classes: int = 10
     uses_adam: bool = False
     clips: bool = False
+    labels_per_row: tuple[int, ...] = ()
 
     def batch(self) -> Batch:
         inputs = self.inputs()
-        return (*inputs, torch.randint(self.classes, (len(inputs[0]),)))
+        return (*inputs, torch.randint(self.classes, (len(inputs[0]), *self.labels_per_row)))
 
 
 TRAINING = {
@@ -80,23 +98,11 @@ TRAINING = {
 }
 
 
-def engine_weights(model: nn.Module) -> dict[str, Tensor]:
-    norm_names = {
-        "weight": "gamma",
-        "bias": "beta",
-        "running_mean": "moving_mean",
-        "running_var": "moving_variance",
-    }
-    weights = {}
-    for name, tensor in model.state_dict().items():
-        path, member = name.rsplit(".", 1)
-        module = model.get_submodule(path)
-        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
-            member = norm_names.get(member, member)
-        elif isinstance(module, nn.Embedding):
-            member = "embedding_table"
-        weights[f"{path.replace('linear', 'dense')}.{member}"] = tensor.contiguous()
-    return weights
+def experts(rows: int) -> Workload:
+    return Workload(
+        lambda: nn.Sequential(nn.Linear(256, 256), ExpertLayer(), nn.Linear(256, 10)),
+        lambda: (torch.randn(rows, 256),),
+    )
 
 
 def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tensor]:
@@ -109,7 +115,7 @@ def pytorch_step(workload: Workload, model: nn.Module) -> Callable[[Batch], Tens
 
     def step(batch: Batch) -> Tensor:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(*batch[:-1]), batch[-1])
+        loss = nn.functional.cross_entropy(model(*batch[:-1]).flatten(0, -2), batch[-1].flatten())
         loss.backward()
         if workload.clips:
             nn.utils.clip_grad_norm_(weights, 1.0)
@@ -128,12 +134,18 @@ def engine_process(
     threads: int,
     launcher: tuple[str, ...] = (),
     on_gpu: bool = False,
+    amp_level: int = 0,
 ) -> Iterator[Callable[[str], list[float]]]:
     """Starts from the model's weights, and gives a function that sends train_steps one command."""
     columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
     with tempfile.TemporaryDirectory() as folder:
         file = f"{folder}/workload.safetensors"
-        save_file(engine_weights(model) | columns, file)
+        weights = {
+            f"weights.{key}": tensor.contiguous().clone() for key, tensor in model.state_dict().items()
+        }
+        save_file(weights | columns, file)
         program, device = ("train_steps_cuda", "cuda") if on_gpu else ("train_steps", "cpu")
-        with serving([*launcher, build / "tools" / program, name, file, str(threads), device]) as ask:
+        with serving(
+            [*launcher, build / "tools" / program, name, file, str(threads), device, str(amp_level)]
+        ) as ask:
             yield ask

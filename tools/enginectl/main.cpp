@@ -182,15 +182,21 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
     return command.add_option(name, value, description)->type_name("FILE");
   };
 
-  file("--data", t.data, "An .npz or .safetensors with an array per input and the label; or a numeric .csv")
+  file("--data", t.data,
+       "An .npz or .safetensors with an array per input and the label; a numeric .csv; or a folder of "
+       "images with a subfolder for each class")
       ->required();
-  choice("--loss", t.loss, "Its mean over the batch is minimised", {"cross_entropy", "mse", "l1", "bce"})
+  choice("--loss", t.loss, "Its mean over the batch is minimised",
+         {"cross_entropy", "nll", "mse", "l1", "huber", "bce"})
       ->required();
-  choice("--optimizer", t.optimizer, "adamw is PyTorch's", {"sgd", "momentum", "adam", "adamw"})->required();
+  choice("--optimizer", t.optimizer, "The last three are PyTorch's",
+         {"sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad"})
+      ->required();
   number("--lr", t.learning_rate, "The learning rate", 0)->required();
   count("--batch-size", t.batch_size, "Rows per step")->required();
   count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
-  file("--save", t.save, "The trained model: .safetensors, which --resume takes too; .json; .onnx; or .ckpt")
+  file("--save", t.save,
+       "The trained model: .safetensors, which --resume takes too; .json; .onnx; .mindir; or .ckpt")
       ->required();
   command.add_flag("--weights-only", t.weights_only, "Leave the optimizer's state out of that file");
   command
@@ -201,14 +207,45 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   command.add_flag("--no-shuffle", t.keeps_order, "Read the rows in order");
   command.add_flag("--drop-last", t.drops_last, "Leave out a short last batch");
   command.add_option("--seed", t.seed, "For shuffling and random operators (default: 0)")->type_name("N");
-  number("--momentum", t.momentum, "For momentum (default: 0.9) and sgd (default: 0)", 0);
+  const auto numbers = [&](const char* name, auto& values, const char* description) {
+    command.add_option(name, values, description)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->option_text("X,X,...");
+  };
+  command.add_flag("--augment", t.augments, "Crop and flip the training images at random");
+  numbers("--image-mean", t.image_mean,
+          "Subtracted from each channel, on a scale of 0 to 1 (default: ImageNet's)");
+  numbers("--image-std", t.image_std, "Each channel is then divided by this (default: ImageNet's)");
+  number("--label-smoothing", t.label_smoothing, "Spread this share of each label over all classes", 0);
+  numbers("--class-weights", t.class_weights, "A weight for each class");
+  command
+      .add_option("--ignore-label", t.ignore_label, "The class number that stands for none (default: -100)")
+      ->type_name("N");
+  command
+      .add_option("--class-axis", t.class_axis,
+                  "The output's axis of classes; 1 for segmentation (default: the last)")
+      ->type_name("N");
+  command.add_option("--metric", t.metrics, "Also report these for the validation data")
+      ->transform(CLI::IsMember({"precision", "recall", "f1", "auc"}, CLI::ignore_case))
+      ->delimiter(',')
+      ->type_name("");
+  count("--early-stop", t.early_stop, "End after N epochs without improvement, and keep the best weights");
+  count("--plateau", t.plateau, "Divide the learning rate by 10 after N epochs without improvement");
+  choice("--monitor", t.monitor, "What must improve (default: loss)",
+         {"loss", "accuracy", "precision", "recall", "f1", "auc"});
+  number("--average", t.average,
+         "Save a moving average of the weights with this decay; 1 for their plain mean", 0)
+      ->check(CLI::Range(0.0, 1.0).description(""));
+  number("--momentum", t.momentum, "For momentum (default: 0.9), and sgd and rmsprop (default: 0)", 0);
   number("--weight-decay", t.weight_decay, "Default: 0.01 for adamw, otherwise 0", 0);
   number("--clip-norm", t.clip_norm, "Limit the global norm of the gradients",
          std::numeric_limits<double>::min());
   count("--accumulate", t.accumulate, "Update once in N steps, with their mean gradient");
   command.add_flag("--skip-unused", t.skips_unused, "Leave the weights of branches that did not run alone");
   command
-      .add_option("--freeze", t.freeze, "Do not train the weights whose names match; * and ? are wildcards")
+      .add_option("--freeze", t.freeze,
+                  "Do not change the weights and statistics whose names match; * and ? are wildcards")
       ->option_text("PATTERN ...");
   choice("--amp", t.amp, "Mixed precision (default: O0)", {"O0", "O1", "O2", "O3"});
   choice("--amp-dtype", t.amp_dtype, "Its half type (default: float16)", {"float16", "bfloat16"});
@@ -384,7 +421,7 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
       ->type_name("");
   convert_command
       .add_option("OUT", s.output,
-                  "A model (.safetensors, .json, .onnx) or tensors (.npz, .safetensors, .ckpt)")
+                  "A model (.safetensors, .json, .onnx, .mindir) or tensors (.npz, .safetensors, .ckpt)")
       ->required()
       ->type_name("");
   CLI::Option* ratio =

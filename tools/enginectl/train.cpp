@@ -48,12 +48,24 @@ void check_target(const char* option, const std::filesystem::path& path) {
 
 void check_usage(const TrainArguments& arguments) {
   if (!is_checkpoint_name(arguments.save) && !has_extension(arguments.save, ".json") &&
-      !has_extension(arguments.save, ".onnx"))
-    throw UsageError("--save must name a .safetensors, .json, .onnx or .ckpt file");
+      !has_extension(arguments.save, ".onnx") && !has_extension(arguments.save, ".mindir"))
+    throw UsageError("--save must name a .safetensors, .json, .onnx, .mindir or .ckpt file");
   if (!arguments.checkpoint.empty() && !is_checkpoint_name(arguments.checkpoint))
     throw UsageError("--checkpoint must name a .safetensors or .ckpt file");
-  if (arguments.momentum && arguments.optimizer.starts_with("adam"))
-    throw UsageError("--momentum is for the optimizers sgd and momentum");
+  if (arguments.momentum && arguments.optimizer.starts_with("ada"))
+    throw UsageError("--momentum is for the optimizers sgd, momentum and rmsprop");
+  if (!arguments.has_classes() && (arguments.label_smoothing > 0 || !arguments.class_weights.empty() ||
+                                   arguments.ignore_label || arguments.class_axis))
+    throw UsageError(
+        "--label-smoothing, --class-weights, --ignore-label and --class-axis are for cross_entropy and nll");
+  if (!arguments.metrics.empty() &&
+      (arguments.validation.empty() || (!arguments.has_classes() && arguments.loss != "bce")))
+    throw UsageError("--metric needs --validation, and the loss cross_entropy, nll or bce");
+  if (!arguments.monitor.empty() && arguments.early_stop == 0 && arguments.plateau == 0)
+    throw UsageError("--monitor is for --early-stop and --plateau");
+  if (!is_directory(arguments.data) &&
+      (arguments.augments || !arguments.image_mean.empty() || !arguments.image_std.empty()))
+    throw UsageError("--augment, --image-mean and --image-std are for a folder of images");
   if (!arguments.amp_dtype.empty() && arguments.amp == "O0")
     throw UsageError("--amp-dtype needs --amp O1, O2 or O3");
   for (const auto& [option, path] : {std::pair{"--save", arguments.save},
@@ -65,8 +77,7 @@ void check_usage(const TrainArguments& arguments) {
 
 void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
-    for (const Parameter& weight : matching_weights(cell, pattern, "--freeze"))
-      weight.set_requires_grad(false);
+    for (const Parameter& weight : matching_weights(cell, pattern, "--freeze")) weight.set_frozen(true);
   }
 }
 
@@ -93,43 +104,11 @@ std::vector<std::string> frozen_weights(const Graph& graph, const nn::Cell& cell
   return names;
 }
 
-Held<optim::Optimizer> make_optimizer(const Parameters& weights, const TrainArguments& a) {
-  const double decay = a.weight_decay.value_or(a.optimizer == "adamw" ? 0.01 : 0);
-  if (a.optimizer == "sgd")
-    return optim::SGD(
-        weights, a.learning_rate,
-        {.momentum = a.momentum.value_or(0), .weight_decay = decay, .skip_unused = a.skips_unused});
-  if (a.optimizer == "momentum")
-    return optim::Momentum(weights, a.learning_rate, a.momentum.value_or(0.9),
-                           {.weight_decay = decay, .skip_unused = a.skips_unused});
-  if (a.optimizer == "adam")
-    return optim::Adam(weights, a.learning_rate, {.weight_decay = decay, .skip_unused = a.skips_unused});
-  return optim::AdamW(weights, a.learning_rate, {.weight_decay = decay, .skip_unused = a.skips_unused});
-}
-
-Held<nn::Cell> make_loss(const std::string& name, bool has_class_numbers) {
-  if (name == "mse") return nn::MSELoss();
-  if (name == "l1") return nn::L1Loss();
-  if (name == "bce") return nn::BCEWithLogitsLoss();
-  return nn::SoftmaxCrossEntropyWithLogits({has_class_numbers, nn::Reduction::mean});
-}
-
-engine::train::ModelOptions model_options(const TrainArguments& arguments) {
-  engine::train::ModelOptions options{
-      .amp = static_cast<Amp>(arguments.amp.back() - '0'),
-      .amp_dtype = arguments.amp_dtype == "bfloat16" ? DType::bfloat16 : DType::float16,
-      .step = {.accumulation_steps = arguments.accumulate, .clip_norm = arguments.clip_norm}};
-  if (arguments.loss_scale)
-    options.loss_scale_manager = engine::train::DynamicLossScaleManager(*arguments.loss_scale);
-  if (arguments.loss == "cross_entropy") options.metrics["accuracy"] = engine::train::Accuracy();
-  if (arguments.loss == "bce") options.metrics["accuracy"] = engine::train::BinaryAccuracy();
-  return options;
-}
-
 /// The model, without a last activation that the loss would apply again.
-Held<nn::Cell> as_loss_takes_it(nn::Cell& model, const std::string& loss) {
-  if (loss == "cross_entropy") return nn::Logits(model, nn::LogitKind::classes);
-  if (loss == "bce") return nn::Logits(model, nn::LogitKind::binary);
+Held<nn::Cell> as_loss_takes_it(nn::Cell& model, const TrainArguments& arguments) {
+  if (arguments.has_classes())
+    return nn::Logits(model, nn::LogitKind::classes, arguments.class_axis.value_or(-1));
+  if (arguments.loss == "bce") return nn::Logits(model, nn::LogitKind::binary);
   return model;
 }
 
@@ -162,9 +141,9 @@ struct Supervisor : engine::train::Callback {
           "cause with --check-finite. The model was not saved",
           run.loss, run.step));
     const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
-    if (dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
-        !(ends_epoch && run.epoch == run.epochs))
-      run.request_stop();
+    has_stopped = dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
+                  !(ends_epoch && run.epoch == run.epochs);
+    if (has_stopped) run.request_stop();
     is_due = run.is_stop_requested || (ends_epoch && !arguments.checkpoint.empty()) ||
              (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
     if (!ends_epoch) save_if_due(run);
@@ -174,7 +153,7 @@ struct Supervisor : engine::train::Callback {
   void epoch_end(RunContext& run) override { save_if_due(run); }
 
   void end(RunContext& run) override {
-    if (run.is_stop_requested || run.step == first_step) return;
+    if (has_stopped || run.step == first_step) return;
     if (updates(run) == first_update)
       throw RuntimeError(
           "every update overflowed and was skipped, so the model was not saved; train for longer, start "
@@ -209,7 +188,8 @@ struct Supervisor : engine::train::Callback {
   Parameters finite_weights;  // at the start
   std::int64_t first_step = 0;
   std::int64_t first_update = 0;
-  bool is_due = false;  // a checkpoint
+  bool is_due = false;       // a checkpoint
+  bool has_stopped = false;  // for a signal
 };
 
 /// Only the first rank speaks.
@@ -229,11 +209,11 @@ bool splits_rows(const Graph& graph, const ModelArguments& source, const Trainin
   return source.shards.empty() && !summarize(graph).operators.contains("shard");
 }
 
-/// The rates on the command line hold, not those that were saved.
+/// The rates on the command line hold, not those that were saved, unless plateaus lower them.
 void resume(engine::train::Model& model, const TrainArguments& arguments) {
   const engine::train::LoadReport report = model.resume(arguments.resume);
   if (!report.unused.empty()) note("{}: {}\n", arguments.resume.string(), printable(to_string(report)));
-  model.optimizer().set_learning_rate(arguments.learning_rate);
+  if (arguments.plateau == 0) model.optimizer().set_learning_rate(arguments.learning_rate);
   if (const auto* momentum = dynamic_cast<const optim::Momentum*>(&model.optimizer()))
     assign(momentum->momentum(), arguments.momentum.value_or(0.9));
   if (model.progress().epochs >= arguments.epochs)
@@ -261,7 +241,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   const auto own_rows = [&](const engine::train::Dataset& all) {
     return is_data_parallel ? all.shard(dist::size(), dist::rank()) : all;
   };
-  engine::train::TrainOptions options;
+  engine::train::TrainOptions options{.callbacks = make_monitors(arguments)};
   if (!arguments.validation.empty()) {
     const TrainingData validation = read_training_data(arguments.validation, graph, arguments);
     if (validation.feeds != data.feeds || validation.has_class_numbers != data.has_class_numbers)
@@ -269,7 +249,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
     options.validation = own_rows(validation.batches);
   }
 
-  OnBatches network(as_loss_takes_it(cell, arguments.loss), data.feeds);
+  OnBatches network(as_loss_takes_it(cell, arguments), data.feeds);
   if (graph.outputs().size() > 1) freeze_other_heads(network, data);
   if (const std::vector<std::string> frozen = frozen_weights(stored, cell); !frozen.empty())
     note("frozen: {}\n", fmt::join(frozen, ", "));
@@ -282,10 +262,12 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
         is_data_parallel ? dist::ParallelOptions{.mode = dist::Mode::data_parallel, .gradients_mean = true}
                          : dist::ParallelOptions{.mode = dist::Mode::auto_parallel, .full_batch = true});
   }
-  engine::train::Model model(network, make_loss(arguments.loss, data.has_class_numbers),
+  engine::train::Model model(network, make_loss(arguments),
                              make_optimizer(cell.trainable_params(), arguments), model_options(arguments));
   seed_random(arguments.seed ^ (static_cast<std::uint64_t>(dist::rank()) << 32U));
   if (!arguments.resume.empty()) resume(model, arguments);
+  if (!data.batches.classes().empty())
+    note("classes: {}\n", printable(fmt::to_string(fmt::join(data.batches.classes(), ", "))));
   note("training {} of {} weights on {} rows{}\n", cell.trainable_params().size(),
        cell.get_parameters().size(), data.batches.rows(),
        dist::size() > 1 ? fmt::format(", with {} ranks", dist::size()) : "");
@@ -295,11 +277,13 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
   options.callbacks.emplace_back(supervisor);
   model.train(arguments.epochs,
               own_rows(arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed)), options);
-  if (model.progress().epochs < arguments.epochs) {
+  if (supervisor.has_stopped) {
     note("interrupted after step {}; go on with --resume {}\n", model.progress().steps,
          supervisor.path.string());
     return 1;
   }
+  if (model.progress().epochs < arguments.epochs)
+    note("stopped early, after epoch {}\n", model.progress().epochs);
   if (!arguments.weights_only && is_checkpoint_name(arguments.save)) {
     save_run(model, cell, arguments.save);
   } else if (const Graph trained = cell.graph(); dist::rank() == 0) {

@@ -12,8 +12,15 @@ struct TrainArguments {
   bool keeps_order = false;
   bool drops_last = false;
   std::uint64_t seed = 0;
+  bool augments = false;
+  std::vector<float> image_mean;
+  std::vector<float> image_std;
 
   std::string loss;
+  double label_smoothing = 0;
+  std::vector<double> class_weights;
+  std::optional<std::int64_t> ignore_label;
+  std::optional<std::int64_t> class_axis;
   std::string optimizer;
   double learning_rate = 0;
   std::optional<double> momentum;
@@ -28,6 +35,12 @@ struct TrainArguments {
   std::int64_t epochs = 0;
   double timeout = 600;
 
+  std::vector<std::string> metrics;
+  std::string monitor;
+  std::int64_t early_stop = 0;
+  std::int64_t plateau = 0;
+  std::optional<double> average;
+
   std::filesystem::path resume;
   std::filesystem::path save;
   bool weights_only = false;
@@ -35,6 +48,8 @@ struct TrainArguments {
   std::int64_t checkpoint_steps = 0;
   std::filesystem::path log;
   std::filesystem::path plot;
+
+  bool has_classes() const { return loss == "cross_entropy" || loss == "nll"; }
 };
 
 int train(const ModelArguments& model, const TrainArguments& arguments);
@@ -53,13 +68,20 @@ struct TrainingData {
   bool has_class_numbers = false;
 };
 
-/// Reads a file, and checks it against the model.
+/// Reads a file or a folder of images, and checks it against the model.
 TrainingData read_training_data(const std::filesystem::path& path, const engine::Graph& graph,
                                 const TrainArguments& arguments);
 
 /// The model's first output for a batch. A model that takes one row is mapped over the batch.
 engine::Tensor run_on_batch(engine::nn::Cell& model, const std::vector<Feed>& feeds,
                             const engine::Values& columns);
+
+engine::Held<engine::optim::Optimizer> make_optimizer(const engine::Parameters& weights,
+                                                      const TrainArguments& arguments);
+engine::Held<engine::nn::Cell> make_loss(const TrainArguments& arguments);
+engine::train::ModelOptions model_options(const TrainArguments& arguments);
+/// Those that stop a run early, lower its rate or average its weights.
+std::vector<engine::Held<engine::train::Callback>> make_monitors(const TrainArguments& arguments);
 
 /// Shows progress on standard error and each epoch's result on standard output, and writes the log and the
 /// plot.

@@ -93,8 +93,8 @@ Feed choose_feed(Tensor& array, const Port& input, std::int64_t rows, const Trai
   return Feed::batch;
 }
 
-Tensor as_class_numbers(const Tensor& label, const Dim& classes, const std::filesystem::path& path) {
-  constexpr std::int64_t no_label = -100;
+Tensor as_class_numbers(const Tensor& label, const Dim& classes, const std::filesystem::path& path,
+                        std::int64_t no_label) {
   Tensor numbers =
       about(path.string() + ": for cross_entropy a label is the number of a class, or has a weight for each",
             [&] { return checked_cast(label, DType::int64); });
@@ -109,10 +109,50 @@ Tensor as_class_numbers(const Tensor& label, const Dim& classes, const std::file
   return numbers;
 }
 
+TrainingData read_images(const std::filesystem::path& folder, const Graph& graph,
+                         const TrainArguments& arguments) {
+  const std::vector<Port> inputs = graph.inputs();
+  const Shape shape = inputs.size() == 1 ? inputs[0].type.shape : Shape();
+  if (shape.size() != 4 || differ(shape[1], 3) ||
+      (shape[0].is_static() && shape[0] != 1 && shape[0] != arguments.batch_size))
+    reject("a folder of images needs a model with one input, of [batch, 3, height, width]");
+  if (shape[0].is_static() && shape[0] != 1 && !arguments.drops_last)
+    reject("the model's batch size is fixed; add --drop-last");
+  constexpr std::int64_t usual_size = 224;
+  const std::int64_t height = shape[2].is_static() ? shape[2].value() : usual_size;
+  const std::int64_t width = shape[3].is_static() ? shape[3].value() : usual_size;
+  std::vector<vision::Transform> steps{vision::resize(height, width)};
+  if (height == width) steps = {vision::resize(height), vision::center_crop(height)};
+  if (arguments.augments && folder == arguments.data)
+    steps = {vision::random_resized_crop(std::max(height, width), {.min_area = 0.5}),
+             vision::resize(height, width), vision::random_flip()};
+  const DType dtype = inputs[0].type.dtype;
+  if (arguments.image_mean.empty() != arguments.image_std.empty() ||
+      (!is_floating(dtype) && !arguments.image_mean.empty()))
+    reject("--image-mean and --image-std go together, and are for a floating input");
+  if (is_floating(dtype))
+    steps.push_back(arguments.image_mean.empty()
+                        ? vision::normalize()
+                        : vision::normalize(arguments.image_mean, arguments.image_std));
+  steps.emplace_back([dtype](const Tensor& image, Generator&) { return cast(image, dtype); });
+
+  const auto images = engine::train::Dataset::from_image_folder(folder, steps);
+  const Shape scores = graph.outputs()[0].type.shape;
+  const std::size_t classes = images.classes().size();
+  if (!arguments.has_classes() && (arguments.loss != "bce" || classes > 2))
+    reject("a folder of images needs the loss cross_entropy or nll; or bce, for two classes");
+  if (arguments.has_classes() && !scores.empty() && (classes - 1 - scores.back()).is_nonnegative())
+    reject("{} has {} classes, but the model has {}", folder.string(), classes, to_string(scores.back()));
+  return {images.batch(arguments.batch_size, arguments.drops_last),
+          {shape[0] == 1 ? Feed::unit : Feed::batch},
+          arguments.has_classes()};
+}
+
 }  // namespace
 
 TrainingData read_training_data(const std::filesystem::path& path, const Graph& graph,
                                 const TrainArguments& arguments) {
+  if (is_directory(path)) return read_images(path, graph, arguments);
   const std::vector<Port> inputs = graph.inputs();
   Tensors columns = read_columns(path, inputs, arguments);
   Tensor& label = columns.back();
@@ -130,16 +170,19 @@ TrainingData read_training_data(const std::filesystem::path& path, const Graph& 
 
   const Shape scores = graph.outputs()[0].type.shape;
   const bool adds_axis = goes_by_rows && std::ranges::count(feeds, Feed::unit) == 0;
+  const std::int64_t axis = arguments.class_axis.value_or(-1);
+  if (axis >= 0 && adds_axis) reject("the model takes one row at a time, so count --class-axis from the end");
   const bool is_like_scores =
-      label.rank() == (scores.has_rank() ? scores.size() + (adds_axis ? 1 : 0) : 2) && label.dim(-1) != 1;
-  const bool has_class_numbers = arguments.loss == "cross_entropy" && !is_like_scores;
-  if (arguments.loss == "cross_entropy" && scores.has_rank() && scores.size() + (adds_axis ? 1 : 0) < 2)
+      label.rank() == (scores.has_rank() ? scores.size() + (adds_axis ? 1 : 0) : 2) && label.dim(axis) != 1;
+  const bool has_class_numbers = arguments.has_classes() && !is_like_scores;
+  if (arguments.has_classes() && scores.has_rank() && scores.size() + (adds_axis ? 1 : 0) < 2)
     reject(
         "cross_entropy needs a score for each class, but the model gives one number for each row; use --loss "
         "bce or mse");
   if (has_class_numbers) {
-    label = as_class_numbers(label, scores.empty() ? Dim("classes") : scores.back(), path);
-  } else if (is_floating(label.dtype())) {
+    label = as_class_numbers(label, scores.empty() ? Dim("classes") : scores[scores.axis(axis)], path,
+                             arguments.ignore_label.value_or(nn::ignored_label));
+  } else if (is_floating(label.dtype()) || arguments.has_classes()) {
     const DType of_loss = promote(graph.outputs()[0].type.dtype, DType::float32);
     label = about(path.string() + ": the label", [&] { return fitted_to(label, of_loss); });
   }

@@ -134,7 +134,8 @@ class Reporter final : public engine::train::Callback {
     std::string line = fmt::format("epoch {}/{}: loss {:.6g}", run.epoch, run.epochs, run.epoch_loss);
     for (const auto& [name, value] : run.metrics) {
       line += fmt::format(", validation {} {:.6g}", name, value);
-      plot(name == "loss" ? curves_.validation_loss : curves_.validation_accuracy, epochs_done(run), value);
+      if (name == "loss" || name == "accuracy")
+        plot(name == "loss" ? curves_.validation_loss : curves_.validation_accuracy, epochs_done(run), value);
     }
     fmt::print("{}\n", line);
     std::fflush(stdout);
