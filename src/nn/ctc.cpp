@@ -23,7 +23,7 @@ constexpr double impossible = -1e30;
 Tensor checked_lengths(const Tensor& lengths, const Dim& batch, const Dim& most, std::string_view name) {
   if (!is_integer(lengths.dtype()) || lengths.rank() != 1 || differ(lengths.dim(0), batch))
     fail("CTCLoss: {} must be {} integers, got {}", name, batch, lengths.type());
-  const Tensor column = unsqueeze(cast(lengths, DType::int64), {1});
+  Tensor column = unsqueeze(cast(lengths, DType::int64), {1});
   ensure((column >= 0) & (column <= as_scalar(most)),
          fmt::format("CTCLoss: {} must be in [0, {}]", name, most));
   return column;

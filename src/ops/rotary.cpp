@@ -45,9 +45,9 @@ Tensors rotary_gradient(G g) {
   const bool is_interleaved = g.attribute(attr::interleaved);
   const Dim& width = g.x(1).dim(-1);
   const Tensor exchanged =
-      is_interleaved ? reshape(flip(reshape(g.x(2), with_axis(g.x(2).shape(), -1, {width / 2, 2})), {-1}),
-                               g.x(2).shape())
-                     : concat({slice(g.x(2), -1, width / 2), slice(g.x(2), -1, 0, width / 2)}, -1);
+      is_interleaved
+          ? reshape(flip(reshape(g.x(2), with_axis(g.x(2).shape(), -1, {width / 2, 2})), -1), g.x(2).shape())
+          : concat({slice(g.x(2), -1, width / 2), slice(g.x(2), -1, 0, width / 2)}, -1);
   const Tensor x = slice(g.x(), -1, 0, width);
   const Tensor dy = slice(g.dy(), -1, 0, width);
   return {apply_one(builtin(op::rotary), {g.dy(), g.x(1), -reshape(exchanged, g.x(2).shape())}, g.attributes),

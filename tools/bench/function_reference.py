@@ -1,4 +1,4 @@
-"""Checks tensor functions, layers, losses and optimizers against PyTorch, and metrics against scikit-learn."""
+"""Checks functions, layers, losses and optimizers against PyTorch, and metrics against scikit-learn."""
 
 import argparse
 import subprocess
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -32,7 +31,7 @@ def normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.float64)
 
 
-def assigned(x: Tensor, y: Tensor, where: Any, adds: bool = False) -> Tensor:
+def assigned(x: Tensor, y: Tensor, where: Tensor | tuple[slice, int], adds: bool = False) -> Tensor:
     copy = x * 1
     copy[where] = copy[where] + y if adds else y
     return copy

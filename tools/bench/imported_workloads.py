@@ -1,4 +1,4 @@
-"""Networks that the engine trains from their exported ONNX files. None has dropout, so that the losses agree."""
+"""Networks that the engine trains from ONNX files. None has dropout, so that the losses agree."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -118,7 +118,7 @@ IMPORTED = {
 
 
 def export_for_training(model: nn.Module, batch: Batch, path: Path) -> None:
-    """TorchScript's exporter keeps batch normalisation in training mode, but cannot trace Hugging Face's masks."""
+    """TorchScript's exporter keeps batch norms in training mode, but cannot trace Hugging Face's masks."""
     path.parent.mkdir(exist_ok=True)
     if isinstance(model, Logits | NextToken):
         torch.onnx.export(model, batch[:-1], path, dynamo=True, verbose=False)

@@ -161,9 +161,7 @@ def imported_table(given: argparse.Namespace, names: list[str]) -> None:
         print_row(name, time_cell(times, "PyTorch"), time_cell(times, "engine"), ratio_cell(times, "PyTorch"))
         medians.append(statistics.median(ratios(times, "PyTorch")))
     mean = statistics.geometric_mean(medians)
-    say(
-        f"\nWith {threads} threads, the geometric mean is {mean:.2f}x, and the least ratio is {min(medians):.2f}x."
-    )
+    say(f"\nWith {threads} threads, the geometric mean is {mean:.2f}x, and the least {min(medians):.2f}x.")
 
 
 def experts_table(given: argparse.Namespace) -> None:
@@ -398,7 +396,8 @@ def main() -> None:
         stem = "-".join(re.findall(r"[a-z0-9]+", given.record.lower()))
         PAGES.mkdir(exist_ok=True)
         (PAGES / f"{stem}.md").write_text("\n".join(printed) + "\n")
-        draw(panels, PAGES / f"{stem}.svg")
+        if not given.training:
+            draw(panels, PAGES / f"{stem}.svg")
 
 
 if __name__ == "__main__":

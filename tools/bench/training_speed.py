@@ -37,8 +37,8 @@ def measure(build: Path, name: str, threads: int, rounds: int) -> Times:
 
 
 def compare(name: str, peers: Mapping[str, Callable[[], float]], ours: dict[str, Ask], rounds: int) -> Times:
-    # The second loss depends on the gradients and the update. Adam's first step is each gradient's sign, which
-    # rounding decides in a deep network with batch norms: PyTorch's float32 and float64 then differ by 2e-3.
+    # The second loss depends on the gradients and the update. Adam's first step is each gradient's sign,
+    # which rounding decides behind many batch norms: PyTorch's float32 and float64 then differ by 2e-3.
     for allowed in (1e-3, 5e-3 if name.endswith("_onnx") else 1e-3):
         losses = {side: float(step()) for side, step in peers.items()}
         losses |= {side: ask("losses 1")[0] for side, ask in ours.items()}

@@ -52,7 +52,7 @@ inline Held<nn::Cell> make_network(const std::string& name) {
   if (name.ends_with("experts"))
     return SequentialCell(Dense(256, 256), ExpertLayer(name == "experts"), Dense(256, 10));
   if (name == "resnet18") {
-    const Held<Cell> net = resnet::ResNet18();
+    Held<Cell> net = resnet::ResNet18();
     net->replace_child("fc", Dense(512, 10));
     return net;
   }

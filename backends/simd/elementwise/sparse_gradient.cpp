@@ -66,7 +66,7 @@ bool sum_entries(Rewriter& rewriter, Node& node) {
 /// The norm of an embedding's gradient needs only its rows, once those of equal indices are added up.
 bool measure_rows(Rewriter& rewriter, Node& node) {
   const Node* scaling = Matcher(rewriter).inner(node.inputs[0], op::mul);
-  const bool is_scaled = scaling != nullptr && rewriter.ir().type(scaling->inputs[1]).shape == Shape();
+  const bool is_scaled = scaling != nullptr && rewriter.ir().type(scaling->inputs[1]).shape.empty();
   const Node* sparse = sparse_producer(rewriter, (is_scaled ? *scaling : node).inputs[0], true);
   if (sparse == nullptr) return false;
   Shape shape = sparse->attributes.get(attr::shape);

@@ -261,8 +261,8 @@ struct RmsPropOptions {
 /// average of the square of the gradient g. All weights decay.
 class RMSProp : public Optimizer {
  public:
-  /// Keeps v for each parameter as `square_avg.<name>`, and as needed `grad_avg.<name>` and
-  /// `momentum_buffer.<name>`.
+  /// Keeps v for each parameter under the prefix `square_avg`, and as needed `grad_avg` and
+  /// `momentum_buffer`.
   explicit RMSProp(const ParameterGroups& parameters, const LearningRate& rate = 1e-2,
                    const RmsPropOptions& options = {});
 
