@@ -20,13 +20,13 @@ void eliminate_dead_code(Ir& ir);
 /// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
 void simplify(Ir& ir, bool recognizes_patterns);
 
-/// Only the rules that recognise what exporters spell out, such as attention. They come before the gradients,
-/// which would use the values between the steps.
-void recognize_patterns(Ir& ir);
-
 /// Two of those steps alone. They leave the names of weights as they are.
 void fold_batch_norms(Ir& ir);
 void merge_equal_nodes(Ir& ir);
+
+/// Only the rules that recognise what exporters spell out, such as attention. They come before the gradients,
+/// which would use the values between the steps.
+void recognize_patterns(Ir& ir);
 
 /// After the backends have taken the weights that they can read in few bits, folds the small ones that are
 /// left, and those of half floats. A large quantised one is expanded in each run.

@@ -18,8 +18,6 @@ namespace {
 
 using X = const Tensors&;
 using A = const Attributes&;
-/// An undefined result leaves the node as it is.
-using Formula = std::function<Tensor(X, A)>;
 
 Tensor padded_by_concat(X x, A attributes) {
   Tensor y = x[0];
@@ -178,14 +176,6 @@ const std::map<op::Id, Formula>& formulas() {
   return table;
 }
 
-bool apply_formula(Rewriter& rewriter, Node& node) {
-  const auto formula = formulas().find(node.op->id);
-  const Tensor result = formula == formulas().end()
-                            ? Tensor()
-                            : formula->second(rewriter.tensors(node.inputs), node.attributes);
-  return result.defined() && rewriter.replace_reshaped(node, {result});
-}
-
 /// MindSpore does not order bools.
 bool order_bools_as_floats(Rewriter& rewriter, Node& node) {
   const bool orders =
@@ -197,13 +187,10 @@ bool order_bools_as_floats(Rewriter& rewriter, Node& node) {
                                      rewriter.ir().type(node.outputs[0]).dtype));
 }
 
-bool decompose(Rewriter& rewriter, Node& node) {
-  if (!node.op->decompose || exporters().contains(node.op->id) || node.is(op::sum_to)) return false;
-  return rewriter.replace_reshaped(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
-}
-
 }  // namespace
 
-void lower_for_mindir(Ir& ir) { rewrite(ir, {apply_formula, order_bools_as_floats, decompose}); }
+void lower_for_mindir(Ir& ir) {
+  rewrite(ir, {applying(formulas()), order_bools_as_floats, decomposing_all_but(exporters())});
+}
 
 }  // namespace engine::detail::mindir_export

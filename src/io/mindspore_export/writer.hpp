@@ -3,6 +3,7 @@
 #include <functional>
 #include <set>
 
+#include "io/exporting.hpp"
 #include "io/protobuf/message.hpp"
 #include "ir/ir.hpp"
 
@@ -108,19 +109,7 @@ class Writer {
   std::size_t count_ = 0;
 };
 
-/// One node, as the function that writes it sees it.
-struct Export {
-  Name x(std::size_t input = 0) const { return out.name_of(node.inputs[input]); }
-  const TensorType& type(std::size_t input = 0) const { return out.ir().type(node.inputs[input]); }
-  const TensorType& result() const { return out.ir().type(node.outputs[0]); }
-  template <class T>
-  const T& attribute(AttributeKey<T> key) const {
-    return node.attributes.get(key);
-  }
-
-  Writer& out;
-  const Node& node;
-};
+using Export = NodeExport<Writer>;
 
 /// Each gives the node's only result, or nothing for a check.
 using Exporters = std::map<op::Id, std::function<Name(const Export&)>>;

@@ -15,8 +15,6 @@ namespace {
 
 using X = const Tensors&;
 using A = const Attributes&;
-/// An undefined result leaves the node as it is.
-using Formula = std::function<Tensor(X, A)>;
 
 Tensor floored_remainder(const Tensor& a, const Tensor& b) {
   const Tensor remainder = fmod(a, b);
@@ -141,14 +139,6 @@ const std::map<op::Id, Formula>& formulas() {
   return table;
 }
 
-bool apply_formula(Rewriter& rewriter, Node& node) {
-  const auto formula = formulas().find(node.op->id);
-  const Tensor result = formula == formulas().end()
-                            ? Tensor()
-                            : formula->second(rewriter.tensors(node.inputs), node.attributes);
-  return result.defined() && rewriter.replace_reshaped(node, {result});
-}
-
 /// ONNX does not order bools, and runtimes do not select or pad them.
 bool compute_bools_as_integers(Rewriter& rewriter, Node& node) {
   const bool lacks_bool =
@@ -162,16 +152,11 @@ bool compute_bools_as_integers(Rewriter& rewriter, Node& node) {
                                      rewriter.ir().type(node.outputs[0]).dtype));
 }
 
-bool decompose(Rewriter& rewriter, Node& node) {
-  if (!node.op->decompose || exporters().contains(node.op->id) || node.is(op::sum_to)) return false;
-  return rewriter.replace_reshaped(node, node.op->decompose(rewriter.tensors(node.inputs), node.attributes));
-}
-
 }  // namespace
 
 void lower_for_onnx(Ir& ir) {
   lower_quantization(ir);
-  rewrite(ir, {apply_formula, compute_bools_as_integers, decompose});
+  rewrite(ir, {applying(formulas()), compute_bools_as_integers, decomposing_all_but(exporters())});
 }
 
 }  // namespace engine::detail::onnx_export

@@ -47,12 +47,6 @@ void require_exportable(const Ir& ir) {
 
 }  // namespace
 
-Names Export::inputs() const {
-  Names all;
-  for (const ValueId input : node.inputs) all.push_back(out.name_of(input));
-  return all;
-}
-
 Writer::Writer(const Ir& ir, const Graph& source) : ir_(ir), source_(source) {
   for (const Strings* ports : {&ir.input_names, &ir.output_names})
     taken_.insert(ports->begin(), ports->end());

@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "io/exporting.hpp"
 #include "io/onnx_export/messages.hpp"
 #include "ir/ir.hpp"
 #include "ops/packing.hpp"
@@ -80,20 +81,7 @@ class Writer {
   std::int64_t opset_ = 20;
 };
 
-/// One node, as the function that writes it sees it.
-struct Export {
-  Name x(std::size_t input = 0) const { return out.name_of(node.inputs[input]); }
-  Names inputs() const;
-  const TensorType& type(std::size_t input = 0) const { return out.ir().type(node.inputs[input]); }
-  const TensorType& result() const { return out.ir().type(node.outputs[0]); }
-  template <class T>
-  const T& attribute(AttributeKey<T> key) const {
-    return node.attributes.get(key);
-  }
-
-  Writer& out;
-  const Node& node;
-};
+using Export = NodeExport<Writer>;
 
 using Exporters = std::map<op::Id, std::function<Names(const Export&)>>;
 const Exporters& exporters();
