@@ -51,6 +51,13 @@ if 'onednn' in backends
   installed_cpu_deps += engine_onednn_dep
 endif
 
+installed_text_deps = []
+if has_text
+  engine_text_dep = text_deps[linkage]
+  meson.override_dependency('engine-text', engine_text_dep)
+  installed_text_deps += engine_text_dep
+endif
+
 installed_mpi_deps = []
 if 'mpi' in backends
   engine_mpi_dep = backend_deps['mpi-' + linkage]
@@ -67,7 +74,7 @@ if not meson.is_subproject()
   subdir('packaging')
   subdir('tools')
   # Defined here so that they land at the top of the build folder.
-  enginectl_deps = (installed_cpu_deps + installed_mpi_deps
+  enginectl_deps = (installed_cpu_deps + installed_mpi_deps + installed_text_deps
                     + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')])
   enginectl = executable('enginectl', enginectl_sources,
     cpp_args: own_code + ['-DENGINE_VERSION="@0@"'.format(meson.project_version())],

@@ -34,7 +34,15 @@ foreach name, backend : backends
   cmake_backends += '_engine_backend(@0@ @1@)'.format(name, flags)
 endforeach
 
+text_flags = '-lpcre2-8 -lutf8proc'
+if has_text
+  configure_file(input: 'engine.pc.in', output: 'engine-text.pc', install_dir: libdir / 'pkgconfig', install_tag: 'devel',
+    configuration: settings + {'NAME': 'engine-text', 'DESCRIPTION': 'Tokenizers and language models for engine',
+                               'REQUIRES': 'engine = ' + meson.project_version(), 'OBJECT': '', 'STATIC_FLAGS': text_flags})
+endif
+
 foreach name : ['engineConfig.cmake', 'engineConfigVersion.cmake']
   configure_file(input: name + '.in', output: name, format: 'cmake@', install_dir: libdir / 'cmake/engine', install_tag: 'devel',
-    configuration: settings + {'STATIC_FLAGS': ' '.join(core_flags), 'BACKENDS': '\n'.join(cmake_backends)})
+    configuration: settings + {'STATIC_FLAGS': ' '.join(core_flags), 'TEXT_FLAGS': text_flags,
+                               'BACKENDS': '\n'.join(cmake_backends)})
 endforeach

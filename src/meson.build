@@ -13,7 +13,7 @@ folders = {
     'provenance', 'recorder', 'replay', 'tape', 'tensor_copies', 'tracer', 'variables'],
   'ops': ['activation', 'adaptive_pooling', 'arithmetic', 'attention', 'batching', 'bits', 'clip', 'collectives',
     'composed_math', 'convolution', 'convolution_gradients', 'creation', 'define', 'detection', 'determinant',
-    'einsum', 'fitting_branch', 'formulas', 'fourier', 'gathering', 'indexing', 'interpolation', 'layout', 'linalg',
+    'einsum', 'fitting_branch', 'formulas', 'fourier', 'frozen_tensor', 'gathering', 'indexing', 'interpolation', 'layout', 'linalg',
     'line_loops', 'logic', 'matmul', 'movement', 'normalization', 'ordering', 'packing', 'parameter', 'phase',
     'pooling', 'precision', 'quantization', 'rearranging', 'recurrent', 'reduction', 'registry', 'rotary', 'routing',
     'row_loops', 'scan', 'scatter', 'shaping', 'softmax', 'sorting', 'splitting', 'statistics', 'strategy',
@@ -29,7 +29,7 @@ folders = {
     'divergence', 'executable', 'frame', 'in_place', 'kernel_group', 'launch_schedule', 'pipeline', 'plan_builder',
     'planner', 'refits', 'run_state', 'session_state', 'state_lowering', 'transfers', 'variable_sharing'],
   'io': ['bytes', 'csv/rows', 'csv/table', 'debug/confinement', 'debug/dump', 'debug/print', 'external_data', 'files',
-    'foreign', 'idioms', 'idx/idx', 'inspect', 'json/graph_reader', 'json/graph_writer', 'json/json', 'json/values',
+    'foreign', 'gguf/blocks', 'gguf/reader', 'gguf/writer', 'idioms', 'idx/idx', 'inspect', 'json/graph_reader', 'json/graph_writer', 'json/json', 'json/values',
     'numpy/npy', 'numpy/npz', 'obfuscation', 'protobuf/tensor_message', 'quantizer/layers', 'quantizer/quantizer',
     'safetensors/safetensors', 'safetensors/shards', 'trainable'],
   'io/mindspore': ['call_graph', 'carrier', 'ckpt', 'control', 'converter', 'elementwise', 'importer', 'indexing',
@@ -42,8 +42,8 @@ folders = {
     'shared', 'signals', 'sources', 'tensors', 'trees', 'windows'],
   'io/onnx_export': ['lowering', 'messages', 'operators', 'quantization', 'writer'],
   'nn': ['boost', 'cell', 'cell_call', 'cell_graphs', 'cell_modes', 'cell_parallel', 'cell_parameters', 'cell_text',
-    'containers', 'ctc', 'declared_inputs', 'fitting_replay', 'graph_cell', 'init', 'layers', 'logits', 'losses', 'normalization',
-    'producers', 'recurrent', 'running_cell', 'transformer'],
+    'containers', 'ctc', 'declared_inputs', 'fitting_replay', 'graph_cell', 'init', 'layers', 'logits', 'lora',
+    'lora_graph', 'losses', 'normalization', 'producers', 'recurrent', 'running_cell', 'transformer'],
   'train': ['batch_feed', 'callbacks', 'checkpoint', 'dataset', 'epoch', 'learning_rate', 'loss_scale', 'metrics',
     'model', 'model_checkpoint', 'model_step', 'monitors', 'optimizer', 'optimizers', 'pretrained', 'process_group',
     'step', 'stepper', 'trained_weights'],
@@ -66,6 +66,14 @@ shared_settings = {
 vectorizable = cpp.get_supported_arguments('-fvect-cost-model=dynamic', '-fno-math-errno', '-fno-trapping-math')
 folder_args = {'ops': vectorizable}
 
+unit_args = own_code + separate_sections + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : [])
+unit_settings = {
+  'include_directories': [public_includes, private_includes],
+  'override_options': light_optimization + unity,
+  'build_by_default': false,
+  'pic': true,
+}
+
 objects = []
 foreach folder, names : folders
   sources = []
@@ -73,12 +81,9 @@ foreach folder, names : folders
     sources += folder / name + '.cpp'
   endforeach
   objects += static_library(folder.underscorify() + '_unit', sources,
-    include_directories: [public_includes, private_includes],
-    cpp_args: own_code + separate_sections + folder_args.get(folder, []) + (get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : []),
+    cpp_args: unit_args + folder_args.get(folder, []),
     dependencies: dependencies,
-    override_options: light_optimization + unity,
-    build_by_default: false,
-    pic: true).extract_all_objects(recursive: false)
+    kwargs: unit_settings).extract_all_objects(recursive: false)
 endforeach
 
 # Compiled once, linked both ways.
@@ -90,3 +95,5 @@ library_deps = {
   'static': declare_dependency(link_with: archive, include_directories: public_includes, link_args: drop_unused),
   'shared': declare_dependency(link_with: shared, include_directories: public_includes),
 }
+
+subdir('text')

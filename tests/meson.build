@@ -31,11 +31,12 @@ test_settings = {
     '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DHAS_IMAGES=@0@'.format(has_images.to_int()),
+    '-DHAS_TEXT=@0@'.format(has_text.to_int()),
     '-DHAS_MPI=@0@'.format(installed_mpi_deps.length()),
     '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
   'include_directories': [private_includes, include_directories('.', '../backends')],
-  'dependencies': installed_cpu_deps + test_header_deps,
+  'dependencies': installed_cpu_deps + installed_text_deps + test_header_deps,
   'override_options': test_options,
   'build_by_default': false,
 }
@@ -57,21 +58,26 @@ folders = {
   'autodiff': ['control_test', 'grad_test', 'kinks_test', 'operator_table_test'],
   'dist': ['jobs_test'],
   'runtime': ['debugging_test', 'kernel_contract_test', 'loop_cost_test', 'runtime_test', 'state_test'],
-  'io': ['csv/csv_test', 'json/graph_files_test', 'obfuscation_test', 'onnx_export/export_test', 'quantizer_test',
+  'io': ['csv/csv_test', 'gguf_test', 'json/graph_files_test',
+    'obfuscation_test', 'onnx_export/export_test', 'quantizer_test',
     'saving_test', 'tensor_files_test'],
   'io/mindspore': ['ckpt_test', 'export_test', 'mindir_test'],
   'io/onnx': ['classical_test', 'control_test', 'converters_test', 'fused_test', 'import_test', 'operators_test',
     'quantization_test', 'shapes_test', 'structure_test', 'training_test', 'weights_test'],
-  'nn': ['cell_test', 'hooks_test', 'layers_test', 'losses_test', 'members_test', 'mistakes_test'],
+  'nn': ['cell_test', 'hooks_test', 'layers_test', 'lora_test', 'losses_test', 'members_test', 'mistakes_test'],
   'train': ['checkpoint_test', 'dataset_test', 'images_test', 'logits_test', 'model_test', 'monitors_test',
     'optimizer_test', 'pretrained_test', 'safe_step_test', 'step_test'],
   'c': ['api_test'],
   'interop': ['interop_test'],
-  'backends': ['compact_weights_test', 'integer_test', 'linking_test', 'operator_table_test', 'training_test'],
+  'backends': ['attention_test', 'compact_weights_test', 'integer_test', 'linking_test', 'operator_table_test',
+    'training_test'],
   'cuda': ['programs_test'],
   'tools': ['data_test', 'enginectl_test', 'overwrites_test', 'train_results_test', 'train_test'],
   'survival': ['exhaustion_test', 'limits_test'],
 }
+if has_text
+  folders += {'text': ['finetune_test', 'generation_test', 'models', 'tokenizer_test']}
+endif
 test_objects = [onednn_test_object]
 foreach folder, names : folders
   sources = []
@@ -120,7 +126,8 @@ endif
 pages = []
 foreach page : ['guide/backends', 'guide/cells', 'guide/coming-from', 'guide/debugging', 'guide/distributed',
                 'guide/embedding', 'guide/getting-started', 'guide/gpu', 'guide/gradients', 'guide/graphs', 'guide/tensors',
-                'guide/training', 'guide/models', 'guide/quantization', 'guide/serving', 'reference/mindspore', 'reference/onnx']
+                'guide/training', 'guide/models', 'guide/quantization', 'guide/serving', 'guide/language-models',
+                'reference/mindspore', 'reference/onnx']
   pages += files('../docs' / page + '.md')
 endforeach
 samples = static_library('samples',
@@ -133,13 +140,14 @@ alias_target('test-programs', tests, enginectl, probes, examples, samples)
 
 if get_option('fuzz')
   executable('fuzzer', 'fuzz/fuzzer.cpp', 'fuzz/mutator.cpp', objects: tests.extract_objects('fuzz/exercise.cpp'),
-    dependencies: cpu_deps + [json_dep, protozero_dep], link_args: '-fsanitize=fuzzer', build_by_default: false)
+    dependencies: cpu_deps + installed_text_deps + [json_dep, protozero_dep], link_args: '-fsanitize=fuzzer',
+    build_by_default: false)
 endif
 
 # The kernels' tests alone, for builds that are slow to make or to run.
 executable('kernel_tests',
-  ['backends/compact_weights_test.cpp', 'backends/integer_test.cpp', 'backends/operator_table_test.cpp',
-   'ops/operator_table.cpp', 'ops/quantization_test.cpp', 'ops/values_test.cpp',
+  ['backends/attention_test.cpp', 'backends/compact_weights_test.cpp', 'backends/integer_test.cpp',
+   'backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/quantization_test.cpp', 'ops/values_test.cpp',
    'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp'],
   objects: onednn_test_object,
   kwargs: test_settings)

@@ -6,16 +6,20 @@ enginectl_sources = files(
   'enginectl/inputs.cpp',
   'enginectl/inspect.cpp',
   'enginectl/main.cpp',
+  'enginectl/options.cpp',
   'enginectl/overwrites.cpp',
   'enginectl/profile.cpp',
   'enginectl/quantize.cpp',
   'enginectl/run.cpp',
+  'enginectl/supervisor.cpp',
   'enginectl/train.cpp',
   'enginectl/train_data.cpp',
   'enginectl/train_recipe.cpp',
   'enginectl/train_report.cpp',
   'enginectl/weights.cpp',
 )
+enginectl_sources += (has_text ? files('enginectl/finetune.cpp', 'enginectl/language.cpp', 'enginectl/language_options.cpp')
+                      : files('enginectl/no_language.cpp'))
 
 benchmarks = []
 if get_option('onnxruntime_headers') != ''

@@ -58,6 +58,7 @@ std::optional<Kernel> prepare(KernelRequest& request) {
     return prepare_in_float32(request, prepare_or_use_reference);
   if (std::optional<Kernel> kernel = prepare_line_loop(request)) return kernel;
   if (dtype != DType::float32 || request.outputs[0].dtype != DType::float32) return std::nullopt;
+  if (id == op::attention) return prepare_attention(request);
   if (id == op::weighted_gather) return prepare_weighted_gather(request);
   if (id == op::lstm || id == op::gru || &request.op() == &recurrence_with_gates_op())
     return prepare_recurrence(request);
@@ -82,7 +83,6 @@ std::optional<Kernel> prepare(KernelRequest& request) {
       {op::layer_norm, prepare_layer_norm},
       {op::sum_of_squares, prepare_sum_of_squares},
       {op::rms_norm, prepare_rms_norm},
-      {op::attention, prepare_attention},
       {op::rotary, prepare_rotary},
       {op::dynamic_quantization, prepare_dynamic_quantization},
       {op::attention_gradient, prepare_attention_gradient},

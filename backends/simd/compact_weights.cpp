@@ -1,5 +1,10 @@
 // The operators by which this backend reads a constant weight in its few bits, and the rules that find them.
+#include <bit>
+#include <ranges>
+
+#include "core/tensor_detail.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/indexing.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/families.hpp"
@@ -49,13 +54,29 @@ Tensor transposed_if(bool condition, const Tensor& matrix) {
   return condition ? transpose(matrix) : matrix;
 }
 
+ValueId before_widening(const Rewriter& rewriter, ValueId value) {
+  const Node* cast = rewriter.producer(value, op::cast);
+  return cast != nullptr && is_half(rewriter.ir().type(cast->inputs[0]).dtype) ? cast->inputs[0] : value;
+}
+
+/// Levels of 5 or 6 bits are stored in bytes, and prepacked in their own bits.
+std::int64_t used_bits(const Tensor& bytes) {
+  if (bytes.dtype() != DType::uint8 || !bytes.is_contiguous()) return 8;
+  constexpr std::int64_t step = 1 << 20;
+  std::uint8_t all = 0;
+  for (std::int64_t first = 0; first < bytes.count() && all < 64; first += step) {
+    const Tensor part = view_of(bytes, {std::min(step, bytes.count() - first)}, {1}, first);
+    for (const char level : bytes_of(part)) all |= level;
+    release_mapped_pages(part);
+  }
+  return std::bit_width(all);
+}
+
 /// A scale or zero point for each block of each column, as [columns, blocks].
 struct BlockParameter {
   BlockParameter(const Rewriter& rewriter, ValueId value, std::int64_t depth_axis, const Shape& weight)
       : block_size(weight[depth_axis].value()) {
-    if (const Node* widening = rewriter.producer(value, op::cast);
-        widening != nullptr && is_half(rewriter.ir().type(widening->inputs[0]).dtype))
-      value = widening->inputs[0];
+    value = before_widening(rewriter, value);
     const Node* blocks = rewriter.producer(value, op::repeat_blocks);
     if (blocks != nullptr) {
       if (rewriter.ir().type(value).shape.size() != 2 ||
@@ -63,7 +84,8 @@ struct BlockParameter {
         return;
       block_size = blocks->attributes.get(attr::block_size);
     }
-    const Tensor known = known_value(rewriter, blocks != nullptr ? blocks->inputs[0] : value);
+    const Tensor known =
+        known_value(rewriter, blocks != nullptr ? before_widening(rewriter, blocks->inputs[0]) : value);
     if (!known.defined()) return;
     const RecorderScope eager(nullptr);
     const Tensor matrix = transposed_if(depth_axis == 0, known.rank() == 2 ? known : reshape(known, {1, -1}));
@@ -97,35 +119,43 @@ bool read_half_weight(Rewriter& rewriter, Node& node) {
                       node.attributes));
 }
 
+/// From the inputs of `quantized_matmul`.
+Tensor dequantized_weight(const Tensors& x, const Attributes& attributes) {
+  const auto axis = attributes.get(attr::axis);
+  const Tensor levels = attributes.get(bits_key) == 8 ? x[1]
+                        : axis == 1                   ? unpack_4bit(x[1])
+                                                      : transpose(unpack_4bit(transpose(x[1])));
+  return dequantize(levels, {widened(x[2]), x[3], 1, attributes.get(attr::block_size)});
+}
+
 const Op& quantized_matmul_op() {
   static const Op* const record =
       new Op{.name = "quantized_matmul",
              .inputs = 4,
-             .attributes = {required(bits_key), required(attr::axis), required(attr::block_size),
-                            required(attr::int8_products)},
+             .attributes = {required(bits_key), required(used_bits_key), required(is_across_key),
+                            required(attr::axis), required(attr::block_size), required(attr::int8_products)},
              .kind = OpKind::contraction,
              .dtypes = [](const OpCall&) { return DTypes{DType::float32}; },
              .shapes =
                  [](const OpCall& call) {
                    const bool is_packed_along_depth =
                        call.attribute(bits_key) == 4 && call.attribute(attr::axis) == 1;
-                   const Shape weight{call.shape(1)[1] * (is_packed_along_depth ? 2 : 1), call.shape(2)[0]};
+                   Shape weight{call.shape(1)[1] * (is_packed_along_depth ? 2 : 1), call.shape(2)[0]};
+                   if (call.attribute(is_across_key)) std::swap(weight[0], weight[1]);
                    return builtin(op::matmul)
                        .shapes({std::array{call.inputs[0], TensorType{call.dtype(), weight}}, {}});
                  },
              .decompose =
                  [](const Tensors& x, const Attributes& attributes) {
-                   const auto axis = attributes.get(attr::axis);
-                   const Tensor levels = attributes.get(bits_key) == 8
-                                             ? x[1]
-                                             : swap_axes(unpack_4bit(swap_axes(x[1], axis, 1)), axis, 1);
-                   return Tensors{linear(
-                       x[0], dequantize(levels, {widened(x[2]), x[3], 1, attributes.get(attr::block_size)}))};
+                   return Tensors{matmul(x[0], dequantized_weight(x, attributes),
+                                         {.transpose_b = !attributes.get(is_across_key)})};
                  },
              .flops_per_element = builtin(op::matmul).flops_per_element};
   return *record;
 }
 
+/// With `IsAcross` it looks for blocks that run along the product's columns, and not along its depth.
+template <bool IsAcross>
 bool read_quantized_weight(Rewriter& rewriter, Node& node) {
   if (!node.is(op::matmul) || rewriter.ir().type(node.outputs[0]).dtype != DType::float32) return false;
   const Oriented weight(rewriter, node.inputs[1]);
@@ -133,19 +163,18 @@ bool read_quantized_weight(Rewriter& rewriter, Node& node) {
   const ValueIds& inputs = weight.node->inputs;
   const TensorType type = rewriter.ir().type(inputs[0]);
   if (type.shape.size() != 2 || !type.shape.is_static() || size_of(type.dtype) != 1 ||
-      rewriter.ir().type(inputs[2]).dtype != type.dtype ||
       rewriter.ir().type(weight.node->outputs[0]).shape != type.shape || type.shape.count() == 0)
     return false;
 
   const Node* unpacking = rewriter.producer(inputs[0], op::unpack);
   const Tensor* bytes = rewriter.constant(unpacking != nullptr ? unpacking->inputs[0] : inputs[0]);
   const std::int64_t bits = bytes != nullptr ? 8 * bytes->count() / type.shape.count().value() : 0;
-  const std::int64_t depth_axis = weight.is_transposed ? 1 : 0;
+  const std::int64_t depth_axis = weight.is_transposed != IsAcross ? 1 : 0;
   const BlockParameter scale(rewriter, inputs[1], depth_axis, type.shape);
   const BlockParameter zero_point(rewriter, inputs[2], depth_axis, type.shape);
   const std::int64_t depth = type.shape[depth_axis].value();
   if (bits < 4 || !scale.values.defined() || !zero_point.values.defined() ||
-      group_for(depth, scale.block_size) == 0 ||
+      (!IsAcross && group_for(depth, scale.block_size) == 0) ||
       (zero_point.values.dim(1) != 1 && zero_point.block_size != scale.block_size))
     return false;
 
@@ -158,23 +187,112 @@ bool read_quantized_weight(Rewriter& rewriter, Node& node) {
     // A wider zero point than its levels has no place in a panel.
     const LevelRange range(type.dtype, static_cast<int>(bits));
     const auto fits = [&](int level) { return level >= range.least && level <= range.most; };
-    if (bits == 4 && !std::ranges::all_of(zero_point.values.to_vector<int>(), fits)) return false;
+    if (bits == 4 && is_integer(zero_point.values.dtype()) &&
+        !std::ranges::all_of(zero_point.values.to_vector<int>(), fits))
+      return false;
   }
-  const Attributes attributes{bits_key(bits), attr::axis(depth_axis), attr::block_size(scale.block_size),
-                              attr::int8_products(weight.node->attributes.get(attr::int8_products))};
+  const bool may_round = !IsAcross && weight.node->attributes.get(attr::int8_products);
+  const Attributes attributes{bits_key(bits),
+                              used_bits_key(bits == 8 && may_round ? used_bits(*bytes) : bits),
+                              is_across_key(IsAcross),
+                              attr::axis(depth_axis),
+                              attr::block_size(scale.block_size),
+                              attr::int8_products(may_round)};
   return rewriter.replace(node, engine::apply(quantized_matmul_op(), operands, attributes)[0]);
 }
+
+// ---- An embedding that is also a product's weight, as a decoder's head is
+
+/// From indices and the weight's inputs of `quantized_matmul`, or of `matmul_by_half`, those columns as rows.
+Op columns_op(const Op& product) {
+  return {.name = "columns_of_" + product.name,
+          .inputs = product.inputs,
+          .attributes = product.attributes,
+          .dtypes = product.dtypes,
+          .shapes =
+              [](const OpCall& call) {
+                Shape shape = call.shape();
+                shape.push_back(call.inputs.size() == 2 ? call.shape(1)[0]
+                                                        : call.shape(1)[1] * (8 / call.attribute(bits_key)));
+                return Shapes{shape};
+              },
+          .decompose =
+              [](const Tensors& x, const Attributes& attributes) {
+                return Tensors{gather(
+                    x.size() == 2 ? cast(transpose(x[1]), DType::float32) : dequantized_weight(x, attributes),
+                    x[0])};
+              }};
+}
+
+const Op& columns_op_for(bool is_half_weight) {
+  static const auto* const records =
+      new std::array{columns_op(quantized_matmul_op()), columns_op(half_matmul_op())};
+  return (*records)[is_half_weight ? 1 : 0];
+}
+
+/// The rows are read from the prepacked weight, so that the stored one need not stay in memory beside it.
+class TiedEmbeddings {
+ public:
+  explicit TiedEmbeddings(const Ir& graph) {
+    for_each_node(graph.main, [&](const Node& node) {
+      const bool is_by_rows = node.op == &quantized_matmul_op() && node.attributes.get(attr::int8_products) &&
+                              node.attributes.get(attr::axis) == 1;
+      if (is_by_rows || node.op == &half_matmul_op()) products_.push_back(node);
+    });
+  }
+
+  bool operator()(Rewriter& rewriter, const Node& node) const {
+    if (!node.is_any({op::cast, op::dequantize}) ||
+        rewriter.ir().type(node.outputs[0]).dtype != DType::float32)
+      return false;
+    const Node* rows = lookup_behind(rewriter, node.inputs[0]);
+    if (rows == nullptr || rewriter.ir().type(rows->inputs[1]).dtype != DType::int64) return false;
+    for (const Node& product : products_) {
+      if (product.inputs.size() != node.inputs.size() + 1) continue;
+      Tensors inputs = rewriter.tensors({product.inputs.begin() + 1, product.inputs.end()});
+      const auto is_same = [&](std::size_t i) {
+        const Tensor stored = transposed_if(node.is(op::cast), inputs[i]);
+        const Node* lookup = lookup_behind(rewriter, node.inputs[i]);
+        const Tensor* given = rewriter.constant(lookup != nullptr ? lookup->inputs[0] : node.inputs[i]);
+        return given != nullptr && given->data() == stored.data() && given->dtype() == stored.dtype() &&
+               (lookup != nullptr
+                    ? lookup->inputs[1] == rows->inputs[1] && given->shape() == stored.shape() &&
+                          given->strides() == stored.strides()
+                    : given->count() == 1 && stored.strides() == Ints{0, 0});
+      };
+      if (!std::ranges::all_of(std::views::iota(std::size_t{0}, inputs.size()), is_same)) continue;
+      inputs.insert(inputs.begin(), rewriter.tensor(rows->inputs[1]));
+      return rewriter.replace(
+          node, engine::apply(columns_op_for(node.is(op::cast)), inputs, product.attributes)[0]);
+    }
+    return false;
+  }
+
+ private:
+  /// The gather of a matrix's rows from which the value is expanded, if there is one.
+  static const Node* lookup_behind(const Rewriter& rewriter, ValueId value) {
+    const Node* node = rewriter.producer(before_widening(rewriter, value));
+    if (node != nullptr && node->is_any({op::unpack, op::repeat_blocks}))
+      node = rewriter.producer(node->inputs[0]);
+    return node != nullptr && node->is(op::gather) && node->attributes.get(attr::axis) == 0 ? node : nullptr;
+  }
+
+  std::vector<Node> products_;
+};
 
 }  // namespace
 
 void read_compact_weights(Ir& graph) {
-  if (has_operator(graph, op::dequantize) || has_operator(graph, op::cast))
-    rewrite(graph, {read_half_weight, read_quantized_weight});
+  if (!has_operator(graph, op::dequantize) && !has_operator(graph, op::cast)) return;
+  rewrite(graph, {read_half_weight, read_quantized_weight<false>, read_quantized_weight<true>});
+  if (has_operator(graph, op::gather)) rewrite(graph, {TiedEmbeddings(graph)});
 }
 
 std::optional<Kernel> prepare_compact(KernelRequest& request) {
   if (request.op().id != op::hosts || request.inputs.size() < 2 || !request.inputs[1].constant.defined())
     return std::nullopt;
+  if (&request.op() == &columns_op_for(is_half(request.inputs[1].dtype)))
+    return prepare_weight_columns(request);
   if (&request.op() == &half_matmul_op()) return prepare_matmul(request);
   if (&request.op() == &half_conv_op()) return prepare_conv(request);
   return &request.op() == &quantized_matmul_op() ? prepare_quantized_matmul(request) : std::nullopt;

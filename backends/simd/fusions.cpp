@@ -247,6 +247,7 @@ void fuse(Ir& graph) {
   keep_gates(graph);
   std::vector<Rule> rules;
   if (has_operator(graph, op::conv_transpose)) rules.emplace_back(convolve_for_input_gradient);
+  if (has_operator(graph, op::attention)) rules.emplace_back(read_half_cache);
   if (has_operator(graph, op::channel_sums)) rules.emplace_back(RepeatedNorms());
   for (const Fusion& fusion : fusions) {
     if (has_operator(graph, fusion.last)) rules.emplace_back(fusion.rule);

@@ -1,7 +1,7 @@
 /// @file
-/// Includes the whole C++ API, except interop/ and what only a backend or a new operator needs:
-/// core/parallel.hpp, graph/backend.hpp, ops/define.hpp and ops/registry.hpp. The C API is in engine.h.
-/// Nothing in `engine::detail` is public.
+/// Includes the whole C++ API, except interop/, text/, io/gguf.hpp and what only a backend or a new operator
+/// needs: core/parallel.hpp, graph/backend.hpp, ops/define.hpp and ops/registry.hpp. The C API is in
+/// engine.h. Nothing in `engine::detail` is public.
 #pragma once
 
 #include "engine/autodiff/grad.hpp"
@@ -24,6 +24,7 @@
 #include "engine/nn/graph_cell.hpp"
 #include "engine/nn/init.hpp"
 #include "engine/nn/layers.hpp"
+#include "engine/nn/lora.hpp"
 #include "engine/nn/losses.hpp"
 #include "engine/nn/normalization.hpp"
 #include "engine/nn/recurrent.hpp"
@@ -47,6 +48,7 @@
 #include "engine/ops/quantization.hpp"
 #include "engine/ops/recurrent.hpp"
 #include "engine/ops/reduction.hpp"
+#include "engine/ops/rotary.hpp"
 #include "engine/ops/subscript.hpp"
 #include "engine/runtime/compiled_function.hpp"
 #include "engine/runtime/compiled_graph.hpp"

@@ -21,11 +21,11 @@ std::atomic<std::int64_t> in_use{0};
 
 void* from_system(std::int64_t bytes) {
   // In sizes that are an eighth apart, a tensor that keeps growing finds the block that it last freed. The C
-  // library would map new pages for each. Pages that are never touched cost nothing.
+  // library would map new pages for each.
   constexpr std::int64_t least_mapped = 128 << 10;
   const auto grain = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
   const bool is_rounded = bytes >= least_mapped && bytes < 16 * huge_page_bytes;
-  return allocate_aligned(is_rounded ? round_up(bytes, grain) : bytes, memory_alignment);
+  return allocate_aligned(bytes, memory_alignment, is_rounded ? round_up(bytes, grain) - bytes : 0);
 }
 
 void* from_host(std::pmr::memory_resource& allocator, std::int64_t bytes) {

@@ -47,6 +47,20 @@ SharedBytes map_file(const std::filesystem::path& path) {
 
 using namespace detail;
 
+std::string load_text(const std::filesystem::path& path) {
+  return about_file(path, [&] {
+    if (std::error_code missing; file_size(path, missing) == 0) {
+      announce(path, FileAccess::read);
+      return std::string();
+    }
+    const InputFile file(path);
+    std::string text(file.size(), '\0');
+    file.read(text);
+    if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    return text;
+  });
+}
+
 void save_text(std::string_view text, const std::filesystem::path& path) {
   about_file(path, [&] {
     AtomicFile file(path);

@@ -121,9 +121,12 @@ const Tensor& TensorFile::at(const std::string& name) const {
 }
 
 TensorFile load_tensor_file(const Path& path) {
-  return by_extension<TensorFile(const Path&)>(
-      path, "load tensors",
-      {{".npz", read_npz}, {".safetensors", read_safetensors}, {".ckpt", read_ckpt}, {".json", read_shards}});
+  return by_extension<TensorFile(const Path&)>(path, "load tensors",
+                                               {{".npz", read_npz},
+                                                {".safetensors", read_safetensors},
+                                                {".ckpt", read_ckpt},
+                                                {".json", read_shards},
+                                                {".gguf", read_gguf_tensors}});
 }
 
 std::vector<std::string> save_tensor_file(const TensorFile& content, const Path& path) {

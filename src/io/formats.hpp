@@ -28,6 +28,9 @@ void write_ckpt(const std::filesystem::path& path, const TensorFile& content,
 Graph read_mindir(const std::filesystem::path& path, const LoadOptions& options);
 void write_mindir(const std::filesystem::path& path, const Graph& graph);
 
+/// Quantised tensors become float32. The metadata are the texts and single numbers.
+TensorFile read_gguf_tensors(const std::filesystem::path& path);
+
 TensorFile read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 

@@ -13,6 +13,7 @@ inline constexpr AttributeKey<std::int64_t> batch_axes{"batch_axes"};
 inline constexpr AttributeKey<Shape> before{"before"};
 inline constexpr AttributeKey<std::int64_t> block_size{"block_size"};
 inline constexpr AttributeKey<Ints> bodies{"bodies"};
+inline constexpr AttributeKey<bool> cached{"cached"};
 inline constexpr AttributeKey<bool> causal{"causal"};
 inline constexpr AttributeKey<bool> ceil_mode{"ceil_mode"};
 inline constexpr AttributeKey<bool> centred{"centred"};
@@ -72,6 +73,7 @@ inline constexpr AttributeKey<Dim> stop{"stop"};
 inline constexpr AttributeKey<Ints> strides{"strides"};
 inline constexpr AttributeKey<Strings> texts{"texts"};
 inline constexpr AttributeKey<bool> training{"training"};
+inline constexpr AttributeKey<std::int64_t> window{"window"};
 inline constexpr AttributeKey<std::string> zeros_for{"zeros_for"};
 
 }  // namespace engine::detail::attr

@@ -7,6 +7,7 @@
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/ops/reduction.hpp"
+#include "nn/adapters.hpp"
 #include "nn/layer_support.hpp"
 #include "ops/window.hpp"
 
@@ -31,7 +32,48 @@ Dense::Dense(std::int64_t in_channels, std::int64_t out_channels, const DenseOpt
     bias = parameter("bias", given_or_within(options.bias_init, in_channels), {out_channels}, options.dtype);
 }
 
-Tensor Dense::construct(const Tensor& x) const { return linear(x, weight, bias); }
+Dense::Dense(FrozenTensor stored_weight, const Tensor& stored_bias)
+    : stored_weight_(std::move(stored_weight)),
+      stored_bias_(stored_bias.defined() ? cast(stored_bias, DType::float32) : stored_bias) {
+  const Shape shape = weight_shape();
+  if (shape.size() != 2 || (stored_bias.defined() && stored_bias.shape() != Shape{shape[0]}))
+    fail("Dense: expected a matrix and a bias for each of its rows, got a weight of {}", shape);
+}
+
+Tensor Dense::construct(const Tensor& x) const {
+  Tensor y = linear(x, base_weight(), stored_bias_.defined() ? stored_bias_ : bias);
+  if (!lora_A.defined()) return y;
+  return with_adapter(y, training() && adapter_dropout_ > 0 ? engine::dropout(x, adapter_dropout_) : x,
+                      lora_A, lora_B, adapter_scale_);
+}
+
+void Dense::set_adapter(const Tensor& a, const Tensor& b, double scale, double dropout) {
+  const Shape shape = weight_shape();
+  if (a.rank() != 2 || a.dim(1) != shape[1] || b.shape() != Shape{shape[0], a.dim(0)})
+    fail("an adapter for a weight of {} must be [rank, {}] and [{}, rank], got {} and {}", shape, shape[1],
+         shape[0], a.shape(), b.shape());
+  if (!std::isfinite(scale) || !(dropout >= 0 && dropout < 1))
+    fail("an adapter needs a finite scale and a dropout in [0, 1), got {} and {}", scale, dropout);
+  const DType dtype = weight.defined() ? promote(weight.dtype(), DType::float32) : DType::float32;
+  const Device device = weight.defined() ? weight.device() : a.device();
+  const Tensors values{cast(a, dtype).to(device), cast(b, dtype).to(device)};
+  lora_A = lora_B = Parameter();
+  lora_A = parameter("lora_A", values[0]);
+  lora_B = parameter("lora_B", values[1]);
+  adapter_scale_ = scale;
+  adapter_dropout_ = dropout;
+}
+
+void Dense::merge_adapter() {
+  if (!lora_A.defined()) return;
+  const Tensor merged = base_weight() + matmul(lora_B, lora_A) * adapter_scale_;
+  if (weight.defined()) {
+    assign(weight, merged);
+  } else {
+    stored_weight_ = FrozenTensor(merged);
+  }
+  lora_A = lora_B = Parameter();
+}
 
 Convolution::Convolution(std::size_t axes, std::int64_t in_channels, std::int64_t out_channels,
                          const Ints& kernel_size, const ConvLayerOptions& options,

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/tensor_detail.hpp"
 #include "engine/ops/activation.hpp"
 #include "engine/ops/creation.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -11,6 +12,7 @@
 #include "ops/families.hpp"
 #include "ops/gradients.hpp"
 #include "ops/scalar_math.hpp"
+#include "ops/shaping.hpp"
 #include "ops/splitting.hpp"
 
 namespace engine {
@@ -18,8 +20,11 @@ namespace detail {
 namespace {
 
 DTypes attention_dtype(const OpCall& call) {
-  const bool has_bool_mask = call.inputs.size() == 4 && call.dtype(3) == DType::boolean;
-  return {common_dtype(has_bool_mask ? call.inputs.first(3) : call.inputs, Accepts::floats)};
+  std::vector<TensorType> types(call.inputs.begin(), call.inputs.end());
+  if (types.size() == 4 && call.dtype(3) == DType::boolean) types.pop_back();
+  if (call.dtype() == DType::float32 && is_half(call.dtype(1)) && call.dtype(2) == call.dtype(1))
+    types[1].dtype = types[2].dtype = DType::float32;
+  return {common_dtype(types, Accepts::floats)};
 }
 
 const Dim& length_of(const Shape& shape) { return shape[shape.size() - 2]; }
@@ -28,6 +33,10 @@ Shapes attention_shape(const OpCall& call) {
   const auto& zeros_for = call.attribute(attr::zeros_for);
   if (zeros_for != "masked" && zeros_for != "nan" && zeros_for != "none")
     fail("zeros_for must be masked, nan or none, got '{}'", zeros_for);
+  const std::int64_t window = call.attribute(attr::window);
+  if (window < 0 || window > INT32_MAX) fail("the window must be from 0 to 2^31 - 1, got {}", window);
+  if ((window > 0 || call.attribute(attr::cached)) && !call.attribute(attr::causal))
+    fail("`cached` and `window` need `causal`");
   Shape shape;
   for (const TensorType& input : call.inputs.first(3)) {
     if (input.shape.size() < 2) fail("query, key and value must be [..., length, depth]");
@@ -44,7 +53,21 @@ Shapes attention_shape(const OpCall& call) {
 
 AttentionOptions options_of(std::span<const Tensor> inputs, const Attributes& attributes) {
   return {inputs.size() == 4 ? inputs[3] : Tensor(), attributes.get(attr::scale),
-          attributes.get(attr::causal)};
+          attributes.get(attr::causal), attributes.get(attr::cached), attributes.get(attr::window)};
+}
+
+Tensors operands_of(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  return mask.defined() ? Tensors{query, key, value, mask} : Tensors{query, key, value};
+}
+
+Attributes attributes_of(const AttentionOptions& options) {
+  return {attr::scale(options.scale), attr::causal(options.causal), attr::cached(options.cached),
+          attr::window(options.window)};
+}
+
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options) {
+  return engine::apply(builtin(op::attention), operands_of(query, key, value, options.mask),
+                       attributes_of(options))[0];
 }
 
 Tensor score_scale(const Tensor& query, double given) {
@@ -130,8 +153,34 @@ Tensor masked_scores(Tensor scores, const AttentionOptions& options) {
   if (mask.defined())
     scores = mask.dtype() == DType::boolean ? where(mask, scores, lowest_value<double>) : scores + mask;
   if (!options.causal) return scores;
-  return where(arange(scores.dim(-1)) <= unsqueeze(arange(scores.dim(-2)), {1}), scores,
-               lowest_value<double>);
+  const Tensor keys = arange(scores.dim(-1));
+  Tensor own = unsqueeze(arange(scores.dim(-2)), {1});
+  if (options.cached) own = own + as_scalar(scores.dim(-1)) - as_scalar(scores.dim(-2));
+  return where(options.window > 0 ? logical_and(keys <= own, keys > own - options.window) : keys <= own,
+               scores, lowest_value<double>);
+}
+
+Tensor attend_in_groups(Tensors inputs, const Attributes& attributes) {
+  const Dim heads = inputs[0].dim(-3);
+  const Dim groups = inputs[1].dim(-4);
+  const auto grouped = [&](const Tensor& x) {
+    return reshape(x, with_axis(x.shape(), -3, {groups, heads / groups}));
+  };
+  inputs[0] = grouped(inputs[0]);
+  if (Tensor& mask = inputs.back(); inputs.size() == 4 && mask.rank() >= 3)
+    mask = mask.dim(-3) == 1 ? unsqueeze(mask, {-3}) : grouped(mask);
+  const Tensor y = engine::apply(builtin(op::attention), inputs, attributes)[0];
+  return reshape(y, with_axis(with_axis(y.shape(), -4, {}), -3, {heads}));
+}
+
+Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options) {
+  const Dim& groups = key.dim(-3);
+  if (groups == query.dim(-3) || groups == 1) return attend(query, key, value, options);
+  if (groups == 0 || differ(query.dim(-3) / groups * groups, query.dim(-3)))
+    fail("attention: {} heads of keys do not divide {} heads of queries", groups, query.dim(-3));
+  return attend_in_groups(operands_of(query, unsqueeze(key, {-3}), unsqueeze(value, {-3}), options.mask),
+                          attributes_of(options));
 }
 
 Tensor softmax_or_zeros(const Tensor& scores) { return apply_one(builtin(op::safe_softmax), {scores}); }
@@ -142,6 +191,7 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Attention
 
 Ops attention_ops() {
   const std::vector<AttributeSpec> attributes{defaulted(attr::scale, 0.0), defaulted(attr::causal, false),
+                                              defaulted(attr::cached, false), defaulted(attr::window, 0),
                                               defaulted(attr::zeros_for, "masked")};
   return {{.name = "attention",
            .summary = "scaled dot-product attention of query, key, value and an optional mask",
@@ -182,10 +232,10 @@ using namespace detail;
 
 Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {
-  Tensors inputs{query, key, value};
-  if (options.mask.defined()) inputs.push_back(options.mask);
-  return engine::apply(builtin(op::attention), inputs,
-                       {attr::scale(options.scale), attr::causal(options.causal)})[0];
+  const auto has_heads = [](const Tensor& x) { return x.shape().size() >= 4; };
+  const bool is_grouped = has_heads(query) && has_heads(key) && has_heads(value) && query.dim(-3) != 1 &&
+                          differ(query.dim(-3), key.dim(-3));
+  return is_grouped ? grouped_attention(query, key, value, options) : attend(query, key, value, options);
 }
 
 }  // namespace engine

@@ -111,6 +111,22 @@ Tensors repeat_by_broadcast(const Tensors& x, const Attributes& attributes) {
   return {slice(reshape(repeated, shape), attributes.get(attr::axis), 0, size)};
 }
 
+/// x with an axis as blocks and, on a new axis after that, their elements. Zeros fill the last block.
+Tensor cut_into_blocks(const Tensor& x, std::size_t axis, std::int64_t block_size) {
+  const Dim size = x.shape()[axis];
+  const Dim blocks = (size + (block_size - 1)) / block_size;
+  Shape after(x.rank(), 0);
+  after[axis] = blocks * block_size - size;
+  return reshape(pad(x, Shape(x.rank(), 0), after), in_blocks(x.shape(), axis, blocks, block_size));
+}
+
+/// Without a rule it would be decomposed under a gradient, and a frozen weight's scales then folded.
+Tensor repeat_gradient(G g) {
+  const std::size_t axis = g.x().shape().axis(g.attribute(attr::axis));
+  return sum(cut_into_blocks(g.dy(), axis, g.attribute(attr::block_size)),
+             {static_cast<std::int64_t>(axis) + 1});
+}
+
 // ---- Ranges
 
 /// The least and the largest of 0 and the values that share each scale.
@@ -118,11 +134,7 @@ std::pair<Tensor, Tensor> ranges_of(Tensor x, const QuantizationScheme& scheme) 
   Ints axes;
   if (scheme.block_size > 0) {
     const std::size_t axis = x.shape().axis(scheme.axis.value_or(-1));
-    const Dim size = x.shape()[axis];
-    const Dim blocks = (size + (scheme.block_size - 1)) / scheme.block_size;
-    Shape after(x.rank(), 0);
-    after[axis] = blocks * scheme.block_size - size;
-    x = reshape(pad(x, Shape(x.rank(), 0), after), in_blocks(x.shape(), axis, blocks, scheme.block_size));
+    x = cut_into_blocks(x, axis, scheme.block_size);
     axes = {static_cast<std::int64_t>(axis) + 1};
   } else if (scheme.axis) {
     x = reshape(move_axis(x, *scheme.axis, 0), {x.dim(*scheme.axis), -1});
@@ -186,7 +198,7 @@ LevelRange::LevelRange(DType dtype, int bits) {
 }
 
 Tensors spread_over(const Tensor& x, const Quantization& quantization, DType levels) {
-  const auto& [scale, zero_point, axis, block_size, bits] = quantization;
+  const auto& [scale, zero_point, axis, block_size, bits, int8_products] = quantization;
   if (!scale.defined()) fail("a quantisation needs a scale");
   if (block_size < 0) fail("the block size must not be negative, got {}", block_size);
   const auto spread = [&, axis = axis, block_size = block_size](const Tensor& given, std::string_view what) {
@@ -240,6 +252,7 @@ Ops quantization_ops() {
            .dtypes = same_dtype<Accepts::any>,
            .shapes = repeated_shape,
            .decompose = repeat_by_broadcast,
+           .gradient = per_input({repeat_gradient}),
            .batch = batch_along_axis},
           {.name = "dynamic_quantization",
            .summary = "the scale and the uint8 zero point that cover the range of x",
@@ -275,7 +288,8 @@ Tensor quantize(const Located<Tensor>& x, const Quantization& quantization) {
 Tensor dequantize(const Located<Tensor>& levels, const Quantization& quantization) {
   const Tensors parameters = with_context([&] { return spread_over(levels, quantization, levels.dtype()); },
                                           [] { return std::string("dequantize"); });
-  return apply_one(builtin(op::dequantize), {levels, parameters[0], parameters[1]});
+  return apply_one(builtin(op::dequantize), {levels, parameters[0], parameters[1]},
+                   {attr::int8_products(quantization.int8_products)});
 }
 
 Quantization choose_quantization(const Located<Tensor>& x, const QuantizationScheme& scheme) {

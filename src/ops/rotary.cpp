@@ -1,4 +1,9 @@
 // Rotary position embedding.
+#include "engine/ops/rotary.hpp"
+
+#include <cmath>
+#include <numbers>
+
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/movement.hpp"
 #include "ops/batching.hpp"
@@ -7,7 +12,8 @@
 #include "ops/shaping.hpp"
 #include "ops/splitting.hpp"
 
-namespace engine::detail {
+namespace engine {
+namespace detail {
 namespace {
 
 Shapes rotary_shape(const OpCall& call) {
@@ -55,6 +61,26 @@ Tensors rotary_gradient(G g) {
           g.wanted[2] ? sum_to(dy * quarter_turned(x, is_interleaved), g.x(2).shape()) : Tensor()};
 }
 
+/// How much of a pair's frequency is divided by the factor, from 0 to 1.
+double slowed_share(const RotaryOptions& options, double pair, double width) {
+  if (options.scaling <= RotaryScaling::linear) return options.scaling == RotaryScaling::linear ? 1 : 0;
+  const bool is_yarn = options.scaling == RotaryScaling::yarn;
+  const double slow = options.slow_turns;
+  const double fast = options.fast_turns != 0 ? options.fast_turns : is_yarn ? 32 : 4;
+  if (options.original_length < 1 || !(slow > 0 && slow < fast))
+    fail("this rotary scaling needs an original length, and fewer slow turns than fast ones");
+  const double most_turns = static_cast<double>(options.original_length) / (2 * std::numbers::pi);
+  if (!is_yarn)
+    return std::clamp((fast - most_turns * std::pow(options.base, -2 * pair / width)) / (fast - slow), 0.0,
+                      1.0);
+  const auto pair_with = [&](double turns) {
+    return width / 2 * std::log(most_turns / turns) / std::log(options.base);
+  };
+  const double first = std::max(std::floor(pair_with(fast)), 0.0);
+  const double last = std::min(std::ceil(pair_with(slow)), width - 1);
+  return std::clamp((pair - first) / (last == first ? 1e-3 : last - first), 0.0, 1.0);
+}
+
 }  // namespace
 
 Ops rotary_ops() {
@@ -72,4 +98,47 @@ Ops rotary_ops() {
            .split = [](const SplitCall& call) { return split_broadcasting(call, 1); }}};
 }
 
-}  // namespace engine::detail
+}  // namespace detail
+
+using namespace detail;
+
+std::vector<float> rotary_frequencies(std::int64_t width, const RotaryOptions& options) {
+  if (width < 2 || width % 2 != 0) fail("a rotary embedding needs a positive, even width, got {}", width);
+  if (!(options.base > 1 && options.factor > 0))
+    fail("a rotary embedding needs a base above 1 and a positive factor, got {} and {}", options.base,
+         options.factor);
+  if (!options.divisors.empty() && std::ssize(options.divisors) != width / 2)
+    fail("{} rotary divisors do not fit {} pairs", options.divisors.size(), width / 2);
+  std::vector<float> frequencies(width / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) {
+    const auto pair = static_cast<double>(i);
+    const double slowed = slowed_share(options, pair, static_cast<double>(width));
+    frequencies[i] = static_cast<float>(std::pow(options.base, -2 * pair / static_cast<double>(width)) *
+                                        (1 - slowed + slowed / options.factor) /
+                                        (options.divisors.empty() ? 1 : options.divisors[i]));
+  }
+  return frequencies;
+}
+
+RotaryEmbedding::RotaryEmbedding(const Tensor& positions, std::int64_t width, const RotaryOptions& options)
+    : interleaved_(options.interleaved) {
+  const ExactScope exact;
+  const Tensor angles = unsqueeze(cast(positions, DType::float32), {-1}) *
+                        Tensor::from(rotary_frequencies(width, options), {width / 2});
+  const double magnitude = options.magnitude != 0 ? options.magnitude
+                           : options.scaling == RotaryScaling::yarn
+                               ? 1 + 0.1 * std::log(std::max(options.factor, 1.0))
+                               : 1;
+  const auto for_both = [&](const Tensor& factors) {
+    return interleaved_ ? repeat_interleave(factors, 2, -1) : concat({factors, factors}, -1);
+  };
+  cosines_ = for_both(cos(angles) * magnitude);
+  sines_ = for_both(sin(angles) * magnitude);
+}
+
+Tensor RotaryEmbedding::operator()(const Located<Tensor>& x) const {
+  return apply_one(builtin(op::rotary), {x, cast(cosines_, x.dtype()), cast(sines_, x.dtype())},
+                   {attr::interleaved(interleaved_)});
+}
+
+}  // namespace engine

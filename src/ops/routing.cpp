@@ -145,8 +145,9 @@ class Routing {
         unsqueeze(numbers, {1, 2}) == gather(numbers, reshape(as_index(indices, DType::int64), choices));
     const Tensor is_routed = any(hits, {2});
     queues_ = argsort(is_routed, 1, true);
-    loads_ = sum(is_routed, {1});
-    for (const Tensor& load : unstack(loads_)) counts_.push_back(min(tensor_as_sizes(load)[0], rows_));
+    const Tensor loads = sum(is_routed, {1});
+    is_idle_ = loads == 0;
+    for (const Tensor& load : unstack(loads)) counts_.push_back(min(tensor_as_sizes(load)[0], rows_));
     if (!weights.defined()) return;
     const Tensor gates = sum(where(hits, reshape(weights, choices), 0), {2});
     gates_ = dispatch_rows(queues_ + unsqueeze(numbers * as_scalar(rows_), {1}), flatten(gates), counts_);
@@ -160,7 +161,7 @@ class Routing {
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       const auto run = [&] { return results[i] = run_layer(i, unflatten(dealt[i]), form); };
       if (!is_eager) {
-        results[i] = branch(select(loads_, 0, i) == 0, 2, [&](std::size_t is_idle) {
+        results[i] = branch(select(is_idle_, 0, i), 2, [&](std::size_t is_idle) {
           return is_idle != 0 ? no_rows(results[i], counts_[i]) : run();
         });
       } else if (counts_[i] != 0 || (i + 1 == layers_.size() && !form)) {
@@ -239,8 +240,8 @@ class Routing {
   Shape row_shape_;
   Dim rows_;
   Tensor queues_;
-  Tensor loads_;
-  Shape counts_;   // the loads as sizes
+  Tensor is_idle_;
+  Shape counts_;   // by function, its number of rows
   Tensors gates_;  // by function, the weights of its rows
 };
 

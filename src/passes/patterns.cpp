@@ -8,7 +8,9 @@
 #include "engine/ops/movement.hpp"
 #include "engine/ops/normalization.hpp"
 #include "engine/ops/reduction.hpp"
+#include "ops/attention.hpp"
 #include "ops/families.hpp"
+#include "ops/shaping.hpp"
 #include "passes/matcher.hpp"
 
 namespace engine::detail {
@@ -38,16 +40,18 @@ bool is_gelu_cubic(const Matcher& match, const Product& argument, ValueId x) {
 /// The keys from their transpose. Exporters fold the batch into one axis around it, which would cost a copy.
 Tensor keys_of(Rewriter& rewriter, ValueId transposed) {
   const Matcher match(rewriter);
+  if (const Node* swaps = rewriter.producer(transposed, op::transpose);
+      swaps != nullptr && swaps->attributes.get(attr::order) == Ints{0, 1, 3, 2})
+    return rewriter.tensor(swaps->inputs[0]);
   const Node* unfolds = match.inner(transposed, op::reshape);
   const Node* swaps = unfolds != nullptr ? match.inner(unfolds->inputs[0], op::transpose) : nullptr;
   const Node* folds = swaps != nullptr && swaps->attributes.get(attr::order) == Ints{0, 2, 1}
                           ? rewriter.producer(swaps->inputs[0], op::reshape)
                           : nullptr;
   Tensor keys = swap_axes(rewriter.tensor(transposed), -1, -2);
-  const bool is_folded = folds != nullptr && match.type(folds->inputs[0]) == keys.type() &&
-                         match.type(folds->outputs[0]).shape[1] == keys.dim(-2) &&
+  const bool is_folded = folds != nullptr && match.type(folds->outputs[0]).shape[1] == keys.dim(-2) &&
                          match.type(folds->outputs[0]).shape[2] == keys.dim(-1);
-  return is_folded ? rewriter.tensor(folds->inputs[0]) : keys;
+  return is_folded ? reshape(rewriter.tensor(folds->inputs[0]), keys.shape()) : keys;
 }
 
 /// What the softmax is taken of, and the queries that get zeros instead of NaN.
@@ -109,6 +113,19 @@ std::vector<MaskedScores> readings_of(const Matcher& match, ValueId value) {
   if (choice != nullptr && match.number(choice->inputs[2]) == -INFINITY)
     return {{choice->inputs[1], {{choice->inputs[0], match.type(value).shape}}}};
   return sums_in(match, value, 4);
+}
+
+/// The heads before each was repeated, if the value is [batch, heads * repeats, length, depth].
+Tensor unrepeated_heads(const Rewriter& rewriter, ValueId value) {
+  const Node* joins = rewriter.producer(value, op::reshape);
+  const Node* repeats = joins != nullptr ? rewriter.producer(joins->inputs[0], op::broadcast_to) : nullptr;
+  if (repeats == nullptr) return {};
+  const Tensor heads = rewriter.tensor(repeats->inputs[0]);
+  const Shape& from = heads.shape();
+  const Shape& spread = rewriter.ir().type(joins->inputs[0]).shape;
+  const bool fits = from.size() == 5 && spread.size() == 5 && with_axis(spread, 2, {1}) == from &&
+                    rewriter.ir().type(value).shape == Shape{from[0], from[1] * spread[2], from[3], from[4]};
+  return fits ? heads : Tensor();
 }
 
 /// x, if the value is its second half negated and then its first, along the last axis.
@@ -220,6 +237,20 @@ bool recognize_attention(Rewriter& rewriter, Node& node) {
                                                 {attr::scale(scale), attr::zeros_for(found->second)})[0]);
   }
   return false;
+}
+
+bool group_repeated_heads(Rewriter& rewriter, Node& node) {
+  if (!node.is(op::attention)) return false;
+  const Tensor keys = unrepeated_heads(rewriter, node.inputs[1]);
+  const Tensor values = unrepeated_heads(rewriter, node.inputs[2]);
+  Tensors inputs = rewriter.tensors(node.inputs);
+  if (!keys.defined() || !values.defined() || keys.dim(1) != values.dim(1) || !keys.dim(1).is_static() ||
+      keys.dim(1) == 0 || inputs[0].shape().size() != 4 || inputs[0].dim(1) != inputs[1].dim(1) ||
+      !inputs.back().shape().has_rank())
+    return false;
+  inputs[1] = keys;
+  inputs[2] = values;
+  return rewriter.replace(node, attend_in_groups(inputs, node.attributes));
 }
 
 bool recognize_rotary(Rewriter& rewriter, Node& node) {

@@ -7,6 +7,8 @@
 namespace engine::detail {
 
 bool recognize_activation(Rewriter& rewriter, Node& node);
+/// Exporters spell out grouped heads by repeating the keys and values, which would copy a whole KV cache.
+bool group_repeated_heads(Rewriter& rewriter, Node& node);
 bool recognize_rotary(Rewriter& rewriter, Node& node);
 bool recognize_attention(Rewriter& rewriter, Node& node);
 bool recognize_normalization(Rewriter& rewriter, Node& node);

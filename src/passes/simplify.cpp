@@ -347,8 +347,8 @@ void simplify(Ir& ir, bool recognizes_patterns) {
                             raise_by_multiplying, select_constant_index, gather_before_expanding,
                             recognize_activation};
     if (recognizes_patterns)
-      rules.insert(rules.end(), {recognize_attention, recognize_rotary, recognize_normalization,
-                                 fold_into_layer_norm, regroup_normalization});
+      rules.insert(rules.end(), {recognize_attention, group_repeated_heads, recognize_rotary,
+                                 recognize_normalization, fold_into_layer_norm, regroup_normalization});
     rules.insert(rules.end(), {fix_phase, fold_batch_norm_into_conv, expand_fixed_batch_norm, RepeatedReads(),
                                GrowingConcats(), CommonSubexpressions()});
     if (!rewrite(ir, rules)) break;

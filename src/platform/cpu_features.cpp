@@ -16,6 +16,7 @@ const CpuFeatures& cpu_features() {
     unsigned b = 0;
     unsigned c = 0;
     unsigned d = 0;
+    found.is_intel = __get_cpuid(0, &a, &b, &c, &d) != 0 && b == signature_INTEL_ebx;
     found.avx512_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_AVX512VNNI) != 0;
     found.avx_vnni = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
 #elif defined(__aarch64__)

@@ -2,9 +2,10 @@
 
 namespace engine::detail {
 
-/// The CPU's instructions for products of bytes. Whether the system lets a program use the registers that
-/// they need is not asked here.
+/// The CPU's maker, and its instructions for products of bytes. Whether the system lets a program use the
+/// registers that they need is not asked here.
 struct CpuFeatures {
+  bool is_intel = false;
   bool avx_vnni = false;
   bool avx512_vnni = false;
   bool arm_dot_product = false;

@@ -55,9 +55,10 @@ InputFile::InputFile(const std::filesystem::path& path) {
   if (size() == 0) throw FileError("the file is empty");
 }
 
-void InputFile::read(std::span<char> bytes) const {
+void InputFile::read(std::span<char> bytes, std::int64_t offset) const {
   for (off_t filled = 0; filled < std::ssize(bytes);) {
-    const ssize_t count = pread(descriptor_.get(), bytes.data() + filled, bytes.size() - filled, filled);
+    const ssize_t count =
+        pread(descriptor_.get(), bytes.data() + filled, bytes.size() - filled, offset + filled);
     if (count == 0) fail_as_changed();
     if (count < 0 && errno != EINTR) fail_with_errno("read");
     filled += std::max<ssize_t>(count, 0);
@@ -112,8 +113,15 @@ std::shared_ptr<void> map_copy(std::string_view bytes) {
   return {memory, [size](void* start) { munmap(start, size); }};
 }
 
+std::shared_ptr<void> map_temporary_file(std::size_t size) {
+  const Descriptor file = size >= least_mapped_bytes ? reserve_temporary_file(size) : Descriptor();
+  void* memory = file ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0) : MAP_FAILED;
+  if (memory == MAP_FAILED) return nullptr;
+  return {memory, [size](void* start) { munmap(start, size); }};
+}
+
 void release_mapped_pages(std::string_view bytes) {
-  if (bytes.size() < 64 << 10) return;
+  if (bytes.size() < 16 << 10) return;
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   bytes.remove_prefix(std::min(-reinterpret_cast<std::uintptr_t>(bytes.data()) % page, bytes.size()));
   // Linux has a word on each page. One that is present or swapped, and not a file's, holds the only copy.

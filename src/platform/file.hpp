@@ -18,8 +18,8 @@ class InputFile {
   explicit InputFile(const std::filesystem::path& path);
 
   std::size_t size() const { return static_cast<std::size_t>(status_.st_size); }
-  /// Fills `bytes` from its start.
-  void read(std::span<char> bytes) const;
+  /// Fills `bytes` from this offset on.
+  void read(std::span<char> bytes, std::int64_t offset = 0) const;
   /// All its bytes, mapped from a temporary file without a name, so that `release_mapped_pages` can drop
   /// those that have been prepacked. Null if the file is small, or there is no room.
   std::shared_ptr<void> map_copy() const;
@@ -33,6 +33,10 @@ class InputFile {
 
 /// A copy that is mapped as `InputFile::map_copy` maps one. Null if it is small, or there is no room.
 std::shared_ptr<void> map_copy(std::string_view bytes);
+
+/// Memory to write to, from a temporary file without a name. What `release_mapped_pages` drops of it stays in
+/// that file. Null if it is small, or there is no room.
+std::shared_ptr<void> map_temporary_file(std::size_t size);
 
 /// For bytes that have been copied: if they are unchanged pages of a mapped file, they leave the process's
 /// memory, and come back if they are read again. Any others stay.

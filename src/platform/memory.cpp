@@ -7,10 +7,10 @@
 
 namespace engine::detail {
 
-void* allocate_aligned(std::int64_t bytes, std::int64_t alignment) {
+void* allocate_aligned(std::int64_t bytes, std::int64_t alignment, std::int64_t spare) {
   const bool is_huge = bytes >= huge_page_bytes;
   void* memory = nullptr;
-  if (posix_memalign(&memory, is_huge ? huge_page_bytes : alignment, bytes) != 0) return nullptr;
+  if (posix_memalign(&memory, is_huge ? huge_page_bytes : alignment, bytes + spare) != 0) return nullptr;
 #ifdef MADV_HUGEPAGE
   if (is_huge) madvise(memory, bytes / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
 #endif

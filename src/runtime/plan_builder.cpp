@@ -100,7 +100,7 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
   add(std::move(instruction), std::move(step));
 }
 
-void PlanBuilder::copy(Placed from, const Placed& to) {
+void PlanBuilder::copy(Placed from, const Placed& to, std::span<const BoundedAxis> bounded) {
   if (byte_size(from.type) == 0) return;
   from = moved(from, to.device);
   KernelRequest request{{{&builtin(op::copy), {attr::strides(to.strides)}, {0}, from.type.dtype}},
@@ -112,6 +112,12 @@ void PlanBuilder::copy(Placed from, const Placed& to) {
   SelectedKernel selected = select_kernel(request, options_.backend).value();
   if (request.device != to.device)
     fail<UnsupportedError>("{} has no kernel that copies {}", to.device, to.type);
+  for (const BoundedAxis& axis : bounded) {
+    selected.kernel.run = [run = std::move(selected.kernel.run),
+                           i = axis.size_index](const KernelArgs& args) {
+      if (args.sizes[i] != 0) run(args);
+    };
+  }
   kernel(std::move(selected.kernel), to.device, {from}, {to},
          {0, std::string(selected.backend),
           fmt::format("copy({}) from strides {} to {}", from.type, from.strides, to.strides), "copy", 0,
@@ -125,13 +131,13 @@ bool PlanBuilder::is_whole_temporary(const Placed& value, const Placed& like) co
          same_layout(like.type.shape.sizes(), value.strides, like.strides);
 }
 
-void PlanBuilder::deliver(Placed result, const Placed& to) {
+void PlanBuilder::deliver(Placed result, const Placed& to, std::span<const BoundedAxis> bounded) {
   if (result.is_uninitialized) return;
   result = moved(result, to.device);
   if (is_whole_temporary(result, to)) {
     buffers_[result.buffer].merged_into = to.buffer;
   } else {
-    copy(result, to);
+    copy(result, to, bounded);
   }
 }
 

@@ -57,9 +57,10 @@ class PlanBuilder {
   /// Its scratch memory is on `device`.
   void kernel(Kernel kernel, Device device, const PlacedValues& inputs, const PlacedValues& outputs,
               PlanStep step);
-  void copy(Placed from, const Placed& to);
+  /// A run skips the copy if one of the `bounded` axes is empty.
+  void copy(Placed from, const Placed& to, std::span<const BoundedAxis> bounded = {});
   /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
-  void deliver(Placed result, const Placed& to);
+  void deliver(Placed result, const Placed& to, std::span<const BoundedAxis> bounded = {});
 
   /// A copy of a variable, and a copy into one. `finish` drops each that it can.
   Placed read(const Placed& variable);

@@ -424,7 +424,8 @@ class Planner {
             builder_.outer_temporary(result.type, home_of(result), keeps_layout ? result.strides : Ints());
         output.is_uninitialized = result.is_uninitialized;
       }
-      builder_.deliver(result, (*outputs)[i]);
+      builder_.deliver(result, (*outputs)[i],
+                       builder_.bounded_sizes().axes_of(ir_.type(arm.results[i]).shape));
     }
   }
 

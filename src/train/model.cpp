@@ -260,8 +260,8 @@ void Model::train(std::int64_t epochs, const Dataset& data, const TrainOptions& 
 
 std::map<std::string, double> Model::eval(const Dataset& given) {
   const Dataset data = like_training_data(given);
-  if (!loss_fn_ && metrics_.empty())
-    fail("a model without metrics or a loss function has nothing to evaluate");
+  const bool returns_loss = !loss_fn_ && metrics_.empty();
+  if (returns_loss && !step_) fail("a model without metrics or a loss function has nothing to evaluate");
   require_batches(data);
   whole().set_train(false);
   for (const auto& [name, metric] : metrics_) metric->clear();
@@ -279,9 +279,17 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
   BatchFeed feed(data, 0, 0);
   for (std::int64_t i = 0; i < data.size(); ++i) {
     const BatchFeed::Batch batch = feed.next();
-    if (batch.columns.size() < 2)
+    if (batch.columns.size() < 2 && !returns_loss)
       fail("evaluating needs the data and then a label, got {} columns", batch.columns.size());
     const BatchRows rows(ranks, batch, loss);
+    const auto add_loss = [&](const Tensor& own) {
+      total_loss += loss_of_batch(ranks, own, rows, loss) * rows.all_counted;
+      total_rows += rows.all_counted;
+    };
+    if (returns_loss) {
+      add_loss(first_output(network_->invoke({batch.columns.begin(), batch.columns.end()})));
+      continue;
+    }
     const Values outputs = evaluated_->invoke({batch.columns.begin(), batch.columns.end() - 1}).items();
     const bool has_logits = outputs.size() > 1;
     const Tensor label =
@@ -289,9 +297,7 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
     if (loss_fn_) {
       const std::size_t taken = !has_logits ? 0 : loss.logits == nn::LogitKind::classes ? 1 : 2;
       const Value prediction = loss.logits ? Value(first_output(outputs[taken])) : outputs[0];
-      total_loss += loss_of_batch(ranks, loss_fn_->invoke(Value::list(prediction, label)), rows, loss) *
-                    rows.all_counted;
-      total_rows += rows.all_counted;
+      add_loss(loss_fn_->invoke(Value::list(prediction, label)));
     }
     if (metrics_.empty()) continue;
     const auto of_each_rank = [&](const Tensor& own) {
@@ -312,7 +318,7 @@ std::map<std::string, double> Model::eval(const Dataset& given) {
   if (loss_fn_ && total_rows == 0)
     fail("every label is {}, so there is no loss to evaluate", loss.ignored.value_or(nn::ignored_label));
   std::map<std::string, double> results;
-  if (loss_fn_) results["loss"] = total_loss / total_rows;
+  if (loss_fn_ || returns_loss) results["loss"] = total_loss / total_rows;
   for (const auto& [name, metric] : metrics_) results[name] = metric->eval();
   return results;
 }

@@ -1,6 +1,6 @@
 // Products with weights that stay in few bits, against float64 products with the weights' values.
 #include <cmath>
-#include <engine/ops/registry.hpp>
+#include <engine/io/gguf.hpp>
 
 #include "support/random_integers.hpp"
 #include "support/targets.hpp"
@@ -62,39 +62,83 @@ TEST_CASE("seeded products with quantised weights") {
 TEST_CASE("a product that may round its rows to int8 is exact for rows that are int8 already") {
   Generator random(23);
   const auto between = integers_from(random);
-  for (int round = 0; round < 16; ++round) {
-    const std::int64_t block_size = round % 2 == 0 ? 32 : 128;
-    const std::int64_t blocks = between(1, 9);
+  for (int round = 0; round < 40; ++round) {
+    const int bits = std::array{4, 5, 6, 8}[round % 4];
+    const std::int64_t block_size = bits == 6 ? 16 : round % 3 == 0 ? 128 : 32;
+    const std::int64_t blocks = between(1, round % 5 == 0 ? 40 : 9);
     const std::int64_t depth = blocks * block_size;
     const std::int64_t columns = between(1, 70);
-    const Shape shape{between(1, 14), depth};
-    // Each block of 32 has a 127, and so the scale 1. The first rounds have the largest sums there can be.
+    const Shape shape{between(1, round % 5 == 0 ? 2 : 14), depth};
+    // Each block has a 127, and so the scale 1. The first rounds have the largest sums there can be.
     const Tensor x =
-        round < 4 ? full(shape, round < 2 ? 127 : -127)
-                  : where(arange(depth) % 32 == 5, 127, engine::round(random.uniform(shape, -127, 127)));
-    const Tensor levels = round < 4 ? full({columns, depth}, 15, DType::uint8)
-                                    : random.uniform({columns, depth}, 0, 16, DType::uint8);
-    // With quarters as scales, float32 holds every sum.
+        round < 8 ? full(shape, round < 4 ? 127 : -127)
+                  : where(arange(depth) % 16 == 5, 127, engine::round(random.uniform(shape, -127, 127)));
+    const Tensor levels = round < 8 ? full({columns, depth}, round == 7 ? 0 : (1 << bits) - 1, DType::uint8)
+                                    : random.uniform({columns, depth}, 0, 1 << bits, DType::uint8);
+    // With quarters as scales, float16 holds every offset.
+    const Tensor zero_points =
+        random.uniform(round % 3 == 1 ? Shape() : Shape{columns, blocks}, 0, 1 << bits, DType::uint8);
     const Quantization quantization{engine::round(random.uniform({columns, blocks}, -4, 4)) / 4,
-                                    random.uniform({columns, blocks}, 0, 16, DType::uint8), 1, block_size};
-    const auto spread = [&](const Tensor& per_block) {
-      return apply_one(find_op("repeat_blocks"), {per_block},
-                       {{"axis", std::int64_t{1}}, {"block_size", block_size}, {"size", Dim(depth)}});
-    };
-    const auto layer = [&, bytes = pack_4bit(levels)](const Tensor& v) {
-      return linear(v, apply_one(
-                           find_op("dequantize"),
-                           {unpack_4bit(bytes), spread(quantization.scale), spread(quantization.zero_point)},
-                           {{"int8_products", true}})) +
-             1;
-    };
+                                    round % 6 == 2 ? cast(zero_points, DType::float32) / 2 : zero_points,
+                                    1,
+                                    block_size,
+                                    bits,
+                                    true};
+    const FrozenTensor weight(bits == 4 ? pack_4bit(levels) : levels, quantization);
+    const auto layer = [&](const Tensor& v) { return linear(v, weight.values()) + 1; };
     INFO("round ", round);
     const auto exact = [](const Tensor& v, const Tensor& w) { return linear(v, w) + 1; };
-    const Tensor weight = dequantize(levels, quantization);
-    check_on_simd(layer, x, in_float64(exact, x, weight), "quantized_matmul", 1e-6, 127.0 * depth);
+    const Tensor values = dequantize(levels, quantization);
+    const double spread = 1 << (bits - 1);
+    check_on_simd(layer, x, in_float64(exact, x, values), "quantized_matmul", 1e-6,
+                  16 * spread * static_cast<double>(depth));
     // Other rows lose half a step of 1/127 of their blocks' largest values.
     const Tensor any = random.normal(shape);
-    check_on_simd(layer, any, in_float64(exact, any, weight), "quantized_matmul", 0.02, 8 * std::sqrt(depth));
+    check_on_simd(layer, any, in_float64(exact, any, values), "quantized_matmul", 0.02,
+                  spread * std::sqrt(depth));
+    // The gradient of the input takes the blocks the other way round, and rounds nothing.
+    const Tensor dy = random.normal({shape[0], columns});
+    check_on_simd([&](const Tensor& v) { return matmul(v, weight.values()); }, dy,
+                  in_float64([](const Tensor& v, const Tensor& w) { return matmul(v, w); }, dy, values),
+                  "quantized_matmul", 2e-6, spread * std::sqrt(columns));
+  }
+}
+
+TEST_CASE("a quantised weight stays so under a gradient") {
+  const FrozenTensor weight = quantize_for_gguf(Generator(1).normal({512, 256}), 4);
+  const Tensor x = ones({3, 256});
+  const CompiledGraph model =
+      compile(trace(value_and_grad([&](const Tensor& v) { return sum(square(linear(v, weight.values()))); }),
+                    ports_for({x})));
+  CHECK(simd_steps(model, {x}, "quantized_matmul") == 2);
+  CHECK_FALSE(contains(model.optimized_text(), "float32[512, 256]"));
+}
+
+TEST_CASE("an embedding that is also a product's weight is read from that product's panels") {
+  Generator random(29);
+  const Tensor table = random.normal({333, 128});
+  const Tensor ids = values({332, 0, -3, 71}, {2, 2}, DType::int64);
+  std::vector<FrozenTensor> weights{FrozenTensor(cast(table, DType::float16)),
+                                    FrozenTensor(cast(table, DType::bfloat16)), quantize_for_gguf(table, 8),
+                                    quantize_for_gguf(table, 4)};
+  for (const int bits : {5, 6}) {
+    const Shape blocks{333, bits == 5 ? 4 : 8};
+    weights.emplace_back(
+        random.uniform({333, 128}, 0, 1 << bits, DType::uint8),
+        Quantization{engine::round(random.uniform(blocks, 1, 8)) / 8,
+                     random.uniform(blocks, 0, 32, DType::uint8), 1, bits == 5 ? 32 : 16, bits, true});
+  }
+  for (const FrozenTensor& weight : weights) {
+    const auto tied = [&](const Tensor& rows) {
+      const Tensor x = gather(weight.values(), rows);
+      return std::pair(x, linear(x, weight.values()));
+    };
+    for_each_target([&] {
+      const CompiledGraph model = compile(trace(tied, ports_for({ids})), {.backend = "simd"});
+      CHECK_FALSE(contains(model.optimized_text(), "gather"));
+      CHECK_CLOSE(model.run({ids})[0], gather(weight.values(), ids));
+      CHECK_FAILS(IndexError, "333", model.run({ids + 1}));
+    });
   }
 }
 

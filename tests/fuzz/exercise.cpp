@@ -1,6 +1,6 @@
 #include "exercise.hpp"
 
-#include <engine/engine.hpp>
+#include <engine/text/text.hpp>
 
 #include "core/scope_exit.hpp"
 
@@ -29,6 +29,24 @@ void run(const Graph& graph) {
   if (flops <= most_flops) model.run(inputs);
 }
 
+/// It does all that the file allows: a GGUF file may hold tensors, a vocabulary or a whole model.
+void read_language_file(const std::filesystem::path& file) {
+  if (file.extension() == ".gguf" && !load_tensors(file).empty() &&
+      !load_gguf_metadata(file).contains("general.architecture"))
+    return;
+#if HAS_TEXT
+  const text::Tokenizer tokenizer(file);
+  const std::string sample = " Ab a12's  cafés!\n中<s>[SEP]<|im_end|> e\u0323\u0301 ";
+  tokenizer.decode(tokenizer.encode(sample));
+  tokenizer.encode_parts(std::vector<text::TextPart>{{sample}, {sample, text::Markup::none}});
+  if (file.extension() != ".gguf") return;
+  const text::LanguageModel model(file, {.threads = 1, .context = 8});
+  text::Session(model).generate(text::TokenIds{0, 1}, {.max_tokens = 2});
+  model.chat_format().encode(tokenizer,
+                             std::vector<text::Message>{{"system", "S"}, {"user", "U"}, {"assistant", "A"}});
+#endif
+}
+
 void read(const std::filesystem::path& file) {
   const std::string format = file.extension();
   if (format == ".csv") {
@@ -37,6 +55,8 @@ void read(const std::filesystem::path& file) {
     load_idx(file).clone();
   } else if (format == ".jpg" || format == ".png") {
     vision::load_image(file);
+  } else if (format == ".gguf" || format == ".tokenizer") {
+    read_language_file(file);
   } else if (format == ".npy") {
     load_tensor(file).clone();
   } else if (is_model_file(file)) {

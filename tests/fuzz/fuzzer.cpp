@@ -31,7 +31,7 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(char* bytes, std::size_t count, s
   Mutator mutator(seed);
   const auto mutated = [&] {
     if (seed % 4 == 0) return mutator.bytes(file);
-    if (format == ".json") return mutator.json(file);
+    if (format == ".json" || format == ".tokenizer") return mutator.json(file);
     if (format == ".safetensors") return mutator.safetensors(file);
     if (format == ".onnx" || format == ".mindir" || format == ".ckpt") return mutator.protobuf(file);
     return mutator.bytes(file);

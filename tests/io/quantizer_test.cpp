@@ -196,7 +196,7 @@ TEST_CASE("enginectl quantize") {
   CHECK(done.status == 0);
   for (const char* part : {"2 weights converted, with static ranges", " MB -> ", "  scores\n", "  block\n"})
     CHECK(contains(done.out, part));
-  CHECK(contains(done.err, "run 12/12"));
+  CHECK(contains(done.err, "running the data 12/12"));
   CHECK(relative_error(load(out), load(model), samples(1)[0]) < 0.03);
   CHECK(contains(enginectl({"quantize", model, out, "--to", "int8"}).out,
                  "4 weights converted, with dynamic ranges"));

@@ -438,6 +438,10 @@ void add_products(Cases& cases) {
            {{2, 135, 8}, {135, 8}, {1, 135, 70}},
            [](T q, T k, T v) { return attention(q, k, v, {.scale = 0.3, .causal = true}); },
            both},
+          {"attention of grouped heads, after a cache and in a window",
+           {{2, 4, 6, 8}, {2, 2, 15, 8}, {2, 2, 15, 8}},
+           [](T q, T k, T v) { return attention(q, k, v, {.causal = true, .cached = true, .window = 7}); },
+           both},
           {"attention over several chunks of keys",
            {{2, 77, 5}, {2, 1100, 5}, {2, 1100, 3}, {77, 1100}},
            [](T q, T k, T v, T m) {

@@ -53,9 +53,16 @@ struct QuantizeArguments {
   std::filesystem::path output;
   std::filesystem::path data;
   std::vector<std::string> skip;  // patterns
+  std::filesystem::path adapter;
   engine::QuantizeOptions options;
 };
 int quantize(const ModelArguments& from, const QuantizeArguments& arguments);
+
+void print_errors(std::string_view title, std::span<const engine::NamedError> errors);
+
+/// A folder or a .gguf file.
+bool is_language_model(const std::filesystem::path& path);
+int quantize_language_model(const ModelArguments& from, const QuantizeArguments& arguments);
 
 int list_backends();
 int list_ops();

@@ -65,6 +65,10 @@ void note_skipped(const std::filesystem::path& path, const TensorFile& file) {
     fmt::print(stderr, "{}\n", printable(fmt::format("{}: left out '{}': {}", path.string(), name, reason)));
 }
 
+bool is_language_model(const std::filesystem::path& path) {
+  return is_directory(path) || has_extension(path, ".gguf");
+}
+
 bool has_extension(const std::filesystem::path& path, const char* extension) {
   return strcasecmp(path.extension().c_str(), extension) == 0;
 }

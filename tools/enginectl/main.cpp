@@ -4,10 +4,9 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <csignal>
-#include <engine/core/parallel.hpp>
-#include <engine/graph/backend.hpp>
 
 #include "inputs.hpp"
+#include "options.hpp"
 #include "overwrites.hpp"
 #include "train.hpp"
 
@@ -35,24 +34,6 @@ struct Settings {
   View view = View::summary;
 };
 
-/// Loading NVIDIA's libraries would slow every start, so only a second program beside this one links them.
-struct NeedsCudaProgram {
-  std::filesystem::path path;
-};
-
-engine::Device open_device(const std::string& name) {
-  const bool has_cuda = std::ranges::count(engine::linked_backends(), "cuda", &engine::Backend::name) > 0;
-  if (name.starts_with("cuda") && !has_cuda) {
-    const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("enginectl-cuda");
-    if (std::filesystem::exists(path)) throw NeedsCudaProgram{path};
-  }
-  try {
-    return name;
-  } catch (const engine::ValueError& error) {
-    throw UsageError(error.what());
-  }
-}
-
 /// An option that takes a list also swallows a MODEL that follows it.
 const ModelArguments& with_model_found(Settings& s) {
   for (std::vector<std::string>* list :
@@ -69,48 +50,6 @@ const ModelArguments& with_model_found(Settings& s) {
 const ModelArguments& dumping_to_output(Settings& s) {
   if (s.model.dump_folder.empty()) s.model.dump_folder = s.output;
   return with_model_found(s);
-}
-
-std::vector<std::string> backend_names() {
-  std::vector<std::string> backends;
-  for (const engine::Backend& backend : engine::linked_backends()) {
-    if (backend.prepare != nullptr) backends.push_back(backend.name);
-  }
-  backends.emplace_back("reference");
-  return backends;
-}
-
-void add_threads_option(CLI::App& command, engine::CompileOptions& options) {
-  command.add_option("--threads", options.threads, "Threads to use (default: every available CPU)")
-      ->check(CLI::Range(1, engine::max_threads))
-      ->option_text("N");
-}
-
-void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
-  add_threads_option(command, options);
-  command
-      .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
-      ->transform(CLI::IsMember(backend_names(), CLI::ignore_case))
-      ->type_name("NAME");
-  command.add_flag_callback(
-      "--no-optimize", [&] { options.optimize = false; },
-      "Run each node as it stands, without folding or fusion");
-  command
-      .add_option_function<std::string>(
-          "--device", [&](const std::string& name) { options.device = open_device(name); },
-          "cpu (the default), cuda or cuda:N")
-      ->transform([](const std::string& name) { return CLI::detail::to_lower(name); })
-      ->type_name("NAME");
-  command.add_flag("--tf32", options.allow_tf32,
-                   "Let a GPU round the factors of float32 products to 10 bits");
-  command
-      .add_option_function<std::string>(
-          "--precision", [&](const std::string& name) { options.precision = engine::parse_dtype(name); },
-          "bfloat16 lets products round their inputs to that, on a CPU on which it is faster")
-      ->transform(CLI::IsMember({"float32", "bfloat16"}, CLI::ignore_case))
-      ->type_name("");
-  command.add_flag("--check-finite", options.check_finite,
-                   "Stop at the first node that gives NaN or infinity, and name it");
 }
 
 CLI::Option* add_seed_option(CLI::App& command, ModelArguments& arguments) {
@@ -157,56 +96,29 @@ void add_model_options(CLI::App& command, ModelArguments& arguments, bool makes_
 }
 
 void add_train_options(CLI::App& command, TrainArguments& t) {
-  const auto choice = [&](const char* name, std::string& value, const char* description,
-                          const std::vector<std::string>& choices) {
-    return command.add_option(name, value, description)
-        ->transform(CLI::IsMember(choices, CLI::ignore_case))
-        ->type_name("");
-  };
-  const auto count = [&](const char* name, std::int64_t& value, const char* description) {
-    return command.add_option(name, value, description)
-        ->check(CLI::Range(1, INT32_MAX).description(""))
-        ->type_name("N");
-  };
-  const auto number = [&](const char* name, auto& value, const char* description, double least) {
-    const auto check = [least](const std::string& text) {
-      const double given = std::strtod(text.c_str(), nullptr);
-      return given >= least && std::isfinite(given)
-                 ? std::string()
-                 : fmt::format("must be a finite number, {} {}",
-                               least > 0 && least < 1 ? "above" : "at least", std::floor(least));
-    };
-    return command.add_option(name, value, description)->check(check)->type_name("X");
-  };
-  const auto file = [&](const char* name, std::filesystem::path& value, const char* description) {
-    return command.add_option(name, value, description)->type_name("FILE");
-  };
-
-  file("--data", t.data,
-       "An .npz or .safetensors with an array per input and the label; a numeric .csv; or a folder of "
-       "images with a subfolder for each class")
+  const Options add{command};
+  add.file("--data", t.data,
+           "An .npz or .safetensors with an array per input and the label; a numeric .csv; or a folder of "
+           "images with a subfolder for each class")
       ->required();
-  choice("--loss", t.loss, "Its mean over the batch is minimised",
-         {"cross_entropy", "nll", "mse", "l1", "huber", "bce"})
+  add.choice("--loss", t.loss, "Its mean over the batch is minimised",
+             {"cross_entropy", "nll", "mse", "l1", "huber", "bce"})
       ->required();
-  choice("--optimizer", t.optimizer, "The last three are PyTorch's",
-         {"sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad"})
+  add.choice("--optimizer", t.optimizer, "The last three are PyTorch's",
+             {"sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad"})
       ->required();
-  number("--lr", t.learning_rate, "The learning rate", 0)->required();
-  count("--batch-size", t.batch_size, "Rows per step")->required();
-  count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
-  file("--save", t.save,
-       "The trained model: .safetensors, which --resume takes too; .json; .onnx; .mindir; or .ckpt")
+  add.number("--lr", t.learning_rate, "The learning rate", 0)->required();
+  add.count("--batch-size", t.batch_size, "Rows per step")->required();
+  add.count("--epochs", t.epochs, "The number of the last epoch, also when resuming")->required();
+  add.file("--save", t.save,
+           "The trained model: .safetensors, which --resume takes too; .json; .onnx; .mindir; or .ckpt")
       ->required();
   command.add_flag("--weights-only", t.weights_only, "Leave the optimizer's state out of that file");
   command
       .add_option("--label", t.label,
                   "The label's array or column (default: 'label', or a CSV file's last column)")
       ->type_name("NAME");
-  file("--validation", t.validation, "Data to evaluate after each epoch");
-  command.add_flag("--no-shuffle", t.keeps_order, "Read the rows in order");
   command.add_flag("--drop-last", t.drops_last, "Leave out a short last batch");
-  command.add_option("--seed", t.seed, "For shuffling and random operators (default: 0)")->type_name("N");
   const auto numbers = [&](const char* name, auto& values, const char* description) {
     command.add_option(name, values, description)
         ->delimiter(',')
@@ -217,7 +129,7 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
   numbers("--image-mean", t.image_mean,
           "Subtracted from each channel, on a scale of 0 to 1 (default: ImageNet's)");
   numbers("--image-std", t.image_std, "Each channel is then divided by this (default: ImageNet's)");
-  number("--label-smoothing", t.label_smoothing, "Spread this share of each label over all classes", 0);
+  add.number("--label-smoothing", t.label_smoothing, "Spread this share of each label over all classes", 0);
   numbers("--class-weights", t.class_weights, "A weight for each class");
   command
       .add_option("--ignore-label", t.ignore_label, "The class number that stands for none (default: -100)")
@@ -230,45 +142,39 @@ void add_train_options(CLI::App& command, TrainArguments& t) {
       ->transform(CLI::IsMember({"precision", "recall", "f1", "auc"}, CLI::ignore_case))
       ->delimiter(',')
       ->type_name("");
-  count("--early-stop", t.early_stop, "End after N epochs without improvement, and keep the best weights");
-  count("--plateau", t.plateau, "Divide the learning rate by 10 after N epochs without improvement");
-  choice("--monitor", t.monitor, "What must improve (default: loss)",
-         {"loss", "accuracy", "precision", "recall", "f1", "auc"});
-  number("--average", t.average,
-         "Save a moving average of the weights with this decay; 1 for their plain mean", 0)
+  add.count("--early-stop", t.early_stop,
+            "End after N epochs without improvement, and keep the best weights");
+  add.count("--plateau", t.plateau, "Divide the learning rate by 10 after N epochs without improvement");
+  add.choice("--monitor", t.monitor, "What must improve (default: loss)",
+             {"loss", "accuracy", "precision", "recall", "f1", "auc"});
+  add.number("--average", t.average,
+             "Save a moving average of the weights with this decay; 1 for their plain mean", 0)
       ->check(CLI::Range(0.0, 1.0).description(""));
-  number("--momentum", t.momentum, "For momentum (default: 0.9), and sgd and rmsprop (default: 0)", 0);
-  number("--weight-decay", t.weight_decay, "Default: 0.01 for adamw, otherwise 0", 0);
-  number("--clip-norm", t.clip_norm, "Limit the global norm of the gradients",
-         std::numeric_limits<double>::min());
-  count("--accumulate", t.accumulate, "Update once in N steps, with their mean gradient");
+  add.number("--momentum", t.momentum, "For momentum (default: 0.9), and sgd and rmsprop (default: 0)", 0);
   command.add_flag("--skip-unused", t.skips_unused, "Leave the weights of branches that did not run alone");
   command
       .add_option("--freeze", t.freeze,
                   "Do not change the weights and statistics whose names match; * and ? are wildcards")
       ->option_text("PATTERN ...");
-  choice("--amp", t.amp, "Mixed precision (default: O0)", {"O0", "O1", "O2", "O3"});
-  choice("--amp-dtype", t.amp_dtype, "Its half type (default: float16)", {"float16", "bfloat16"});
-  number("--loss-scale", t.loss_scale,
-         "Scale the loss dynamically, starting here (default: 2^24 with O2, otherwise none)", 1);
-  file("--resume", t.resume, "Go on from a checkpoint");
-  file("--checkpoint", t.checkpoint,
-       "Save a checkpoint here after each epoch (Ctrl-C's default: <save>.checkpoint.safetensors)");
-  number("--timeout", t.timeout, "Under mpirun, the seconds that a rank waits for the others (default: 600)",
-         std::numeric_limits<double>::min());
-  count("--checkpoint-steps", t.checkpoint_steps, "Also save it every N steps");
-  file("--log", t.log, "Write each step's metrics as CSV");
-  file("--plot", t.plot, "Draw the curves as SVG");
+  add.choice("--amp", t.amp, "Mixed precision (default: O0)", {"O0", "O1", "O2", "O3"});
+  add.choice("--amp-dtype", t.amp_dtype, "Its half type (default: float16)", {"float16", "bfloat16"});
+  add.number("--loss-scale", t.loss_scale,
+             "Scale the loss dynamically, starting here (default: 2^24 with O2, otherwise none)", 1);
+  add_run_options(command, t);
 }
 
 void add_quantize_options(CLI::App& command, ModelArguments& model, QuantizeArguments& q) {
   using enum engine::QuantizeTo;
   static const std::map<std::string, engine::QuantizeTo> targets{
       {"int8", int8}, {"int4", int4}, {"float16", float16}, {"bfloat16", bfloat16}};
-  command.add_option("MODEL", model.model, "An .onnx, .mindir, .safetensors or .json model")
+  command
+      .add_option("MODEL", model.model,
+                  "An .onnx, .mindir, .safetensors or .json model; or a language model's folder or .gguf")
       ->required()
       ->type_name("");
-  command.add_option("OUT", q.output, "The new model: .onnx, .safetensors or .json")
+  command
+      .add_option("OUT", q.output,
+                  "The new model: .onnx, .safetensors or .json; or .gguf for a language model")
       ->required()
       ->type_name("");
   command
@@ -292,6 +198,8 @@ void add_quantize_options(CLI::App& command, ModelArguments& model, QuantizeArgu
       .add_option("--block-size", q.options.block_size,
                   "For int4, how many weights share a scale (default: 32)")
       ->type_name("N");
+  command.add_option("--adapter", q.adapter, "Merge this LoRA adapter into a language model first")
+      ->type_name("DIR");
   add_input_options(command, model, true)->excludes(data);
   add_seed_option(command, model);
   add_threads_option(command, model.compile);
@@ -299,12 +207,7 @@ void add_quantize_options(CLI::App& command, ModelArguments& model, QuantizeArgu
 
 /// The chosen command runs during parsing, and leaves its exit status in `status`.
 void add_commands(CLI::App& app, Settings& s, int& status) {
-  const auto add = [&](const char* name, const char* description, const char* example,
-                       const std::function<int()>& action) -> CLI::App& {
-    return *app.add_subcommand(name, description)
-                ->footer(fmt::format("Example: enginectl {} {}", name, example))
-                ->callback([&status, action] { status = action(); });
-  };
+  const Commands add{app, status};
 
   CLI::App& run_command =
       add("run", "Run a model and write each output as DIR/<name>.npy", "model.onnx -i image=cat.npy -o out",
@@ -414,9 +317,10 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
       add("convert", "Convert between model formats, or between tensor formats, by extension",
           "model.onnx model.safetensors", [&] { return convert(s.model, s.output, s.obf_ratio); });
   convert_command
-      .add_option("IN", s.model.model,
-                  "A model (.onnx, .mindir, .safetensors, .json) or tensors (.npz, .safetensors, .ckpt, or "
-                  "an index of shards)")
+      .add_option(
+          "IN", s.model.model,
+          "A model (.onnx, .mindir, .safetensors, .json) or tensors (.npz, .safetensors, .ckpt, .gguf, or "
+          "an index of shards)")
       ->required()
       ->type_name("");
   convert_command
@@ -432,8 +336,13 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
   add_quantize_options(
       add("quantize", "Store a model's weights in fewer bits, and report its size and errors",
           "model.onnx small.onnx --to int8 --data samples.npz",
-          [&] { return quantize(s.model, s.quantize); }),
+          [&] {
+            return (is_language_model(s.model.model) ? quantize_language_model : quantize)(s.model,
+                                                                                           s.quantize);
+          }),
       s.model, s.quantize);
+
+  add_language_commands(add);
 
   add("backends", "List the linked backends, the preferred one first", "", list_backends);
   add("ops", "List the operators with their attributes", "", [&] {
@@ -442,7 +351,8 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
 }
 
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs, trains, times, checks, converts and quantises models.", "enginectl");
+  CLI::App app("Runs, trains, times, checks, converts and quantises models, and generates text.",
+               "enginectl");
   app.set_version_flag("--version", ENGINE_VERSION);
   app.require_subcommand(0, 1);
   app.footer(

@@ -78,6 +78,19 @@ class Guard {
 
 Guard guard;
 
+/// Nothing supersedes the data, even if the model's file holds it.
+fs::path unless_data(const TrainArguments& arguments, const fs::path& path) {
+  const std::optional<std::string> file = identity_of(path);
+  return file == identity_of(arguments.data) || file == identity_of(arguments.validation) ? fs::path() : path;
+}
+
+void claim_run_outputs(const TrainArguments& arguments) {
+  for (const fs::path& input : {arguments.data, arguments.validation, arguments.resume}) guard.read(input);
+  claim_output("--log", arguments.log);
+  claim_output("--plot", arguments.plot);
+  claim_output("--checkpoint", checkpoint_path(arguments), {unless_data(arguments, arguments.resume)});
+}
+
 }  // namespace
 
 void guard_against_overwrites() {
@@ -98,28 +111,25 @@ fs::path checkpoint_path(const TrainArguments& arguments) {
 }
 
 void claim_training_outputs(const ModelArguments& model, const TrainArguments& arguments) {
-  // Nothing supersedes the data, even if the model's file holds it.
-  const auto unless_data = [&](const fs::path& path) {
-    const std::optional<std::string> file = identity_of(path);
-    return file == identity_of(arguments.data) || file == identity_of(arguments.validation) ? fs::path()
-                                                                                            : path;
-  };
-  const fs::path resumed = unless_data(arguments.resume);
-  const fs::path checkpoint = checkpoint_path(arguments);
-  for (const fs::path& input : {model.model, arguments.data, arguments.validation, arguments.resume})
-    guard.read(input);
-
-  claim_output("--log", arguments.log);
-  claim_output("--plot", arguments.plot);
-  claim_output("--checkpoint", checkpoint, {resumed});
+  guard.read(model.model);
+  claim_run_outputs(arguments);
   claim_output("--save", arguments.save,
-               arguments.weights_only ? std::vector{unless_data(model.model)}
-                                      : std::vector{unless_data(model.model), resumed, checkpoint});
+               arguments.weights_only
+                   ? std::vector{unless_data(arguments, model.model)}
+                   : std::vector{unless_data(arguments, model.model),
+                                 unless_data(arguments, arguments.resume), checkpoint_path(arguments)});
   if (has_extension(arguments.save, ".onnx")) {
     const fs::path data = arguments.save.string() + ".data";
     const bool is_in_place = identity_of(arguments.save) == identity_of(model.model);
     claim_output("--save", data, {is_in_place ? data : fs::path()});
   }
+}
+
+void claim_finetuning_outputs(const TrainArguments& arguments, const fs::path& adapter) {
+  claim_run_outputs(arguments);
+  for (const char* name : {"adapter_config.json", "adapter_model.safetensors"})
+    claim_output("--save", arguments.save / name,
+                 {adapter.empty() ? adapter : unless_data(arguments, adapter / name)});
 }
 
 }  // namespace enginectl

@@ -18,5 +18,7 @@ void claim_output(const std::string& role, const std::filesystem::path& path,
 std::filesystem::path checkpoint_path(const TrainArguments& arguments);
 
 void claim_training_outputs(const ModelArguments& model, const TrainArguments& arguments);
+/// `--save` is a folder, whose files may supersede those of the adapter that is trained further.
+void claim_finetuning_outputs(const TrainArguments& arguments, const std::filesystem::path& adapter);
 
 }  // namespace enginectl

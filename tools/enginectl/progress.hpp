@@ -31,6 +31,17 @@ class ProgressBar {
     is_drawn_ = true;
   }
 
+  /// Draws the bar or, if this is no terminal, writes a line at each tenth of a long job.
+  void count(std::string_view title, std::size_t done, std::size_t total) {
+    const std::size_t before = std::exchange(done_, done);
+    if (is_on_terminal_) {
+      draw(title, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total),
+           fmt::format("{}/{}", done, total));
+    } else if (total >= 10 && done * 10 / total > before * 10 / total) {
+      fmt::print(stderr, "{} {}/{}\n", title, done, total);
+    }
+  }
+
   void clear() {
     if (std::exchange(is_drawn_, false)) std::fputs("\r\033[K", stderr);
   }
@@ -38,6 +49,7 @@ class ProgressBar {
  private:
   bool is_on_terminal_ = isatty(STDERR_FILENO) != 0;
   bool is_drawn_ = false;
+  std::size_t done_ = 0;
 };
 
 }  // namespace enginectl

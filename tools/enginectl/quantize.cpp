@@ -66,14 +66,15 @@ double weight_megabytes(const Graph& graph) {
   return static_cast<double>(bytes) / 1e6;
 }
 
+}  // namespace
+
 void print_errors(std::string_view title, std::span<const NamedError> errors) {
   if (!errors.empty()) fmt::print("\n{}\n", title);
   for (const auto& [name, error] : errors) fmt::print("{:9.2e}  {}\n", error, printable(name));
 }
 
-}  // namespace
-
 int quantize(const ModelArguments& from, const QuantizeArguments& arguments) {
+  if (!arguments.adapter.empty()) throw UsageError("--adapter is for a language model");
   claim_output("OUT", arguments.output);
   const NamedTensors given = read_inputs(from);
   const Graph graph = load_model(from, given);
@@ -92,14 +93,7 @@ int quantize(const ModelArguments& from, const QuantizeArguments& arguments) {
   options.dynamic = options.dynamic || arguments.data.empty();
 
   ProgressBar bar;
-  options.progress = [&](std::size_t done, std::size_t total) {
-    if (bar.is_on_terminal()) {
-      bar.draw("running the data", static_cast<std::int64_t>(done), static_cast<std::int64_t>(total),
-               fmt::format("{}/{}", done, total));
-    } else if (total >= 10 && done * 10 / total > (done - 1) * 10 / total) {
-      fmt::print(stderr, "run {}/{}\n", done, total);
-    }
-  };
+  options.progress = [&](std::size_t done, std::size_t total) { bar.count("running the data", done, total); };
   const QuantizedModel model = quantize_model(graph, options);
   bar.clear();
   if (model.converted == 0)

@@ -1,33 +1,17 @@
 #include "train.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
-#include <csignal>
 
 #include "inputs.hpp"
-#include "overwrites.hpp"
+#include "supervisor.hpp"
 
 namespace enginectl {
 
 using namespace engine;
-using engine::train::RunContext;
 
 namespace {
-
-volatile std::sig_atomic_t is_interrupted = 0;
-
-/// A second signal ends the program at once.
-void note_interrupt(int signal) {
-  is_interrupted = 1;
-  std::signal(signal, SIG_DFL);
-}
-
-bool is_checkpoint_name(const std::filesystem::path& path) {
-  return has_extension(path, ".safetensors") || has_extension(path, ".ckpt");
-}
 
 /// With the graph, if the format has room for one.
 void save_run(const engine::train::Model& model, const nn::GraphCell& cell,
@@ -35,23 +19,10 @@ void save_run(const engine::train::Model& model, const nn::GraphCell& cell,
   model.save_checkpoint(path, has_extension(path, ".ckpt") ? std::nullopt : std::optional(cell.graph()));
 }
 
-/// Finds out before training, not after, that a result cannot be written.
-void check_target(const char* option, const std::filesystem::path& path) {
-  if (path.empty() || dist::rank() > 0) return;
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
-  if (!std::filesystem::is_directory(folder) || access(folder.c_str(), W_OK) != 0 ||
-      std::filesystem::is_directory(path))
-    throw FileError(fmt::format("{}: cannot write to {}", option, path.string()));
-}
-
 void check_usage(const TrainArguments& arguments) {
   if (!is_checkpoint_name(arguments.save) && !has_extension(arguments.save, ".json") &&
       !has_extension(arguments.save, ".onnx") && !has_extension(arguments.save, ".mindir"))
     throw UsageError("--save must name a .safetensors, .json, .onnx, .mindir or .ckpt file");
-  if (!arguments.checkpoint.empty() && !is_checkpoint_name(arguments.checkpoint))
-    throw UsageError("--checkpoint must name a .safetensors or .ckpt file");
   if (arguments.momentum && arguments.optimizer.starts_with("ada"))
     throw UsageError("--momentum is for the optimizers sgd, momentum and rmsprop");
   if (!arguments.has_classes() && (arguments.label_smoothing > 0 || !arguments.class_weights.empty() ||
@@ -68,11 +39,7 @@ void check_usage(const TrainArguments& arguments) {
     throw UsageError("--augment, --image-mean and --image-std are for a folder of images");
   if (!arguments.amp_dtype.empty() && arguments.amp == "O0")
     throw UsageError("--amp-dtype needs --amp O1, O2 or O3");
-  for (const auto& [option, path] : {std::pair{"--save", arguments.save},
-                                     {"--checkpoint", arguments.checkpoint},
-                                     {"--log", arguments.log},
-                                     {"--plot", arguments.plot}})
-    check_target(option, path);
+  check_target("--save", arguments.save);
 }
 
 void freeze(const nn::Cell& cell, const std::vector<std::string>& patterns) {
@@ -121,83 +88,6 @@ struct OnBatches : nn::CellOf<OnBatches> {
   std::vector<Feed> feeds;
 };
 
-/// Saves checkpoints, and ends a run that is interrupted, has diverged or has trained nothing.
-struct Supervisor : engine::train::Callback {
-  Supervisor(const TrainArguments& given, const nn::GraphCell& trained)
-      : arguments(given), cell(trained), path(checkpoint_path(given)) {}
-
-  void begin(RunContext& run) override {
-    finite_weights = cell.trainable_params();
-    std::erase_if(finite_weights, std::not_fn(is_all_finite));  // a bias may mask a class with -inf
-    first_step = run.step;
-    first_update = updates(run);
-  }
-
-  void step_end(RunContext& run) override {
-    const bool skips_bad_steps = arguments.accumulate > 1 || run.overflow;
-    if (!std::isfinite(run.loss) && !skips_bad_steps)
-      throw RuntimeError(fmt::format(
-          "the loss is {} at step {}; lower --lr, add --clip-norm, look for NaN in the data, or find the "
-          "cause with --check-finite. The model was not saved",
-          run.loss, run.step));
-    const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
-    has_stopped = dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
-                  !(ends_epoch && run.epoch == run.epochs);
-    if (has_stopped) run.request_stop();
-    is_due = run.is_stop_requested || (ends_epoch && !arguments.checkpoint.empty()) ||
-             (arguments.checkpoint_steps > 0 && run.step % arguments.checkpoint_steps == 0);
-    if (!ends_epoch) save_if_due(run);
-  }
-
-  /// An epoch's last row reaches the log only now, and a checkpoint must not be ahead of the log.
-  void epoch_end(RunContext& run) override { save_if_due(run); }
-
-  void end(RunContext& run) override {
-    if (has_stopped || run.step == first_step) return;
-    if (updates(run) == first_update)
-      throw RuntimeError(
-          "every update overflowed and was skipped, so the model was not saved; train for longer, start "
-          "lower with --loss-scale, or look for NaN in the data");
-    require_finite_weights(run);
-  }
-
-  void save_if_due(const RunContext& run) {
-    if (!std::exchange(is_due, false)) return;
-    require_finite_weights(run);
-    save_run(run.model, cell, path);
-  }
-
-  /// Finite gradients can still carry a weight out of its dtype's range.
-  void require_finite_weights(const RunContext& run) const {
-    const auto found = std::ranges::find_if_not(finite_weights, is_all_finite);
-    if (found != finite_weights.end())
-      throw RuntimeError(fmt::format("'{}' is not finite after step {}; lower --lr. The model was not saved",
-                                     printable(found->name()), run.step));
-  }
-
-  static bool is_all_finite(const Parameter& weight) {
-    return all(is_finite(dist::gather_parameter(weight))).item<bool>();
-  }
-  static std::int64_t updates(const RunContext& run) {
-    return dist::gather_parameter(run.model.optimizer().global_step()).item<std::int64_t>();
-  }
-
-  const TrainArguments& arguments;
-  const nn::GraphCell& cell;
-  std::filesystem::path path;
-  Parameters finite_weights;  // at the start
-  std::int64_t first_step = 0;
-  std::int64_t first_update = 0;
-  bool is_due = false;       // a checkpoint
-  bool has_stopped = false;  // for a signal
-};
-
-/// Only the first rank speaks.
-template <class... Args>
-void note(fmt::format_string<Args...> format, Args&&... args) {
-  if (dist::rank() == 0) fmt::print(stderr, format, std::forward<Args>(args)...);
-}
-
 /// Ranks take their own rows, unless the model is sharded or has a fixed batch size. Then they share the
 /// operators.
 bool splits_rows(const Graph& graph, const ModelArguments& source, const TrainingData& data) {
@@ -209,23 +99,9 @@ bool splits_rows(const Graph& graph, const ModelArguments& source, const Trainin
   return source.shards.empty() && !summarize(graph).operators.contains("shard");
 }
 
-/// The rates on the command line hold, not those that were saved, unless plateaus lower them.
-void resume(engine::train::Model& model, const TrainArguments& arguments) {
-  const engine::train::LoadReport report = model.resume(arguments.resume);
-  if (!report.unused.empty()) note("{}: {}\n", arguments.resume.string(), printable(to_string(report)));
-  if (arguments.plateau == 0) model.optimizer().set_learning_rate(arguments.learning_rate);
-  if (const auto* momentum = dynamic_cast<const optim::Momentum*>(&model.optimizer()))
-    assign(momentum->momentum(), arguments.momentum.value_or(0.9));
-  if (model.progress().epochs >= arguments.epochs)
-    note("the checkpoint has finished {} epochs already; raise --epochs to train further\n",
-         model.progress().epochs);
-}
-
 int train_on_this_rank(const ModelArguments& source, const TrainArguments& arguments) {
-  dist::set_timeout(std::chrono::duration<double>(arguments.timeout));
   check_usage(arguments);
-  std::signal(SIGINT, note_interrupt);
-  std::signal(SIGTERM, note_interrupt);
+  prepare_run(arguments);
   const CompileOptions& execution = source.compile;
   const EagerScope eager(execution_options(execution));
   const Graph stored = load(source.model, {.dump_folder = source.dump_folder});
@@ -272,16 +148,11 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
        cell.get_parameters().size(), data.batches.rows(),
        dist::size() > 1 ? fmt::format(", with {} ranks", dist::size()) : "");
 
-  Supervisor supervisor(arguments, cell);
-  if (dist::rank() == 0) options.callbacks.emplace_back(make_reporter(arguments));
-  options.callbacks.emplace_back(supervisor);
-  model.train(arguments.epochs,
-              own_rows(arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed)), options);
-  if (supervisor.has_stopped) {
-    note("interrupted after step {}; go on with --resume {}\n", model.progress().steps,
-         supervisor.path.string());
+  const auto save_checkpoint = [&](const std::filesystem::path& path) { save_run(model, cell, path); };
+  if (!run_supervised(model,
+                      own_rows(arguments.keeps_order ? data.batches : data.batches.shuffle(arguments.seed)),
+                      options, arguments, save_checkpoint))
     return 1;
-  }
   if (model.progress().epochs < arguments.epochs)
     note("stopped early, after epoch {}\n", model.progress().epochs);
   if (!arguments.weights_only && is_checkpoint_name(arguments.save)) {
@@ -297,13 +168,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
 }  // namespace
 
 int train(const ModelArguments& source, const TrainArguments& arguments) {
-  if (dist::size() == 1) return train_on_this_rank(source, arguments);
-  try {
-    return train_on_this_rank(source, arguments);
-  } catch (Error& error) {
-    error.add_context(fmt::format("rank {}", dist::rank()));
-    throw;
-  }
+  return naming_rank([&] { return train_on_this_rank(source, arguments); });
 }
 
 }  // namespace enginectl

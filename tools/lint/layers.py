@@ -7,7 +7,7 @@ from pathlib import Path
 # From the bottom. A folder may include itself and those before it.
 LAYERS = [
     *("platform", "core", "ir", "kernel", "trace", "ops", "passes", "backends"),
-    *("autodiff", "dist", "runtime", "io", "nn", "train", "interop", "c"),
+    *("autodiff", "dist", "runtime", "io", "nn", "train", "interop", "c", "text"),
 ]
 
 # Public headers keep the places that programs know. These are not in their folder's layer.
@@ -34,5 +34,7 @@ def includes_from_above(sources: list[str]) -> Iterator[str]:
         if top not in ("src", "include", "backends") or rest in ("engine/engine.hpp", "engine/engine.h"):
             continue
         for header in re.findall(r'^#include ["<](.*/.*)[">]', Path(source).read_text(), re.MULTILINE):
+            if own == "text" and layer_of(header) in LAYERS[:-1] and not header.startswith("engine/"):
+                yield f"{source}: includes {header}, which is not public"
             if layer_of(header) in LAYERS[LAYERS.index(own) + 1 :]:
                 yield f"{source}: includes {header}, which is above {own}"

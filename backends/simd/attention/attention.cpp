@@ -1,14 +1,16 @@
-// A task takes a block of one head's queries past the keys, chunk by chunk, with a running softmax. Its
-// scores never leave the cache, and each thread packs a head's keys and values once.
-#include <bit>
-#include <limits>
+// A task takes a block of queries, from all the heads that share their keys, past those keys chunk by chunk
+// with a running softmax. So the scores never leave the cache, and a KV cache is read once. For many queries
+// each chunk is packed for the GEMM's tiles; a few read it as it lies.
 #include <memory>
+#include <numeric>
 
 #include "core/integers.hpp"
 #include "engine/core/parallel.hpp"
 #include "ops/layout.hpp"
 #include "simd/attention/heads.hpp"
+#include "simd/fusions.hpp"
 #include "simd/gemm/gemm.hpp"
+#include "simd/isa/low_precision.hpp"
 #include "simd/kernels.hpp"
 
 namespace engine::simd {
@@ -17,237 +19,326 @@ using namespace detail;
 
 namespace {
 
-constexpr Index max_chunk_keys = 512;
-constexpr Index min_split_keys = 128;
-
-/// The two products for a run of the keys.
-struct Chunk {
-  Gemm score;
-  Gemm blend;
-  Index packed_keys;  // offsets in a worker's memory
-  Index packed_values;
-};
-
 class Attention {
  public:
   enum Role : std::uint8_t { query, key, value, mask };
-  static constexpr Index max_block_rows = 12 * max_tile_rows;
 
   explicit Attention(const KernelRequest& request)
       : heads_(request, mask),
         output_(request.inputs.size()),
+        dtype_(request.inputs[key].dtype),
         zeros_for_nan_(request.attribute(attr::zeros_for) == "nan"),
         zeros_for_masked_(request.attribute(attr::zeros_for) != "none"),
         length_(request.inputs[key].bounded.empty()
                     ? std::nullopt
                     : std::optional(request.inputs[key].bounded[0].size_index)),
-        packs_(heads_.rows() > 2 && !length_),
-        threads_(threads_for(
-            heads_.planes() * heads_.keys * std::max<Index>({4 * heads_.rows(), 16, heads_.depth / 2}),
-            request.threads)),
-        block_rows_(
-            round_up(ceil_div(heads_.rows(), ceil_div(heads_.rows(), max_block_rows)), common_tile_rows)),
-        blocks_(ceil_div(heads_.rows(), block_rows_)) {
-    // A few queries give too few tasks, so then each takes a part of the keys.
-    if (const Index tasks = heads_.planes() * blocks_;
-        !packs_ && tasks < Index{4} * threads_ && tasks % threads_ != 0)
-      splits_ = std::min(ceil_div(Index{4} * threads_, tasks), ceil_div(heads_.keys, min_split_keys));
-    cut_keys();
+        group_(group_size()),
+        threads_(threads_at(heads_.keys, request.threads)),
+        block_(block_queries()),
+        blocks_(ceil_div(heads_.rows(), block_)),
+        tasks_(heads_.planes() / group_ * blocks_),
+        splits_(tasks_ < Index{4} * threads_ && block_ * group_ <= most_pass_rows
+                    ? threads_ / std::gcd<Index>(tasks_, threads_)
+                    : 1),
+        direct_(direct_kernels()),
+        pitch_(chunk_keys()),
+        score_({.columns = pitch_,
+                .segment_depth = heads_.depth,
+                .a = {.stride = heads_.depth},
+                .c_stride = pitch_}),
+        blend_({.columns = heads_.columns(),
+                .segment_depth = pitch_,
+                .a = {.stride = pitch_},
+                .c_stride = heads_.columns()}) {
+    const auto reserve = [&](Index floats) {
+      return std::exchange(worker_floats_, worker_floats_ + round_up(floats, line_floats));
+    };
+    reserve(totals_floats());
+    queries_ = reserve(group_ * block_ * heads_.depth);
+    scores_ = reserve(std::min(group_ * block_, most_pass_rows) * pitch_);
+    if (direct_ != nullptr) return;
+    packed_keys_ = reserve(score_.packed_floats());
+    packed_values_ = reserve(blend_.packed_floats());
+    widened_ = reserve(is_half(dtype_) ? pitch_ * std::max(heads_.depth, heads_.columns()) : 0);
   }
 
   Index scratch_bytes() const {
-    return (threads_ * worker_floats_ + (splits_ > 1 ? heads_.planes() * splits_ * partial_floats() : 0)) *
+    return (threads_ * worker_floats_ + (splits_ > 1 ? tasks_ * splits_ * totals_floats() : 0)) *
            Index{sizeof(float)};
   }
 
   void operator()(const KernelArgs& args) const {
-    if (splits_ > 1) return run_in_splits(args);
-    // The keys and values that each worker holds. Heads may share them.
-    std::array<std::array<const float*, 2>, max_threads> held;
-    std::fill_n(held.begin(), threads_, std::array<const float*, 2>{});
-    parallel_for(threads_, heads_.planes() * blocks_, [&](Index task, int worker) {
-      const Index head = task / blocks_;
-      float* scratch = static_cast<float*>(args.scratch) + worker * worker_floats_;
-      const std::array wanted{heads_.input(args, key, head, 0), heads_.input(args, value, head, 0)};
-      if (packs_ && std::exchange(held[worker], wanted) != wanted) pack(args, head, scratch);
-      const Index first = task % blocks_ * block_rows_;
-      std::array<RunningSoftmax, max_block_rows> running;
-      const Block block{head, first, std::min(block_rows_, heads_.rows() - first),
-                        args.output<float>() + heads_.offset(output_, head, first), running.data()};
-      run_block(args, block, 0, length(args), scratch);
-      for (Index row = 0; row < block.rows; ++row)
-        normalize(args, block.sums + row * sums_stride(), running[row].total);
+    const Index length = length_ ? args.sizes[*length_] : heads_.keys;
+    const Index first_key = heads_.first_seen(0, length);
+    const Index seen = heads_.end_seen(heads_.rows() - 1, length) - first_key;
+    const Index splits = std::clamp<Index>(seen / least_split_keys, 1, splits_);
+    auto* const scratch = static_cast<float*>(args.scratch);
+    const auto totals_of = [&](Index part) {
+      return scratch + threads_ * worker_floats_ + part * totals_floats();
+    };
+    parallel_for(threads_at(seen, threads_), tasks_ * splits, [&](Index part, int worker) {
+      float* const own = scratch + worker * worker_floats_;
+      const Block block = block_of(part / splits, length, splits > 1 ? totals_of(part) : own);
+      const Index split = part % splits;
+      run_block(args, block, first_key + seen * split / splits, first_key + seen * (split + 1) / splits, own);
+      if (splits == 1) write(args, block);
     });
+    for (Index task = 0; splits > 1 && task < tasks_; ++task) {
+      const Block block = block_of(task, length, totals_of(task * splits));
+      for (Index split = 1; split < splits; ++split)
+        join(block, block_of(task, length, totals_of(task * splits + split)));
+      write(args, block);
+    }
   }
 
  private:
-  /// Some queries of one head, and their weighted sums of the values so far.
+  static constexpr Index most_pass_rows = 12 * max_tile_rows;
+  static constexpr Index most_task_rows = 6 * most_pass_rows;
+  static constexpr Index least_split_keys = 64;
+
+  /// The same queries of each head of a group, head after head, and what they have of the values so far.
   struct Block {
     Index head;
     Index first;
-    Index rows;
+    Index queries;
+    Index length;
     float* sums;
     RunningSoftmax* running;
   };
 
-  Index length(const KernelArgs& args) const { return length_ ? args.sizes[*length_] : heads_.keys; }
-  Index sums_stride() const { return splits_ > 1 ? heads_.columns() : heads_.row_stride(output_); }
-  Index partial_floats() const { return round_up(heads_.rows() * (heads_.columns() + 2), line_floats); }
+  /// The rows of a block whose scores are in memory at once: some queries of one head, or all of several.
+  struct Pass {
+    Index member;
+    Index members;
+    Index query;
+    Index queries;
+  };
 
-  /// What all the queries of a head have from one part of the keys.
-  Block partial(const KernelArgs& args, Index head, Index split) const {
-    float* sums = static_cast<float*>(args.scratch) + threads_ * worker_floats_ +
-                  (head * splits_ + split) * partial_floats();
-    return {head, 0, heads_.rows(), sums,
-            reinterpret_cast<RunningSoftmax*>(sums + heads_.rows() * heads_.columns())};
-  }
+  // ---- Dividing the work
 
-  void run_in_splits(const KernelArgs& args) const {
-    const Index keys =
-        round_up(std::max<Index>(ceil_div(length(args), splits_), 1), length_ ? min_split_keys : pitch_);
-    const Index used = ceil_div(length(args), keys);
-    parallel_for(threads_, heads_.planes() * used, [&](Index task, int worker) {
-      const Index split = task % used;
-      const Block all = partial(args, task / used, split);
-      std::uninitialized_default_construct_n(all.running, all.rows);
-      std::fill_n(all.sums, all.rows * heads_.columns(), 0.0F);
-      for (Index first = 0; first < all.rows; first += block_rows_)
-        run_block(args,
-                  {all.head, first, std::min(block_rows_, all.rows - first), all.sums + first * sums_stride(),
-                   all.running + first},
-                  split * keys, std::min((split + 1) * keys, length(args)),
-                  static_cast<float*>(args.scratch) + worker * worker_floats_);
-    });
-    for (Index head = 0; head < heads_.planes(); ++head) {
-      for (Index row = 0; row < heads_.rows(); ++row) join_splits(args, head, row, used);
+  /// How many consecutive heads share their keys and values.
+  Index group_size() const {
+    Index group = 1;
+    for (auto axis = std::ssize(heads_.sizes) - 3; axis >= 0; --axis) {
+      const Index size = heads_.sizes[axis];
+      if ((size > 1 && (heads_.strides[key][axis] != 0 || heads_.strides[value][axis] != 0)) ||
+          group * size > most_pass_rows)
+        break;
+      group *= size;
     }
+    return group;
   }
 
-  void join_splits(const KernelArgs& args, Index head, Index row, Index used) const {
-    float peak = -std::numeric_limits<float>::infinity();
-    for (Index split = 0; split < used; ++split)
-      peak = std::max(peak, partial(args, head, split).running[row].peak);
-    float* output = args.output<float>() + heads_.offset(output_, head, row);
-    float total = 0;
-    for (Index split = 0; split < used; ++split) {
-      const Block part = partial(args, head, split);
-      const float share = part.running[row].peak == peak
-                              ? 1
-                              : std::exp((part.running[row].peak - peak) * heads_.peak_scale());
-      total += part.running[row].total * share;
-      kernels_->scale_row(part.sums + row * sums_stride(), share, split > 0 ? output : nullptr, output,
-                          heads_.columns());
-    }
-    normalize(args, output, total);
+  int threads_at(Index keys, int most) const {
+    return threads_for(heads_.planes() * keys * std::max<Index>({4 * heads_.rows(), 16, heads_.depth / 2}),
+                       most);
   }
 
-  void cut_keys() {
-    const Index chunks = std::max(ceil_div(heads_.keys, max_chunk_keys), length_ ? 1 : splits_);
-    pitch_ = round_up(ceil_div(heads_.keys, chunks), chunks > 1 ? max_panel_width : line_floats);
-    worker_floats_ = block_rows_ * pitch_;
-    const auto reserve = [&](const Gemm& gemm) {
-      return std::exchange(
-          worker_floats_,
-          worker_floats_ + round_up(packs_ ? gemm.packed_floats() : gemm.scratch_floats(), line_floats));
+  /// Long blocks repay the packing, but the threads need enough of them. Causal ones differ in their work.
+  Index block_queries() const {
+    const Index groups = heads_.planes() / group_;
+    Index blocks = ceil_div(heads_.rows(), most_task_rows / group_);
+    const auto is_uneven = [&] {
+      return groups * blocks % threads_ != 0 || (heads_.is_causal() && groups % threads_ != 0);
     };
-    Ints counts;
-    for (Index first = 0; !length_ && first < heads_.keys; first += pitch_)
-      counts.push_back(std::min(pitch_, heads_.keys - first));
-    // Any number of keys is a sum of powers of two, so no run reads beyond its last key.
-    for (auto count = std::bit_floor<std::size_t>(pitch_); length_ && count > 0; count /= 2)
-      counts.push_back(static_cast<Index>(count));
-    for (const Index count : counts) {
-      const Gemm score({.columns = count,
-                        .segment_depth = heads_.depth,
-                        .a = {.stride = heads_.row_stride(query)},
-                        .b_depth_stride = heads_.column_stride(key),
-                        .b_column_stride = heads_.row_stride(key),
-                        .c_stride = pitch_});
-      const Gemm blend({.columns = heads_.columns(),
-                        .segment_depth = count,
-                        .a = {.stride = pitch_},
-                        .b_depth_stride = heads_.row_stride(value),
-                        .b_column_stride = heads_.column_stride(value),
-                        .c_stride = sums_stride()});
-      chunks_.push_back({score, blend, reserve(score), reserve(blend)});
-    }
+    while (groups * blocks < Index{8} * threads_ && is_uneven() &&
+           heads_.rows() * group_ >= (blocks + 1) * most_pass_rows / 2)
+      ++blocks;
+    const Index even = ceil_div(heads_.rows(), blocks);
+    return std::min(heads_.rows(), even > 4 * max_tile_rows ? round_up(even, max_tile_rows) : even);
   }
 
-  void pack(const KernelArgs& args, Index head, float* scratch) const {
-    for (Index first = 0; const Chunk& chunk : chunks_) {
-      for (Index panel = 0; panel < chunk.score.panels(); ++panel)
-        chunk.score.pack_panel(heads_.input(args, key, head, first), panel, scratch + chunk.packed_keys);
-      for (Index panel = 0; panel < chunk.blend.panels(); ++panel)
-        chunk.blend.pack_panel(heads_.input(args, value, head, first), panel, scratch + chunk.packed_values);
-      first += pitch_;
-    }
+  const CacheKernels* direct_kernels() const {
+    const auto has_whole_vectors = [&](Role role, Index width) {
+      return heads_.column_stride(role) == 1 && width % kernels_->lanes == 0;
+    };
+    const bool fits = group_ * block_ <= 2 * CacheKernels::most_rows && dtype_ != DType::bfloat16 &&
+                      has_whole_vectors(key, heads_.depth) && has_whole_vectors(value, heads_.columns());
+    return fits ? &low_precision_kernels().cache[dtype_ == DType::float16 ? 1 : 0] : nullptr;
   }
 
-  void multiply(const Gemm& gemm, GemmOperands operands, Index rows, Index columns) const {
-    if (packs_) operands.b = std::exchange(operands.scratch, nullptr);
-    for (Index panel = 0; panel * gemm.panel_width() < columns; ++panel)
-      gemm.multiply(operands, 0, rows, panel);
+  Index chunk_keys() const {
+    const Index chunks = ceil_div(heads_.keys, group_ * block_ < most_pass_rows || length_ ? 256 : 512);
+    return round_up(ceil_div(heads_.keys, chunks), chunks > 1 ? max_panel_width : line_floats);
   }
 
-  /// Takes the block past the keys in [begin, end).
+  Index totals_floats() const { return round_up(group_ * block_ * (heads_.columns() + 2), line_floats); }
+
+  Block block_of(Index task, Index length, float* totals) const {
+    const Index first = task % blocks_ * block_;
+    return {task / blocks_ * group_,
+            first,
+            std::min(block_, heads_.rows() - first),
+            length,
+            totals,
+            reinterpret_cast<RunningSoftmax*>(totals + group_ * block_ * heads_.columns())};
+  }
+
+  // ---- A task
+
+  /// Takes the block past those of the keys in [begin, end) that it sees.
   void run_block(const KernelArgs& args, const Block& block, Index begin, Index end, float* scratch) const {
-    const auto& [head, first, rows, output, running] = block;
-    const float* queries = heads_.input(args, query, head, first);
-    const Index stride = sums_stride();
-    const Chunk* next = chunks_.data() + (length_ ? 0 : begin / pitch_);
-    for (Index first_key = begin, count = 0; first_key < end; first_key += count) {
-      while (next->score.shape().columns > end - first_key) ++next;
-      const Chunk& chunk = length_ ? *next : *next++;
-      count = chunk.score.shape().columns;
-      const Index seen = heads_.seen_by(first + rows - 1, first_key, count);
-      if (seen == 0) break;
-      const float* keys = heads_.input(args, key, head, first_key);
-      if (!packs_ && heads_.column_stride(key) == 1) {
-        for (Index row = 0; row < rows; ++row)
-          kernels_->dot_rows(
-              {keys, heads_.row_stride(key), queries + row * heads_.row_stride(query), heads_.depth}, count,
-              scratch + row * pitch_);
-      } else {
-        multiply(chunk.score, {queries, keys, scratch + chunk.packed_keys, scratch}, rows, seen);
+    const Index rows = group_ * block.queries;
+    std::uninitialized_default_construct_n(block.running, rows);
+    std::fill_n(block.sums, rows * heads_.columns(), 0.0F);
+    for (Index member = 0; member < group_; ++member) {
+      const float* from = heads_.input(args, query, block.head + member, block.first);
+      float* to = scratch + queries_ + member * block.queries * heads_.depth;
+      for (Index i = 0; i < block.queries; ++i)
+        std::copy_n(from + i * heads_.row_stride(query), heads_.depth, to + i * heads_.depth);
+    }
+    const Index most = heads_.is_causal() ? most_pass_rows / 2 : most_pass_rows;
+    const Index queries = round_up(ceil_div(block.queries, ceil_div(block.queries, most)), common_tile_rows);
+    const Index members = std::max<Index>(most / block.queries, 1);
+    end = std::min(end, heads_.end_seen(block.first + block.queries - 1, block.length));
+    for (Index first = std::max(begin, heads_.first_seen(block.first, block.length)); first < end;
+         first += pitch_) {
+      const Index count = std::min(pitch_, end - first);
+      if (direct_ == nullptr) pack(args, block.head, first, count, scratch);
+      for (Index member = 0; member < group_; member += members) {
+        for (Index i = 0; i < block.queries; i += queries)
+          run_pass(args, block,
+                   {member, std::min(members, group_ - member), i, std::min(queries, block.queries - i)},
+                   first, count, scratch);
       }
-      std::array<float, max_block_rows> shrinkages;
-      heads_.weigh(args, head, first, first_key, {scratch, pitch_, rows, count}, running, shrinkages.data());
-      for (Index row = 0; first_key > begin && row < rows; ++row) {
-        if (shrinkages[row] != 1)
-          kernels_->scale_row(output + row * stride, shrinkages[row], nullptr, output + row * stride,
-                              heads_.columns());
-      }
-      multiply(chunk.blend,
-               {.a = scratch,
-                .b = heads_.input(args, value, head, first_key),
-                .scratch = scratch + chunk.packed_values,
-                .c = output,
-                .accumulates = first_key > begin},
-               rows, heads_.columns());
     }
   }
 
-  void normalize(const KernelArgs& args, float* row, float total) const {
-    if (length(args) == 0 || (zeros_for_nan_ && std::isnan(total)))
-      return void(std::fill_n(row, heads_.columns(), 0.0F));
-    kernels_->scale_row(row, total == 0 && zeros_for_masked_ ? 0 : 1 / total, nullptr, row, heads_.columns());
+  const std::byte* row_of(const KernelArgs& args, Role role, Index head, Index row) const {
+    return args.input<std::byte>(role) + heads_.offset(role, head, row) * size_of(dtype_);
+  }
+
+  void pack(const KernelArgs& args, Index head, Index first, Index count, float* scratch) const {
+    const auto as_floats = [&](Role role, Index width) {
+      const std::byte* rows = row_of(args, role, head, first);
+      if (!is_half(dtype_))
+        return std::tuple(reinterpret_cast<const float*>(rows), heads_.row_stride(role),
+                          heads_.column_stride(role));
+      const Index together = heads_.row_stride(role) == width ? count : 1;
+      for (Index i = 0; i < count; i += together)
+        kernels_->widen(rows + 2 * i * heads_.row_stride(role), dtype_, scratch + widened_ + i * width,
+                        together * width);
+      return std::tuple<const float*, Index, Index>(scratch + widened_, width, 1);
+    };
+    const auto [keys, key_stride, key_step] = as_floats(key, heads_.depth);
+    for (Index panel = 0, at = 0; at < count; ++panel, at += score_.panel_width())
+      kernels_->pack(keys + at * key_stride, key_step, key_stride, heads_.depth,
+                     std::min(score_.panel_width(), count - at), score_.packed_width(panel),
+                     scratch + packed_keys_ + at * heads_.depth);
+    const auto [values, value_stride, value_step] = as_floats(value, heads_.columns());
+    for (Index panel = 0, at = 0; panel < blend_.panels(); ++panel, at += blend_.panel_width())
+      kernels_->pack(values + at * value_step, value_stride, value_step, count, blend_.columns_of(panel),
+                     blend_.packed_width(panel), scratch + packed_values_ + at * pitch_);
+  }
+
+  void run_pass(const KernelArgs& args, const Block& block, const Pass& pass, Index first_key, Index count,
+                float* scratch) const {
+    const Index first_query = block.first + pass.query;
+    const Index seen =
+        std::min(count, heads_.end_seen(first_query + pass.queries - 1, block.length) - first_key);
+    if (seen <= 0) return;
+    const Index first_row = pass.member * block.queries + pass.query;
+    const Index rows = pass.members * pass.queries;
+    const Index width = heads_.columns();
+    const float* queries = scratch + queries_ + first_row * heads_.depth;
+    float* scores = scratch + scores_;
+    float* sums = block.sums + first_row * width;
+    // While one of the keys and the values is read, what is needed next of the other is fetched.
+    const auto cached_rows = [&](Role role, Role next, Index ahead) {
+      return CacheRows{row_of(args, role, block.head, first_key), heads_.row_stride(role), seen,
+                       role == key ? heads_.depth : width, row_of(args, next, block.head, first_key + ahead)};
+    };
+
+    if (direct_ != nullptr)
+      in_few_rows(direct_->score, cached_rows(key, value, 0), rows, queries, heads_.depth, scores, pitch_);
+    for (Index panel = 0; direct_ == nullptr && panel * score_.panel_width() < seen; ++panel)
+      score_.multiply({.a = queries, .b = scratch + packed_keys_, .c = scores}, 0, rows, panel);
+
+    std::array<float, most_pass_rows> shrinkages;
+    for (Index i = 0, row = 0; i < pass.members; ++i, row += pass.queries)
+      heads_.weigh(args, {block.head + pass.member + i, first_query, first_key, block.length},
+                   {scores + row * pitch_, pitch_, pass.queries, seen}, block.running + first_row + row,
+                   &shrinkages[row]);
+    for (Index row = 0; row < rows; ++row) {
+      if (shrinkages[row] != 1 && first_key > 0)
+        kernels_->scale_row(sums + row * width, shrinkages[row], nullptr, sums + row * width, width);
+    }
+
+    if (direct_ != nullptr)
+      in_few_rows(direct_->blend, cached_rows(value, key, count), rows, scores, pitch_, sums, width);
+    for (Index panel = 0; direct_ == nullptr && panel < blend_.panels(); ++panel)
+      blend_.multiply(
+          {.a = scores, .b = scratch + packed_values_, .c = sums, .accumulates = true, .depth = seen}, 0,
+          rows, panel);
+  }
+
+  static void in_few_rows(const CacheKernels::Products& products, const CacheRows& cache, Index rows,
+                          const float* in, Index in_stride, float* out, Index out_stride) {
+    const Index step = ceil_div(rows, ceil_div(rows, CacheKernels::most_rows));
+    for (Index row = 0; row < rows; row += step)
+      products[std::min(step, rows - row) - 1](cache, in + row * in_stride, in_stride, out + row * out_stride,
+                                               out_stride);
+  }
+
+  /// Adds what the same queries have of other keys.
+  void join(const Block& block, const Block& other) const {
+    const Index width = heads_.columns();
+    for (Index row = 0; row < group_ * block.queries; ++row) {
+      RunningSoftmax& own = block.running[row];
+      const float peak = std::max(own.peak, other.running[row].peak);
+      const auto share = [&](float of) {
+        return of == peak ? 1 : std::exp((of - peak) * heads_.peak_scale());
+      };
+      const float own_share = share(own.peak);
+      const float other_share = share(other.running[row].peak);
+      float* sums = block.sums + row * width;
+      kernels_->scale_row(sums, own_share, nullptr, sums, width);
+      kernels_->scale_row(other.sums + row * width, other_share, sums, sums, width);
+      own = {peak, own.total * own_share + other.running[row].total * other_share};
+    }
+  }
+
+  void write(const KernelArgs& args, const Block& block) const {
+    const Index width = heads_.columns();
+    for (Index member = 0, row = 0; member < group_; ++member) {
+      float* out = args.output<float>() + heads_.offset(output_, block.head + member, block.first);
+      for (Index i = 0; i < block.queries; ++i, ++row, out += heads_.row_stride(output_)) {
+        const float total = block.running[row].total;
+        if (block.length == 0 || (zeros_for_nan_ && std::isnan(total))) {
+          std::fill_n(out, width, 0.0F);
+        } else {
+          kernels_->scale_row(block.sums + row * width, total == 0 && zeros_for_masked_ ? 0 : 1 / total,
+                              nullptr, out, width);
+        }
+      }
+    }
   }
 
   const Microkernels* kernels_ = &microkernels();
   Heads heads_;
   std::size_t output_;
+  DType dtype_;  // of the keys and values
   bool zeros_for_nan_;
   bool zeros_for_masked_;
   std::optional<std::size_t> length_;  // where the run's sizes have the number of keys, if that is bounded
-  bool packs_;
+  Index group_;
   int threads_;
-  Index block_rows_;
+  Index block_;  // queries
   Index blocks_;
-  Index splits_ = 1;  // of the keys
+  Index tasks_;
+  Index splits_;  // of the keys, if the tasks alone would leave threads idle
+  const CacheKernels* direct_;
+  Index pitch_;  // the keys in a chunk
+  Gemm score_;
+  Gemm blend_;
 
-  Index pitch_ = 0;  // of the scores, which come first in a worker's memory
+  // Offsets in a worker's memory, which starts with a block's totals.
+  Index queries_ = 0;
+  Index scores_ = 0;
+  Index packed_keys_ = 0;
+  Index packed_values_ = 0;
+  Index widened_ = 0;
   Index worker_floats_ = 0;
-  std::vector<Chunk> chunks_;
 };
 
 /// Whether the number of keys is all that varies, and the values and any mask follow it.
@@ -267,11 +358,29 @@ bool bounds_only_keys(const KernelRequest& request) {
 
 std::optional<Kernel> prepare_attention(KernelRequest& request) {
   if (request.has_bounded_sizes() && !bounds_only_keys(request)) return std::nullopt;
-  Operand& queries = request.inputs[Attention::query];
-  if (queries.strides.back() != 1) queries.require_contiguous();
-  lay_out_like(request.outputs[0], queries);
+  for (const auto role : {Attention::query, Attention::key, Attention::value}) {
+    Operand& input = request.inputs[role];
+    if (input.strides.back() != 1 && (role == Attention::query || is_half(input.dtype)))
+      input.require_contiguous();
+  }
+  lay_out_like(request.outputs[0], request.inputs[Attention::query]);
   const Attention attention(request);
   return Kernel{attention, attention.scratch_bytes()};
+}
+
+bool read_half_cache(Rewriter& rewriter, Node& node) {
+  if (!node.is(op::attention) || rewriter.ir().type(node.outputs[0]).dtype != DType::float32) return false;
+  const std::function<Tensor(ValueId)> halves_of = [&](ValueId value) {
+    const Node* from = rewriter.producer(value);
+    if (from == nullptr || !from->is_any({op::cast, op::reshape})) return Tensor();
+    const Tensor source = from->is(op::cast) ? rewriter.tensor(from->inputs[0]) : halves_of(from->inputs[0]);
+    if (!source.defined() || !is_half(source.dtype())) return Tensor();
+    return from->is(op::cast) ? source : apply_one(*from->op, {source}, from->attributes);
+  };
+  Tensors inputs = rewriter.tensors(node.inputs);
+  for (const auto role : {Attention::key, Attention::value}) inputs[role] = halves_of(node.inputs[role]);
+  return inputs[1].defined() && inputs[2].defined() && inputs[1].dtype() == inputs[2].dtype() &&
+         rewriter.replace(node, engine::apply(*node.op, inputs, node.attributes)[0]);
 }
 
 }  // namespace engine::simd

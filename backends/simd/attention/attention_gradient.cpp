@@ -92,7 +92,7 @@ class AttentionGradient {
     multiply(d_weight_, input(dy, first), input(value, 0), slopes, rows, false);
     std::array<RunningSoftmax, max_block_rows> running;
     std::array<float, max_block_rows> shrinkages;
-    heads_.weigh(args, head, first, 0, {weights, pitch_, rows, heads_.keys}, running.data(),
+    heads_.weigh(args, {head, first, 0, heads_.keys}, {weights, pitch_, rows, heads_.keys}, running.data(),
                  shrinkages.data());
     for (Index row = 0; row < rows; ++row) {
       kernels_->score_gradient(weights + row * pitch_,

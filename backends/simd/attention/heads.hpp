@@ -22,7 +22,9 @@ class Heads : public detail::Walk {
                                      : 1 / std::sqrt(depth))),
         mask_(mask < request.inputs.size() ? std::optional(mask) : std::nullopt),
         has_bool_mask_(mask_ && request.inputs[mask].dtype == DType::boolean),
-        causal_(request.attribute(detail::attr::causal)) {
+        causal_(request.attribute(detail::attr::causal)),
+        cached_(request.attribute(detail::attr::cached)),
+        window_(request.attribute(detail::attr::window)) {
     sizes = request.outputs[0].sizes;
     for (const Operand& input : request.inputs)
       strides.push_back(detail::broadcast_strides(input.sizes, input.strides, sizes.size()));
@@ -36,18 +38,31 @@ class Heads : public detail::Walk {
     return args.input<float>(operand) + offset(operand, head, row);
   }
 
-  /// How many of `count` keys from `first_key` on a query may see.
-  Index seen_by(Index row, Index first_key, Index count) const {
-    return causal_ ? std::clamp<Index>(row + 1 - first_key, 0, count) : count;
+  bool is_causal() const { return causal_; }
+  /// The first of the keys that a query may see, and their end, if there are `length` in all.
+  Index first_seen(Index row, Index length) const {
+    return window_ > 0 ? std::clamp<Index>(own_key(row, length) + 1 - window_, 0, length) : 0;
+  }
+  Index end_seen(Index row, Index length) const {
+    return causal_ ? std::clamp<Index>(own_key(row, length) + 1, 0, length) : length;
   }
   /// What a running softmax's peak has yet to be multiplied by.
   float peak_scale() const { return !mask_ && scale > 0 ? scale : 1; }
 
-  /// Turns the products of a head's queries from `first_row` on with keys from `first_key` on into weights.
-  /// Of `scores`, only the memory and its sizes are given.
-  void weigh(const KernelArgs& args, Index head, Index first_row, Index first_key, Scores scores,
-             RunningSoftmax* running, float* shrinkages) const {
-    scores.seen = causal_ ? first_row + 1 - first_key : scores.keys;
+  /// Where a block of scores lies among all of them.
+  struct Corner {
+    Index head;
+    Index row;
+    Index key;
+    Index length;  // the number of keys in this run
+  };
+
+  /// Turns the products of queries and keys into weights. Of `scores`, only the memory and its sizes are
+  /// given.
+  void weigh(const KernelArgs& args, const Corner& corner, Scores scores, RunningSoftmax* running,
+             float* shrinkages) const {
+    const auto [head, first_row, first_key, length] = corner;
+    scores.seen = causal_ ? own_key(first_row, length) + 1 - first_key : scores.keys;
     scores.is_causal = causal_;
     scores.scale = scale;
     const Index step = mask_ ? column_stride(*mask_) : 0;
@@ -61,6 +76,11 @@ class Heads : public detail::Walk {
       mask_one_by_one(args, at, step, scores);
       scores.scale = 1;
     }
+    // With a mask in whole rows, the scale is yet to come, and may be negative.
+    const float hidden = scores.scale > 0 ? -HUGE_VALF : HUGE_VALF;
+    for (Index row = 0; window_ > 0 && row < scores.rows; ++row)
+      std::fill_n(scores.values + row * scores.pitch,
+                  std::clamp<Index>(first_seen(first_row + row, length) - first_key, 0, scores.keys), hidden);
     kernels_->weigh_scores(scores, running, shrinkages);
   }
 
@@ -69,6 +89,8 @@ class Heads : public detail::Walk {
   float scale;
 
  private:
+  Index own_key(Index row, Index length) const { return cached_ ? row + length - rows() : row; }
+
   void mask_one_by_one(const KernelArgs& args, Index at, Index step, const Scores& scores) const {
     for (Index row = 0; row < scores.rows; ++row, at += scores.mask_stride) {
       float* line = scores.values + row * scores.pitch;
@@ -85,6 +107,8 @@ class Heads : public detail::Walk {
   std::optional<std::size_t> mask_;
   bool has_bool_mask_;
   bool causal_;
+  bool cached_;
+  Index window_;
 };
 
 /// Heads that were cut from one projection come out side by side, so that joining them moves nothing.

@@ -3,6 +3,7 @@
 
 #include "simd/gemm/contraction.hpp"
 #include "simd/gemm/weight_matrix.hpp"
+#include "simd/isa/integer_kernels.hpp"
 
 namespace engine::simd {
 
@@ -14,7 +15,10 @@ Index group_for(Index depth, Index block_size);
 
 /// The same as `half_packing` for the inputs of `quantized_matmul`.
 Packing quantized_packing(const KernelRequest& request, GemmShape& shape);
-/// Whether that rounds A to int8, with tiles that apply no `Finish`.
-bool rounds_rows(const KernelRequest& request);
+/// The kernel by which that rounds A to int8, if it does. Its tiles apply no `Finish`.
+const BlockKernel* block_kernel_for(const KernelRequest& request);
+
+/// Reads columns of such a weight from its panels, as rows.
+std::optional<Kernel> prepare_weight_columns(KernelRequest& request);
 
 }  // namespace engine::simd

@@ -35,7 +35,8 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
       batch_(std::move(batch)),
       epilogue_(std::move(epilogue)),
       traits_{.stages_rows = bool(packing_.rows),
-              .stages_panels = gemm_.unpacks() || (!packing_.panels && !request.inputs[1].constant.defined()),
+              .stages_panels = gemm_.unpacks() || gemm_.shape().decoder ||
+                               (!packing_.panels && !request.inputs[1].constant.defined()),
               .may_split_depth = !packing_.rows && request.steps[0].dtype == DType::float32 &&
                                  gemm_.shape().c_stride == gemm_.shape().columns &&
                                  !request.has_bounded_sizes()},
@@ -47,9 +48,9 @@ Contraction::Contraction(const KernelRequest& request, GemmShape shape, Batch ba
   packed_strides_ = broadcast_strides(matrices_, contiguous_strides(matrices_), matrices_.size());
   for (Index& stride : packed_strides_) stride *= gemm_.packed_floats();
 
-  const Tensor& b = request.inputs[1].constant;
-  const bool has_short_blocks =
-      !request.has_bounded_sizes() && schedule_.blocks() > 1 && schedule_.block_rows() < Schedule::long_block;
+  const Tensor b = gemm_.shape().decoder ? Tensor() : request.inputs[1].constant;
+  const bool has_short_blocks = !request.has_bounded_sizes() && !gemm_.shape().decoder &&
+                                schedule_.blocks() > 1 && schedule_.block_rows() < Schedule::long_block;
   if (!packing_.panels && (b.defined() || has_short_blocks)) packing_.panels = &Gemm::pack_panel;
   if (packing_.prepack) {
     packed_ = std::exchange(packing_.prepack, {})(gemm_);

@@ -106,6 +106,8 @@ const float* Gemm::packed_at(const float* b, Index panel, Index step) const {
 }
 
 void Gemm::pack_steps(const float* b, Index panel, Index first, Index count, float* into) const {
+  if (shape_.decoder)
+    return shape_.decoder(first, count, panel * panel_width_, columns_of(panel), packed_width(panel), into);
   kernels_->pack(b + first * shape_.b_depth_stride + panel * panel_width_ * shape_.b_column_stride,
                  shape_.b_depth_stride, shape_.b_column_stride, count, columns_of(panel), packed_width(panel),
                  into);
@@ -166,7 +168,7 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
   tile.columns = columns_of(panel);
   tile.step = shape_.a_step;
   tile.prefetches_output = has_large_output_;
-  tile.group = shape_.format.group;
+  tile.levels = shape_.format.levels;
   std::span<const KBlock> k_blocks = k_blocks_;
   if (operands.splits > 1) {
     const auto bound = [&](Index split) {
@@ -186,7 +188,8 @@ void Gemm::multiply_into(float* c, const GemmOperands& operands, Index begin, In
       tile.b = packed_at(operands.b, panel, k_block.start);
     } else if (unpacks()) {
       shape_.format.unpack[vectors_of(panel) - 1](packed_at(operands.b, panel, k_block.start),
-                                                  tile.segments * tile.depth, tile.group, operands.scratch);
+                                                  tile.segments * tile.depth, tile.levels.group,
+                                                  operands.scratch);
       tile.b = operands.scratch;
     } else if (end - begin <= 2 * max_tile_rows && shape_.b_column_stride == 1 && tile.columns == width) {
       // So few rows would not repay the packing.

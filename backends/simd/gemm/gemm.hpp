@@ -1,6 +1,7 @@
 // C = A * B, where A is read in place and B is cut into panels of one tile's width and packed.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "simd/bounded_rows.hpp"
@@ -23,11 +24,14 @@ struct PanelFormat {
   /// Each column takes `unit_bytes` for so many steps of the depth.
   Index unit_depth = 1;
   Index unit_bytes = sizeof(float);
-  /// How many quantised weights share a scale.
-  Index group = 0;
+  LevelFormat levels{};
   /// By vectors - 1, for tiles that need floats. Other tiles read the panel as it is, all at once.
   std::array<PanelUnpacker, max_tile_vectors> unpack{};
 };
+
+/// Writes `count` steps of the depth of some columns of B as rows of `width`, filled up with zeros.
+using PanelDecoder = std::function<void(Index first_step, Index count, Index first_column, Index columns,
+                                        Index width, float* into)>;
 
 struct GemmShape {
   Index rows = 0;
@@ -49,6 +53,7 @@ struct GemmShape {
   Index step_cost = 1;  // the time of a step of the depth, against a float's
   BoundedRows bounded_rows{};
   BoundedRows bounded_depth{};  // for one segment of floats, with B packed on the way
+  PanelDecoder decoder{};       // for a B that is packed on the way, but is not a matrix of floats
 
   Index depth() const { return std::ssize(segments) * segment_depth; }
 };

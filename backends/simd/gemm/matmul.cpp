@@ -157,12 +157,12 @@ std::optional<Kernel> prepare_quantized_matmul(KernelRequest& request) {
   Operand& a = request.inputs[0];
   if (a.strides.back() != 1) a.require_contiguous();
   const KernelRequest unpacked{request.steps,
-                               {a, {a.dtype, {a.sizes.back(), request.inputs[2].sizes[0]}, {0, 0}, {}}},
+                               {a, {a.dtype, {a.sizes.back(), request.outputs[0].sizes.back()}, {0, 0}, {}}},
                                request.outputs};
   MatmulLayout layout(unpacked);
   const std::optional<Walk> walk = matmul_walk(request, layout);
   std::optional<Epilogue> epilogue =
-      walk ? Epilogue::make(request, *walk, !rounds_rows(request)) : std::nullopt;
+      walk ? Epilogue::make(request, *walk, block_kernel_for(request) == nullptr) : std::nullopt;
   if (!epilogue) return std::nullopt;
   GemmShape shape = shape_of(request, layout, *epilogue);
   const Packing packing = quantized_packing(request, shape);

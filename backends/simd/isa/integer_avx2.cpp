@@ -16,11 +16,10 @@
 #include <utility>
 
 #include "simd/isa/integer_kernels.hpp"
-#include "simd/isa/low_precision.hpp"
 
-HWY_PUSH_ATTRIBUTES("avx2,fma,bmi,bmi2")
+HWY_PUSH_ATTRIBUTES("avx2,fma,f16c,bmi,bmi2")
 
-#include "simd/isa/integer_tile.hpp"
+#include "simd/isa/block_tile.hpp"
 
 // NOLINTBEGIN(portability-simd-intrinsics)
 namespace engine::simd {
@@ -334,111 +333,85 @@ EncodedRows encode_unsigned(const LevelRows& given, const EncodingSpace& given_s
   return {&tiles};
 }
 
-// ---- 4-bit weights. Sixteen products of at most 15 * 127 fit a 16-bit sum, so a block needs no wider one.
+// ---- Weights in blocks
 
-/// A block becomes 32 levels, the even ones of each eight first, then its scale and the sum of its rounded
-/// values.
-void encode_blocks(const float* row, Index depth, float* into) {
-  for (const float* const end = row + depth; row != end;
-       row += BlockKernel::block, into += BlockKernel::words_per_block) {
-    // As integers the sizes order as floats do, with NaN on top.
-    __m256i peak = _mm256_setzero_si256();
-    for (Index v = 0; v < 4; ++v)
-      peak = _mm256_max_epi32(peak, _mm256_and_si256(load_bytes(row + 8 * v), _mm256_set1_epi32(INT32_MAX)));
-    peak = _mm256_max_epi32(peak, _mm256_permute2x128_si256(peak, peak, 1));
-    peak = _mm256_max_epi32(peak, _mm256_shuffle_epi32(peak, 0b01'00'11'10));
-    peak = _mm256_max_epi32(peak, _mm256_shuffle_epi32(peak, 0b10'11'00'01));
-    const float scale =
-        std::max(_mm256_cvtss_f32(_mm256_castsi256_ps(peak)) / 127, std::numeric_limits<float>::min());
-    __m256i levels[4];
-    for (Index v = 0; v < 4; ++v)
-      levels[v] = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(row + 8 * v), _mm256_set1_ps(1 / scale)));
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(levels[0], levels[1]),
-                                             _mm256_packs_epi32(levels[2], levels[3]));
-    const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    store_bytes(_mm256_shuffle_epi8(ordered, _mm256_setr_epi64x(0x0705030106040200, 0x0f0d0b090e0c0a08,
-                                                                0x0705030106040200, 0x0f0d0b090e0c0a08)),
-                into);
-    const __m256i totals =
-        _mm256_sad_epu8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
-    into[8] = scale;
-    into[9] = scale * static_cast<float>(sum_of_quarters(totals) - 128 * BlockKernel::block);
+/// A 16-bit sum holds 256 >> bits products of such levels with at most 127. Levels of 8 bits are signed, and
+/// hand their signs to the activations.
+struct Avx2BlockDot {
+  static constexpr Index lanes = 8;
+  static constexpr Index vectors = 2;
+  static constexpr Index rows = 4;
+  using Words = std::uint32_t __attribute__((vector_size(32)));
+  using Floats = __m256;
+
+  static constexpr Index quads_per_run(Index bits) { return bits == 8 ? 1 : 128 >> bits; }
+  static constexpr bool has_signed_levels(Index bits) { return bits == 8; }
+
+  template <Index Bits>
+  static HWY_INLINE Words multiply(Words sums, Words levels, std::int32_t quad) {
+    const auto weights = reinterpret_cast<__m256i>(levels);
+    const __m256i a = _mm256_set1_epi32(quad);
+    const __m256i pairs = Bits == 8
+                              ? _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(a, weights))
+                              : _mm256_maddubs_epi16(weights, a);
+    return reinterpret_cast<Words>(pinned(_mm256_add_epi16(reinterpret_cast<__m256i>(sums), pairs)));
   }
+  static HWY_INLINE Words widen(Words sums, Words narrow) {
+    return reinterpret_cast<Words>(
+        Avx2Sums::plus(reinterpret_cast<__m256i>(sums), sum_pairs(reinterpret_cast<__m256i>(narrow))));
+  }
+  static HWY_INLINE Floats to_floats(Words sums) {
+    return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(sums));
+  }
+  static HWY_INLINE Floats load_halves(const void* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  }
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sums) {
+    return _mm256_fmadd_ps(a, b, sums);
+  }
+  static HWY_INLINE Floats subtract_product(Floats a, float b, Floats sums) {
+    return _mm256_fnmadd_ps(a, _mm256_set1_ps(b), sums);
+  }
+  static HWY_INLINE void store(Floats sums, float* to, Index most) {
+    if (most >= lanes) return _mm256_storeu_ps(to, sums);
+    _mm256_maskstore_ps(to,
+                        _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(most)),
+                                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
+                        sums);
+  }
+};
+
+template <Index Block>
+HWY_INLINE void encode_block(const float* values, float* into) {
+  constexpr Index vectors = Block / 8;
+  // As integers the sizes order as floats do, with NaN on top.
+  __m256i peak = _mm256_setzero_si256();
+  ENGINE_EACH(v, vectors)
+  peak = _mm256_max_epi32(peak, _mm256_and_si256(load_bytes(values + 8 * v), _mm256_set1_epi32(INT32_MAX)));
+  peak = _mm256_max_epi32(peak, _mm256_permute2x128_si256(peak, peak, 1));
+  peak = _mm256_max_epi32(peak, _mm256_shuffle_epi32(peak, 0b01'00'11'10));
+  peak = _mm256_max_epi32(peak, _mm256_shuffle_epi32(peak, 0b10'11'00'01));
+  const float scale =
+      std::max(_mm256_cvtss_f32(_mm256_castsi256_ps(peak)) / 127, std::numeric_limits<float>::min());
+  __m256i levels[4] = {};
+  ENGINE_EACH(v, vectors)
+  levels[v] = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(values + 8 * v), _mm256_set1_ps(1 / scale)));
+  const __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32(levels[0], levels[1]), _mm256_packs_epi32(levels[2], levels[3]));
+  const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  std::memcpy(into, &ordered, Block);
+  const __m256i totals =
+      _mm256_sad_epu8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
+  into[Block / 4] = scale;
+  into[Block / 4 + 1] = scale * static_cast<float>(sum_of_quarters(totals) - 128 * vector_bytes);
 }
 
-/// Adds one block of one vector of columns. `k` is where the block starts in the rows.
-template <Index Rows>
-HWY_INLINE void multiply_block(const std::array<const float*, max_tile_rows>& a, Index k,
-                               const std::byte* levels, __m256 scales, __m256 offsets, __m256* sums) {
-  __m256i narrow[Rows];
-#pragma GCC unroll 8
-  for (Index i = 0; i < 8; ++i) {
-    const __m256i words = load_bytes(levels + i / 2 * 32);
-    const __m256i weights =
-        _mm256_and_si256(i % 2 == 0 ? words : _mm256_srli_epi16(words, 4), _mm256_set1_epi8(15));
-#pragma GCC unroll 8
-    for (Index row = 0; row < Rows; ++row) {
-      const __m256i pairs = _mm256_maddubs_epi16(weights, splat_word(a[row], k + i));
-      narrow[row] = pinned(i == 0 ? pairs : _mm256_add_epi16(narrow[row], pairs));
-    }
-  }
-#pragma GCC unroll 8
-  for (Index row = 0; row < Rows; ++row) {
-    const __m256 products =
-        _mm256_mul_ps(_mm256_cvtepi32_ps(sum_pairs(narrow[row])), _mm256_set1_ps(a[row][k + 8]));
-    sums[row] = _mm256_fnmadd_ps(offsets, _mm256_set1_ps(a[row][k + 9]),
-                                 _mm256_fmadd_ps(products, scales, sums[row]));
-  }
+template <Index Block>
+void encode_row(const float* row, Index depth, float* into) {
+  for (Index k = 0; k < depth; k += Block, into += Block / 4 + 2) encode_block<Block>(row + k, into);
 }
 
-template <Index Rows>
-void multiply_blocks(const Tile& tile) {
-  constexpr Index block_bytes = BlockKernel::block / 2 * 8;
-  const std::array<const float*, max_tile_rows> a = tile.a;
-  const Index group_words = tile.group / BlockKernel::block * BlockKernel::words_per_block;
-  for (Index repeat = 0; repeat < tile.repeats; ++repeat) {
-    const auto* b = reinterpret_cast<const std::byte*>(tile.b);
-    for (Index column = 0; column < tile.columns; column += 8) {
-      __m256 sums[Rows];
-      std::fill_n(sums, Rows, _mm256_setzero_ps());
-      for (Index k = repeat * tile.a_advance, end = k + tile.depth * group_words; k != end;) {
-        const __m256 scales = _mm256_castsi256_ps(load_bytes(b));
-        const __m256i zero_points =
-            _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(b + 32)));
-        const __m256 offsets = _mm256_mul_ps(_mm256_cvtepi32_ps(zero_points), scales);
-        b += group_header_bytes * 8;
-        for (const Index last = k + group_words; k != last;
-             k += BlockKernel::words_per_block, b += block_bytes) {
-          for (Index line = 0; line < 3; ++line) __builtin_prefetch(b + 2048 + 64 * line);
-          multiply_block<Rows>(a, k, b, scales, offsets, sums);
-        }
-      }
-      const __m256i is_inside = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(tile.columns - column)),
-                                                   _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-#pragma GCC unroll 8
-      for (Index row = 0; row < Rows; ++row) {
-        float* c = tile.c + (repeat * Rows + row) * tile.c_stride + column;
-        column + 8 <= tile.columns ? _mm256_storeu_ps(c, sums[row])
-                                   : _mm256_maskstore_ps(c, is_inside, sums[row]);
-      }
-    }
-  }
-}
-
-template <Index... Row>
-constexpr BlockKernel block_kernel(std::integer_sequence<Index, Row...> /*rows*/) {
-  constexpr Index rows = sizeof...(Row);
-  const TileKernel::Tiles tiles{{{multiply_blocks<Row + 1>, multiply_blocks<Row + 1>,
-                                  multiply_blocks<Row + 1>, multiply_blocks<Row + 1>}...}};
-  return {{.lanes = 8,
-           .tile_vectors = 4,
-           .tile_rows = {rows, rows, rows, rows},
-           .tiles = tiles,
-           .dense_tiles = tiles},
-          encode_blocks};
-}
-
-constexpr BlockKernel avx2_blocks = block_kernel(std::make_integer_sequence<Index, 4>());
+constexpr const BlockKernels& avx2_blocks = block_kernels<Avx2BlockDot>;
 constexpr IntegerKernels avx2_kernels{"AVX2", &avx2_tiles<WideDot>, encode_levels, &avx2_blocks};
 constexpr TileKernel avx_vnni_tiles = integer_tiles<AvxVnniDot, 5, 2>();
 constexpr IntegerKernels avx_vnni_kernels{"AVX-VNNI", &avx_vnni_tiles, encode_unsigned, &avx2_blocks};
@@ -448,6 +421,13 @@ constexpr IntegerKernels avx_vnni_kernels{"AVX-VNNI", &avx_vnni_tiles, encode_un
 // NOLINTEND(portability-simd-intrinsics)
 
 HWY_POP_ATTRIBUTES
+
+template <engine::simd::Index Block>
+void engine::simd::encode_blocks(const float* row, Index depth, float* into) {
+  encode_row<Block>(row, depth, into);
+}
+template void engine::simd::encode_blocks<16>(const float*, Index, float*);
+template void engine::simd::encode_blocks<32>(const float*, Index, float*);
 
 const engine::simd::IntegerKernels& engine::simd::avx2_integer_kernels() { return avx2_kernels; }
 const engine::simd::IntegerKernels& engine::simd::avx_vnni_integer_kernels() { return avx_vnni_kernels; }

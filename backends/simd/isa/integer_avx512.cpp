@@ -13,7 +13,7 @@
 
 HWY_PUSH_ATTRIBUTES("avx512f,avx512vnni")
 
-#include "simd/isa/integer_tile.hpp"
+#include "simd/isa/block_tile.hpp"
 
 // NOLINTBEGIN(portability-simd-intrinsics)
 namespace engine::simd {
@@ -41,6 +41,39 @@ struct Avx512Dot {
   }
 };
 
+struct Avx512BlockDot {
+  static constexpr Index lanes = 16;
+  static constexpr Index vectors = 2;
+  static constexpr Index rows = 6;
+  using Words = std::uint32_t __attribute__((vector_size(64)));
+  using Floats = __m512;
+
+  static constexpr Index quads_per_run(Index /*bits*/) { return 8; }
+  static constexpr bool has_signed_levels(Index /*bits*/) { return false; }
+
+  template <Index Bits>
+  static HWY_INLINE Words multiply(Words sums, Words levels, std::int32_t quad) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(levels), "v"(_mm512_set1_epi32(quad)));
+    return sums;
+  }
+  static HWY_INLINE Words widen(Words sums, Words narrow) { return sums + narrow; }
+  static HWY_INLINE Floats to_floats(Words sums) {
+    return _mm512_maskz_cvtepi32_ps(0xffff, reinterpret_cast<__m512i>(sums));
+  }
+  static HWY_INLINE Floats load_halves(const void* from) {
+    return _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+  }
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sums) {
+    return _mm512_fmadd_ps(a, b, sums);
+  }
+  static HWY_INLINE Floats subtract_product(Floats a, float b, Floats sums) {
+    return _mm512_fnmadd_ps(a, _mm512_set1_ps(b), sums);
+  }
+  static HWY_INLINE void store(Floats sums, float* to, Index most) {
+    _mm512_mask_storeu_ps(to, (1U << std::clamp<Index>(most, 0, lanes)) - 1, sums);
+  }
+};
+
 constexpr TileKernel avx512_tiles = integer_tiles<Avx512Dot, 6, 3>();
 
 }  // namespace
@@ -50,4 +83,5 @@ constexpr TileKernel avx512_tiles = integer_tiles<Avx512Dot, 6, 3>();
 HWY_POP_ATTRIBUTES
 
 const engine::simd::TileKernel& engine::simd::avx512_vnni_tiles() { return avx512_tiles; }
+const engine::simd::BlockKernels& engine::simd::avx512_vnni_blocks() { return block_kernels<Avx512BlockDot>; }
 #endif

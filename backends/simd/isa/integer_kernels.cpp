@@ -65,12 +65,13 @@ const IntegerKernels& integer_kernels() {
   [[maybe_unused]] const Index lanes = microkernels().lanes;
 #if HWY_ARCH_X86
   const IntegerKernels& vnni = avx_vnni_integer_kernels();
-  static const IntegerKernels avx512{"AVX-512 VNNI", &avx512_vnni_tiles(), vnni.encode, vnni.blocks};
+  static const IntegerKernels avx512{"AVX-512 VNNI", &avx512_vnni_tiles(), vnni.encode,
+                                     &avx512_vnni_blocks()};
   if (lanes >= 16 && cpu.avx512_vnni) return avx512;
   // A CPU with both gets here only in a test of AVX2.
   if (lanes >= 8) return cpu.avx_vnni && !cpu.avx512_vnni ? vnni : avx2_integer_kernels();
 #elif HWY_ARCH_ARM_A64
-  static const IntegerKernels arm{"Arm dot product", &arm_dot_tiles(), encode_signed};
+  static const IntegerKernels arm{"Arm dot product", &arm_dot_tiles(), encode_signed, &arm_dot_blocks()};
   if (lanes >= 4 && cpu.arm_dot_product) return arm;
 #endif
   static constexpr IntegerKernels plain{"plain code", &plain_tiles, encode_signed};

@@ -52,22 +52,32 @@ struct EncodedRows {
                        std::int32_t* sums, Index stride) = nullptr;
 };
 
-/// Products of 4-bit weights with floats that are rounded to int8 in blocks of 32. A step of the depth is one
-/// of the weight's groups, and a panel has all the groups of its first vector, and then those of the next.
+/// Products of weights of 4 to 8 bits with floats that are rounded to int8, block by block.
+///
+/// A block of a row is its levels, its scale, and the sum of its rounded values. A panel is *strips* of
+/// `tiles.lanes` columns. A strip starts with a float32 factor for each column. Each group of the depth then
+/// has a float16 scale for each column, perhaps float16 offsets, and its blocks, where `weight = (level *
+/// scale - offset) * factor`. A block is *planes* of one word per column. With 8 bits a plane is a quad.
+/// Otherwise it has the low four bits of two quads, and a last plane has any further bits of all.
 struct BlockKernel {
-  static constexpr Index block = 32;
-  static constexpr Index words_per_block = 10;
+  Index planes() const { return block * bits / 32; }
+  Index words_per_block() const { return block / 4 + 2; }
 
+  Index bits;
+  Index block;
+  bool has_signed_levels;
   TileKernel tiles;
   void (*encode)(const float* row, Index depth, float* into);
 };
+/// By rising size.
+using BlockKernels = std::array<BlockKernel, 4>;
 
 struct IntegerKernels {
   const char* name;
   /// `encode` may choose others of their shape instead.
   const TileKernel* tiles;
   EncodedRows (*encode)(const LevelRows& rows, const EncodingSpace& space, const TileKernel& tiles);
-  const BlockKernel* blocks = nullptr;
+  const BlockKernels* blocks = nullptr;
 };
 
 /// The best that this CPU has, among the instruction sets that Highway is allowed.
@@ -77,6 +87,12 @@ const IntegerKernels& integer_kernels();
 const IntegerKernels& avx2_integer_kernels();
 const IntegerKernels& avx_vnni_integer_kernels();
 const TileKernel& avx512_vnni_tiles();
+const BlockKernels& avx512_vnni_blocks();
 const TileKernel& arm_dot_tiles();
+const BlockKernels& arm_dot_blocks();
+
+/// The `encode` of a BlockKernel, in AVX2 or NEON.
+template <Index Block>
+void encode_blocks(const float* row, Index depth, float* into);
 
 }  // namespace engine::simd

@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "simd/isa/low_precision.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/isa/cache-inl.hpp"
 #include "simd/isa/compact-inl.hpp"
 #include "simd/isa/levels-inl.hpp"
 #include "simd/isa/window-inl.hpp"
@@ -23,6 +24,8 @@ const LowPrecisionKernels* low_precision_table() {
       .max_pool = pool_levels,
       .compact = {compact_kernels<float16>(each), compact_kernels<bfloat16>(each),
                   compact_kernels<uint8>(each), compact_kernels<uint4>(each)},
+      .expand_levels = expand_levels,
+      .cache = {cache_kernels<float>(), cache_kernels<Float16>()},
   };
   return &kernels;
 }

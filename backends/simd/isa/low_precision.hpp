@@ -79,6 +79,51 @@ struct CompactKernels {
   TileKernel one_row;
 };
 
+/// Part of a quantised matrix as a graph stores it, in blocks along its rows.
+struct StoredLevels {
+  /// A scale or a zero point for each block.
+  struct Numbers {
+    const void* first;
+    DType dtype;
+    Index row_stride;
+    Index block_stride;
+  };
+
+  const std::uint8_t* bytes;  // of the first row
+  Index row_stride;
+  bool is_packed;     // two levels to a byte
+  std::uint8_t flip;  // makes signed levels unsigned
+  Index block_size;   // a multiple of the lanes, as the columns are
+  Numbers scales;
+  Numbers zero_points;
+  Index rows;
+  Index first_column;
+  Index columns;
+};
+
+/// Keys or values as a KV cache holds them, in rows of whole vectors.
+struct CacheRows {
+  const void* first;
+  Index stride;
+  Index count;
+  Index width;
+  const void* ahead;  // as many rows from here on are fetched meanwhile
+};
+
+/// Attention's two products for a few queries.
+struct CacheKernels {
+  static constexpr Index most_rows = 4;
+  /// By the number of rows in `in` and `out`, less 1.
+  using Products = std::array<void (*)(const CacheRows& cache, const float* in, Index in_stride, float* out,
+                                       Index out_stride),
+                              most_rows>;
+
+  /// Each query times each key. It writes whole vectors.
+  Products score;
+  /// Adds the values, each times its weight.
+  Products blend;
+};
+
 struct LowPrecisionKernels {
   void (*requantize)(const Requantization& plan, const IntegerSums& sums,
                      const RequantizedOperands& operands);
@@ -89,6 +134,9 @@ struct LowPrecisionKernels {
   WindowFunction depthwise;  // on `WindowRow::levels`
   void (*max_pool)(const WindowRow& row, std::uint8_t* output);
   std::array<CompactKernels, 4> compact;  // by WeightType
+  /// Writes their values as rows without gaps.
+  void (*expand_levels)(const StoredLevels& levels, float* into);
+  std::array<CacheKernels, 2> cache;  // for float32 and float16
 };
 
 const LowPrecisionKernels& low_precision_kernels();

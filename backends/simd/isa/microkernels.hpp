@@ -13,7 +13,11 @@
 #include "core/strides.hpp"
 #include "engine/graph/op.hpp"
 #include "ops/window.hpp"
+#include "platform/cpu_features.hpp"
 #include "simd/elementwise/chain_program.hpp"
+
+/// A loop that is unrolled, so that the arrays of vectors which it indexes stay in registers.
+#define ENGINE_EACH(index, count) _Pragma("GCC unroll 32") for (Index index = 0; (index) < (count); ++(index))
 
 namespace engine::simd {
 
@@ -39,6 +43,38 @@ struct Finish {
   float high = 0;
 };
 
+/// One row times a weight is bound by memory. Intel's cores get more of the bandwidth from several streams,
+/// so a panel's steps are taken in turns from consecutive parts of it. AMD's get a fifth more from a single
+/// one.
+class Streams {
+ public:
+  Streams(Index steps, Index step_bytes)
+      : length(detail::ceil_div(
+            steps, std::clamp<Index>(steps * step_bytes / 2048, 1, detail::cpu_features().is_intel ? 8 : 1))),
+        lead_(detail::ceil_div(length == steps ? 4096 : 512, step_bytes)),
+        near_(lead_ * step_bytes),
+        far_((lead_ + steps - length) * step_bytes) {}
+
+  /// How many bytes ahead to fetch in this turn. Near its end, a stream fetches its start in the next panel.
+  Index ahead(Index turn) const { return turn + lead_ < length ? near_ : far_; }
+
+  Index length;  // of each, in steps
+
+ private:
+  Index lead_;
+  Index near_;
+  Index far_;
+};
+
+/// What a tile must know of a panel of quantised weights.
+struct LevelFormat {
+  Index group;  // so many along the depth share a scale
+  // These are for a BlockKernel.
+  Index groups;
+  bool has_offsets;
+  float zero_point;  // of all groups, if they have no offsets
+};
+
 /// A few rows of A times one packed panel of B. Each row is read in `segments` runs of `depth` values, which
 /// is how a convolution reads its window in place.
 struct Tile {
@@ -59,7 +95,7 @@ struct Tile {
   Finish finish;
   const float* prefetch;  // moves on by `prefetch_step` floats with each step of depth
   Index prefetch_step;
-  Index group;  // see PanelFormat
+  LevelFormat levels;
 };
 
 /// A GEMM microkernel, as data. Its A and B are 32-bit words, which are floats or hold several integers.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace engine {
@@ -15,6 +16,9 @@ enum class FileAccess : std::uint8_t { read, write };
 /// Has `observer` called before the library reads or writes any file, including one that another file names,
 /// such as a model's external data. It may throw to forbid the access. Any thread may call it.
 void set_file_observer(std::function<void(const std::filesystem::path&, FileAccess)> observer);
+
+/// Reads a text file, without a UTF-8 byte-order mark at its start.
+std::string load_text(const std::filesystem::path& path);
 
 /// Writes `text` to a file, whole or not at all, as every save does.
 void save_text(std::string_view text, const std::filesystem::path& path);

@@ -25,6 +25,9 @@ class Shape : public SmallVector<Dim> {
   Shape(std::initializer_list<Dim> dims);
   /// From sizes that are all numbers.
   Shape(const Ints& sizes);
+  /// Write `Shape{Dim(n)}` for one axis, or `Shape(n, 0)` for so many. In a template, Clang 16 would take
+  /// `Shape{n}` for the latter.
+  explicit Shape(std::integral auto n) = delete;
   // Out of line, since inlining them everywhere slows compiling down.
   Shape(const Shape& other);
   Shape(Shape&& other) noexcept;

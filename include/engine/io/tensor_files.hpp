@@ -16,9 +16,9 @@ Tensor load_tensor(const std::filesystem::path& path);
 /// Writes one tensor as a ".npy" file. NumPy has no bfloat16, so that is stored as float32.
 void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
 
-/// Reads the tensors of an ".npz", ".safetensors" or MindSpore ".ckpt" file, or of the shards that a ".json"
-/// index names. It leaves out what an ".npz" file holds besides numbers. `train::load_parameters` puts the
-/// result into a cell.
+/// Reads the tensors of an ".npz", ".safetensors", ".gguf" or MindSpore ".ckpt" file, or of the shards that a
+/// ".json" index names. It leaves out what an ".npz" file holds besides numbers, and dequantises GGUF's
+/// blocks. `train::load_parameters` puts the result into a cell.
 NamedTensors load_tensors(const std::filesystem::path& path);
 /// Writes named tensors as ".npz", ".safetensors" or MindSpore's ".ckpt", whole or not at all.
 void save_tensors(const NamedTensors& tensors, const std::filesystem::path& path);

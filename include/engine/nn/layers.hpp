@@ -6,6 +6,7 @@
 #include "engine/ops/activation.hpp"
 #include "engine/ops/convolution.hpp"
 #include "engine/ops/interpolation.hpp"
+#include "engine/ops/quantization.hpp"
 
 namespace engine::nn {
 
@@ -25,11 +26,37 @@ class Dense : public CellOf<Dense> {
 
   /// Makes a weight of [out_channels, in_channels] and, by default, a bias.
   Dense(std::int64_t in_channels, std::int64_t out_channels, const DenseOptions& options = {});
+  /// A layer that keeps a stored weight of [out_channels, in_channels] as it is, and computes in float32. It
+  /// has no parameters, so only an adapter trains it.
+  explicit Dense(FrozenTensor stored_weight, const Tensor& stored_bias = {});
   /// From [..., in_channels] to [..., out_channels].
   Tensor construct(const Tensor& x) const;
 
-  Parameter weight;  ///< [out_channels, in_channels]
+  /// The weight's values, whether it is a parameter or stored, without the adapter.
+  Tensor base_weight() const { return weight.defined() ? Tensor(weight) : stored_weight_.values(); }
+  /// Undefined if the weight is a parameter.
+  const FrozenTensor& stored_weight() const { return stored_weight_; }
+  /// [out_channels, in_channels]
+  Shape weight_shape() const { return weight.defined() ? weight.shape() : stored_weight_.shape(); }
+
+  /// Gives the layer a low-rank adapter in place of any other: the weight counts as `weight + scale * b * a`.
+  /// In training mode the adapter's input passes `dropout`. `add_lora` does this for a whole network.
+  void set_adapter(const Tensor& a, const Tensor& b, double scale, double dropout = 0);
+  /// The `scale` that `set_adapter` was given.
+  double adapter_scale() const { return adapter_scale_; }
+  /// Adds the adapter, if there is one, to the weight and removes it. A stored weight becomes float32.
+  void merge_adapter();
+
+  Parameter weight;  ///< [out_channels, in_channels], or undefined if it is stored.
   Parameter bias;    ///< [out_channels], or undefined without `has_bias`.
+  Parameter lora_A;  ///< [rank, in_channels], or undefined without an adapter.
+  Parameter lora_B;  ///< [out_channels, rank]
+
+ private:
+  FrozenTensor stored_weight_;
+  Tensor stored_bias_;
+  double adapter_scale_ = 0;
+  double adapter_dropout_ = 0;
 };
 
 /// The options of the convolution layers. The defaults are MindSpore's: "same" padding and no bias. Without

@@ -29,12 +29,19 @@ struct AttentionOptions {
   Tensor mask{};
   /// Multiplies the scores; 0 means 1/sqrt(depth).
   double scale = 0;
-  /// Query i sees the keys up to i.
+  /// Query i sees the keys up to its own, which is key i unless `cached` is set.
   bool causal = false;
+  /// With `causal`: the queries' own keys are the last ones, and those before them come from a KV cache.
+  bool cached = false;
+  /// With `causal`: a query sees only this many keys, counting its own. 0 means all.
+  std::int64_t window = 0;
 };
 
 /// Scaled dot-product attention, `softmax(query * key^T * scale + mask) * value`. Each operand is
 /// [..., length, depth]. A query that sees no key gives zeros.
+///
+/// With [batch, heads, length, depth], the keys and values may have fewer heads than the queries. Each then
+/// serves a group of consecutive query heads. They may also be half floats while the queries are float32.
 Tensor attention(const Located<Tensor>& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

@@ -15,13 +15,16 @@ struct Quantization {
   /// it has the tensor's shape, except that `axis` counts the blocks.
   Tensor scale;
   /// The level that stands for 0, in the shape of `scale`. Its dtype is that of the levels. If it is left
-  /// out, it is 0, and `quantize` gives int8.
+  /// out, it is 0, and `quantize` gives int8. `dequantize` also takes floats.
   Tensor zero_point{};
   std::int64_t axis = 0;
   /// How many neighbours on `axis` share a scale, or 0 for no blocks. The last block may be shorter.
   std::int64_t block_size = 0;
   /// Limits the levels to so many bits, such as 4, or is 0 for all that their dtype has.
   int bits = 0;
+  /// Lets a compiled product with the dequantised tensor round its other operand to int8, in blocks of up to
+  /// 32, and these scales to 11 bits. That is two to three times faster, and adds an error of under 1%.
+  bool int8_products = false;
 };
 
 /// The levels nearest to `x / scale + zero_point`, with ties to even, limited to their range. They are 8-bit
@@ -55,5 +58,31 @@ Quantization choose_quantization(const Located<Tensor>& x, const QuantizationSch
 Tensor pack_4bit(const Located<Tensor>& levels);
 /// The reverse of `pack_4bit`. A compiled graph keeps a weight packed.
 Tensor unpack_4bit(const Located<Tensor>& bytes);
+
+/// A weight as a file stores it: floats of any dtype, or levels. It never changes, so graphs share it without
+/// a copy, and their products read it in its own bits.
+class FrozenTensor {
+ public:
+  /// A handle to nothing.
+  FrozenTensor() = default;
+  /// Takes over the elements, which nothing may change afterwards. With a quantisation they are levels, and
+  /// if its `bits` is 4, packed as by `pack_4bit`. Its tensors are taken over too.
+  explicit FrozenTensor(const Tensor& elements, std::optional<Quantization> quantization = {});
+
+  bool defined() const { return elements_.defined(); }  ///< False for a default-constructed one.
+  const Tensor& elements() const { return elements_; }  ///< The floats or the levels, as they are stored.
+  /// None for floats.
+  const std::optional<Quantization>& quantization() const { return quantization_; }
+  /// That of the values.
+  Shape shape() const;
+  /// The values as float32. In a graph they are not computed where a product or `gather` reads them.
+  Tensor values() const;
+  /// One position on the first axis, which must not be the axis of the quantisation.
+  FrozenTensor operator[](std::int64_t index) const;
+
+ private:
+  Tensor elements_;
+  std::optional<Quantization> quantization_;
+};
 
 }  // namespace engine

@@ -67,6 +67,7 @@ class Model {
   /// The last step updates with whatever gradients have accumulated.
   void train(std::int64_t epochs, const Dataset& data, const TrainOptions& options = {});
   /// Evaluates in prediction mode. Returns each metric and, with a loss function, its mean as "loss".
+  /// A model that trains without either gives the mean of what its network returns.
   std::map<std::string, double> eval(const Dataset& data);
 
   /// Runs the network in prediction mode, and returns its result or the first of them.

@@ -35,9 +35,12 @@ AttentionOptions attention_options(Call& call, const Tensor& query, const Dim& k
                                           : as_scalar(call.has_input(4) ? call[4].dim(2) : 0);
   const Tensor ahead = arange(keys) - (unsqueeze(arange(query.dim(2)), {1}) + offset);
 
-  options.causal = is_causal && !lengths.defined() && !call.has_input(4);
+  options.causal =
+      is_causal && !lengths.defined() && (!call.has_input(4) || keys - call[4].dim(2) == query.dim(2));
+  options.cached = options.causal && call.has_input(4);
   if (is_causal && !options.causal) options.mask = restricted(options.mask, ahead <= 0);
-  if (left >= 0) options.mask = restricted(options.mask, ahead >= -left);
+  if (left >= 0 && options.causal) options.window = std::min<std::int64_t>(left, INT32_MAX - 1) + 1;
+  if (left >= 0 && !options.causal) options.mask = restricted(options.mask, ahead >= -left);
   if (right >= 0) options.mask = restricted(options.mask, ahead <= right);
   if (lengths.defined()) options.mask = restricted(options.mask, arange(keys) < lengths);
   return options;
@@ -143,19 +146,6 @@ Tensor join_heads(const Tensor& x) { return flatten(swap_axes(x, 1, 2), 2); }
 Tensor restricted(const Tensor& mask, const Tensor& is_allowed) {
   if (!mask.defined()) return is_allowed;
   return mask.dtype() == DType::boolean ? logical_and(mask, is_allowed) : where(is_allowed, mask, excluded);
-}
-
-Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                         AttentionOptions options) {
-  const Dim& groups = key.dim(1);
-  if (groups == query.dim(1) || groups == 1) return attention(query, key, value, options);
-  const auto grouped = [&](const Tensor& x) {
-    return reshape(x, with_axis(x.shape(), -3, {groups, query.dim(1) / groups}));
-  };
-  if (Tensor& mask = options.mask; mask.defined() && mask.rank() >= 3)
-    mask = mask.dim(-3) == 1 ? unsqueeze(mask, {-3}) : grouped(mask);
-  const Tensor y = attention(grouped(query), unsqueeze(key, {2}), unsqueeze(value, {2}), options);
-  return reshape(y, with_axis(query.shape(), -1, {y.dim(-1)}));
 }
 
 Tensor grouped_scores(const Tensor& query, const Tensor& key, double scale) {

@@ -12,10 +12,7 @@ Tensor join_heads(const Tensor& x);
 /// A bool or an additive mask, or none, narrowed to what `is_allowed` lets through.
 Tensor restricted(const Tensor& mask, const Tensor& is_allowed);
 
-/// Attention in which several heads of the queries may share each head of the keys and values.
-Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                         AttentionOptions options);
-/// Its two products alone.
+/// The two products of `grouped_attention` alone.
 Tensor grouped_scores(const Tensor& query, const Tensor& key, double scale);
 Tensor grouped_blend(const Tensor& weights, const Tensor& value);
 

@@ -37,7 +37,7 @@ Tensor masked_attention(Call& call, const Tensors& heads, const Tensor& mask, co
   }
   if (call.flag("unidirectional")) {
     // A single query sees every key, even where those are not the queries' own.
-    options.causal = earlier == 0 && keys == query.dim(2);
+    options.causal = options.cached = keys == earlier + query.dim(2);
     const Tensor last =
         unsqueeze(arange(query.dim(2)), {1}) + as_scalar(earlier + is_equal(query.dim(2), 1) * keys);
     if (!options.causal) options.mask = restricted(options.mask, arange(keys) <= last);

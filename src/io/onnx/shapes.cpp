@@ -217,8 +217,8 @@ Tensor convert_pad(Call& call) {
   const auto amount = [&](std::size_t i) {
     return is_known({pads[i]}) ? as_scalar(pads[i]) : select(call[1], 0, i);
   };
-  Shape before(x.rank());
-  Shape after(x.rank());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
   for (std::size_t i = 0, end = axes.size(); i < axes.size(); ++i, ++end) {
     const bool are_known = is_known({pads[i], pads[end]});
     if (are_known && (!border || (pads[i].is_nonnegative() && pads[end].is_nonnegative()))) {
@@ -239,8 +239,8 @@ Tensor convert_center_crop_pad(Call& call) {
   const Ints axes = call.integers("axes", axes_from(0, x));
   const Shape sizes = call.sizes(1);
   if (sizes.size() != axes.size()) fail("expected one size per axis, got {}", sizes);
-  Shape before(x.rank());
-  Shape after(x.rank());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::size_t axis = x.shape().axis(axes[i]);
     const Dim growth = sizes[i] - x.shape()[axis];

@@ -64,12 +64,13 @@ LayerConverter::StoredWeight LayerConverter::convert(const Node& node, const Wei
   const Tensor weight = cast(layer.weight, DType::float32);
   const std::int64_t axis = channel_axis(node, layer);
   const bool has_4_bits = to == QuantizeTo::int4 && weight.dim(-1).value() % 2 == 0;
-  const Quantization quantization =
+  Quantization quantization =
       choose_quantization(weight, has_4_bits ? QuantizationScheme{.dtype = DType::uint8,
                                                                   .bits = 4,
                                                                   .axis = 1 - axis,
                                                                   .block_size = options_.block_size}
                                              : QuantizationScheme{.symmetric = true, .axis = axis});
+  quantization.int8_products = has_4_bits;
   const Tensor levels = quantize(weight, quantization);
   return {has_4_bits ? pack_4bit(levels) : levels, quantization, layer.weight};
 }
@@ -96,11 +97,7 @@ Tensor LayerConverter::read_weight(Rewriter& rewriter, const Node& node, const W
   const auto& [stored, quantization, original] = found->second;
   Tensor weight = stored;
   if (quantization) {
-    const bool has_4_bits = quantization->bits == 4;
-    const Tensor levels = has_4_bits ? unpack_4bit(stored) : stored;
-    const Tensors parameters = spread_over(levels, *quantization, levels.dtype());
-    weight = apply_one(builtin(op::dequantize), {levels, parameters[0], parameters[1]},
-                       {attr::int8_products(has_4_bits)});
+    weight = dequantize(quantization->bits == 4 ? unpack_4bit(stored) : stored, *quantization);
   }
   weight = cast(weight, DType::float32);
   return layer.is_transposed ? transpose(weight) : weight;
