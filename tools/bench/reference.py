@@ -88,7 +88,7 @@ def check_generation(report: Report, build: Path, name: str, model: Path) -> Non
     command = [
         str(build / "examples/generate_gpt2"),
         str(model),
-        hf_hub_download(source, "merges.txt"),
+        hf_hub_download(source, "tokenizer.json"),
         SENTENCES[1],
     ]
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout

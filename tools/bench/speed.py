@@ -255,14 +255,17 @@ def costs_table(given: argparse.Namespace) -> None:
     add = statistics.median(timeit.repeat("a + a", number=100_000, globals={"a": torch.randn(16)})) * 10
     say(subprocess.check_output([given.build / "tools/scaling", model, str(add)], text=True).strip())
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(
-            ["strip", "-o", f"{scratch}/program", given.build / "examples/finetune_minilm"], check=True
-        )
+
+        def megabytes(example: str) -> float:
+            subprocess.run(
+                ["strip", "-o", f"{scratch}/program", given.build / "examples" / example], check=True
+            )
+            return Path(scratch, "program").stat().st_size / 1e6
+
         print_row(
-            "a stripped program that imports ONNX and trains",
-            "10 MB",
-            f"{Path(scratch, 'program').stat().st_size / 1e6:.1f} MB",
+            "a stripped program that imports ONNX and trains", "10 MB", f"{megabytes('finetune'):.1f} MB"
         )
+        print_row("one that runs and fine-tunes a language model", "12 MB", f"{megabytes('chat'):.1f} MB")
         command = [
             "c++",
             "-std=c++20",
@@ -300,18 +303,24 @@ def draw(panels: dict[str, Bars], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def print_setting(given: argparse.Namespace) -> None:
+def print_setting(given: argparse.Namespace, peers: str) -> None:
     cpu = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     flags = cpu.get("flags", "").split()
     extensions = ", ".join(name for name in ("avx2", "avx512f", "amx_tile") if name in flags)
     extensions += "; all sides are held to AVX2" * given.avx2
-    peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch", "jax"))
     compiler = subprocess.check_output([os.environ.get("CXX", "c++").split()[-1], "--version"], text=True)
     say(f"# Speed on {given.record or cpu.get('model name')}\n")
     say("`tools/dev bench` wrote this page; [Performance](../performance.md) says how to read it.\n")
     identity = ", ".join(f"{key} {cpu.get(key)}" for key in ("cpu family", "model"))
     say(f"- CPU: {cpu.get('model name')} ({identity}), with {extensions}")
     say(f"- Compiler: {compiler.splitlines()[0]}\n- Peers: {peers}\n- Rounds: {given.rounds}")
+
+
+def record_page(name: str) -> Path:
+    page = PAGES / ("-".join(re.findall(r"[a-z0-9]+", name.lower())) + ".md")
+    PAGES.mkdir(exist_ok=True)
+    page.write_text("\n".join(printed) + "\n")
+    return page
 
 
 def main() -> None:
@@ -361,7 +370,9 @@ def main() -> None:
     if given.training:
         chosen = given.workloads or [*TRAINING, *IMPORTED, "experts", "bfloat16"]
 
-    print_setting(given)
+    print_setting(
+        given, ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch", "jax"))
+    )
     panels = {}
     for title, group in (("Inference", WORKLOADS), ("Other families", OTHERS)):
         if names := [name for name in chosen if name in group]:
@@ -393,11 +404,9 @@ def main() -> None:
             say(f"\n## {title}")
             table(given)
     if given.record:
-        stem = "-".join(re.findall(r"[a-z0-9]+", given.record.lower()))
-        PAGES.mkdir(exist_ok=True)
-        (PAGES / f"{stem}.md").write_text("\n".join(printed) + "\n")
+        page = record_page(given.record)
         if not given.training:
-            draw(panels, PAGES / f"{stem}.svg")
+            draw(panels, page.with_suffix(".svg"))
 
 
 if __name__ == "__main__":
