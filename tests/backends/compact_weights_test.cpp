@@ -114,6 +114,25 @@ TEST_CASE("a quantised weight stays so under a gradient") {
   CHECK_FALSE(contains(model.optimized_text(), "float32[512, 256]"));
 }
 
+TEST_CASE("a product across the blocks of a very long weight sums its depth in parts") {
+  constexpr std::int64_t depth = 10'601;
+  Generator random(27);
+  // Small whole numbers, so that every order of summing is exact.
+  const auto whole = [&](const Shape& shape) { return engine::round(random.uniform(shape, -3, 3)); };
+  const Tensor levels = random.uniform({depth, 224}, 0, 256, DType::uint8);
+  const Quantization quantization{abs(whole({depth, 7})) + 1,
+                                  random.uniform({depth, 7}, 96, 160, DType::uint8), 1, 32};
+  const Tensor bias = whole({224});
+  // The rows are multiples of one, which keeps the float64 product small.
+  const Tensor factors = whole({200, 1});
+  const Tensor row = whole({1, depth});
+  const auto product = [](const Tensor& v, const Tensor& w) { return matmul(v, w); };
+  check_on_simd([&](const Tensor& v) { return relu(product(v, dequantize(levels, quantization)) + bias); },
+                factors * row,
+                relu(factors * in_float64(product, row, dequantize(levels, quantization)) + bias),
+                "quantized_matmul", 0, 1);
+}
+
 TEST_CASE("an embedding that is also a product's weight is read from that product's panels") {
   Generator random(29);
   const Tensor table = random.normal({333, 128});

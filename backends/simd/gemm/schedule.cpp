@@ -32,9 +32,15 @@ Schedule::Schedule(const Gemm& gemm, Index rows, Index batches, int threads, con
       panels_outermost_ || (traits.stages_panels && !traits.stages_rows && rows_ <= longest_block);
   Index blocks = ceil_div(
       rows_, takes_long_blocks ? longest_block : std::clamp(fitting, shortest_block, traits.most_rows));
+  // More blocks would convert B more often. A very deep product gets its tasks from the depth instead, in
+  // parts of A that fit the cache, if their sums take less room than they do.
+  const Index cached_depth = second_level_cache_floats() / std::max<Index>(rows_, 1);
+  if (traits.may_split_depth && traits.stages_panels && panels_outermost_ && shape.columns <= cached_depth &&
+      row_floats >= 4 * cached_depth)
+    splits_ = std::min(gemm.max_splits(), row_floats / cached_depth);
   if (threads_ > 1) {
     // Smaller tasks, until they are so many that threads end together, or at least divide evenly.
-    const auto tasks = [&] { return batches * blocks * ceil_div(panels_, span_panels_); };
+    const auto tasks = [&] { return splits_ * batches * blocks * ceil_div(panels_, span_panels_); };
     while (tasks() < Index{8} * threads_ && span_panels_ > 1) span_panels_ /= 2;
     while (tasks() < Index{8} * threads_ && tasks() % threads_ != 0 &&
            (blocks + 1) * common_tile_rows <= rows_)
@@ -47,8 +53,8 @@ Schedule::Schedule(const Gemm& gemm, Index rows, Index batches, int threads, con
   blocks_ = ceil_div(rows_, block_rows_);
   spans_ = ceil_div(panels_, span_panels_);
   // A deep and narrow product has too few parts of C to go round.
-  if (const Index tasks = batches * blocks_ * spans_; traits.may_split_depth && tasks < threads_)
-    splits_ = std::min<Index>(gemm.max_splits(), ceil_div(Index{4} * threads_, tasks));
+  if (const Index tasks = splits_ * batches * blocks_ * spans_; traits.may_split_depth && tasks < threads_)
+    splits_ = std::min<Index>(gemm.max_splits(), splits_ * ceil_div(Index{4} * threads_, tasks));
 }
 
 }  // namespace engine::simd
