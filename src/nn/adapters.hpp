@@ -5,7 +5,7 @@
 
 namespace engine::detail {
 
-/// `y + scale * x a' b'`. The thin result is scaled, so the sum can be the last product's epilogue.
+/// `scale * x a' b' + y`. With the thin result scaled, the sum joins the product on its left as an epilogue.
 Tensor with_adapter(const Tensor& y, const Tensor& x, const Tensor& a, const Tensor& b, double scale);
 
 /// Chooses layers as the options say, and makes their adapters.

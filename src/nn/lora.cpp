@@ -12,7 +12,7 @@ namespace engine {
 namespace detail {
 
 Tensor with_adapter(const Tensor& y, const Tensor& x, const Tensor& a, const Tensor& b, double scale) {
-  return y + cast(linear(linear(cast(x, a.dtype()), a) * scale, b), y.dtype());
+  return cast(linear(linear(cast(x, a.dtype()), a) * scale, b), y.dtype()) + y;
 }
 
 AdapterPlan::AdapterPlan(const nn::LoraOptions& options) : options_(options), unfound_(options.targets) {

@@ -93,10 +93,15 @@ const Node* behind_cast(const Rewriter& rewriter, ValueId value) {
   return node != nullptr && node->is(op::cast) ? rewriter.producer(node->inputs[0]) : node;
 }
 
+std::optional<WeightProduct> last_product_of_adapter(const Rewriter& rewriter, ValueId value) {
+  auto product = WeightProduct::of(rewriter, behind_cast(rewriter, value));
+  return product && product->name.ends_with(".lora_B") ? product : std::nullopt;
+}
+
 /// What the value adds to a weight, as [inputs, outputs], if it is an adapter's result.
 Tensor weight_change(const Rewriter& rewriter, ValueId value) {
-  const auto up = WeightProduct::of(rewriter, behind_cast(rewriter, value));
-  const Node* scaled = up && up->name.ends_with(".lora_B") ? rewriter.producer(up->x, op::mul) : nullptr;
+  const auto up = last_product_of_adapter(rewriter, value);
+  const Node* scaled = up ? rewriter.producer(up->x, op::mul) : nullptr;
   const auto down =
       scaled != nullptr ? WeightProduct::of(rewriter, rewriter.producer(scaled->inputs[0])) : std::nullopt;
   if (!down || !is_fixed(rewriter, scaled->inputs[1])) return {};
@@ -136,10 +141,10 @@ Graph merge_lora(const Graph& graph) {
   Ir ir = as_stored(GraphAccess::ir(without_hints(graph)));
   std::vector<std::pair<Tensor, std::string>> merged;
   rewrite(ir, {[&](Rewriter& rewriter, Node& node) {
-            const auto product = node.is(op::add)
-                                     ? WeightProduct::of(rewriter, rewriter.producer(node.inputs[0]))
-                                     : std::nullopt;
-            const Tensor change = product ? weight_change(rewriter, node.inputs[1]) : Tensor();
+            if (!node.is(op::add)) return false;
+            const std::size_t side = last_product_of_adapter(rewriter, node.inputs[0]) ? 0 : 1;
+            const auto product = WeightProduct::of(rewriter, rewriter.producer(node.inputs[1 - side]));
+            const Tensor change = product ? weight_change(rewriter, node.inputs[side]) : Tensor();
             if (!change.defined()) return false;
             Tensor weight = fixed_value(rewriter, product->weight);
             {
