@@ -29,8 +29,7 @@ void read_gguf_rotary(const Settings& settings, DecoderConfig& config) {
 std::vector<DecoderConfig::Layer> read_gguf_layers(const GgufMetadata& metadata,
                                                    const std::string& architecture,
                                                    const Settings& settings) {
-  const std::int64_t count = settings.count("block_count");
-  if (count > max_layers) fail<FileError>("a model may have {} layers, got {}", max_layers, count);
+  const std::int64_t count = layer_count(settings, "block_count");
   const auto holds_for = [&](const std::string& key, std::int64_t layer, bool otherwise) {
     if (settings.find(key) == nullptr) return otherwise;
     const auto* flags = std::get_if<Tensor>(&metadata.at(architecture + '.' + key));

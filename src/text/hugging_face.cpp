@@ -11,13 +11,6 @@ namespace {
 constexpr std::string_view families[] = {"llama", "mistral",   "mixtral", "qwen2",
                                          "qwen3", "qwen3_moe", "smollm3"};
 
-/// Calls `read` with the settings of a JSON file.
-template <class Read>
-auto with_settings(const Path& path, const Read& read) {
-  const std::string text = load_text(path);
-  return about(path.string(), [&] { return read(Settings(parse_json(text))); });
-}
-
 /// Texts, and settings of training, of decoding or of a file's origin, change no logit.
 bool is_harmless(const std::string& key, const Json& value) {
   static const Regex harmless(
@@ -27,6 +20,11 @@ bool is_harmless(const std::string& key, const Json& value) {
       R"(|typical_p|num_(beams|beam_groups|return_sequences)|\w+_penalty|\w*no_repeat_ngram_size|chunk_size_feed_forward)"
       R"(|task_specific_params|use_flash_att\w+|max_window_layers)$)");
   return value.is_string() || harmless.is_in(key);
+}
+
+void refuse_partial_rotary(const Settings& settings) {
+  if (settings.number("partial_rotary_factor", 1) != 1)
+    fail<UnsupportedError>("'partial_rotary_factor' is not supported");
 }
 
 void read_rope_scaling(const Settings& scaling, DecoderConfig& config) {
@@ -56,14 +54,12 @@ void read_rope_scaling(const Settings& scaling, DecoderConfig& config) {
     config.context = std::max<std::int64_t>(
         config.context, std::llround(std::clamp<double>(
                             rotary.factor * static_cast<double>(rotary.original_length), 0, INT32_MAX)));
-  if (scaling.number("partial_rotary_factor", 1) != 1)
-    fail<UnsupportedError>("'partial_rotary_factor' is not supported");
+  refuse_partial_rotary(scaling);
   scaling.refuse_rest();
 }
 
 void read_layers(const Settings& file, DecoderConfig& config) {
-  const std::int64_t count = file.count("num_hidden_layers");
-  if (count > max_layers) fail<FileError>("a model may have {} layers, got {}", max_layers, count);
+  const std::int64_t count = layer_count(file, "num_hidden_layers");
   const bool is_mistral = config.family == "mistral" || config.family == "mixtral";
   const bool slides = is_mistral || (config.family != "llama" && file.flag("use_sliding_window", false));
   std::int64_t window = 0;
@@ -117,8 +113,7 @@ std::pair<DecoderConfig, bool> read_config(const Settings& file) {
     if (const Json* scaling = file.find(key))
       about(key, [&] { read_rope_scaling(Settings(*scaling), config); });
   }
-  if (file.number("partial_rotary_factor", 1) != 1)
-    fail<UnsupportedError>("'partial_rotary_factor' is not supported");
+  refuse_partial_rotary(file);
   read_layers(file, config);
   if (is_mixtral || config.family == "qwen3_moe") {
     config.experts_per_token = file.count("num_experts_per_tok", is_mixtral ? 2 : 8);

@@ -30,6 +30,13 @@ TokenIds distinct_stop_tokens(const Conventions& conventions) {
   return all;
 }
 
+std::int64_t layer_count(const Settings& settings, const std::string& key) {
+  constexpr std::int64_t max_layers = 1024;
+  const std::int64_t count = settings.count(key);
+  if (count > max_layers) fail<FileError>("a model may have {} layers, got {}", max_layers, count);
+  return count;
+}
+
 ModelFiles read_model(const Path& path) {
   if (is_directory(path)) return read_model_folder(path);
   if (!is_gguf(path))

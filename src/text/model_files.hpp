@@ -8,8 +8,6 @@
 
 namespace engine::text::detail {
 
-inline constexpr std::int64_t max_layers = 1024;
-
 /// A prompt runs in chunks of up to so many tokens. Each size has a plan, so they are padded to whole steps.
 inline constexpr std::int64_t chunk_tokens = 256;
 inline constexpr std::int64_t chunk_step = 16;
@@ -31,6 +29,9 @@ struct ModelFiles {
   Tokenizer tokenizer;
   Conventions conventions;
 };
+
+/// Throws FileError for more than a model may have.
+std::int64_t layer_count(const Settings& settings, const std::string& key);
 
 ModelFiles read_model_folder(const Path& folder);
 ModelFiles read_gguf_model(const GgufFile& file);

@@ -72,9 +72,8 @@ class AdapterScales {
 }  // namespace
 
 Parameters read_peft_adapter(const Path& folder, Decoder& decoder) {
-  const std::string text = load_text(folder / adapter_config_name);
-  const AdapterScales scales = about((folder / adapter_config_name).string(),
-                                     [&] { return AdapterScales(Settings(parse_json(text))); });
+  const AdapterScales scales =
+      with_settings(folder / adapter_config_name, [](const Settings& file) { return AdapterScales(file); });
   NamedTensors rest;
   for (const auto& [name, tensor] : load_tensors(folder / adapter_weights_name))
     rest[from_mixtral_name(name)] = tensor;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <engine/core/error.hpp>
+#include <engine/core/file_access.hpp>
 #include <engine/io/gguf.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -62,6 +63,13 @@ class Settings {
   const Json& object_;
   mutable std::set<std::string> asked_;
 };
+
+/// Calls `read` with the settings of a JSON file.
+template <class Read>
+auto with_settings(const Path& path, const Read& read) {
+  const std::string text = load_text(path);
+  return about(path.string(), [&] { return read(Settings(parse_json(text))); });
+}
 
 std::int64_t as_count(const Json& value, std::string_view what);
 
