@@ -5,6 +5,7 @@ project('engine', 'cpp',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'default_library=static'])
 
 cpp = meson.get_compiler('cpp')
+system = host_machine.system()
 
 # Header-only dependencies fall back on the wraps in subprojects/.
 eigen_dep = dependency('eigen3', version: '>= 3.4', include_type: 'system')
@@ -26,47 +27,46 @@ private_includes = include_directories('src')
 
 # Errors name the lines of the program that calls us, not ours.
 own_code = ['-DENGINE_NO_CALL_SITES']
-# A static program keeps only the functions that it can reach.
-separate_sections = cpp.get_supported_arguments('-ffunction-sections', '-fdata-sections')
-drop_unused = cpp.get_supported_link_arguments('-Wl,--gc-sections')
 installs_libraries = not meson.is_subproject()
 installed = []
 
+subdir('src/platform')
 subdir('src')
 subdir('backends')
+subdir('packaging/libraries')
 
 # What a program links: the library and the backends that it wants, such as [engine_dep, engine_simd_dep].
 linkage = get_option('default_library') == 'shared' ? 'shared' : 'static'
-engine_dep = library_deps[linkage]
-engine_simd_dep = backend_deps['simd-' + linkage]
-engine_eigen_dep = backend_deps['eigen-' + linkage]
+engine_dep = library_deps['engine-' + linkage]
+engine_simd_dep = library_deps['engine-simd-' + linkage]
+engine_eigen_dep = library_deps['engine-eigen-' + linkage]
 meson.override_dependency('engine', engine_dep)
 meson.override_dependency('engine-simd', engine_simd_dep)
 meson.override_dependency('engine-eigen', engine_eigen_dep)
 cpu_deps = [engine_dep, engine_simd_dep, engine_eigen_dep]
 installed_cpu_deps = cpu_deps
 if 'onednn' in backends
-  engine_onednn_dep = backend_deps['onednn-' + linkage]
+  engine_onednn_dep = library_deps['engine-onednn-' + linkage]
   meson.override_dependency('engine-onednn', engine_onednn_dep)
   installed_cpu_deps += engine_onednn_dep
 endif
 
 installed_text_deps = []
 if has_text
-  engine_text_dep = text_deps[linkage]
+  engine_text_dep = library_deps['engine-text-' + linkage]
   meson.override_dependency('engine-text', engine_text_dep)
   installed_text_deps += engine_text_dep
 endif
 
 installed_mpi_deps = []
 if 'mpi' in backends
-  engine_mpi_dep = backend_deps['mpi-' + linkage]
+  engine_mpi_dep = library_deps['engine-mpi-' + linkage]
   meson.override_dependency('engine-mpi', engine_mpi_dep)
   installed_mpi_deps += engine_mpi_dep
 endif
 
 if 'cuda' in backends
-  engine_cuda_dep = backend_deps['cuda-' + linkage]
+  engine_cuda_dep = library_deps['engine-cuda-' + linkage]
   meson.override_dependency('engine-cuda', engine_cuda_dep)
 endif
 
@@ -76,8 +76,10 @@ if not meson.is_subproject()
   # Defined here so that they land at the top of the build folder.
   enginectl_deps = (installed_cpu_deps + installed_mpi_deps + installed_text_deps
                     + [fmt_dep, json_dep, dependency('CLI11', version: '>= 2.1', include_type: 'system')])
-  enginectl = executable('enginectl', enginectl_sources,
+  enginectl = executable('enginectl', enginectl_sources, program_sources,
+    include_directories: private_includes,
     cpp_args: own_code + ['-DENGINE_VERSION="@0@"'.format(meson.project_version())],
+    link_args: program_link_args,
     install: true,
     dependencies: enginectl_deps,
     override_options: light_optimization + unity)

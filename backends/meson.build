@@ -44,7 +44,7 @@ backends = {
       'simd/norm/reductions.cpp',
       'simd/norm/rows.cpp',
     ),
-    # These enable instruction sets. Highway includes the last three once for each.
+    # These enable instruction sets. Highway includes the last three once for each. They are never built for size.
     'own_units': files(
       'simd/isa/integer_arm.cpp',
       'simd/isa/integer_avx2.cpp',
@@ -80,7 +80,7 @@ if onednn_library.found()
   }}
 endif
 
-mpi_library = dependency('ompi-c', version: '>= 4', include_type: 'system', required: get_option('mpi'))
+mpi_library = dependency('ompi-c', version: '>= 4', include_type: 'system', required: get_option('mpi').require(system == 'linux'))
 if mpi_library.found()
   mpi_dep = declare_dependency(dependencies: mpi_library, compile_args: '-DOMPI_SKIP_MPICXX',
     include_directories: include_directories('mpi/include'))
@@ -95,31 +95,22 @@ endif
 
 subdir('cuda')
 
-backend_deps = {}
 foreach name, backend : backends
   dependencies = backend['dependencies'] + [fmt_dep]
-  tag = 'install_tag' in backend ? {'install_tag': backend['install_tag']} : {}
   settings = {
-    'include_directories': [private_includes, include_directories('.')],
-    'dependencies': dependencies + [library_deps['static']],
-    'override_options': backend.get('options', []),
-    'cpp_args': own_code + backend.get('args', []),
+    'include_directories': [public_includes, private_includes, include_directories('.')],
+    'dependencies': dependencies,
+    'cpp_args': own_code + separate_sections + backend.get('args', []),
+    'build_by_default': false,
     'pic': true,
   }
-  unit = static_library(name + '_unit', backend['sources'], build_by_default: false,
-    kwargs: settings + {'override_options': backend.get('options', []) + unity})
-  archive = static_library('engine-' + name, backend.get('own_units', []),
-    objects: unit.extract_all_objects(recursive: false),
-    install: installs_libraries,
-    kwargs: settings + tag)
-  shared = shared_library('engine-' + name,
-    objects: archive.extract_all_objects(recursive: true),
-    dependencies: dependencies + backend.get('public_dependencies', []) + [library_deps['shared']],
-    kwargs: shared_settings + tag)
-  installed += [archive, shared]
-  foreach kind, library : {'static': archive, 'shared': shared}
-    backend_deps += {name + '-' + kind: declare_dependency(
-      link_with: library, sources: files(name / 'link.cpp'),
-      dependencies: [library_deps[kind]] + backend.get('public_dependencies', []))}
-  endforeach
+  objects = [static_library(name + '_unit', backend['sources'], override_options: backend.get('options', []) + unity,
+    kwargs: settings).extract_all_objects(recursive: false)]
+  if 'own_units' in backend
+    objects += static_library(name + '_own_units', backend['own_units'],
+      override_options: (get_option('optimization') == 's' ? ['optimization=3'] : []) + backend.get('options', []),
+      kwargs: settings).extract_all_objects(recursive: false)
+  endif
+  libraries += {'engine-' + name: backend + {'objects': objects, 'dependencies': dependencies,
+                                             'link_source': files(name / 'link.cpp')}}
 endforeach

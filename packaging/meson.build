@@ -11,11 +11,13 @@ foreach folder : libdir.split('/')
 endforeach
 settings = {
   'VERSION': meson.project_version(),
+  'CFLAGS': ' '.join(system_args),
+  'SHARED_SUFFIX': shared_suffix,
   'INCLUDEDIR': libdir_to_prefix + get_option('includedir'),
 }
 
 core_flags = (fmt_dep.type_name() == 'internal' ? [] : ['-lfmt']) + (has_images ? ['-ljpeg', '-lpng'] : [])
-core_flags += ['-lzip', '-lz', '-pthread', '-lstdc++', '-lm'] + drop_unused
+core_flags += ['-lzip', '-lz'] + runtime_flags + drop_unused + system_link_args
 configure_file(input: 'engine.pc.in', output: 'engine.pc', install_dir: libdir / 'pkgconfig', install_tag: 'devel',
   configuration: settings + {'NAME': 'engine', 'DESCRIPTION': 'An embeddable tensor and graph engine', 'REQUIRES': '',
                              'OBJECT': '', 'STATIC_FLAGS': ' '.join(core_flags)})

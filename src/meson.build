@@ -3,11 +3,12 @@ has_images = image_deps[0].found() and image_deps[1].found()
 
 # Each folder is compiled as one unit; see `unity` in the top meson.build.
 folders = {
-  'platform': ['atomic_file', 'cpu_features', 'file', 'file_access', 'memory', 'process', 'thread_pool'],
+  'platform': platform_sources,
   'core': ['cancellation', 'checked_cast', 'dim', 'dim_parser', 'dtype', 'error', 'log', 'memory', 'random',
     'revision', 'run_context', 'shape', 'streams', 'strides', 'tensor', 'tensor_handles', 'tensor_text',
     'thread_context'],
-  'ir': ['attributes', 'control_ops', 'inference', 'ir', 'ir_text', 'operators', 'origin', 'stacks', 'verifier'],
+  'ir': ['attributes', 'control_ops', 'inference', 'ir', 'ir_text', 'linked_passes', 'operators', 'origin', 'stacks',
+    'verifier'],
   'kernel': ['devices', 'kernel', 'ranks', 'selection'],
   'trace': ['apply', 'control', 'dependencies', 'eager', 'finite', 'function', 'gradient_region', 'graph',
     'provenance', 'recorder', 'replay', 'tape', 'tensor_copies', 'tracer', 'variables'],
@@ -50,17 +51,8 @@ folders = {
   'train/vision': ['image_folder', 'transforms', has_images ? 'decoders' : 'no_decoders'],
   'c': ['api'],
 }
-dependencies = [eigen_dep, fmt_dep, json_dep, protozero_dep, dependency('libzip'), dependency('zlib'),
-                dependency('threads')] + (has_images ? image_deps : [])
-
-exports = meson.current_source_dir() / 'exports.map'
-shared_settings = {
-  'link_args': '-Wl,--version-script=' + exports,
-  'link_depends': exports,
-  'soversion': meson.project_version(),  # programs stay compatible as source, not as binaries
-  'install': installs_libraries or get_option('default_library') == 'shared',
-  'install_rpath': '$ORIGIN',
-}
+core_dependencies = [eigen_dep, fmt_dep, json_dep, protozero_dep, dependency('libzip'), dependency('zlib'), threads_dep]
+core_dependencies += has_images ? image_deps : []
 
 # The operators' plain loops are the only kernels of most dtypes. GCC's -O2 would not vectorise them.
 vectorizable = cpp.get_supported_arguments('-fvect-cost-model=dynamic', '-fno-math-errno', '-fno-trapping-math')
@@ -74,26 +66,18 @@ unit_settings = {
   'pic': true,
 }
 
-objects = []
+core_objects = []
 foreach folder, names : folders
   sources = []
   foreach name : names
     sources += folder / name + '.cpp'
   endforeach
-  objects += static_library(folder.underscorify() + '_unit', sources,
+  core_objects += static_library(folder.underscorify() + '_unit', sources,
     cpp_args: unit_args + folder_args.get(folder, []),
-    dependencies: dependencies,
+    dependencies: core_dependencies,
     kwargs: unit_settings).extract_all_objects(recursive: false)
 endforeach
 
-# Compiled once, linked both ways.
-archive = static_library('engine', objects: objects, dependencies: dependencies, install: installs_libraries, pic: true)
-shared = shared_library('engine', objects: objects, dependencies: dependencies, kwargs: shared_settings)
-installed += [archive, shared]
-
-library_deps = {
-  'static': declare_dependency(link_with: archive, include_directories: public_includes, link_args: drop_unused),
-  'shared': declare_dependency(link_with: shared, include_directories: public_includes),
-}
+libraries = {'engine': {'objects': core_objects, 'dependencies': core_dependencies}}
 
 subdir('text')

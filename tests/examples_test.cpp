@@ -31,6 +31,25 @@ TEST_CASE("the examples train a routed network, serve it, and fine-tune one head
   CHECK_SAME(select(after, 0, 1), select(before, 0, 1));
 }
 
+TEST_CASE("the example that only runs a model links no training, distribution or other format") {
+  const TemporaryFolder folder;
+  GraphBuilder builder;
+  builder.output("y", relu(builder.input("x", DType::float32, {2})));
+  save(builder.finish(), folder / "m.onnx");
+  save_tensor(values({-1, 2}), folder / "x.npy");
+  CHECK(contains(example("run_onnx", {folder / "m.onnx", folder / "x.npy"}), to_string(values({0, 2}))));
+
+  if (host_system != "linux") return;  // for its `nm`
+  const std::string names =
+      run_program({"sh", "-c", "nm -C --defined-only " BUILD_FOLDER "/examples/run_onnx"}).out;
+  REQUIRE(contains(names, " main\n"));
+  for (const char* part : {"engine::nn::", "engine::optim::", "engine::train::", "::Backward::", "::Layout::",
+                           "detail::partition(", "mindspore", "mindir", "write_onnx", "read_graph_json"}) {
+    CAPTURE(std::string(part));
+    CHECK_FALSE(contains(names, part));
+  }
+}
+
 TEST_CASE("the example operator has its derivatives") {
   CHECK(example("custom_operator") == "value 0.75\nslope 0.0625\ncurvature -0.03125\n");
 }

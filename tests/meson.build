@@ -7,28 +7,36 @@ doctest_dep = (cpp.has_header('doctest/doctest.h') ? declare_dependency()
 probe = static_library('probe', 'backends/link_probe.cpp',
   include_directories: public_includes, override_options: test_options, build_by_default: false)
 probes = []
-foreach kind : ['static', 'shared']
+foreach kind : linkages
   foreach names : [[], ['simd'], ['eigen'], ['eigen', 'simd']]
-    dependencies = [library_deps[kind]]
+    dependencies = [library_deps['engine-' + kind]]
     foreach name : names
-      dependencies += backend_deps[name + '-' + kind]
+      dependencies += library_deps['-'.join('engine', name, kind)]
     endforeach
     probes += executable('-'.join(['probe', kind] + names),
       objects: probe.extract_all_objects(recursive: false),
       dependencies: dependencies,
-      link_args: ['-Wl,--as-needed', '-Wl,--gc-sections'],
+      link_args: drop_unused,
       build_by_default: false)
   endforeach
 endforeach
 
 test_header_deps = [engine_dep.partial_dependency(includes: true), eigen_dep, fmt_dep, json_dep, protozero_dep, doctest_dep,
-                    dependency('libhwy'), dependency('libzip'), dependency('zlib'), dependency('threads')]
+                    dependency('libhwy'), dependency('libzip'), dependency('zlib'), threads_dep]
 test_header_deps += has_images ? image_deps : []
+# The tests call internal functions, which the shared libraries do not export.
+static_deps = []
+foreach name : ['engine', 'engine-simd', 'engine-eigen', 'engine-onednn', 'engine-text']
+  static_deps += library_deps.get(name + '-static', [])
+endforeach
+static_cpu_deps = [static_deps[0], static_deps[1], static_deps[2]]
 test_settings = {
   'cpp_args': [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
     '-DONNX_TESTDATA="@0@"'.format(get_option('onnx_testdata')),
+    '-DHOST_SYSTEM="@0@"'.format(system),
+    '-DLAUNCHER="@0@"'.format(meson.get_external_property('launcher', '')),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DHAS_IMAGES=@0@'.format(has_images.to_int()),
     '-DHAS_TEXT=@0@'.format(has_text.to_int()),
@@ -36,7 +44,8 @@ test_settings = {
     '-DHAS_CUDA=@0@'.format(('cuda' in backends).to_int()),
   ],
   'include_directories': [private_includes, include_directories('.', '../backends')],
-  'dependencies': installed_cpu_deps + installed_text_deps + test_header_deps,
+  'dependencies': [static_deps, test_header_deps],
+  'link_args': own_runtime + program_link_args,
   'override_options': test_options,
   'build_by_default': false,
 }
@@ -48,7 +57,7 @@ onednn_test_object = onednn_test.extract_objects('backends/onednn_test.cpp')
 
 # Each folder is compiled as one unit, as in src/.
 folders = {
-  'platform': ['parallel_test', 'partition_test', 'process_test'],
+  'platform': ['parallel_test', 'partition_test', 'unicode_test'] + (system == 'linux' ? ['linux_test'] : []),
   'core': ['checked_cast_test', 'dim_test', 'host_test', 'tensor_test'],
   'ir': ['graph_test'],
   'trace': ['constants_test', 'control_test', 'routing_test'],
@@ -67,7 +76,7 @@ folders = {
   'nn': ['cell_test', 'hooks_test', 'layers_test', 'lora_test', 'losses_test', 'members_test', 'mistakes_test'],
   'train': ['checkpoint_test', 'dataset_test', 'images_test', 'logits_test', 'model_test', 'monitors_test',
     'optimizer_test', 'pretrained_test', 'safe_step_test', 'step_test'],
-  'c': ['api_test'],
+  'c': ['api_test'] + (has_text ? ['text_test'] : []),
   'interop': ['interop_test'],
   'backends': ['attention_test', 'compact_weights_test', 'integer_test', 'linking_test', 'operator_table_test',
     'training_test'],
@@ -101,11 +110,13 @@ tests = executable('engine_tests',
   'support/main.cpp',
   'support/onnx_export.cpp',
   'support/testing.cpp',
+  'support' / family + '.cpp',
+  'platform' / family + '_test.cpp',
   objects: test_objects,
   kwargs: test_settings)
 
 support_objects = tests.extract_objects('ops/operator_table.cpp', 'support/allocations.cpp', 'support/gradients.cpp',
-                                        'support/main.cpp', 'support/testing.cpp')
+                                        'support/main.cpp', 'support/testing.cpp', 'support' / family + '.cpp')
 rank_objects = []
 
 # The tests start this one through mpirun.
@@ -113,7 +124,7 @@ if 'mpi' in backends
   rank_sources = files('dist/collectives_ranks.cpp', 'dist/data_parallel_ranks.cpp', 'dist/faults_ranks.cpp',
                        'dist/placement_ranks.cpp', 'dist/sharding_ranks.cpp')
   rank_tests = executable('rank_tests', rank_sources, objects: support_objects,
-    kwargs: test_settings + {'dependencies': cpu_deps + [engine_mpi_dep, fmt_dep, doctest_dep]})
+    kwargs: test_settings + {'dependencies': static_cpu_deps + [library_deps['engine-mpi-static'], fmt_dep, doctest_dep]})
   rank_objects = rank_tests.extract_objects(rank_sources)
   probes += rank_tests
 endif
@@ -136,11 +147,11 @@ samples = static_library('samples',
   dependencies: [engine_dep, eigen_dep], override_options: ['optimization=0', 'warning_level=0'], build_by_default: false)
 
 test('engine', tests, depends: probes + examples + [enginectl, samples], timeout: 1200)
-alias_target('test-programs', tests, enginectl, probes, examples, samples)
+alias_target('test-programs', tests, enginectl, probes, 'shared' in linkages ? [engine_c, shared_libraries] : [], examples, samples)
 
 if get_option('fuzz')
   executable('fuzzer', 'fuzz/fuzzer.cpp', 'fuzz/mutator.cpp', objects: tests.extract_objects('fuzz/exercise.cpp'),
-    dependencies: cpu_deps + installed_text_deps + [json_dep, protozero_dep], link_args: '-fsanitize=fuzzer',
+    dependencies: static_deps + [json_dep, protozero_dep], link_args: '-fsanitize=fuzzer',
     build_by_default: false)
 endif
 
@@ -148,6 +159,7 @@ endif
 executable('kernel_tests',
   ['backends/attention_test.cpp', 'backends/compact_weights_test.cpp', 'backends/integer_test.cpp',
    'backends/operator_table_test.cpp', 'ops/operator_table.cpp', 'ops/quantization_test.cpp', 'ops/values_test.cpp',
-   'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp'],
+   'passes/patterns_test.cpp', 'support/allocations.cpp', 'support/gradients.cpp', 'support/main.cpp', 'support/testing.cpp',
+   'support' / family + '.cpp'],
   objects: onednn_test_object,
   kwargs: test_settings)

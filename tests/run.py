@@ -1,19 +1,20 @@
 #!/usr/bin/env python3
 """Runs a doctest program's cases side by side, each in its own process, so that a crash costs only one.
 
-usage: run.py PROGRAM [DOCTEST OPTION...]
+usage: run.py [EMULATOR] PROGRAM [DOCTEST OPTION...]
 """
 
 import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 
 def run(*options: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        [*sys.argv[1:], *options],
+        [*sys.argv[1:], "--no-colors", *options],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
@@ -33,12 +34,14 @@ def main() -> int:
     names = case_names()
     skipped = len(case_names("--no-skip")) - len(names)
     failed = 0
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    reasons = Counter[str]()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = {pool.submit(run, f"--first={n}", f"--last={n}"): name for n, name in enumerate(names, 1)}
         try:
             for finished in as_completed(runs):
                 result = finished.result()
-                if result.returncode == 0:
+                if result.returncode == 0 and " passed, 0 failed" in result.stdout:
+                    reasons.update(re.findall(r"^skipped: (.*)", result.stdout, re.MULTILINE))
                     print(end=".", flush=True)
                 else:
                     failed += 1
@@ -46,7 +49,10 @@ def main() -> int:
                     print(result.stdout, flush=True)
         finally:
             pool.shutdown(cancel_futures=True)
-    print(f"\n{len(names) - failed} passed, {failed} failed, {skipped} skipped")
+    print(*(f"\n{count} skipped, since {reason}" for reason, count in reasons.most_common()), sep="")
+    print(
+        f"{len(names) - failed - reasons.total()} passed, {failed} failed, {skipped + reasons.total()} skipped"
+    )
     return 1 if failed or not names else 0
 
 

@@ -1,8 +1,6 @@
 // Joining a job, and leaving it.
 #include "engine/graph/backend.hpp"
 
-#include <unistd.h>
-
 #include <cstdlib>
 
 #include "core/fail.hpp"

@@ -83,7 +83,7 @@ std::optional<Kernel> prepare_primitives(KernelRequest& request) {
       {op::channel_moments, add_channel_moments},
       {op::channel_sums, add_channel_sums},
   };
-  const auto* entry = std::ranges::find(table, request.op().id, [](const auto& row) { return row.first; });
+  const auto entry = std::ranges::find(table, request.op().id, [](const auto& row) { return row.first; });
   const bool is_beside_simd = std::ranges::count(request.backends, "simd", &Backend::name) > 0;
   if (entry == std::end(table) || (is_beside_simd && !is_gain_beside_simd(request))) return std::nullopt;
   const DType dtype = request.inputs[0].dtype;

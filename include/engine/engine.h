@@ -1,5 +1,5 @@
 /// @file
-/// The C API: load a model, inspect it, run it, train it and save it.
+/// The C API: load a model, inspect it, run it, quantise it, train it and save it. Paths are UTF-8.
 ///
 /// A function that can fail returns a status, and then leaves its out-parameters alone. Any number of threads
 /// may use one model. A session or a trainer is for one thread at a time, and may outlive its model.
@@ -78,6 +78,15 @@ void engine_model_free(engine_model* model);
 engine_status engine_model_inputs(const engine_model* model, const engine_port** ports, size_t* count);
 /// Gives the model's outputs, in the order in which a run fills them. The array lives as long as the model.
 engine_status engine_model_outputs(const engine_model* model, const engine_port** ports, size_t* count);
+
+/// Makes a model whose weights are "int8", "int4", "float16" or "bfloat16". `samples` has typical inputs for
+/// any number of runs, those of one run after another. For int8 they set the range of each layer's input;
+/// without any, every run finds those ranges anew.
+engine_status engine_model_quantize(const engine_model* model, const char* to, const engine_tensor* samples,
+                                    size_t sample_count, engine_model** quantized);
+/// Makes a model whose matrix products have LoRA adapters of this rank. A trainer then changes only those, so
+/// the weights may be quantised.
+engine_status engine_model_add_lora(const engine_model* model, int64_t rank, engine_model** adapted);
 
 // ---- Running
 

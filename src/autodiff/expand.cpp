@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "engine/ops/movement.hpp"
 #include "ir/control_ops.hpp"
+#include "ir/linked_passes.hpp"
 #include "passes/rewriter.hpp"
 
 namespace engine::detail {
@@ -91,6 +92,11 @@ bool has_transforms(const Ir& ir) {
 }
 
 void expand_transforms(Ir& ir) { rewrite(ir, {hoist_reads, expand_gradient, expand_vmap}); }
+
+const Op& transform_op(op::Id id) {
+  linked_passes().expand_transforms = expand_transforms;
+  return builtin(id);
+}
 
 void remove_regions(Ir& ir) { rewrite(ir, {drop_marker}); }
 

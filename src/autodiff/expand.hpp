@@ -10,6 +10,8 @@ bool has_transforms(const Ir& ir);
 
 /// Replaces each `gradient` and `vmap` node by what it computes, inner and earlier ones first.
 void expand_transforms(Ir& ir);
+/// The record for such a node. Asking for it links the pass; see ir/linked_passes.hpp.
+const Op& transform_op(op::Id id);
 
 /// Replaces the gradients of operators that have only a decomposition by their parts, which may have
 /// transforms. Returns whether there were any.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/backward.hpp"
+#include "autodiff/expand.hpp"
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
 #include "engine/ops/creation.hpp"
@@ -108,7 +109,7 @@ Tensors Pullback::from_node(const Seeds& seeds, bool reports_use) const {
   Recorder* recorder = Recorder::current();
   if (recorder == nullptr)
     fail<RuntimeError>("a traced function value is used outside the trace that made it");
-  Node node{&builtin(op::gradient),
+  Node node{&transform_op(op::gradient),
             {recorder->value_of(token_)},
             {},
             {attr::outputs(std::ssize(seeds)), attr::reports_use(reports_use)}};

@@ -70,7 +70,7 @@ Tensors record_vmap(Recorder& recorder, const Tensors& batched, const TensorsFun
   TensorTypes examples;
   for (const Tensor& tensor : batched)
     examples.push_back({tensor.dtype(), {tensor.shape().begin() + 1, tensor.shape().end()}});
-  Node node{&builtin(op::vmap), recorder.values_of(batched)};
+  Node node{&transform_op(op::vmap), recorder.values_of(batched)};
   TensorTypes results =
       recorder.ir().types(node.blocks.emplace_back(recorder.record_block(examples, body)).results);
   for (TensorType& type : results) type.shape = with_front(batched[0].dim(0), type.shape);

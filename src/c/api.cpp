@@ -1,7 +1,6 @@
 #include <deque>
 
-#include "core/fail.hpp"
-#include "engine/engine.h"
+#include "c/arguments.hpp"
 #include "engine/engine.hpp"
 
 using namespace engine;
@@ -34,27 +33,10 @@ engine_status status_of(const std::exception& error) {
   return is<UnsupportedError>(error) ? ENGINE_UNSUPPORTED_ERROR : ENGINE_RUNTIME_ERROR;
 }
 
-template <class Body>
-engine_status guarded(const Body& body) {
-  try {
-    body();
-    return ENGINE_OK;
-  } catch (const std::exception& error) {
-    last_failure = std::current_exception();
-    last_message = error.what();
-    return status_of(error);
-  }
-}
-
-template <class T>
-T* given(T* pointer, const char* name) {
-  if (pointer == nullptr) fail("'{}' is null", name);
-  return pointer;
-}
-
-template <class T>
-std::span<T> array(T* first, std::size_t count, const char* name) {
-  return {count == 0 ? first : given(first, name), count};
+engine_status note_failure(const std::exception& error) {
+  last_failure = std::current_exception();
+  last_message = error.what();
+  return status_of(error);
 }
 
 Tensor wrapped(const engine_tensor& tensor) {
@@ -129,6 +111,25 @@ Held<optim::Optimizer> make_optimizer(std::string_view name, const Parameters& w
   fail(R"(the optimizer must be "sgd", "momentum", "adam" or "adamw", got "{}")", name);
 }
 
+QuantizeTo quantized_form(std::string_view name) {
+  if (name == "int8") return QuantizeTo::int8;
+  if (name == "int4") return QuantizeTo::int4;
+  if (name == "float16") return QuantizeTo::float16;
+  if (name == "bfloat16") return QuantizeTo::bfloat16;
+  fail(R"(the weights can become "int8", "int4", "float16" or "bfloat16", got "{}")", name);
+}
+
+std::vector<NamedTensors> runs_of(std::span<const engine_tensor> samples, const std::vector<Port>& inputs) {
+  if (!samples.empty() && (inputs.empty() || samples.size() % inputs.size() != 0))
+    fail("each run takes {} inputs, but there are {} samples", inputs.size(), samples.size());
+  std::vector<NamedTensors> runs;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (i % inputs.size() == 0) runs.emplace_back();
+    runs.back()[inputs[i % inputs.size()].name] = wrapped(samples[i]);
+  }
+  return runs;
+}
+
 }  // namespace engine::detail::c_api
 
 using namespace engine::detail::c_api;
@@ -166,12 +167,12 @@ const char* engine_last_error() { return last_message; }
 engine_status engine_model_load(const char* path, int threads, engine_model** model) {
   return guarded([&] {
     given(model, "model");
-    *model = new engine_model{load(given(path, "path")), threads};
+    *model = new engine_model{load(given_path(path)), threads};
   });
 }
 
 engine_status engine_model_save(const engine_model* model, const char* path) {
-  return guarded([&] { save(given(model, "model")->graph, given(path, "path")); });
+  return guarded([&] { save(given(model, "model")->graph, given_path(path)); });
 }
 
 void engine_model_free(engine_model* model) { delete model; }
@@ -182,6 +183,25 @@ engine_status engine_model_inputs(const engine_model* model, const engine_port**
 
 engine_status engine_model_outputs(const engine_model* model, const engine_port** ports, std::size_t* count) {
   return guarded([&] { given(model, "model")->outputs.hand_out(ports, count); });
+}
+
+engine_status engine_model_quantize(const engine_model* model, const char* to, const engine_tensor* samples,
+                                    std::size_t sample_count, engine_model** quantized) {
+  return guarded([&] {
+    given(quantized, "quantized");
+    const Graph& graph = given(model, "model")->graph;
+    const QuantizeOptions options{.to = quantized_form(given(to, "to")),
+                                  .data = runs_of(array(samples, sample_count, "samples"), graph.inputs()),
+                                  .threads = model->threads};
+    *quantized = new engine_model{quantize_model(graph, options).graph, model->threads};
+  });
+}
+
+engine_status engine_model_add_lora(const engine_model* model, std::int64_t rank, engine_model** adapted) {
+  return guarded([&] {
+    given(adapted, "adapted");
+    *adapted = new engine_model{nn::add_lora(given(model, "model")->graph, {.rank = rank}), model->threads};
+  });
 }
 
 engine_status engine_session_create(const engine_model* model, engine_session** session) {

@@ -12,15 +12,26 @@ using namespace detail;
 
 namespace {
 
+/// Exact, although no type holds every 64-bit integer and every float.
+template <class A, class B>
+bool is_same_number(A a, B b) {
+  if constexpr (std::is_integral_v<A> && std::is_integral_v<B>) {
+    return std::cmp_equal(+a, +b);
+  } else if constexpr (std::is_integral_v<B>) {
+    return is_same_number(b, a);
+  } else {
+    // Rounding the integer may reach one more than its type holds.
+    return static_cast<B>(a) == b && b < std::ldexp(B{1}, std::numeric_limits<A>::digits) &&
+           static_cast<A>(b) == a;
+  }
+}
+
 template <class To, class From>
 bool fits(From value) {
   if constexpr (is_floating(dtype_of<From>) && is_floating(dtype_of<To>)) {
     return std::isfinite(static_cast<Computed<To>>(convert<To>(value))) || !std::isfinite(value);
   } else {
-    // A long double holds every 64-bit integer and every float.
-    static_assert(std::numeric_limits<long double>::digits >= 64);
-    return static_cast<long double>(static_cast<Computed<To>>(convert<To>(value))) ==
-           static_cast<long double>(value);
+    return is_same_number(static_cast<Computed<To>>(convert<To>(value)), static_cast<Computed<From>>(value));
   }
 }
 

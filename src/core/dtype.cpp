@@ -42,7 +42,7 @@ DType promote(DType a, DType b) {
 std::string_view to_string(DType dtype) { return names.at(static_cast<std::size_t>(dtype)); }
 
 DType parse_dtype(std::string_view name) {
-  const auto* found = std::find(names.begin(), names.end(), detail::lower_case(name));
+  const auto found = std::find(names.begin(), names.end(), detail::lower_case(name));
   if (found == names.end()) {
     detail::fail<TypeError>("unknown dtype '{}'; expected one of {}", name, detail::join(names));
   }

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "dist/layout.hpp"
+#include "dist/passes.hpp"
 #include "engine/ops/debug.hpp"
 #include "engine/ops/define.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -16,6 +17,7 @@ namespace detail {
 namespace {
 
 bool is_annotating() {
+  link_distribution();
   return Recorder::current() != nullptr &&
          (parallel_context() == nullptr || parallel_context()->options.mode != dist::Mode::stand_alone);
 }
@@ -104,6 +106,7 @@ Value on_rank(const Value& value, int rank) {
 }
 
 const Op& from_ranks_op() {
+  link_distribution();
   static const Op op = rows_op(
       op::from_ranks, "from_ranks", [](const Dim& rows) { return rows * dist::size(); },
       [](const Tensor& x) { return dist::all_gather(x); }, own_rows_op);

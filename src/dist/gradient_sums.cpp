@@ -79,6 +79,7 @@ std::vector<Bucket> form_buckets(const Parameters& weights) {
 }  // namespace
 
 const Op& begin_sum_op() {
+  link_distribution();
   const auto count = [](const OpCall& call) {
     Dim total = 0;
     for (const TensorType& part : call.inputs.first(call.inputs.size() / 2))

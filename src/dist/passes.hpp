@@ -5,6 +5,9 @@
 
 namespace engine::detail {
 
+/// Whatever makes work for these passes calls this first; see ir/linked_passes.hpp.
+void link_distribution();
+
 /// Whether it has strategies, placed cells, or variables that lie on the ranks by either.
 bool is_sharded(const Ir& ir);
 

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
 #include "core/variable.hpp"
+#include "dist/passes.hpp"
 #include "engine/dist/parallel.hpp"
 #include "trace/mode.hpp"
 
@@ -59,6 +60,7 @@ const Residence& leading_residence(const Tensor& variable) {
 }  // namespace
 
 Residence& residence_of(const Tensor& variable) {
+  link_distribution();
   std::any& notes = variable_of(variable).keeper_notes;
   return notes.has_value() ? std::any_cast<Residence&>(notes) : notes.emplace<Residence>();
 }

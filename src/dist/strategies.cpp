@@ -10,6 +10,7 @@
 #include "dist/annotations.hpp"
 #include "dist/passes.hpp"
 #include "dist/residence.hpp"
+#include "ir/linked_passes.hpp"
 #include "ops/splitting.hpp"
 #include "passes/rewriter.hpp"
 #include "trace/variables.hpp"
@@ -132,6 +133,12 @@ const Op& layout_op() {
     return record;
   }();
   return op;
+}
+
+void link_distribution() {
+  static constexpr DistributionPasses passes{is_sharded, resolve_strategies, partition, overlap_gradient_sums,
+                                             serve_variables};
+  linked_passes().distribution = &passes;
 }
 
 bool is_sharded(const Ir& ir) {

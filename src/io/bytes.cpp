@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstring>
 
+#include "platform/mapping.hpp"
+
 static_assert(std::endian::native == std::endian::little, "tensors are mapped from little-endian files");
 
 namespace engine {

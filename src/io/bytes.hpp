@@ -18,13 +18,13 @@ struct SharedBytes {
 
 /// The file's first bytes, in memory.
 SharedBytes read_bytes(const InputFile& file, std::size_t at_most = SIZE_MAX);
-/// All its bytes, for weights; see `InputFile::map_copy`.
+/// All its bytes, for weights; see platform/mapping.hpp.
 SharedBytes map_file(const std::filesystem::path& path);
 
 /// Runs `body`; an Error leaving it names the file.
 template <class Body>
 decltype(auto) about_file(const std::filesystem::path& path, const Body& body) {
-  return with_context(body, [&] { return path.string(); });
+  return with_context(body, [&] { return utf8_of(path); });
 }
 
 }  // namespace engine::detail

@@ -28,7 +28,7 @@ auto by_extension(const Path& path, std::string_view what, std::initializer_list
                   const Arguments&... arguments) {
   return about_file(path, [&] {
     const auto* format =
-        std::ranges::find(formats, lower_case(path.extension().string()), &Format<Function>::extension);
+        std::ranges::find(formats, lower_case(utf8_of(path.extension())), &Format<Function>::extension);
     if (format == formats.end()) {
       fail<FileError>("to {} the name must end in one of {}", what,
                       join(formats, std::mem_fn(&Format<Function>::extension)));
@@ -44,6 +44,13 @@ Graph read_onnx_files(const Path& path, const LoadOptions& options) {
   Graph graph = read_onnx(path, options);
   if (last_write_time(path, missing) != written) fail<FileError>("the file changed while it was being read");
   return graph;
+}
+
+void refuse_foreign_format(const Path& path) {
+  about_file(path, [&] {
+    if (const std::optional<std::string_view> meaning = foreign_format(path))
+      fail<FileError>("this file is {}", *meaning);
+  });
 }
 
 Graph read_json(const Path& path, const LoadOptions& /*options*/) {
@@ -130,7 +137,7 @@ TensorFile load_tensor_file(const Path& path) {
 }
 
 std::vector<std::string> save_tensor_file(const TensorFile& content, const Path& path) {
-  const std::string extension = lower_case(path.extension().string());
+  const std::string extension = lower_case(utf8_of(path.extension()));
   TensorFile kept{content.tensors};
   std::vector<std::string> left_out;
   for (const auto& [key, value] : content.metadata) {
@@ -166,11 +173,14 @@ Strings labels_of(const Graph& graph, const std::string& port) {
   return labels;
 }
 
+Graph load_onnx(const Path& path, const LoadOptions& options) {
+  refuse_foreign_format(path);
+  return with_dumps_confined(about_file(path, [&] { return read_onnx_files(path, options); }),
+                             options.dump_folder);
+}
+
 Graph load(const Path& path, const LoadOptions& options) {
-  about_file(path, [&] {
-    if (const std::optional<std::string_view> meaning = foreign_format(path))
-      fail<FileError>("this file is {}", *meaning);
-  });
+  refuse_foreign_format(path);
   const Graph graph = by_extension<Graph(const Path&, const LoadOptions&)>(path, "load a model",
                                                                            {{".onnx", read_onnx_files},
                                                                             {".safetensors", read_native},
@@ -181,7 +191,7 @@ Graph load(const Path& path, const LoadOptions& options) {
 }
 
 bool is_model_file(const Path& path) {
-  const std::string extension = lower_case(path.extension().string());
+  const std::string extension = lower_case(utf8_of(path.extension()));
   return about_file(path, [&] {
     if (extension == ".safetensors") return read_safetensors_metadata(path).contains(graph_key);
     return extension == ".json" ? !is_shard_index(path)

@@ -197,7 +197,8 @@ Stacks::Cell Stacks::cell(Stack stack) const {
 
 Stack Stacks::add_cell(Stack below, DType dtype, std::int64_t count) {
   const auto end_of = [](const Cell& of) {
-    return of.offset + ceil_div(of.count * size_of(of.dtype), sizeof(std::uint64_t));
+    return of.offset +
+           static_cast<std::size_t>(ceil_div(of.count * size_of(of.dtype), sizeof(std::uint64_t)));
   };
   const Cell added{below, dtype, count, cells_.empty() ? 0 : end_of(cells_.back())};
   try {

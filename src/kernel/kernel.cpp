@@ -3,7 +3,7 @@
 #include "core/fail.hpp"
 #include "core/strides.hpp"
 #include "core/tensor_detail.hpp"
-#include "platform/file.hpp"
+#include "platform/mapping.hpp"
 
 namespace engine {
 

@@ -1,5 +1,9 @@
 #include "kernel/selection.hpp"
 
+#include <atomic>
+#include <list>
+#include <mutex>
+
 #include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
@@ -11,7 +15,27 @@ namespace engine {
 namespace detail {
 namespace {
 
-constinit const BackendLink* first_link = nullptr;
+constinit std::atomic<const BackendLink*> first_link = nullptr;
+
+/// The backends of the links from `first` on.
+struct Linked {
+  const BackendLink* first = nullptr;
+  std::vector<Backend> backends{};
+};
+
+Linked with_newer_links(const Linked& known) {
+  Linked linked{first_link, known.backends};
+  std::vector<Backend>& all = linked.backends;
+  for (const BackendLink* link = linked.first; link != known.first; link = link->next) {
+    Backend backend = link->entry();
+    // Each of the program's libraries may carry its own link object.
+    if (std::ranges::count(all, backend.name, &Backend::name) == 0) all.push_back(std::move(backend));
+  }
+  std::ranges::sort(all, [](const Backend& a, const Backend& b) {
+    return std::tie(b.priority, a.name) < std::tie(a.priority, b.name);
+  });
+  return linked;
+}
 
 bool is_empty(const Operand& operand) { return std::ranges::count(operand.sizes, 0) > 0; }
 
@@ -42,8 +66,9 @@ std::optional<Kernel> offer(decltype(Backend::prepare) prepare, KernelRequest& r
 
 }  // namespace
 
-BackendLink::BackendLink(Backend (*backend_entry)()) noexcept
-    : entry(backend_entry), next(std::exchange(first_link, this)) {}
+BackendLink::BackendLink(Backend (*backend_entry)()) noexcept : entry(backend_entry), next(first_link) {
+  first_link = this;
+}
 
 ExecutionOptions resolve(ExecutionOptions options) {
   if (options.threads < 0 || options.threads > max_threads) {
@@ -126,20 +151,16 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
 }  // namespace detail
 
 const std::vector<Backend>& linked_backends() {
-  // Never destroyed: the host may run operators from its own static destructors.
-  static const auto* const backends = [] {
-    auto* all = new std::vector<Backend>();
-    for (const detail::BackendLink* link = detail::first_link; link != nullptr; link = link->next) {
-      Backend backend = link->entry();
-      // Each of the program's libraries may carry its own link object.
-      if (std::ranges::count(*all, backend.name, &Backend::name) == 0) all->push_back(std::move(backend));
-    }
-    std::ranges::sort(*all, [](const Backend& a, const Backend& b) {
-      return std::tie(b.priority, a.name) < std::tie(a.priority, b.name);
-    });
-    return all;
-  }();
-  return *backends;
+  // Never destroyed: the host may run operators from its own static destructors. Nor is an outdated list,
+  // which one of its static initialisers may have got before a link was made.
+  static auto* const lists = new std::list<detail::Linked>(1);
+  static std::atomic<const detail::Linked*> latest = &lists->back();
+  if (latest.load()->first != detail::first_link) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    latest = &lists->emplace_back(with_newer_links(*latest));
+  }
+  return latest.load()->backends;
 }
 
 }  // namespace engine

@@ -1,5 +1,4 @@
 // A cell's tree of children.
-#include <cxxabi.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/tensor_detail.hpp"
 #include "nn/cell_state.hpp"
+#include "platform/process.hpp"
 
 namespace engine {
 namespace detail {
@@ -96,9 +96,8 @@ Cell::~Cell() {
 }
 
 std::string Cell::id() const {
-  const std::unique_ptr<char, decltype(&std::free)> demangled(
-      abi::__cxa_demangle(typeid(*this).name(), nullptr, nullptr, nullptr), std::free);
-  std::string_view name = demangled ? demangled.get() : typeid(*this).name();
+  const std::string qualified = type_name(typeid(*this));
+  std::string_view name = qualified;
   name = name.substr(0, name.ends_with('>') ? name.find('<') : name.size());
   return fmt::format("{}({})", name.substr(name.rfind(':') + 1), state_of(*this).number);
 }

@@ -248,7 +248,7 @@ Group::Group(Ints ranks) : ranks_(std::move(ranks)) {
 }
 
 int Group::position() const {
-  const auto* found = std::ranges::find(ranks_, rank());
+  const auto found = std::ranges::find(ranks_, rank());
   if (found == ranks_.end()) fail("rank {} is not in the group {}", rank(), ranks_);
   return static_cast<int>(found - ranks_.begin());
 }

@@ -151,7 +151,8 @@ template <class Visit>
 void for_each_row(const Ints& sizes, const Ints& strides, std::int64_t first, Offsets offsets,
                   const Visit& visit) {
   while (!offsets.empty()) {
-    const Offsets row = offsets.first(std::min(sizes.back() - first % sizes.back(), std::ssize(offsets)));
+    const Offsets row =
+        offsets.first(std::min<std::int64_t>(sizes.back() - first % sizes.back(), std::ssize(offsets)));
     visit(first, row, counting(offset_at(first, sizes, strides, sizes.size()), strides.back()));
     first += std::ssize(row);
     offsets = offsets.subspan(row.size());

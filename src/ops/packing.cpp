@@ -106,7 +106,7 @@ float PackedFormat::largest() const {
 }
 
 const PackedFormat& packed_format(std::string_view name) {
-  const auto* found = std::ranges::find(packed_formats, name, &PackedFormat::name);
+  const auto found = std::ranges::find(packed_formats, name, &PackedFormat::name);
   if (found == std::end(packed_formats)) fail("there is no packed format named '{}'", name);
   return *found;
 }

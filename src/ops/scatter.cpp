@@ -26,7 +26,7 @@ Tensor scatter_rows(const Tensor& x, const Tensor& rows, const Tensor& updates, 
 }
 
 Scatter combine_of(const Attributes& attributes) {
-  const auto* found = std::ranges::find(combine_names, attributes.get(attr::combine));
+  const auto found = std::ranges::find(combine_names, attributes.get(attr::combine));
   if (found == combine_names.end()) fail("combine must be one of {}", join(combine_names));
   return static_cast<Scatter>(found - combine_names.begin());
 }

@@ -35,7 +35,7 @@ Shapes reshape_shape(const OpCall& call) {
   const auto& wanted = call.attribute(attr::shape);
   const Dim count = call.shape().count();
   Shape shape = wanted;
-  if (auto* inferred = std::ranges::find(shape, Dim(-1)); inferred != shape.end()) {
+  if (auto inferred = std::ranges::find(shape, Dim(-1)); inferred != shape.end()) {
     *inferred = 1;
     if (std::ranges::count(shape, Dim(-1)) > 0 || shape.count() == 0)
       fail("the -1 in {} is ambiguous", wanted);

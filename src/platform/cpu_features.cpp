@@ -2,7 +2,7 @@
 
 #if defined(__x86_64__) || defined(__i386__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -19,7 +19,9 @@ const CpuFeatures& cpu_features() {
     found.is_intel = __get_cpuid(0, &a, &b, &c, &d) != 0 && b == signature_INTEL_ebx;
     found.avx512_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_AVX512VNNI) != 0;
     found.avx_vnni = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && defined(__APPLE__)
+    found.arm_dot_product = true;  // every Mac has it
+#elif defined(__aarch64__) && defined(__linux__)
     found.arm_dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif
     return found;

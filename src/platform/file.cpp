@@ -1,45 +1,11 @@
 #include "platform/file.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/sendfile.h>
+#include <limits>
 
-#include <algorithm>
-#include <atomic>
-#include <cstdlib>
-#include <vector>
-
-#include "engine/core/parallel.hpp"
-#include "platform/memory.hpp"
+#include "platform/mapping.hpp"
 
 namespace engine::detail {
 namespace {
-
-/// A smaller file is not worth a temporary one.
-constexpr std::size_t least_mapped_bytes = 1 << 20;
-/// Nor is a smaller part worth a thread.
-constexpr std::int64_t least_part_bytes = 16 << 20;
-
-/// A file without a name that has room for `size` bytes, if there can be one.
-Descriptor reserve_temporary_file(std::size_t size) {
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size) return Descriptor();
-  const char* folder = secure_getenv("TMPDIR");
-  if (folder == nullptr) folder = "/var/tmp";  // on a disk, which /tmp often is not
-  Descriptor file(open(folder, O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600));
-  return file && fallocate(file.get(), 0, 0, static_cast<off_t>(size)) == 0 ? std::move(file) : Descriptor();
-}
-
-/// Maps a copy of `size` bytes of `file`, from `offset` on, at `address`.
-bool map_part(const Descriptor& file, off_t offset, std::int64_t size, char* address) {
-  const Descriptor copy = reserve_temporary_file(size);
-  if (!copy) return false;
-  for (const off_t end = offset + size; offset < end;) {
-    const ssize_t count = sendfile(copy.get(), file.get(), &offset, end - offset);
-    if (count == 0 || (count < 0 && errno != EINTR)) return false;
-  }
-  return mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, copy.get(), 0) != MAP_FAILED;
-}
 
 [[noreturn]] void fail_as_changed() { throw FileError("the file changed while it was being read"); }
 
@@ -47,94 +13,27 @@ bool map_part(const Descriptor& file, off_t offset, std::int64_t size, char* add
 
 InputFile::InputFile(const std::filesystem::path& path) {
   announce(path, FileAccess::read);
-  descriptor_ = Descriptor(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));  // a pipe must not hang
-  if (!descriptor_) fail_with_errno("open");
-  if (fstat(descriptor_.get(), &status_) != 0) fail_with_errno("read");
-  if (!S_ISREG(status_.st_mode))
-    throw FileError(S_ISDIR(status_.st_mode) ? "this is a folder, not a file" : "this is not a regular file");
-  if (size() == 0) throw FileError("the file is empty");
+  file_ = SystemFile::for_reading(path);
+  version_ = file_.version();
+  if (version_.size == 0) throw FileError("the file is empty");
+  if (std::cmp_greater(version_.size, std::numeric_limits<std::ptrdiff_t>::max()))
+    throw FileError("the file has 2 GiB or more, which a 32-bit program cannot hold");
 }
 
 void InputFile::read(std::span<char> bytes, std::int64_t offset) const {
-  for (off_t filled = 0; filled < std::ssize(bytes);) {
-    const ssize_t count =
-        pread(descriptor_.get(), bytes.data() + filled, bytes.size() - filled, offset + filled);
+  for (std::size_t filled = 0; filled < bytes.size();) {
+    const std::size_t count =
+        file_.read_some(bytes.subspan(filled), offset + static_cast<std::int64_t>(filled));
     if (count == 0) fail_as_changed();
-    if (count < 0 && errno != EINTR) fail_with_errno("read");
-    filled += std::max<ssize_t>(count, 0);
+    filled += count;
   }
-  require_not_written_to();
+  if (file_.version() != version_) fail_as_changed();
 }
 
-/// A file takes one writer at a time, so each thread copies its part to a file of its own.
 std::shared_ptr<void> InputFile::map_copy() const {
-  const std::int64_t bytes = status_.st_size;
-  if (size() < least_mapped_bytes) return nullptr;
-  void* memory = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return nullptr;
-  std::shared_ptr<void> copy(memory, [bytes](void* start) { munmap(start, bytes); });
-  const int threads =
-      static_cast<int>(std::clamp<std::int64_t>(bytes / least_part_bytes, 1, available_threads()));
-  const std::int64_t part_bytes = (bytes / threads / huge_page_bytes + 1) * huge_page_bytes;
-  std::atomic<bool> is_whole = true;
-  parallel_for(threads, (bytes - 1) / part_bytes + 1, [&](std::int64_t part, int) {
-    const std::int64_t offset = part * part_bytes;
-    if (!map_part(descriptor_, offset, std::min(part_bytes, bytes - offset),
-                  static_cast<char*>(memory) + offset))
-      is_whole = false;
-  });
-  if (!is_whole) return nullptr;
-  require_not_written_to();
+  std::shared_ptr<void> copy = detail::map_copy(file_, version_.size);
+  if (copy && file_.version() != version_) fail_as_changed();
   return copy;
-}
-
-void InputFile::require_not_written_to() const {
-  struct stat now {};
-  if (fstat(descriptor_.get(), &now) != 0) fail_with_errno("read");
-  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
-      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec)
-    fail_as_changed();
-}
-
-std::shared_ptr<void> map_copy(std::string_view bytes) {
-  const std::size_t size = bytes.size();
-  const Descriptor copy = size >= least_mapped_bytes / 8 ? reserve_temporary_file(size) : Descriptor();
-  if (!copy) return nullptr;
-  // In pieces, so that the pages of a mapped source need not all be in memory at once.
-  while (!bytes.empty()) {
-    const ssize_t count =
-        write(copy.get(), bytes.data(), std::min<std::size_t>(bytes.size(), huge_page_bytes));
-    if (count <= 0) return nullptr;
-    release_mapped_pages(bytes.substr(0, count));
-    bytes.remove_prefix(count);
-  }
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, copy.get(), 0);
-  if (memory == MAP_FAILED) return nullptr;
-  return {memory, [size](void* start) { munmap(start, size); }};
-}
-
-std::shared_ptr<void> map_temporary_file(std::size_t size) {
-  const Descriptor file = size >= least_mapped_bytes ? reserve_temporary_file(size) : Descriptor();
-  void* memory = file ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0) : MAP_FAILED;
-  if (memory == MAP_FAILED) return nullptr;
-  return {memory, [size](void* start) { munmap(start, size); }};
-}
-
-void release_mapped_pages(std::string_view bytes) {
-  if (bytes.size() < 16 << 10) return;
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  bytes.remove_prefix(std::min(-reinterpret_cast<std::uintptr_t>(bytes.data()) % page, bytes.size()));
-  // Linux has a word on each page. One that is present or swapped, and not a file's, holds the only copy.
-  std::vector<std::uint64_t> pages(bytes.size() / page);
-  const int descriptor = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  const auto offset = static_cast<off_t>(reinterpret_cast<std::uintptr_t>(bytes.data()) / page * 8);
-  const bool is_known = pread(descriptor, pages.data(), 8 * pages.size(), offset) == 8 * std::ssize(pages);
-  close(descriptor);
-  const auto is_only_copy = [](std::uint64_t word) { return word >> 62 != 0 && (word >> 61 & 1) == 0; };
-  const auto is_mapped = [](std::uint64_t word) { return word >> 61 == 0b101; };
-  if (is_known && std::ranges::any_of(pages, is_mapped) && std::ranges::none_of(pages, is_only_copy))
-    madvise(const_cast<char*>(bytes.data()), pages.size() * page, MADV_DONTNEED);
 }
 
 }  // namespace engine::detail

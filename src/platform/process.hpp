@@ -4,12 +4,16 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <typeinfo>
 
 namespace engine {
 class ThreadPool;
 }
 
 namespace engine::detail {
+
+std::int64_t process_id();
 
 /// How many forks lie between the process that loaded the library and this one. State that a child must not
 /// share with its parent remembers the count at which it was made.
@@ -22,6 +26,12 @@ void run_on_process_cpus();
 
 /// The tightest CPU quota of the process's control group and those above it, rounded up.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+/// Keeps the library in memory even if the host unloads it, since its threads never end.
+void stay_loaded();
+
+/// As the source spells it.
+std::string type_name(const std::type_info& type);
 
 /// Runs this thread's next parallel loops on another library's threads, which have just worked. While those
 /// spin they hold the cores, so our own workers would never get to join.

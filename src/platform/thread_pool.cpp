@@ -17,6 +17,7 @@
 #include "engine/core/host.hpp"
 #include "engine/core/parallel.hpp"
 #include "platform/process.hpp"
+#include "platform/threads.hpp"
 
 namespace engine {
 namespace detail {
@@ -145,8 +146,10 @@ class OwnPool {
   /// Starts the next worker when it is first wanted. False if the system has no more threads to give.
   bool exists(int worker) {
     if (worker < started_.load(std::memory_order_acquire)) return true;
+    if (!has_threads) return false;
     const std::scoped_lock lock(starting_);
     if (worker < started_) return true;
+    if (worker == 0) stay_loaded();
     try {
       std::thread([seat = &seats_[worker]] { serve(*seat); }).detach();
     } catch (const std::exception&) {

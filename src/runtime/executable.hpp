@@ -107,8 +107,8 @@ class RunState {
 
  private:
   struct Range {
-    std::intptr_t begin = 0;
-    std::intptr_t end = INTPTR_MIN;
+    std::int64_t begin = 0;
+    std::int64_t end = INT64_MIN;
     const Port* output = nullptr;  // null for an input
   };
 

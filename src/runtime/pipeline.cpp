@@ -1,7 +1,7 @@
 #include "runtime/pipeline.hpp"
 
 #include "autodiff/expand.hpp"
-#include "dist/passes.hpp"
+#include "ir/linked_passes.hpp"
 #include "kernel/selection.hpp"
 #include "passes/passes.hpp"
 
@@ -18,19 +18,20 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
     pass(ir);
     if (after_each) after_each(name, ir);
   };
-  const bool partitions = is_for_this_rank && is_sharded(ir);
-  if (partitions) run("resolve_strategies", resolve_strategies);
+  const DistributionPasses* distribution = is_for_this_rank ? linked_passes().distribution.load() : nullptr;
+  const bool partitions = distribution != nullptr && distribution->is_sharded(ir);
+  if (partitions) run("resolve_strategies", distribution->resolve_strategies);
   if (has_transforms(ir)) {
     if (options.optimize && !options.check_finite && !partitions)
       run("recognize_patterns", recognize_patterns);
-    run("expand_transforms", expand_transforms);
+    if (const auto expand = linked_passes().expand_transforms.load()) run("expand_transforms", expand);
     run("remove_regions", remove_regions);
   }
   if (partitions) {
-    run("partition", partition);
-  } else if (is_for_this_rank) {
-    run("overlap_gradient_sums", overlap_gradient_sums);
-    run("serve_variables", serve_variables);
+    run("partition", distribution->partition);
+  } else if (distribution != nullptr) {
+    run("overlap_gradient_sums", distribution->overlap_gradient_sums);
+    run("serve_variables", distribution->serve_variables);
   }
   if (state != nullptr && !options.state.empty())
     run("move_into_state", [&](Ir& graph) { *state = move_into_state(graph, options.state); });

@@ -55,7 +55,9 @@ struct Instruction {
   };
 
   /// Whether it goes back to the start of a loop, if it stands at this position.
-  bool repeats(std::ptrdiff_t position) const { return kind == Kind::jump && targets[0] <= position; }
+  bool repeats(std::ptrdiff_t position) const {
+    return kind == Kind::jump && std::cmp_less_equal(targets[0], position);
+  }
 
   Kind kind = Kind::kernel;
   DType dtype = DType::boolean;  // of the operand of a jump or branch

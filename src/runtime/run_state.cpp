@@ -177,7 +177,7 @@ const Port* RunState::overlapping_output(std::span<const Tensor> inputs, std::sp
   const auto add = [&](const Slot* slot, const Tensor& tensor, const Port* output) {
     if (!tensor.defined()) return;
     const Extent extent = slot != nullptr ? slot->extent : Extent(tensor.type(), tensor.strides());
-    const auto first = reinterpret_cast<std::intptr_t>(tensor.data());
+    const auto first = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()));
     if (extent.low < extent.high) ranges_.push_back({first + extent.low, first + extent.high, output});
   };
   for (std::size_t i = 0; i < inputs.size(); ++i) add(plan ? &plan->inputs[i] : nullptr, inputs[i], nullptr);

@@ -157,8 +157,8 @@ struct Block : nn::CellOf<Block> {
 };
 
 const DecoderConfig& checked(const DecoderConfig& config) {
-  if (std::min({std::ssize(config.layers), config.width, config.heads, config.key_heads, config.head_width,
-                config.context}) < 1)
+  if (std::min<std::int64_t>({std::ssize(config.layers), config.width, config.heads, config.key_heads,
+                              config.head_width, config.context}) < 1)
     fail<FileError>("a decoder's layers, width, heads and context must be positive");
   if (config.heads % config.key_heads != 0 || config.head_width % 2 != 0)
     fail<FileError>("{} heads of keys must divide {} heads, and their width, {}, must be even",

@@ -79,7 +79,7 @@ std::pair<Tensor, Tensor> loss_and_gradient(const nn::Dense& head, const Tensor&
 train::Dataset load_examples(const LanguageModel& model, const Path& path) {
   const std::string text = load_text(path);
   const auto rows = std::make_shared<std::vector<Tensors>>();
-  about(path.string(), [&] {
+  about(utf8_of(path), [&] {
     require_utf8(text, "the file");
     for (std::size_t number = 1, first = 0; first < text.size(); ++number) {
       const std::size_t end = std::min(text.find_first_of("\r\n", first), text.size());

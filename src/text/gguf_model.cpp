@@ -49,7 +49,7 @@ std::vector<DecoderConfig::Layer> read_gguf_layers(const GgufMetadata& metadata,
 DecoderConfig read_gguf_config(const GgufMetadata& metadata) {
   const Json all = settings_in(metadata, "general.");
   const std::string name = Settings(all).text("architecture");
-  const auto* architecture = std::ranges::find(gguf_architectures, name, &GgufArchitecture::name);
+  const auto architecture = std::ranges::find(gguf_architectures, name, &GgufArchitecture::name);
   if (architecture == std::end(gguf_architectures))
     fail<UnsupportedError>(
         "the architecture '{}' is not supported; those are llama, qwen2, qwen3, qwen3moe and smollm3", name);

@@ -135,12 +135,12 @@ Weights read_weights(const Path& folder) {
   if (!exists(whole) && !exists(index))
     fail<FileError>(
         "{}: the folder has no model.safetensors and no index of shards; pytorch_model.bin is not read",
-        folder.string());
+        utf8_of(folder));
   Weights weights;
   for (const auto& entry : load_tensors(exists(whole) ? whole : index)) {
     if (entry.first.ends_with(".rotary_emb.inv_freq"))
       continue;  // old files have it, and it follows from the config
-    about(fmt::format("{}: '{}'", folder.string(), entry.first),
+    about(fmt::format("{}: '{}'", utf8_of(folder), entry.first),
           [&] { weights.emplace(from_mixtral_name(entry.first), entry.second); });
   }
   return weights;
@@ -212,7 +212,7 @@ ModelFiles read_model_folder(const Path& folder) {
   ModelFiles files{config, read_weights(folder), tokenizer, read_conventions(folder, tokenizer)};
   if (!is_tied && !files.weights.contains("lm_head.weight"))
     fail<FileError>("{}: the weight 'lm_head.weight' is missing, and tie_word_embeddings is not set",
-                    folder.string());
+                    utf8_of(folder));
   return files;
 }
 

@@ -10,7 +10,7 @@ std::size_t fingerprint(Decoder& decoder) {
   std::string all;
   const auto hash_of = [](const Tensor& tensor) {
     return std::hash<std::string_view>()(
-        {static_cast<const char*>(tensor.data()), tensor.count() * sizeof(float)});
+        std::string_view(static_cast<const char*>(tensor.data()), tensor.count() * sizeof(float)));
   };
   for (const auto& [path, layer] : nn::dense_layers(decoder)) {
     all += fmt::format("{} ", layer->stored_weight().elements().data());
@@ -40,18 +40,18 @@ std::int64_t layer_count(const Settings& settings, const std::string& key) {
 ModelFiles read_model(const Path& path) {
   if (is_directory(path)) return read_model_folder(path);
   if (!is_gguf(path))
-    fail<FileError>("{}: {}", path.string(),
+    fail<FileError>("{}: {}", utf8_of(path),
                     exists(path) ? "a language model is a Hugging Face folder or a .gguf file"
                                  : "there is no such folder or file");
   const GgufFile file = load_gguf(path);
-  return about(path.string(), [&] { return read_gguf_model(file); });
+  return about(utf8_of(path), [&] { return read_gguf_model(file); });
 }
 
 LoadedModel::LoadedModel(ModelFiles files, Path source, ModelOptions given)
     : path(std::move(source)),
       options(std::move(given)),
       tokenizer(files.tokenizer),
-      decoder(about(path.string(), [&] { return Decoder(files.config, std::move(files.weights)); })),
+      decoder(about(utf8_of(path), [&] { return Decoder(files.config, std::move(files.weights)); })),
       stop_tokens(distinct_stop_tokens(files.conventions)),
       why_no_chat("the model has no chat template") {
   if (!options.cache) options.cache = is_gguf(path) ? DType::float16 : DType::float32;
@@ -104,7 +104,7 @@ const TokenIds& LanguageModel::stop_tokens() const { return model_->stop_tokens;
 const ModelOptions& LanguageModel::options() const { return model_->options; }
 
 const ChatFormat& LanguageModel::chat_format() const {
-  if (!model_->chat_format) fail<UnsupportedError>("{}: {}", model_->path.string(), model_->why_no_chat);
+  if (!model_->chat_format) fail<UnsupportedError>("{}: {}", utf8_of(model_->path), model_->why_no_chat);
   return *model_->chat_format;
 }
 

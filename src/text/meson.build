@@ -14,19 +14,10 @@ foreach name, sources : {
                 'unicode.cpp'],
   'language_model': ['decoder.cpp', 'finetune.cpp', 'gguf_model.cpp', 'hugging_face.cpp', 'language_model.cpp', 'peft.cpp',
                      'quantize.cpp', 'sampler.cpp', 'session.cpp'],
+  'text_c': ['../c/text.cpp'],
 }
   text_objects += static_library(name + '_unit', sources, dependencies: text_dependencies,
     cpp_args: unit_args + vectorizable, kwargs: unit_settings).extract_all_objects(recursive: false)
 endforeach
 
-text_libraries = {
-  'static': static_library('engine-text', objects: text_objects, dependencies: text_dependencies + [library_deps['static']],
-    install: installs_libraries, pic: true),
-  'shared': shared_library('engine-text', objects: text_objects, dependencies: text_dependencies + [library_deps['shared']],
-    kwargs: shared_settings),
-}
-text_deps = {}
-foreach kind, library : text_libraries
-  installed += library
-  text_deps += {kind: declare_dependency(link_with: library, dependencies: library_deps[kind])}
-endforeach
+libraries += {'engine-text': {'objects': text_objects, 'dependencies': text_dependencies}}

@@ -85,7 +85,7 @@ Parameters read_peft_adapter(const Path& folder, Decoder& decoder) {
   };
   std::vector<Adapter> adapters;
   const auto layers = nn::dense_layers(decoder);
-  about((folder / adapter_weights_name).string(), [&] {
+  about(utf8_of(folder / adapter_weights_name), [&] {
     for (const auto& [path, layer] : layers) {
       if (!rest.contains(peft_name(path, 'A')) || !rest.contains(peft_name(path, 'B'))) continue;
       const Tensor a = rest.extract(peft_name(path, 'A')).mapped();
@@ -111,7 +111,7 @@ Parameters read_peft_adapter(const Path& folder, Decoder& decoder) {
 void write_peft_adapter(const Path& folder, Decoder& decoder, const Path& base_model) {
   TensorFile file{{}, {{"format", "pt"}}};
   Json config{
-      {"peft_type", "LORA"}, {"task_type", "CAUSAL_LM"}, {"base_model_name_or_path", base_model.string()},
+      {"peft_type", "LORA"}, {"task_type", "CAUSAL_LM"}, {"base_model_name_or_path", utf8_of(base_model)},
       {"bias", "none"},      {"lora_dropout", 0.0},      {"inference_mode", true}};
   std::map<std::string, std::set<std::string>> adapted;  // by the path's last part
   std::set<std::string> passed_over;

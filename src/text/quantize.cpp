@@ -169,9 +169,9 @@ class WeightConverter {
 
 QuantizeReport quantize_language_model(const Path& from, const Path& to, const QuantizeOptions& options) {
   if (!is_gguf(to))
-    fail("a language model is written as GGUF, so the name must end in .gguf, got {}", to.string());
+    fail("a language model is written as GGUF, so the name must end in .gguf, got {}", utf8_of(to));
   const ModelFiles model = read_model(from);
-  Decoder decoder = about(from.string(), [&] { return Decoder(model.config, model.weights); });
+  Decoder decoder = about(utf8_of(from), [&] { return Decoder(model.config, model.weights); });
   if (!options.adapter.empty()) read_peft_adapter(options.adapter, decoder);
   GgufFile file = is_gguf(from) ? GgufFile{load_gguf_metadata(from), {}} : describe_folder(from, model);
   if (const std::vector<float>& divisors = model.config.rotary.divisors; !divisors.empty())

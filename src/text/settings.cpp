@@ -24,7 +24,7 @@ Json parse_json(std::string_view text) {
 bool is_gguf(const Path& path) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
   return !is_directory(path) &&
-         std::ranges::equal(path.extension().string(), std::string_view(".gguf"), {}, lower);
+         std::ranges::equal(utf8_of(path.extension()), std::string_view(".gguf"), {}, lower);
 }
 
 Settings::Settings(const Json& object) : object_(object) {

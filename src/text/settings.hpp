@@ -68,7 +68,7 @@ class Settings {
 template <class Read>
 auto with_settings(const Path& path, const Read& read) {
   const std::string text = load_text(path);
-  return about(path.string(), [&] { return read(Settings(parse_json(text))); });
+  return about(utf8_of(path), [&] { return read(Settings(parse_json(text))); });
 }
 
 std::int64_t as_count(const Json& value, std::string_view what);

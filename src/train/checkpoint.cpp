@@ -28,7 +28,7 @@ constexpr std::pair<const char*, std::int64_t train::Progress::*> counters[] = {
 };
 
 bool has_extension(const std::filesystem::path& path, std::string_view extension) {
-  return lower_case(path.extension().string()) == extension;
+  return lower_case(utf8_of(path.extension())) == extension;
 }
 
 std::string describe(const std::optional<RunPosition>& position) {

@@ -13,6 +13,7 @@
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/movement.hpp"
 #include "engine/train/dataset.hpp"
+#include "platform/threads.hpp"
 
 namespace engine::train {
 
@@ -116,13 +117,14 @@ class Dataset::Epoch::ReadAhead {
       if (pending_.contains(batch)) continue;
       const std::uint64_t seed =
           subseed(subseed(epoch.seed_, -2), batch * epoch.data_->shards_ + epoch.data_->shard_);
-      pending_[batch] = std::async(std::launch::async, [read = epoch.reader_of(batch), seed] {
-        const EagerScope scope({.threads = 1});  // the pool is for the training step
-        // Draws from the process's stream would depend on which thread comes first.
-        std::atomic<std::uint64_t> stream = seed;
-        const ContextScope<&ThreadContext::random_state> own_stream(&stream);
-        return read();
-      });
+      pending_[batch] = std::async(
+          has_threads ? std::launch::async : std::launch::deferred, [read = epoch.reader_of(batch), seed] {
+            const EagerScope scope({.threads = 1});  // the pool is for the training step
+            // Draws from the process's stream would depend on which thread comes first.
+            std::atomic<std::uint64_t> stream = seed;
+            const ContextScope<&ThreadContext::random_state> own_stream(&stream);
+            return read();
+          });
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "dist/residence.hpp"
+#include "engine/core/file_access.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/train/model.hpp"
@@ -46,7 +47,8 @@ std::int64_t updates_of(const Model& model) { return model.optimizer().global_st
 
 ModelCheckpoint::ModelCheckpoint(fs::path directory, CheckpointConfig config)
     : directory_(std::move(directory)), config_(std::move(config)) {
-  if (config_.prefix.empty() || config_.prefix.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+  if (config_.prefix.empty() || config_.prefix.find('\0') != std::string::npos ||
+      path_from_utf8(config_.prefix).has_parent_path())
     fail("ModelCheckpoint: the prefix must be part of a file's name, without '/'; got '{}'", config_.prefix);
   if (config_.save_checkpoint_steps < 1 || config_.keep_checkpoint_max < 1)
     fail("ModelCheckpoint: the interval and the number to keep must be at least 1");
@@ -79,7 +81,7 @@ std::int64_t ModelCheckpoint::free_prefix_number(const RunContext& run) const {
   std::set<std::string> taken;
   std::error_code missing;
   for (const fs::directory_entry& file : fs::directory_iterator(directory_ / ".", missing)) {
-    const std::string name = file.path().filename();
+    const std::string name = utf8_of(file.path().filename());
     if (const Position position = position_in(name); position > start || position >= now)
       taken.insert(name.substr(0, name.rfind('-')));
   }
@@ -92,7 +94,8 @@ std::int64_t ModelCheckpoint::free_prefix_number(const RunContext& run) const {
 fs::path ModelCheckpoint::choose_path(const RunContext& run) {
   const char* extension = config_.format == CheckpointFormat::ckpt ? "ckpt" : "safetensors";
   const auto path_with = [&](std::int64_t number) {
-    return directory_ / fmt::format("{}-{}_{}.{}", prefix(number), run.epoch, run.step_in_epoch, extension);
+    return directory_ / path_from_utf8(fmt::format("{}-{}_{}.{}", prefix(number), run.epoch,
+                                                   run.step_in_epoch, extension));
   };
   const auto is_another_runs = [&](const fs::path& path) {
     std::error_code missing;

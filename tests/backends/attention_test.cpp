@@ -1,6 +1,8 @@
 // Attention with grouped heads, a cache and a window, against loops in double.
 #include <cmath>
 
+#include <numbers>
+
 #include "support/random_integers.hpp"
 #include "support/targets.hpp"
 
@@ -125,7 +127,7 @@ TEST_CASE("the rotary scalings leave fast pairs alone and slow the others") {
     return of({}) / of({.scaling = scaling, .factor = 8, .original_length = length});
   };
   // The frequencies are 1, 0.1, 0.01 and 0.001. In 1000 positions the third turns 1.59 times, of 1 to 4.
-  const double smooth = (10 / (2 * M_PI) - 1) / 3;
+  const double smooth = (10 / (2 * std::numbers::pi) - 1) / 3;
   CHECK_CLOSE(divisors(RotaryScaling::llama3, 1000), values({1, 1, 1 / ((1 - smooth) / 8 + smooth), 8}));
   // 32 turns fall on pair 0.7 and one on pair 2.2, so the ramp goes from pair 0 to pair 3.
   CHECK_CLOSE(divisors(RotaryScaling::yarn, 1000),

@@ -105,9 +105,9 @@ TEST_CASE("onednn is right inside the host's parallel region and after a fork" *
 TEST_CASE("onednn is right when OpenMP's settings hold threads back" * doctest::skip(lacks_onednn())) {
   for (const char* setting : {"OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"}) {
     CAPTURE(setting);
-    const Finished run =
-        run_program({"timeout", "60", "env", setting, std::filesystem::read_symlink("/proc/self/exe"),
-                     "--test-case=onednn is right inside*"});
+    const Finished run = run_program({"timeout", "60", "env", setting,
+                                      std::filesystem::read_symlink("/proc/self/exe").string(),
+                                      "--test-case=onednn is right inside*"});
     CHECK(run.status == 0);
     CHECK(contains(run.out, "\n1 passed, 0 failed"));
   }

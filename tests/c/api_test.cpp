@@ -81,6 +81,47 @@ TEST_CASE("a C trainer steps down the gradient, and its model is saved") {
              values({0.5, 1, 3, 4}, {2, 2}));
 }
 
+TEST_CASE("the C API quantises a model, and trains only its adapters") {
+  const TemporaryFolder folder;
+  const Tensor w = Generator(1).normal({64, 32});
+  const Tensor x = Generator(2).normal({8, 64});
+  GraphBuilder builder;
+  builder.output("y", matmul(builder.input("x", DType::float32, {"batch", 64}), builder.name("w", w)));
+  save(builder.finish(), folder / "m.onnx");
+  const std::array<std::int64_t, 4> sizes{8, 64, 8, 32};
+  const engine_tensor input{x.data(), ENGINE_FLOAT32, 2, sizes.data()};
+  const auto loss_after = [&](const engine_model* model, const Tensor& target, int steps) {
+    const engine_tensor label{target.data(), ENGINE_FLOAT32, 2, &sizes[2]};
+    engine_trainer* trainer = nullptr;
+    REQUIRE(engine_trainer_create(model, "mse", "adam", 0.02, &trainer) == ENGINE_OK);
+    double loss = 0;
+    for (int step = 0; step <= steps; ++step)
+      REQUIRE(engine_trainer_step(trainer, &input, 1, &label, &loss) == ENGINE_OK);
+    engine_trainer_free(trainer);
+    return loss;
+  };
+  engine_model* model = nullptr;
+  REQUIRE(engine_model_load((folder / "m.onnx").c_str(), 1, &model) == ENGINE_OK);
+  // A result's variance is 64, and an error's is that times a twelfth of the square of each step.
+  for (const auto& [to, samples, most_error] :
+       {std::tuple("int8", 0, 0.02), {"int8", 1, 0.02}, {"int4", 0, 0.8}}) {
+    CAPTURE(to);
+    engine_model* small = nullptr;
+    engine_model* adapted = nullptr;
+    REQUIRE(engine_model_quantize(model, to, &input, samples, &small) == ENGINE_OK);
+    REQUIRE(engine_model_save(small, (folder / "small.onnx").c_str()) == ENGINE_OK);
+    CHECK(read_file(folder / "small.onnx").size() < read_file(folder / "m.onnx").size() / 2);
+    REQUIRE(engine_model_add_lora(small, 4, &adapted) == ENGINE_OK);
+    CHECK(loss_after(adapted, matmul(x, w), 0) < most_error);
+    CHECK(loss_after(adapted, matmul(x, w) + 3, 100) < 1);
+    engine_model_free(small);
+    engine_model_free(adapted);
+  }
+  engine_model* none = nullptr;
+  CHECK(engine_model_quantize(model, "int3", nullptr, 0, &none) == ENGINE_VALUE_ERROR);
+  engine_model_free(model);
+}
+
 TEST_CASE("a C trainer applies a model's last softmax once") {
   Loaded loaded;
   GraphBuilder builder;

@@ -100,6 +100,7 @@ TEST_CASE("trim frees all that runs have made, but not what a session is using")
 }
 
 TEST_CASE("many threads run one model on one copy of its weights, while another trims it") {
+  skip_without_threads();
   const CompiledGraph model = compile(row_sums());
   model.run({ones({8, width})});
   const std::int64_t warm = memory_in_use();
@@ -124,6 +125,7 @@ TEST_CASE("many threads run one model on one copy of its weights, while another 
 }
 
 TEST_CASE("the host's thread pool does the work, in any order") {
+  skip_without_threads();
   LazyPool pool;
   set_thread_pool(&pool);
   const detail::ScopeExit restore([] { set_thread_pool(nullptr); });
@@ -145,6 +147,7 @@ TEST_CASE("the log sink gets what graphs print") {
 }
 
 TEST_CASE("a deadline or another thread ends an endless loop, and the model stays usable") {
+  skip_without_threads();
   const auto growing = [](const Tensor& end) {
     const auto step = [](Tensor i, Tensor seen) {
       return std::pair(i + 1, concat({slice(seen, 0, -3), ones({1})}));

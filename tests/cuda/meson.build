@@ -3,11 +3,11 @@ gpu_settings = test_settings + {
   'cpp_args': test_settings['cpp_args'] + ['-DHOST_COMPILER="@0@"'.format(cpp.cmd_array()[-1])],
   'include_directories': [private_includes, include_directories('..', '../../backends', '../../tools')],
 }
-gpu_test_deps = cpu_deps + installed_mpi_deps + [cuda_headers_dep, fmt_dep, doctest_dep]
+gpu_test_deps = static_cpu_deps + [library_deps.get('engine-mpi-static', []), cuda_headers_dep, fmt_dep, doctest_dep]
 gpu_suites = files('operators_gpu.cpp', 'runtime_gpu.cpp', 'training_gpu.cpp')
 
 gpu_tests = executable('gpu_tests', gpu_suites, 'nvrtc_real.cpp', objects: [support_objects, rank_objects],
-  kwargs: gpu_settings + {'dependencies': gpu_test_deps + [engine_cuda_dep]})
+  kwargs: gpu_settings + {'dependencies': gpu_test_deps + [library_deps['engine-cuda-static']]})
 
 emulator = static_library('emulator',
   'emulator/blas.cpp',
@@ -20,7 +20,7 @@ emulator = static_library('emulator',
   kwargs: gpu_settings + {'dependencies': [engine_dep, cuda_headers_dep, fmt_dep],
                           'override_options': ['werror=false'] + light_optimization})
 emulated_cuda_dep = declare_dependency(link_whole: emulator,
-  dependencies: [backend_deps['cuda-static'].partial_dependency(links: true, sources: true),
+  dependencies: [library_deps['engine-cuda-static'].partial_dependency(links: true, sources: true),
                  cpp.find_library('dl', required: false)])
 
 probes += [

@@ -48,7 +48,7 @@ void read_language_file(const std::filesystem::path& file) {
 }
 
 void read(const std::filesystem::path& file) {
-  const std::string format = file.extension();
+  const std::string format = file.extension().string();
   if (format == ".csv") {
     load_csv(file).values.clone();
   } else if (format == ".idx") {

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "support/testing.hpp"
@@ -13,12 +12,12 @@ std::string standard_output_of(const Action& action) {
   const TemporaryFolder folder;
   std::fflush(stdout);
   const int saved = dup(1);
-  const int file = open((folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  dup2(file, 1);
+  std::FILE* file = std::fopen((folder / "out").c_str(), "wb");
+  dup2(fileno(file), 1);
   action();
   dup2(saved, 1);
   close(saved);
-  close(file);
+  std::fclose(file);
   return read_file(folder / "out");
 }
 

@@ -4,6 +4,7 @@
 #include <engine/ops/registry.hpp>
 
 #include <numbers>
+#include "core/scope_exit.hpp"
 #include "support/testing.hpp"
 
 using T = const Tensor&;
@@ -170,6 +171,8 @@ TEST_CASE("convolution with 'same' padding keeps the size, dilated too") {
 
 TEST_CASE("a window that is nearly all padding costs only what it covers") {
   const auto pool = [](T x) { return avg_pool(x, {1 << 30}, {.strides = {1}, .pad_mode = PadMode::same}); };
+  set_memory_limit(memory_in_use() + (1 << 20));
+  const detail::ScopeExit lift([] { set_memory_limit({}); });
   check_every_way(pool, {values({1, 2, 3, 6}, {1, 1, 2, 2})}, {full({1, 1, 2, 2}, 3)});
 }
 

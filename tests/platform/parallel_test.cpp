@@ -22,6 +22,7 @@ TEST_CASE("each task runs once, and no worker number is used by two threads at a
 }
 
 TEST_CASE("the pool takes nested and concurrent jobs") {
+  skip_without_threads();
   std::atomic<int> total = 0;
   const auto job = [&] {
     for (int i = 0; i < 200; ++i)
@@ -44,6 +45,7 @@ TEST_CASE("a task's exception reaches the caller, and the pool stays usable") {
 }
 
 TEST_CASE("a second caller gets workers while the first one's loop is running") {
+  skip_without_threads();
   using namespace std::chrono_literals;
   parallel_for(6, 6, [](std::int64_t, int) {});  // so that there are workers for both
   // Each of the four tasks waits for all the others, which needs four threads at once.

@@ -14,7 +14,7 @@ namespace {
 /// task.
 class Lockstep {
  public:
-  Lockstep(int threads, std::int64_t tasks) : done(threads), tasks_left_(tasks) {}
+  Lockstep(int threads, std::int64_t tasks) : done(threads), tasks_left_(tasks) { skip_without_threads(); }
 
   /// Each task calls this once.
   void spend(int worker, double work) {
@@ -42,7 +42,10 @@ class Lockstep {
 /// A host's pool that notes how many of its threads a loop asks for.
 class CountingPool : public ThreadPool {
  public:
-  explicit CountingPool(int threads) : threads_(threads) { set_thread_pool(this); }
+  explicit CountingPool(int threads) : threads_(threads) {
+    skip_without_threads();
+    set_thread_pool(this);
+  }
   CountingPool(const CountingPool&) = delete;
   CountingPool& operator=(const CountingPool&) = delete;
   ~CountingPool() override { set_thread_pool(nullptr); }

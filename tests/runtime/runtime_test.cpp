@@ -81,6 +81,7 @@ TEST_CASE("a warm run allocates nothing, on any backend") {
 }
 
 TEST_CASE("threads share one compiled graph, and each gets the same bits") {
+  skip_without_threads();
   const CompiledGraph model = compile(mixed_network(), {.threads = 2, .max_plans = 2});
   Tensors expected;
   for (int batch = 1; batch <= 4; ++batch)

@@ -1,11 +1,11 @@
 // Counts below operator new, since Eigen and the tensor allocator call the C functions directly.
 #include "allocations.hpp"
 
-#include <malloc.h>
-
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
+#include <engine/core/host.hpp>
 #include <new>
 #include <utility>
 
@@ -28,7 +28,9 @@ extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::si
 
 extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
 std::size_t bytes_in_use() { return __sanitizer_get_current_allocated_bytes(); }
-#else
+#elif defined(__GLIBC__)
+#include <malloc.h>
+
 std::size_t bytes_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 extern "C" {
@@ -48,6 +50,29 @@ int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noex
   return *memory != nullptr ? 0 : ENOMEM;
 }
 }
+#else
+// No other C library lets a program wrap malloc. A tensor is still seen, by its handle.
+namespace {
+std::atomic<std::size_t> bytes_from_new{0};
+}
+
+std::size_t bytes_in_use() { return bytes_from_new + static_cast<std::size_t>(engine::memory_in_use()); }
+
+void* operator new(std::size_t bytes) {
+  ++allocations;
+  auto* block = static_cast<std::max_align_t*>(
+      is_allocation_refused() ? nullptr : std::malloc(sizeof(std::max_align_t) + bytes));
+  if (block == nullptr) throw std::bad_alloc();
+  bytes_from_new += *reinterpret_cast<std::size_t*>(block) = bytes;
+  return block + 1;
+}
+void operator delete(void* memory) noexcept {
+  if (memory == nullptr) return;
+  std::max_align_t* block = static_cast<std::max_align_t*>(memory) - 1;
+  bytes_from_new -= *reinterpret_cast<std::size_t*>(block);
+  std::free(block);
+}
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { operator delete(memory); }
 #endif
 
 #if HAS_ASAN

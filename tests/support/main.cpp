@@ -2,17 +2,27 @@
 #include <doctest/doctest.h>
 
 #include <iostream>
+#include <utility>
+
+#include "support/system.hpp"
 
 namespace {
 
 int passed = 0;
 int failed = 0;
 int skipped = 0;
+const char* reason_to_skip = nullptr;
+int skipped_midway = 0;
 
 struct Tally : doctest::IReporter {
   explicit Tally(const doctest::ContextOptions& /*options*/) {}
   void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
-    ++(stats.testCaseSuccess ? passed : failed);
+    const char* reason = std::exchange(reason_to_skip, nullptr);
+    if (reason == nullptr || stats.numAssertsFailedCurrentTest > 0)
+      return void(++(stats.testCaseSuccess ? passed : failed));
+    std::cout << "skipped: " << reason << '\n';
+    ++skipped;
+    ++skipped_midway;
   }
   void test_case_skipped(const doctest::TestCaseData& /*test*/) override { ++skipped; }
 
@@ -32,10 +42,16 @@ struct Tally : doctest::IReporter {
 
 REGISTER_LISTENER("tally", 1, Tally);
 
+// doctest cannot skip a test that has begun. It sees a failure, and the tally knows better.
+void skip_test(const char* reason) {
+  reason_to_skip = reason;
+  throw doctest::detail::TestFailureException();
+}
+
 int main(int argc, char** argv) {
   const int status = doctest::Context(argc, argv).run();
   std::cout << passed << " passed, " << failed << " failed";
   if (skipped > 0) std::cout << ", " << skipped << " skipped";
   std::cout << '\n';
-  return status;
+  return skipped_midway > 0 && failed == 0 ? 0 : status;
 }

@@ -1,14 +1,11 @@
 #include "support/testing.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cmath>
 #include <engine/graph/backend.hpp>
 #include <fstream>
+#include <random>
 
 #include "core/tensor_detail.hpp"
 #include "runtime/pipeline.hpp"
@@ -104,9 +101,10 @@ std::size_t occurrences(std::string_view text, std::string_view part) {
 }
 
 TemporaryFolder::TemporaryFolder() {
-  std::string pattern = std::filesystem::temp_directory_path() / "engine-test-XXXXXX";
-  REQUIRE(mkdtemp(pattern.data()) != nullptr);
-  path_ = pattern;
+  std::random_device random;
+  do {
+    path_ = std::filesystem::temp_directory_path() / fmt::format("engine-test-{:08x}", random());
+  } while (!create_directory(path_));
 }
 
 TemporaryFolder::~TemporaryFolder() {
@@ -120,6 +118,9 @@ TemporaryFolder::~TemporaryFolder() {
                 std::filesystem::copy_options::skip_existing);
     }
   }
+  for (const std::string& name :
+       is_windows ? files() : std::vector<std::string>())  // or it may not remove them
+    permissions(path_ / path_from_utf8(name), std::filesystem::perms::owner_all);
   std::filesystem::remove_all(path_);
 }
 
@@ -127,13 +128,14 @@ std::string TemporaryFolder::write(const std::string& name, std::string_view byt
   std::filesystem::create_directories((path_ / name).parent_path());
   std::filesystem::remove(path_ / name);  // a tensor may still map the old file
   std::ofstream(path_ / name, std::ios::binary) << bytes;
-  return path_ / name;
+  return *this / name;
 }
 
 std::vector<std::string> TemporaryFolder::files() const {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
-    if (!entry.is_directory()) names.push_back(entry.path().lexically_relative(path_));
+    if (!entry.is_directory())
+      names.push_back(utf8_of(entry.path().lexically_relative(path_).generic_u8string()));
   }
   std::ranges::sort(names);
   return names;
@@ -142,35 +144,6 @@ std::vector<std::string> TemporaryFolder::files() const {
 std::string read_file(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
-}
-
-int in_child(const std::function<int()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(body());
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-}
-
-Finished run_program(const std::vector<std::string>& command) {
-  const TemporaryFolder folder;
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 1, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_addopen(&actions, 2, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  REQUIRE(error == 0);
-  int status = 0;
-  waitpid(child, &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
 }
 
 Finished enginectl(std::vector<std::string> arguments) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <string>
 #include "support/allocations.hpp"
+#include "support/system.hpp"
 
 using namespace engine;
 
@@ -62,7 +63,7 @@ class TemporaryFolder {
   /// If ENGINE_FUZZ_SEEDS names a folder, the small files are first copied there.
   ~TemporaryFolder();
 
-  std::string operator/(const std::string& name) const { return path_ / name; }
+  std::string operator/(const std::string& name) const { return path_.generic_string() + '/' + name; }
   /// Returns the file's path.
   std::string write(const std::string& name, std::string_view bytes) const;
   /// Sorted paths relative to the folder.
@@ -74,16 +75,4 @@ class TemporaryFolder {
 
 std::string read_file(const std::filesystem::path& path);
 
-struct Finished {
-  int status;
-  std::string out;
-  std::string err;
-};
-
-inline constexpr const char* enginectl_program = BUILD_FOLDER "/enginectl";
-
-/// The exit status of a forked child that runs `body`, or -1 if it is killed, as it is after a minute.
-int in_child(const std::function<int()>& body);
-
-Finished run_program(const std::vector<std::string>& command);
 Finished enginectl(std::vector<std::string> arguments);

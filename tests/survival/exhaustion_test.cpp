@@ -1,10 +1,5 @@
-// What happens when memory runs out, the process is killed, or it runs for long.
-#include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
+// What happens when memory runs out, or the process runs for long.
 #include <random>
-#include <thread>
 
 #include "core/scope_exit.hpp"
 #include "support/testing.hpp"
@@ -35,10 +30,6 @@ struct RefusingAllocator : std::pmr::memory_resource {
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 };
 
-std::ptrdiff_t open_files() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
 /// Fails each allocation of `action` in turn, and calls `check` after each try. LeakSanitizer finds the leaks
 /// that are not tensors or files.
 void refuse_each_allocation(const std::function<void()>& action, const std::function<void()>& check) {
@@ -50,7 +41,7 @@ void refuse_each_allocation(const std::function<void()>& action, const std::func
   action();
   check();
   const std::int64_t memory = memory_in_use();
-  const std::ptrdiff_t files = open_files();
+  const std::int64_t files = open_files();
   std::size_t errors = 0;
   for (std::size_t successes = 0;; ++successes) {
     refuse_allocation_after(successes);
@@ -121,40 +112,6 @@ TEST_CASE("any allocation may fail while a gradient is taken" * doctest::skip(HA
   const auto check = [&] { REQUIRE(slope(x).tensor().item<float>() == 12); };
   refuse_each_allocation([&] { slope(x); }, check);
   refuse_each_allocation([&] { compile(slope, {.threads = 1})(x); }, check);
-}
-
-TEST_CASE("a save that is killed at any moment leaves a whole file") {
-  const TemporaryFolder folder;
-  const std::string path = folder / "weights.safetensors";
-  const std::array versions{NamedTensors{{"a", full({1 << 15}, 1)}, {"b", full({1 << 15}, 1)}},
-                            NamedTensors{{"a", full({1 << 15}, 2)}, {"b", full({1 << 15}, 2)}}};
-  save_tensors(versions[0], path);
-  std::mt19937 random(1);
-  for (int round = 0; round < 200; ++round) {
-    std::array<int, 2> started{};
-    REQUIRE(pipe(started.data()) == 0);
-    const pid_t child = fork();
-    REQUIRE(child >= 0);
-    if (child == 0) {
-      close(started[1]);
-      try {
-        for (int i = 0; i < 10000; ++i) save_tensors(versions[(round + i) % 2], path);
-      } catch (const std::exception&) {
-      }
-      _exit(1);
-    }
-    close(started[1]);
-    char nothing = 0;
-    REQUIRE(read(started[0], &nothing, 1) == 0);
-    close(started[0]);
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 5000));
-    kill(child, SIGKILL);
-    int status = 0;
-    waitpid(child, &status, 0);
-    REQUIRE(WIFSIGNALED(status));
-    const NamedTensors saved = load_tensors(path);
-    REQUIRE(saved.at("a").to_vector<float>() == saved.at("b").to_vector<float>());
-  }
 }
 
 TEST_CASE("100,000 runs with changing shapes keep memory level") {

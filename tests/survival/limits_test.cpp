@@ -6,12 +6,14 @@ using namespace std::string_literals;
 
 namespace {
 
-/// `enginectl` refuses the file within 2 GB of addresses and 20 s of CPU time. Sanitizers need more of both.
+/// `enginectl` refuses the file within 2 GB of addresses and 20 s of CPU time. Sanitizers and emulators need
+/// more of both.
 void check_refused(const std::string& name, const std::string& bytes, const std::string& reason) {
   const TemporaryFolder folder;
   std::vector<std::string> command{enginectl_program, "convert", folder.write(name, bytes),
                                    folder / "out.npz"};
-  if (HAS_ASAN + HAS_TSAN == 0) command.insert(command.begin(), {"prlimit", "--as=2000000000", "--cpu=20"});
+  if (HAS_ASAN + HAS_TSAN == 0 && host_system == "linux" && launcher.empty())
+    command.insert(command.begin(), {"prlimit", "--as=2000000000", "--cpu=20"});
   const Finished run = run_program(command);
   INFO(run.err.substr(0, 1000));
   CHECK(run.status == 1);

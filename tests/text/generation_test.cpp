@@ -139,6 +139,7 @@ TEST_CASE("why a generation stops") {
 }
 
 TEST_CASE("sessions share a model, keep their prefix and survive a cancellation") {
+  skip_without_threads();
   const TinyModel tiny(Json{{"hidden_size", 128}, {"intermediate_size", 1024}});
   const text::LanguageModel model(tiny.path, {.threads = 1, .context = 64});
   const text::GenerationOptions options{.max_tokens = 8, .ignore_eos = true};

@@ -61,10 +61,13 @@ TEST_CASE_FIXTURE(GuardedFolder, "run, grad, profile and convert refuse to overw
 
   fs::create_hard_link(at("x.npy"), at("y.npy"));
   check_refused({"run", model, "-i", x, "-o", at("")}, overwrites);
-  fs::create_symlink("m.onnx", at("trace.json"));
-  check_refused({"profile", model, "--trace", at("trace.json")}, overwrites);
   write("index.json", R"({"weight_map": {"x": "data.safetensors"}})");
   check_refused({"convert", at("index.json"), at("data.safetensors")}, overwrites);
+}
+
+TEST_CASE_FIXTURE(GuardedFolder, "a symbolic link does not hide an input from that check") {
+  make_link("m.onnx", at("trace.json"));
+  check_refused({"profile", at("m.onnx"), "--trace", at("trace.json")}, "would overwrite the input");
 }
 
 TEST_CASE_FIXTURE(GuardedFolder,
@@ -85,18 +88,20 @@ TEST_CASE_FIXTURE(GuardedFolder,
 
 TEST_CASE_FIXTURE(GuardedFolder, "train may replace the model and the checkpoint with their newer versions") {
   const std::string out = at("out.safetensors");
-  CHECK(enginectl(train({"--save", out, "--checkpoint", out, "--log", "/dev/null", "--plot", "/dev/null"}))
+  CHECK(enginectl(train({"--save", out, "--checkpoint", out, "--log", null_device, "--plot", null_device}))
             .status == 0);
-  CHECK(enginectl(train({"--save", out, "--checkpoint", out, "--resume", out}, "out.safetensors")).status ==
-        0);
+  const Finished resumed =
+      enginectl(train({"--save", out, "--checkpoint", out, "--resume", out}, "out.safetensors"));
+  INFO(resumed.err);
+  CHECK(resumed.status == 0);
   CHECK(enginectl(train({"--save", at("m.onnx")})).status == 0);
-  CHECK(fs::is_character_file("/dev/null"));
+  CHECK((is_windows || fs::is_character_file(null_device)));
 }
 
 TEST_CASE_FIXTURE(GuardedFolder, "enginectl names a limit on the size of files") {
   save_tensors({{"w", zeros({400'000})}}, at("large.safetensors"));
-  const Finished result = run_program({"sh", "-c", R"(ulimit -f 8 && exec "$0" convert "$1" "$2")",
-                                       enginectl_program, at("large.safetensors"), at("large.npz")});
+  const Finished result = run_program({"sh", "-c", R"(ulimit -f 8 && exec "$0" "$@")", enginectl_program,
+                                       "convert", at("large.safetensors"), at("large.npz")});
   CHECK(result.status == 1);
   CHECK(contains(result.err, "large.npz: cannot write the file: File too large"));
 }

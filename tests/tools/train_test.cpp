@@ -1,10 +1,4 @@
 // enginectl grad and enginectl train.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 
 #include <cmath>
 #include "support/onnx_writer.hpp"
@@ -44,33 +38,6 @@ struct Exercise : TemporaryFolder {
   Tensor label = values({0, 1, 0, 1}, DType::int64);
   std::string saved = *this / "trained.safetensors";
 };
-
-/// Runs enginectl on a terminal, and interrupts it once that shows `cue`. Returns all that it showed.
-Finished interrupt_on_terminal(Words words, std::string_view cue) {
-  const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
-  REQUIRE((terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 2, ptsname(terminal), O_WRONLY | O_NOCTTY, 0);
-  posix_spawn_file_actions_addopen(&actions, 1, "/dev/null", O_WRONLY, 0);
-  words.insert(words.begin(), enginectl_program);
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  pid_t child = 0;
-  REQUIRE(posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ) == 0);
-  posix_spawn_file_actions_destroy(&actions);
-
-  std::string shown;
-  bool is_interrupted = false;
-  for (char c = 0; read(terminal, &c, 1) == 1;) {
-    if ((shown += c).ends_with(cue) && !std::exchange(is_interrupted, true)) kill(child, SIGINT);
-  }
-  close(terminal);
-  int status = 0;
-  waitpid(child, &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, {}, shown};
-}
 
 }  // namespace
 
@@ -138,10 +105,11 @@ TEST_CASE("enginectl train reports validation, and writes a log and a plot") {
 
 TEST_CASE("enginectl train shows a bar on a terminal, and after Ctrl-C resumes to the same bits") {
   const Exercise space;
-  const Finished stopped = interrupt_on_terminal(space.classify(2'000'000, "adam"), "rows/s");
+  const Finished stopped =
+      interrupt_on_terminal(Words{enginectl_program} + space.classify(2'000'000, "adam"), "rows/s");
   INFO(stopped.err);
-  CHECK((stopped.status == 1 && contains(stopped.err, "\repoch ") && contains(stopped.err, "rows/s") &&
-         contains(stopped.err, "--resume")));
+  CHECK((stopped.status == 1 && contains(stopped.err, is_windows ? "####]" : "\repoch ") &&
+         contains(stopped.err, "rows/s") && contains(stopped.err, "--resume")));
   CHECK_FALSE(std::filesystem::exists(space.saved));
 
   const std::string checkpoint = space / "trained.checkpoint.safetensors";

@@ -1,8 +1,3 @@
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 
 #include "support/testing.hpp"
 
@@ -34,27 +29,6 @@ struct Run {
                             .shuffle(3)
                             .batch(4);
 };
-
-/// The wait status of a child that may write only so many bytes to a file.
-int with_file_limit(rlim_t bytes, bool is_killed, const std::function<void()>& action) {
-  const pid_t child = fork();
-  if (child == 0) {
-    const rlimit no_core{0, 0};
-    const rlimit size{bytes, bytes};
-    setrlimit(RLIMIT_CORE, &no_core);
-    setrlimit(RLIMIT_FSIZE, &size);
-    std::signal(SIGXFSZ, is_killed ? SIG_DFL : SIG_IGN);
-    try {
-      action();
-    } catch (const FileError&) {
-      _exit(1);
-    }
-    _exit(0);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  return status;
-}
 
 }  // namespace
 
@@ -198,13 +172,23 @@ TEST_CASE("a kill or a full disk during a save leaves the last checkpoint whole"
   Run(1).model.save_checkpoint(path);
   const std::string last = read_file(path);
   const Run newer(2);
-  for (const rlim_t bytes : {rlim_t{0}, rlim_t{100}, rlim_t{last.size() - 50}}) {
-    const int full = with_file_limit(bytes, false, [&] { newer.model.save_checkpoint(path); });
-    CHECK((WIFEXITED(full) && WEXITSTATUS(full) == 1));
+  const auto save_newer = [&](std::int64_t bytes, bool kills) {
+    return in_child([&] {
+      try {
+        with_file_limit(
+            bytes, [&] { newer.model.save_checkpoint(path); }, kills);
+      } catch (const FileError&) {
+        return 1;
+      }
+      return 0;
+    });
+  };
+  const std::array<std::int64_t, 3> limits{0, 100, std::ssize(last) - 50};
+  for (const std::int64_t bytes : limits) {
+    CHECK(save_newer(bytes, false) == 1);
     CHECK(folder.files() == Names{"run.safetensors"});
   }
-  for (const rlim_t bytes : {rlim_t{0}, rlim_t{100}, rlim_t{last.size() - 50}})
-    CHECK(WIFSIGNALED(with_file_limit(bytes, true, [&] { newer.model.save_checkpoint(path); })));
+  for (const std::int64_t bytes : limits) CHECK(save_newer(bytes, true) == -1);
   CHECK((read_file(path) == last));
 }
 

@@ -100,7 +100,8 @@ TEST_CASE("a damaged image is named, and no changed byte does harm") {
   for (const std::string& whole : {png_of(noise(1)), jpeg_of(noise(1), 6)}) {
     for (const std::size_t length : {std::size_t{0}, std::size_t{30}, whole.size() - 40}) {
       folder.write("dog/1.PNG", whole.substr(0, length));
-      CHECK_FAILS(FileError, "dog/1.PNG", train::Dataset::from_image_folder(folder / "").batch(8).epoch()[0]);
+      CHECK_FAILS(FileError, is_windows ? "dog\\1.PNG" : "dog/1.PNG",
+                  train::Dataset::from_image_folder(folder / "").batch(8).epoch()[0]);
     }
     for (std::size_t at = 0; at < 64; ++at) {
       std::string bytes = whole;

@@ -56,7 +56,7 @@ Ort::Value share(const Tensor& tensor) {
 Tensor copy_of(Ort::Value& value) {
   if (!value.IsTensor()) return {};
   const Ort::TensorTypeAndShapeInfo type = value.GetTensorTypeAndShapeInfo();
-  const auto* code = std::ranges::find(type_codes, type.GetElementType());
+  const auto code = std::ranges::find(type_codes, type.GetElementType());
   if (code == type_codes.end()) return {};
   Tensor copy = Tensor::empty(Ints(type.GetShape()), static_cast<DType>(code - type_codes.begin()));
   std::copy_n(value.GetTensorData<std::byte>(), copy.count() * size_of(copy.dtype()),

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <engine/core/parallel.hpp>
-#include <fstream>
 
 #include "inputs.hpp"
+#include "platform/program.hpp"
 
 namespace enginectl {
 namespace {
@@ -14,16 +14,6 @@ using Clock = std::chrono::steady_clock;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-/// Not getrusage, whose figure includes the process that started this one.
-double peak_resident_megabytes() {
-  std::ifstream status("/proc/self/status");
-  double kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes / 1024;
 }
 
 }  // namespace
@@ -46,7 +36,8 @@ int bench(const ModelArguments& arguments, double seconds, bool json) {
   Tensors outputs(model.outputs().size());
   session.run(inputs, outputs);
   first_result_ms += milliseconds_since(start);
-  const double peak_rss_mb = peak_resident_megabytes();  // before the timings take up memory
+  const double peak_rss_mb =
+      static_cast<double>(program::peak_resident_bytes()) / (1 << 20);  // before the timings take up memory
 
   constexpr std::size_t min_runs = 3;
   constexpr std::size_t max_runs = 10'000'000;

@@ -97,7 +97,7 @@ void run_data_set(const fs::path& model_path, const fs::path& data, const Compil
 void run_case(const fs::path& folder, const CompileOptions& options) {
   std::vector<fs::path> data_sets = subfolders(folder);
   std::erase_if(data_sets,
-                [](const fs::path& path) { return !path.filename().string().starts_with("test_data_set"); });
+                [](const fs::path& path) { return !utf8_of(path.filename()).starts_with("test_data_set"); });
   if (data_sets.empty()) throw FileError("there is no test_data_set_* folder");
   for (const fs::path& data : data_sets) run_data_set(folder / "model.onnx", data, options);
 }
@@ -108,17 +108,17 @@ int check(const std::vector<fs::path>& folders, const CompileOptions& options, b
   std::vector<fs::path> cases;
   for (const fs::path& folder : folders) {
     const std::size_t before = cases.size();
-    if (!fs::is_directory(folder)) throw FileError(fmt::format("{}: this is not a folder", folder.string()));
+    if (!fs::is_directory(folder)) throw FileError(fmt::format("{}: this is not a folder", utf8_of(folder)));
     find_cases(folder, 2, cases);
     if (cases.size() == before)
-      throw FileError(fmt::format("{}: neither it nor a folder in it has a model.onnx", folder.string()));
+      throw FileError(fmt::format("{}: neither it nor a folder in it has a model.onnx", utf8_of(folder)));
   }
 
   const EagerScope comparisons({options.threads, "reference"});
   std::map<std::string, std::vector<std::string>> outcomes{
       {"passed", {}}, {"failed", {}}, {"unsupported", {}}};
   for (const fs::path& folder : cases) {
-    const std::string name = (fs::absolute(folder) / "").lexically_normal().parent_path().filename().string();
+    const std::string name = utf8_of((fs::absolute(folder) / "").lexically_normal().parent_path().filename());
     try {
       run_case(folder, options);
       outcomes["passed"].push_back(name);

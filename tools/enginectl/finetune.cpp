@@ -69,7 +69,7 @@ int finetune_on_this_rank(const LanguageArguments& source, const FinetuneArgumen
     return 1;
   if (dist::rank() > 0) return 0;
   language_model.save_adapter(run.save);
-  fmt::print("saved {}\n", run.save.string());
+  fmt::print("saved {}\n", utf8_of(run.save));
   return 0;
 }
 

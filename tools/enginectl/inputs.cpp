@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/text.hpp"
+
 namespace enginectl {
 
 using namespace engine;
@@ -43,16 +45,17 @@ NamedTensors read_inputs(const ModelArguments& arguments) {
   for (const std::string& text : arguments.inputs) {
     const std::size_t equals = text.find('=');
     std::error_code missing;
-    const bool is_file = std::filesystem::exists(text, missing);  // a folder's name may have a '=' too
+    const std::filesystem::path path = path_from_utf8(text);
+    const bool is_file = exists(path, missing);  // a folder's name may have a '=' too
     if (equals != std::string::npos && !is_file) {
-      add(text.substr(0, equals), load_tensor(text.substr(equals + 1)));
-    } else if (has_extension(text, ".npz") || has_extension(text, ".safetensors") ||
-               has_extension(text, ".json")) {
-      const TensorFile file = load_tensor_file(text);
-      note_skipped(text, file);
+      add(text.substr(0, equals), load_tensor(path_from_utf8(text.substr(equals + 1))));
+    } else if (has_extension(path, ".npz") || has_extension(path, ".safetensors") ||
+               has_extension(path, ".json")) {
+      const TensorFile file = load_tensor_file(path);
+      note_skipped(path, file);
       for (const auto& [name, tensor] : file.tensors) add(name, tensor);
     } else if (is_file) {
-      add("", load_tensor(text));
+      add("", load_tensor(path));
     } else {
       throw UsageError(fmt::format("-i takes NAME=FILE, and '{}' is neither that nor a file", text));
     }
@@ -62,7 +65,7 @@ NamedTensors read_inputs(const ModelArguments& arguments) {
 
 void note_skipped(const std::filesystem::path& path, const TensorFile& file) {
   for (const auto& [name, reason] : file.skipped)
-    fmt::print(stderr, "{}\n", printable(fmt::format("{}: left out '{}': {}", path.string(), name, reason)));
+    fmt::print(stderr, "{}\n", printable(fmt::format("{}: left out '{}': {}", utf8_of(path), name, reason)));
 }
 
 bool is_language_model(const std::filesystem::path& path) {
@@ -70,7 +73,7 @@ bool is_language_model(const std::filesystem::path& path) {
 }
 
 bool has_extension(const std::filesystem::path& path, const char* extension) {
-  return strcasecmp(path.extension().c_str(), extension) == 0;
+  return detail::lower_case(utf8_of(path.extension())) == extension;
 }
 
 Graph runnable(const Graph& graph, const ModelArguments& arguments) {

@@ -7,6 +7,7 @@
 
 #include "inputs.hpp"
 #include "overwrites.hpp"
+#include "platform/program.hpp"
 #include "progress.hpp"
 
 namespace enginectl {
@@ -22,7 +23,7 @@ text::TokenIds encode_file(const std::filesystem::path& path,
   try {
     return encode(content);
   } catch (ValueError& error) {
-    error.add_context(path.string());
+    error.add_context(utf8_of(path));
     throw;
   }
 }
@@ -37,7 +38,7 @@ text::TokenIds encode_prompt(const text::LanguageModel& model, const GenerateArg
 
 /// A model's text must not steer the terminal.
 bool stream_text(std::string_view text) {
-  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  static const bool is_terminal = program::is_terminal(stdout);
   for (const char c : text)
     std::fputc(is_terminal && (c & 0xe0) == 0 && c != '\n' && c != '\t' ? '?' : c, stdout);
   return std::fflush(stdout) == 0;

@@ -1,13 +1,12 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <csignal>
 
 #include "inputs.hpp"
 #include "options.hpp"
 #include "overwrites.hpp"
+#include "platform/program.hpp"
 #include "train.hpp"
 
 namespace enginectl {
@@ -350,9 +349,10 @@ void add_commands(CLI::App& app, Settings& s, int& status) {
   }).add_flag("--onnx", s.onnx, "List the ONNX operators that are imported, as a Markdown table");
 }
 
-int parse_and_run(int argc, char** argv) {
+int parse_and_run(const std::vector<std::string>& arguments) {
   CLI::App app("Runs, trains, times, checks, converts and quantises models, and generates text.",
                "enginectl");
+  app.allow_windows_style_options(false);  // a path may start with a slash
   app.set_version_flag("--version", ENGINE_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
@@ -362,12 +362,11 @@ int parse_and_run(int argc, char** argv) {
   int status = 0;
   add_commands(app, settings, status);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend() - 1));  // it takes them from the back
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : bad_usage;
   } catch (const NeedsCudaProgram& program) {
-    execv(program.path.c_str(), argv);
-    throw std::system_error(errno, std::generic_category(), "cannot start " + program.path.string());
+    engine::program::become(program.path, arguments);
   }
   if (app.get_subcommands().empty()) {
     fmt::print(stderr, "{}", app.help());
@@ -381,10 +380,10 @@ int parse_and_run(int argc, char** argv) {
 }  // namespace enginectl
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a write past `ulimit -f` fails, with a message
   try {
+    const std::vector<std::string> arguments = engine::program::start(argc, argv);
     enginectl::guard_against_overwrites();
-    return enginectl::parse_and_run(argc, argv);
+    return enginectl::parse_and_run(arguments);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "enginectl: %s\n", enginectl::printable(error.what()).c_str());
     return dynamic_cast<const enginectl::UsageError*>(&error) != nullptr ? enginectl::bad_usage

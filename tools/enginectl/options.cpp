@@ -3,14 +3,16 @@
 #include <engine/core/parallel.hpp>
 #include <engine/graph/backend.hpp>
 
+#include "platform/program.hpp"
+
 namespace enginectl {
 namespace {
 
 engine::Device open_device(const std::string& name) {
   const bool has_cuda = std::ranges::count(engine::linked_backends(), "cuda", &engine::Backend::name) > 0;
   if (name.starts_with("cuda") && !has_cuda) {
-    const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("enginectl-cuda");
-    if (std::filesystem::exists(path)) throw NeedsCudaProgram{path};
+    const auto path = engine::program::own_path().replace_filename("enginectl-cuda");
+    if (path.is_absolute() && exists(path)) throw NeedsCudaProgram{path};
   }
   try {
     return name;

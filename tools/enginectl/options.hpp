@@ -7,6 +7,13 @@
 
 #include "train.hpp"
 
+/// The command line is UTF-8 on every system.
+template <>
+inline bool CLI::detail::lexical_cast(const std::string& input, std::filesystem::path& output) {
+  output = engine::path_from_utf8(input);
+  return true;
+}
+
 namespace enginectl {
 
 /// Loading NVIDIA's libraries would slow every start, so only a second program beside this one links them.

@@ -1,17 +1,20 @@
 #include "overwrites.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <mutex>
 
+#include "core/text.hpp"
 #include "inputs.hpp"
+#include "platform/program.hpp"
+#include "platform/system_file.hpp"
 
 namespace enginectl {
 namespace {
 
 namespace fs = std::filesystem;
+using engine::detail::with_links_resolved;
 
 /// The same for all names of a file: its device and inode or, until it exists, where its links lead. Pipes
 /// and devices have none, since writing to them destroys nothing.
@@ -19,13 +22,13 @@ std::optional<std::string> identity_of(fs::path path) {
   if (path.empty()) return std::nullopt;
   std::error_code error;
   // Saving creates folders, after which "new/../x" is "x".
-  if (!exists(path, error)) path = weakly_canonical(absolute(path, error), error);
-  if (struct stat status{}; stat(path.c_str(), &status) == 0)
-    return S_ISREG(status.st_mode) ? std::optional(fmt::format("{}:{}", status.st_dev, status.st_ino))
-                                   : std::nullopt;
+  if (!exists(path, error)) path = with_links_resolved(absolute(path, error), error);
+  if (engine::detail::is_special_file(path)) return std::nullopt;
+  if (std::optional<std::string> identity = engine::program::file_identity(path)) return identity;
   for (int links = 40; links > 0 && is_symlink(path, error); --links)
-    path = weakly_canonical(path.parent_path() / read_symlink(path, error), error);
-  return path.string();
+    path = with_links_resolved(path.parent_path() / read_symlink(path, error), error);
+  const std::string name = engine::utf8_of(path);
+  return engine::program::names_ignore_case() ? engine::detail::lower_case(name) : name;
 }
 
 class Guard {
@@ -54,7 +57,7 @@ class Guard {
     const auto [other, is_new] = outputs_.emplace(*file, output);
     if (!is_new && !output.may_replace)
       throw UsageError(
-          fmt::format("{} and {} would both write to {}", other->second.role, role, path.string()));
+          fmt::format("{} and {} would both write to {}", other->second.role, role, engine::utf8_of(path)));
   }
 
  private:
@@ -67,8 +70,9 @@ class Guard {
   void require_no_input(const std::string& file, const Output& output) const {
     const auto input = inputs_.find(file);
     if (input == inputs_.end() || output.may_replace) return;
-    throw UsageError(fmt::format("{} would overwrite the input {}{}", output.role, input->second.string(),
-                                 output.path == input->second ? "" : ", as " + output.path.string()));
+    throw UsageError(fmt::format("{} would overwrite the input {}{}", output.role,
+                                 engine::utf8_of(input->second),
+                                 output.path == input->second ? "" : ", as " + engine::utf8_of(output.path)));
   }
 
   std::mutex mutex_;
@@ -97,7 +101,7 @@ void guard_against_overwrites() {
   engine::set_file_observer([](const fs::path& path, engine::FileAccess access) {
     access == engine::FileAccess::read ? guard.read(path) : guard.write(path);
   });
-  guard.claim("standard output", "/dev/stdout", {});
+  guard.claim("standard output", engine::program::standard_output_path(), {});
 }
 
 void claim_output(const std::string& role, const fs::path& path, const std::vector<fs::path>& supersedes) {
@@ -119,7 +123,7 @@ void claim_training_outputs(const ModelArguments& model, const TrainArguments& a
                    : std::vector{unless_data(arguments, model.model),
                                  unless_data(arguments, arguments.resume), checkpoint_path(arguments)});
   if (has_extension(arguments.save, ".onnx")) {
-    const fs::path data = arguments.save.string() + ".data";
+    const fs::path data = fs::path(arguments.save) += ".data";
     const bool is_in_place = identity_of(arguments.save) == identity_of(model.model);
     claim_output("--save", data, {is_in_place ? data : fs::path()});
   }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <cstdint>
 #include <string>
 #include <utility>
+
+#include "platform/program.hpp"
 
 namespace enginectl {
 
@@ -22,9 +22,8 @@ class ProgressBar {
 
   void draw(std::string_view title, std::int64_t done, std::int64_t total, std::string_view figures) {
     constexpr std::int64_t width = 20;
-    winsize size{};
-    const std::size_t columns =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col : 80;
+    const int known = engine::program::terminal_columns();
+    const std::size_t columns = known > 1 ? known : 80;
     const std::string line =
         fmt::format("{} [{:<{}}] {}", title, std::string(width * done / total, '#'), width, figures);
     fmt::print(stderr, "\r{}\033[K", line.substr(0, columns - 1));
@@ -47,7 +46,7 @@ class ProgressBar {
   }
 
  private:
-  bool is_on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_on_terminal_ = engine::program::is_terminal(stderr);
   bool is_drawn_ = false;
   std::size_t done_ = 0;
 };

@@ -49,7 +49,7 @@ std::vector<NamedTensors> read_runs(const std::filesystem::path& path, const std
         throw ValueError(fmt::format("it has rows for {} runs, but another array for {}", runs, count));
       count = std::max(count, runs);
     } catch (Error& error) {
-      error.add_context(fmt::format("{}: the array for '{}'", path.string(), input.name));
+      error.add_context(fmt::format("{}: the array for '{}'", utf8_of(path), input.name));
       throw;
     }
   }
@@ -108,7 +108,7 @@ int quantize(const ModelArguments& from, const QuantizeArguments& arguments) {
                                             : ", with static ranges");
   fmt::print("weights: {:.3g} MB -> {:.3g} MB\n", weight_megabytes(graph), weight_megabytes(model.graph));
   print_errors(fmt::format("relative L2 error of each output, on {}:",
-                           arguments.data.empty() ? "one input" : printable(arguments.data.string())),
+                           arguments.data.empty() ? "one input" : printable(utf8_of(arguments.data))),
                model.outputs);
   print_errors("the layers that lose most, by their weight's name:",
                std::span(model.layers).first(std::min<std::size_t>(model.layers.size(), 8)));

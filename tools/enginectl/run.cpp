@@ -3,19 +3,29 @@
 #include <algorithm>
 #include <cctype>
 
+#include "core/text.hpp"
 #include "inputs.hpp"
 #include "overwrites.hpp"
+#include "platform/program.hpp"
 
 namespace enginectl {
 namespace {
 
 /// A name that is safe in any file system, and that no earlier output has taken.
 std::string file_name(const std::string& output, std::set<std::string>& taken) {
-  std::string stem = output.substr(0, 200);
+  std::size_t length = std::min<std::size_t>(output.size(), 200);
+  while (length > 0 && (output[length] & 0xc0) == 0x80) --length;  // not inside a character
+  std::string stem = output.substr(0, length);
   std::ranges::replace_if(
       stem, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+  const auto take = [&](const std::string& name) {
+    return taken.insert(engine::program::names_ignore_case() ? engine::detail::lower_case(name) : name)
+        .second;
+  };
+  const std::string first_word = engine::detail::lower_case(stem.substr(0, stem.find('.')));
+  if (std::ranges::count(engine::program::reserved_names(), first_word) > 0) stem.insert(0, "_");
   std::string name = stem + ".npy";
-  for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}_{}.npy", stem, copy);
+  for (int copy = 2; !take(name); ++copy) name = fmt::format("{}_{}.npy", stem, copy);
   return name;
 }
 
@@ -26,13 +36,14 @@ class ResultFiles {
     std::set<std::string> taken;
     for (const std::string& name : names)
       claim_output(fmt::format("the result '{}'", name),
-                   paths_.emplace_back(folder / file_name(name, taken)));
+                   paths_.emplace_back(folder / engine::path_from_utf8(file_name(name, taken))));
   }
 
   void write(const engine::Tensors& results) const {
     for (std::size_t i = 0; i < results.size(); ++i) {
       save_tensor(results[i], paths_[i]);
-      fmt::print("{}: {} -> {}\n", printable(names_[i]), to_string(results[i].type()), paths_[i].string());
+      fmt::print("{}: {} -> {}\n", printable(names_[i]), to_string(results[i].type()),
+                 engine::utf8_of(paths_[i]));
     }
   }
 
@@ -43,7 +54,7 @@ class ResultFiles {
 
 void save_tensors_and_metadata(const engine::TensorFile& content, const std::filesystem::path& path) {
   for (const std::string& key : save_tensor_file(content, path))
-    fmt::print(stderr, "{} has no room for the metadata '{}'\n", path.string(), printable(key));
+    fmt::print(stderr, "{} has no room for the metadata '{}'\n", engine::utf8_of(path), printable(key));
 }
 
 std::vector<std::string> names_of(const std::vector<engine::Port>& ports) {

@@ -1,13 +1,14 @@
 #include "supervisor.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <csignal>
 
 #include "inputs.hpp"
 #include "overwrites.hpp"
+#include "platform/program.hpp"
+#include "platform/system_file.hpp"
 
 namespace enginectl {
 
@@ -16,11 +17,11 @@ using engine::train::RunContext;
 
 namespace {
 
-volatile std::sig_atomic_t is_interrupted = 0;
+std::atomic<bool> is_interrupted = false;  // on Windows the handler runs on a thread of its own
 
 /// A second signal ends the program at once.
 void note_interrupt(int signal) {
-  is_interrupted = 1;
+  is_interrupted = true;
   std::signal(signal, SIG_DFL);
 }
 
@@ -44,7 +45,7 @@ struct Supervisor : engine::train::Callback {
           "cause with --check-finite. The model was not saved",
           run.loss, run.step));
     const bool ends_epoch = run.step_in_epoch == run.steps_per_epoch;
-    has_stopped = dist::all_reduce(Tensor::scalar(is_interrupted != 0)).item<bool>() &&
+    has_stopped = dist::all_reduce(Tensor::scalar(is_interrupted.load())).item<bool>() &&
                   !(ends_epoch && run.epoch == run.epochs);
     if (has_stopped) run.request_stop();
     is_due = run.is_stop_requested || (ends_epoch && !arguments.checkpoint.empty()) ||
@@ -103,12 +104,13 @@ bool is_checkpoint_name(const std::filesystem::path& path) {
 
 void check_target(const char* option, const std::filesystem::path& path) {
   if (path.empty() || dist::rank() > 0) return;
+  if (detail::is_special_file(path) && !is_directory(path)) return;  // a device, whose folder does not matter
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
-  if (!std::filesystem::is_directory(folder) || access(folder.c_str(), W_OK) != 0 ||
+  if (folder.has_relative_path()) create_directories(folder, ignored);
+  if (!std::filesystem::is_directory(folder) || !detail::may_write(folder) ||
       std::filesystem::is_directory(path))
-    throw FileError(fmt::format("{}: cannot write to {}", option, path.string()));
+    throw FileError(fmt::format("{}: cannot write to {}", option, utf8_of(path)));
 }
 
 void prepare_run(const TrainArguments& arguments) {
@@ -118,13 +120,12 @@ void prepare_run(const TrainArguments& arguments) {
   check_target("--log", arguments.log);
   check_target("--plot", arguments.plot);
   dist::set_timeout(std::chrono::duration<double>(arguments.timeout));
-  std::signal(SIGINT, note_interrupt);
-  std::signal(SIGTERM, note_interrupt);
+  for (const int signal : program::stop_signals()) std::signal(signal, note_interrupt);
 }
 
 void resume(engine::train::Model& model, const TrainArguments& arguments) {
   const engine::train::LoadReport report = model.resume(arguments.resume);
-  if (!report.unused.empty()) note("{}: {}\n", arguments.resume.string(), printable(to_string(report)));
+  if (!report.unused.empty()) note("{}: {}\n", utf8_of(arguments.resume), printable(to_string(report)));
   if (arguments.plateau == 0) model.optimizer().set_learning_rate(arguments.learning_rate);
   if (const auto* momentum = dynamic_cast<const optim::Momentum*>(&model.optimizer()))
     assign(momentum->momentum(), arguments.momentum.value_or(0.9));
@@ -142,7 +143,7 @@ bool run_supervised(engine::train::Model& model, const engine::train::Dataset& d
   model.train(arguments.epochs, data, options);
   if (supervisor.has_stopped)
     note("interrupted after step {}; go on with --resume {}\n", model.progress().steps,
-         supervisor.path.string());
+         utf8_of(supervisor.path));
   return !supervisor.has_stopped;
 }
 

@@ -161,7 +161,7 @@ int train_on_this_rank(const ModelArguments& source, const TrainArguments& argum
     has_extension(arguments.save, ".ckpt") ? save_tensors(trained.weights(), arguments.save)
                                            : save(trained, arguments.save);
   }
-  if (dist::rank() == 0) fmt::print("saved {}\n", arguments.save.string());
+  if (dist::rank() == 0) fmt::print("saved {}\n", utf8_of(arguments.save));
   return 0;
 }
 

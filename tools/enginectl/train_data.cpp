@@ -54,7 +54,7 @@ Tensors read_columns(const std::filesystem::path& path, const std::vector<Port>&
     return table.batch(table.rows()).epoch()[0];
   }
   const TensorFile arrays = load_tensor_file(path);
-  return about(path, [&] {
+  return about(utf8_of(path), [&] {
     Tensors columns;
     for (const Port& input : inputs) columns.push_back(arrays.at(input.name));
     columns.push_back(arrays.at(arguments.label.empty() ? "label" : arguments.label));
@@ -96,15 +96,15 @@ Feed choose_feed(Tensor& array, const Port& input, std::int64_t rows, const Trai
 Tensor as_class_numbers(const Tensor& label, const Dim& classes, const std::filesystem::path& path,
                         std::int64_t no_label) {
   Tensor numbers =
-      about(path.string() + ": for cross_entropy a label is the number of a class, or has a weight for each",
+      about(utf8_of(path) + ": for cross_entropy a label is the number of a class, or has a weight for each",
             [&] { return checked_cast(label, DType::int64); });
   if (all(numbers == no_label).item<bool>())
-    reject("{}: every label is {}, which means that a row has none", path.string(), no_label);
+    reject("{}: every label is {}, which means that a row has none", utf8_of(path), no_label);
   const Tensor counted = where(numbers == no_label, 0, numbers);
   const auto lowest = amin(counted).item<std::int64_t>();
   const auto highest = amax(counted).item<std::int64_t>();
   if (lowest < 0 || (highest - classes).is_nonnegative())
-    reject("{}: the labels range from {} to {}, but the model has {} classes, numbered from 0", path.string(),
+    reject("{}: the labels range from {} to {}, but the model has {} classes, numbered from 0", utf8_of(path),
            lowest, highest, to_string(classes));
   return numbers;
 }
@@ -142,7 +142,7 @@ TrainingData read_images(const std::filesystem::path& folder, const Graph& graph
   if (!arguments.has_classes() && (arguments.loss != "bce" || classes > 2))
     reject("a folder of images needs the loss cross_entropy or nll; or bce, for two classes");
   if (arguments.has_classes() && !scores.empty() && (classes - 1 - scores.back()).is_nonnegative())
-    reject("{} has {} classes, but the model has {}", folder.string(), classes, to_string(scores.back()));
+    reject("{} has {} classes, but the model has {}", utf8_of(folder), classes, to_string(scores.back()));
   return {images.batch(arguments.batch_size, arguments.drops_last),
           {shape[0] == 1 ? Feed::unit : Feed::batch},
           arguments.has_classes()};
@@ -156,11 +156,11 @@ TrainingData read_training_data(const std::filesystem::path& path, const Graph& 
   const std::vector<Port> inputs = graph.inputs();
   Tensors columns = read_columns(path, inputs, arguments);
   Tensor& label = columns.back();
-  if (label.rank() == 0 || label.dim(0) == 0) reject("{}: the label has no rows", path.string());
+  if (label.rank() == 0 || label.dim(0) == 0) reject("{}: the label has no rows", utf8_of(path));
 
   std::vector<Feed> feeds;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    columns[i] = about(fmt::format("{}: the input '{}'", path.string(), inputs[i].name),
+    columns[i] = about(fmt::format("{}: the input '{}'", utf8_of(path), inputs[i].name),
                        [&] { return fitted_to(columns[i], inputs[i].type.dtype); });
     feeds.push_back(choose_feed(columns[i], inputs[i], label.dim(0).value(), arguments));
   }
@@ -184,7 +184,7 @@ TrainingData read_training_data(const std::filesystem::path& path, const Graph& 
                              arguments.ignore_label.value_or(nn::ignored_label));
   } else if (is_floating(label.dtype()) || arguments.has_classes()) {
     const DType of_loss = promote(graph.outputs()[0].type.dtype, DType::float32);
-    label = about(path.string() + ": the label", [&] { return fitted_to(label, of_loss); });
+    label = about(utf8_of(path) + ": the label", [&] { return fitted_to(label, of_loss); });
   }
 
   // Batch by batch, so that bytes stay bytes in memory.

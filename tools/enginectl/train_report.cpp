@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <fstream>
 #include <sstream>
 
 #include "curves.hpp"
+#include "platform/numbers.hpp"
 #include "progress.hpp"
 #include "train.hpp"
 
@@ -48,11 +48,11 @@ class Log {
     std::vector<Row> rows;
     std::uintmax_t kept = 0;
     if (step > 0 && std::filesystem::is_regular_file(path_)) {
-      std::ifstream file(path_);
+      std::ifstream file(path_, std::ios::binary);
       for (std::string line; std::getline(file, line); kept += line.size() + 1) {
         if (kept == 0 && !line.starts_with(header) && !(file.eof() && header.starts_with(line)))
           throw engine::FileError(
-              fmt::format("{}: this is not a training log to go on with", path_.string()));
+              fmt::format("{}: this is not a training log to go on with", engine::utf8_of(path_)));
         if (file.eof()) break;
         if (kept == 0) continue;
         const Row row = parsed(line);
@@ -62,7 +62,7 @@ class Log {
       std::error_code ignored;  // opening it fails too
       if (file.is_open()) std::filesystem::resize_file(path_, kept, ignored);
     }
-    file_.open(path_, step > 0 ? std::ios::app : std::ios::trunc);
+    file_.open(path_, std::ios::binary | (step > 0 ? std::ios::app : std::ios::trunc));
     if (kept == 0) write(std::string(header));
     return rows;
   }
@@ -88,14 +88,14 @@ class Log {
     std::istringstream stream(line);
     std::string text;
     for (double& field : fields) {
-      if (std::getline(stream, text, ',')) std::from_chars(text.data(), text.data() + text.size(), field);
+      if (std::getline(stream, text, ',')) field = engine::detail::parse_double(text).value_or(field);
     }
     return {fields[1], fields[2], fields[3], fields[7], fields[8]};
   }
 
   void write(const std::string& line) {
     if (!(file_ << line << '\n' << std::flush))
-      throw engine::FileError(fmt::format("{}: cannot write the log", path_.string()));
+      throw engine::FileError(fmt::format("{}: cannot write the log", engine::utf8_of(path_)));
   }
 
   std::filesystem::path path_;

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from documentation import broken_links, names_without_comment
 from layers import includes_from_above
+from portability import system_dependences
 
 CLANG_FORMAT = "clang-format-16"
 CLANG_TIDY = "clang-tidy-16"
@@ -84,6 +85,7 @@ def main() -> None:
     outcomes = {
         "clang-format": succeeds(CLANG_FORMAT, "--dry-run", "--Werror", *cpp),
         "layers": reports_nothing(includes_from_above(cpp)),
+        "portability": reports_nothing(system_dependences(cpp)),
         "comments": reports_nothing(names_without_comment()),
         "links": reports_nothing(broken_links(tracked("*.md"))),
         "ruff": succeeds("ruff", "check", *python) & succeeds("ruff", "format", "--check", *python),

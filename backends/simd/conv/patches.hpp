@@ -62,7 +62,7 @@ class Patches {
   Pixels square(const float* images, const Corner& first, Index size, Index height, Index width,
                 Index channels) const {
     Pixels pixels;
-    auto* pixel = pixels.begin();
+    auto* pixel = pixels.data();
     for (Index y = first.y; y < first.y + size; ++y) {
       for (Index x = first.x; x < first.x + size; ++x) {
         const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;

@@ -26,6 +26,8 @@ std::optional<Kernel> prepare_plane_pool(KernelRequest& request, const PlanarWin
   // The pool takes planes as they come, and leaves any conversion to its smaller result.
   const bool has_planes = input.strides.back() == 1 && window.x.input >= microkernels().lanes;
   if (window.x.stride > max_plane_stride || !(has_planes || has_few_channels(window))) return std::nullopt;
+  // Its lines hold the padding, which a window may have far more of than pixels.
+  if (padded_size(window.x) > 4 * window.x.input + 1024) return std::nullopt;
   if (!has_planes) input.require_contiguous();
 
   const bool is_max = request.op().id == op::max_pool;

@@ -64,7 +64,7 @@ std::optional<Kernel> prepare_weighted_gather(KernelRequest& request) {
                           count,
                           lines.inner,
                           args.output<float>() + (outer * points + first) * lines.inner};
-        if (lines.inner == 1) step = std::min(end - outer, std::ssize(line_blenders));
+        if (lines.inner == 1) step = std::min<Index>(end - outer, std::ssize(line_blenders));
         lines.inner == 1                           ? line_blenders[step - 1](blend, lines.length, points)
         : lines.inner <= std::ssize(line_blenders) ? line_blenders[lines.inner - 1](blend, 1, 1)
                                                    : blend_slices(blend);

@@ -296,10 +296,10 @@ const BlockKernel* block_kernel_for(const KernelRequest& request) {
   if (kernels == nullptr || !request.attribute(attr::int8_products) || request.attribute(is_across_key))
     return nullptr;
   const Index group = std::gcd(QuantizedWeight(request).length(), request.attribute(attr::block_size));
-  const auto* found = std::ranges::find_if(*kernels, [&](const BlockKernel& kernel) {
+  const auto found = std::ranges::find_if(*kernels, [&](const BlockKernel& kernel) {
     return kernel.bits >= request.attribute(used_bits_key) && group % kernel.block == 0;
   });
-  return found != kernels->end() ? found : nullptr;
+  return found != kernels->end() ? &*found : nullptr;
 }
 
 Packing quantized_packing(const KernelRequest& request, GemmShape& shape) {

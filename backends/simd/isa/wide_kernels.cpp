@@ -87,6 +87,15 @@ RowKernel function_loop_for(detail::op::Id id) {
 
 #undef ENGINE_FUNCTION
 
+// Highway has no vectors of float64 for WebAssembly.
+RowKernel float64_function_loop([[maybe_unused]] detail::op::Id id) {
+#if HWY_HAVE_FLOAT64
+  return function_loop_for<double>(id);
+#else
+  return nullptr;
+#endif
+}
+
 /// The operators' own loops are compiled for the oldest CPUs, which cannot compare, select or convert vectors
 /// of 8-byte elements. These are the same loops, for the compiler to vectorise.
 template <class T, class Formula>
@@ -220,7 +229,7 @@ RowKernel function_loop(detail::op::Id id, DType input, DType result) {
       return loop_of<double>([](double x) { return std::abs(x); });
     if (input == DType::float64)
       return wide_loop<double>(id, result) != nullptr ? wide_loop<double>(id, result)
-                                                      : function_loop_for<double>(id);
+                                                      : float64_function_loop(id);
     if (input == DType::int64 && id == op::abs)
       return loop_of<std::uint64_t>([](std::uint64_t x) { return x >> 63 != 0 ? -x : x; });
     return input == DType::int64 ? wide_loop<std::int64_t>(id, result) : nullptr;
@@ -311,14 +320,16 @@ TileKernel tiles_for(std::integer_sequence<Index, I...> /*tiles*/) {
 
 const WideKernels* wide_table() {
   constexpr std::make_integer_sequence<Index, max_tile_rows * wide_tile_vectors> each_tile;
-  static const WideKernels kernels{
-      function_loop,
-      line_loop,
-      Recompiled<detail::reduce_strip<AveragingLevels, std::uint8_t, float>>::value,
-      Recompiled<detail::reduce_strip<AveragingLevels, std::int8_t, float>>::value,
-      tiles_for<double>(each_tile),
-      tiles_for<std::uint32_t>(each_tile),
-      tiles_for<std::uint64_t>(each_tile)};
+  static const WideKernels kernels {
+    function_loop, line_loop, Recompiled<detail::reduce_strip<AveragingLevels, std::uint8_t, float>>::value,
+        Recompiled<detail::reduce_strip<AveragingLevels, std::int8_t, float>>::value,
+#if HWY_HAVE_FLOAT64
+        tiles_for<double>(each_tile),
+#else
+        TileKernel{},
+#endif
+        tiles_for<std::uint32_t>(each_tile), tiles_for<std::uint64_t>(each_tile)
+  };
   return &kernels;
 }
 

@@ -16,7 +16,7 @@ struct WideKernels {
   detail::StripLoop mean_of_uint8;
   detail::StripLoop mean_of_int8;
   // An element of 8 bytes counts as two words of A, B and C.
-  TileKernel float64_gemm;
+  TileKernel float64_gemm;  // without lanes if the target has no such vectors
   TileKernel int32_gemm;
   TileKernel int64_gemm;
 };

@@ -4,13 +4,16 @@
 #pragma once
 
 #include <concepts>
+#include <cstring>
 #include <utility>
+
+#include "engine/core/compiler.hpp"
 
 #ifdef ENGINE_NO_CALL_SITES
 #define ENGINE_CALLER_FILE nullptr
 #else
 /// As a default argument, the caller's file name; null with ENGINE_NO_CALL_SITES.
-#define ENGINE_CALLER_FILE __builtin_FILE()
+#define ENGINE_CALLER_FILE ENGINE_THIS_FILE
 #endif
 
 namespace engine {
@@ -36,15 +39,15 @@ class CallSite {
     if (is_active_) current_source_line() = outer_;
   }
 
-  static CallSite here(const char* file = ENGINE_CALLER_FILE, int line = __builtin_LINE()) {
+  static CallSite here(const char* file = ENGINE_CALLER_FILE, int line = ENGINE_THIS_LINE) {
     return {file, line};
   }
 
  private:
   /// Our templates and the standard library's also call operators. The compiler folds this.
   static bool is_in_program(const char* file) {
-    return file != nullptr && __builtin_strstr(file, "/c++/") == nullptr &&
-           __builtin_strstr(file, "include/engine/") == nullptr;
+    return file != nullptr && std::strstr(file, "/c++/") == nullptr &&
+           std::strstr(file, "include/engine/") == nullptr;
   }
 
   bool is_active_ = false;
@@ -61,7 +64,7 @@ class Located : public T {
   /// Converts `value` to a T. The compiler fills in `file` and `line`.
   template <class From>
     requires(!std::same_as<std::remove_cvref_t<From>, Located> && std::convertible_to<From, T>)
-  Located(From&& value, const char* file = ENGINE_CALLER_FILE, int line = __builtin_LINE())
+  Located(From&& value, const char* file = ENGINE_CALLER_FILE, int line = ENGINE_THIS_LINE)
       : T(converted<From>(value)), site_(file, line) {}
 
  private:

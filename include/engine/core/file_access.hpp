@@ -26,4 +26,10 @@ void save_text(std::string_view text, const std::filesystem::path& path);
 /// Throws the FileError that a save would if `path` exists and may not be replaced. It changes nothing.
 void require_replaceable(const std::filesystem::path& path);
 
+/// The path that this UTF-8 text spells. On Windows, `std::filesystem` would read it in the locale's code
+/// page.
+std::filesystem::path path_from_utf8(std::string_view text);
+/// The inverse of `path_from_utf8`.
+std::string utf8_of(const std::filesystem::path& path);
+
 }  // namespace engine

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/compiler.hpp"
+
 namespace engine {
 
 /// A vector that allocates only beyond N elements, which keeps shapes off the heap.
@@ -95,7 +97,7 @@ class SmallVector {
   }
 
  private:
-  [[gnu::noinline]] void spill(T item) {
+  ENGINE_NOINLINE void spill(T item) {
     if (size_ == N) spilled_.assign(local_.begin(), local_.end());
     spilled_.push_back(std::move(item));
   }

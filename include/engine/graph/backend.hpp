@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/compiler.hpp"
 #include "engine/graph/kernel.hpp"
 
 namespace engine {
@@ -69,7 +70,8 @@ struct BackendLink {
 
 /// The whole content of a backend's link object, which the build compiles into each program that names the
 /// backend. It refers to `Backend entry()`, so no linker drops the library; that function is called when
-/// the registry is first used. The priority puts this before the program's own static initialisers.
+/// the registry is first used. With GCC or Clang, and except on macOS, this comes before the program's own
+/// static initialisers.
 #define ENGINE_LINK_BACKEND(entry) \
   ::engine::Backend entry();       \
-  static const ::engine::detail::BackendLink entry##_link [[gnu::init_priority(101)]] (entry)
+  ENGINE_INITIALIZED_FIRST static const ::engine::detail::BackendLink entry##_link(entry)

@@ -24,10 +24,10 @@ EigenView<T> to_eigen(const Tensor& tensor) {
                      to_string(tensor.device()));
   }
   const bool is_matrix = tensor.rank() == 2;
-  return {TensorOf<T>(tensor).data(),
-          tensor.dim(0).value(),
-          is_matrix ? tensor.dim(1).value() : 1,
-          {tensor.strides()[0], is_matrix ? tensor.strides()[1] : 1}};
+  using Stride = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+  return EigenView<T>(TensorOf<T>(tensor).data(), tensor.dim(0).value(),
+                      is_matrix ? tensor.dim(1).value() : 1,
+                      Stride(tensor.strides()[0], is_matrix ? tensor.strides()[1] : 1));
 }
 
 /// Views an Eigen matrix, array, map, block or transpose as a tensor, which must not outlive the memory.

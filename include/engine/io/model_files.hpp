@@ -41,6 +41,9 @@ struct LoadOptions {
 /// an nn::GraphCell.
 Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
 
+/// Reads an ONNX model, whatever its name. A program that calls this and not `load` links no other format.
+Graph load_onnx(const std::filesystem::path& path, const LoadOptions& options = {});
+
 /// The texts that belong to an input or output of an imported model, or none. If the file has text there, the
 /// graph has indices into them. If it has a map from labels to scores, they name the columns.
 Strings labels_of(const Graph& graph, const std::string& port);

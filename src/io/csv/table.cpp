@@ -2,10 +2,7 @@
 // cells are numbers tells the separator and the decimal mark, which a general CSV library has to be told.
 #include "io/csv/table.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <set>
@@ -13,6 +10,7 @@
 #include "core/text.hpp"
 #include "io/bytes.hpp"
 #include "io/csv/rows.hpp"
+#include "platform/numbers.hpp"
 
 namespace engine {
 
@@ -23,27 +21,30 @@ namespace {
 /// How far the first row of numbers may be from the start.
 constexpr std::size_t sampled_rows = 100;
 
+/// It starts with a byte-order mark. A path is the standard library's one converter that is not deprecated.
 std::string from_utf16(std::string_view bytes) {
-  const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", "UTF-16"), iconv_close);
-  std::string text(2 * bytes.size(), '\0');
-  char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  if (iconv(converter.get(), &in, &in_left, &out, &out_left) == SIZE_MAX)
-    fail<FileError>("the file starts as UTF-16, but is not");
-  text.resize(text.size() - out_left);
-  return text;
+  constexpr const char* not_utf16 = "the file starts as UTF-16, but is not";
+  if (bytes.size() % 2 != 0) fail<FileError>(not_utf16);
+  const std::size_t high = bytes[0] == '\xff' ? 1 : 0;
+  std::u16string units;
+  for (std::size_t at = 2; at < bytes.size(); at += 2) {
+    units += static_cast<char16_t>(static_cast<std::uint8_t>(bytes[at + high]) << 8 |
+                                   static_cast<std::uint8_t>(bytes[at + 1 - high]));
+  }
+  try {
+    const std::u8string text = std::filesystem::path(units).u8string();
+    return {text.begin(), text.end()};
+  } catch (const std::runtime_error&) {
+    fail<FileError>(not_utf16);
+  }
 }
 
 /// With a point or a comma as its decimal mark.
 std::optional<double> number_in(std::string cell) {
   if (cell.starts_with(',') || cell.ends_with(',') || cell.starts_with("+-")) return std::nullopt;
   std::ranges::replace(cell, ',', '.');
-  double value = 0;
-  const auto [end, error] =
-      std::from_chars(cell.data() + (cell.starts_with('+') ? 1 : 0), cell.data() + cell.size(), value);
-  return error == std::errc() && end == cell.data() + cell.size() ? std::optional(value) : std::nullopt;
+  if (cell.starts_with('+')) cell.erase(0, 1);
+  return parse_double(cell);
 }
 
 std::string_view without_sign(std::string_view number) {

@@ -33,7 +33,7 @@ Graph with_confinement(const Graph& graph, bool is_confined, const std::string& 
 }  // namespace
 
 Graph with_dumps_confined(const Graph& graph, const std::filesystem::path& folder) {
-  return with_confinement(graph, true, folder.empty() ? "" : absolute(folder).string());
+  return with_confinement(graph, true, folder.empty() ? "" : utf8_of(absolute(folder)));
 }
 
 Graph with_dumps_released(const Graph& graph) { return with_confinement(graph, false, ""); }

@@ -40,12 +40,12 @@ std::filesystem::path path_below(const std::filesystem::path& folder, const std:
         "--dump-folder");
   }
   std::error_code error;
-  const std::filesystem::path base = weakly_canonical(folder, error);
+  const std::filesystem::path base = with_links_resolved(folder, error);
   // The second pass follows the links that the first one reaches only by dropping a "missing/..".
-  std::filesystem::path path = weakly_canonical(weakly_canonical(base / name, error), error);
+  std::filesystem::path path = with_links_resolved(with_links_resolved(base / name, error), error);
   const std::filesystem::path relative = path.lexically_relative(base);
   if (relative.empty() || *relative.begin() == ".." || is_symlink(path, error))
-    fail<FileError>("a loaded model may write only below '{}'", folder.string());
+    fail<FileError>("a loaded model may write only below '{}'", utf8_of(folder));
   return path;
 }
 
@@ -57,10 +57,10 @@ Kernel dump_kernel(KernelRequest& request) {
     stem = replaced(stem, "{rank}", fmt::format("rank{}", dist::rank()));
   if (stem.ends_with(".npy")) stem.resize(stem.size() - 4);
   return {[stem, input = request.inputs[0], is_confined = request.attribute(attr::confined),
-           folder = request.attribute(attr::folder)](const KernelArgs& args) {
-    const std::filesystem::path name =
+           folder = path_from_utf8(request.attribute(attr::folder))](const KernelArgs& args) {
+    const std::filesystem::path name = path_from_utf8(
         fmt::format("{}_{}_{}.npy", replaced(stem, "{step}", fmt::format("step{}", dump_step.load())),
-                    input.dtype, next_dump_id++);
+                    input.dtype, next_dump_id++));
     about_file(name, [&] {
       write_npy(is_confined ? path_below(folder, name) : name,
                 Tensor::wrap(args.inputs[0], input.dtype, input.sizes));

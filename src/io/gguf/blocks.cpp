@@ -101,7 +101,7 @@ constexpr std::pair<std::uint32_t, std::string_view> other_formats[] = {
 }  // namespace
 
 const TensorFormat& tensor_format(std::uint32_t number) {
-  const auto* found = std::ranges::find(tensor_formats, number, &TensorFormat::number);
+  const auto found = std::ranges::find(tensor_formats, number, &TensorFormat::number);
   if (found != std::end(tensor_formats)) return *found;
   const auto* other =
       std::ranges::find(other_formats, number, &std::pair<std::uint32_t, std::string_view>::first);

@@ -8,6 +8,7 @@
 #include "io/formats.hpp"
 #include "io/gguf/blocks.hpp"
 #include "ops/shaping.hpp"
+#include "platform/mapping.hpp"
 
 namespace engine {
 namespace detail::gguf {

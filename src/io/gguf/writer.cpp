@@ -40,7 +40,7 @@ void put_value(std::string& out, const GgufValue& value) {
     for (const std::string& each : *texts) put_text(out, each);
   } else {
     const Tensor numbers = dense_on_cpu(std::get<Tensor>(value));
-    const auto* type = std::ranges::find(number_types, numbers.dtype());
+    const auto type = std::ranges::find(number_types, numbers.dtype());
     if (type == number_types.end() || numbers.rank() > 1) fail("GGUF has no metadata of {}", numbers.type());
     put_type(type - number_types.begin(),
              numbers.rank() == 1 ? std::optional(numbers.count()) : std::nullopt);

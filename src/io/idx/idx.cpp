@@ -1,11 +1,10 @@
 // Two zero bytes, a type code, the rank, a 32-bit size per axis, and the elements. All is big-endian.
-#include <zlib.h>
-
 #include <algorithm>
 
 #include "core/tensor_detail.hpp"
 #include "engine/io/tensor_files.hpp"
 #include "io/bytes.hpp"
+#include "platform/gzip.hpp"
 
 namespace engine {
 
@@ -16,7 +15,7 @@ namespace {
 /// zlib reads a file that is not compressed as it is.
 class GzipReader {
  public:
-  explicit GzipReader(const std::filesystem::path& path) : file_(gzopen(path.c_str(), "rbe"), gzclose) {
+  explicit GzipReader(const std::filesystem::path& path) : file_(open_gzip(path), gzclose) {
     if (!file_) fail<FileError>("cannot open the file");
   }
 

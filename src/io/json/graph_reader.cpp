@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "dist/passes.hpp"
 #include "engine/graph/control.hpp"
 #include "engine/ops/registry.hpp"
 #include "io/formats.hpp"
@@ -237,6 +238,7 @@ class GraphReader {
     if (name == "size_of") return read_size_of(scope, node);
     const op::Id id = op::named(name);
     if (op::is_control(id) && !op::uses_stack(id)) return read_control(scope, id, node);
+    if (id == op::shard) link_distribution();
     const Op& op = id == op::hosts ? find_op(name) : builtin(id);
     Attributes attributes;
     for (const auto& [key, value] : entries(node, "attributes")) {

@@ -1,11 +1,11 @@
 #include "io/json/values.hpp"
 
-#include <charconv>
 #include <cmath>
 
 #include "core/tensor_detail.hpp"
 #include "core/text.hpp"
 #include "engine/core/checked_cast.hpp"
+#include "platform/numbers.hpp"
 
 namespace engine::detail {
 namespace {
@@ -24,9 +24,7 @@ template <class Real>
 std::string write_real(Real value) {
   if (!std::isfinite(value)) return std::isnan(value) ? "\"nan\"" : value > 0 ? "\"inf\"" : "\"-inf\"";
   // A float's shortest text is read back through a double, which in rare cases rounds differently.
-  const std::string text = fmt::to_string(value);
-  double read_back = 0;
-  std::from_chars(text.data(), text.data() + text.size(), read_back);
+  const double read_back = parse_double(fmt::to_string(value)).value_or(0);
   return Json(static_cast<Real>(read_back) == value ? read_back : value).dump();
 }
 

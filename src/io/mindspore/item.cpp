@@ -122,7 +122,7 @@ std::string_view Item::text() const {
 
 DType Item::dtype() const {
   if (const auto* dtype = get_if<DType>()) return *dtype;
-  const auto* found = std::ranges::find(dtype_codes, integer(), &DTypeCodes::operand);
+  const auto found = std::ranges::find(dtype_codes, integer(), &DTypeCodes::operand);
   if (found == std::end(dtype_codes)) unsupported("the dtype number {}", integer());
   return found->dtype;
 }

@@ -13,7 +13,7 @@ constexpr int max_attribute_depth = 32;
 
 std::optional<DType> dtype_from_code(std::int64_t code) {
   constexpr std::int64_t other_float64 = 17;
-  const auto* found = std::ranges::find(dtype_codes, code, &DTypeCodes::element);
+  const auto found = std::ranges::find(dtype_codes, code, &DTypeCodes::element);
   if (found != std::end(dtype_codes)) return found->dtype;
   return code == other_float64 ? std::optional(DType::float64) : std::nullopt;
 }

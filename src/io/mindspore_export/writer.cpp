@@ -17,7 +17,7 @@ using namespace mindir;
 
 /// Protobuf ends at 2 GiB.
 constexpr std::size_t max_model_bytes = 2000 << 20;
-const Name main_name = "main";
+constexpr const char* main_name = "main";
 
 const DTypeCodes& codes_of(DType dtype) { return *std::ranges::find(dtype_codes, dtype, &DTypeCodes::dtype); }
 
@@ -239,7 +239,7 @@ Names Writer::write_loop(const Node& node) {
 Name Writer::write_main() {
   for (std::size_t i = 0; i < ir_.input_names.size(); ++i) {
     const TensorType& type = ir_.type(ir_.main.parameters[i]);
-    const Name& name = names_[ir_.main.parameters[i]] = main_name + ':' + ir_.input_names[i];
+    const Name& name = names_[ir_.main.parameters[i]] = Name(main_name) + ':' + ir_.input_names[i];
     owners_[name] = 0;
     graph().add(5, Message().add(1, name).add(2, tensor_header(type)));
     for (std::int64_t axis = 0; axis < std::ssize(type.shape); ++axis) {
@@ -255,7 +255,7 @@ Name Writer::write_main() {
   for (const ValueId value : used) {
     const ValueInfo& info = ir_.values[value];
     if (!info.constant.defined() || info.name.empty()) continue;
-    const Name weight = main_name + ':' + info.name;
+    const Name weight = Name(main_name) + ':' + info.name;
     graph().add(3, tensor_message(info.constant).add(7, weight).add(13, info.name));
     loads.emplace_back(names_[value] = add("Load", {weight, token}));
   }

@@ -66,7 +66,7 @@ SharedBytes read_member(const Archive& archive, const zip_stat_t& member, std::s
     if (count < 0) fail<FileError>("the archive is damaged ({})", zip_file_strerror(file.get()));
   }
   if (filled != size) fail<FileError>("the archive is damaged: a member does not have its stated size");
-  return {{static_cast<const char*>(memory.get()), member.size}, memory};
+  return {{static_cast<const char*>(memory.get()), static_cast<std::size_t>(size)}, memory};
 }
 
 /// NumPy reads a member only when asked, so archives often hold names, notes and the like beside the numbers.

@@ -153,10 +153,10 @@ class ForestBuilder {
     for (const std::int64_t root : roots) {
       std::vector<std::int64_t>& group = groups[std::max<std::int64_t>(nodes_[root].target, 0)];
       group.push_back(root);
-      most = std::max(most, std::ssize(group));
+      most = std::max<std::int64_t>(most, std::ssize(group));
     }
     require_within_limit(targets_, most);
-    std::vector places(targets_ * most, std::ssize(nodes_));
+    std::vector<std::int64_t> places(targets_ * most, std::ssize(nodes_));
     nodes_.emplace_back();
     for (const auto& [target, group] : groups) std::ranges::copy(group, places.begin() + target * most);
     return places;
@@ -273,7 +273,7 @@ TreeScores run_listed_trees(Call& call, std::string_view votes, std::int64_t tar
                                                   "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
   for (std::size_t i = 0; i < count; ++i) {
     if (modes[i] == "LEAF") continue;
-    const auto* mode = std::ranges::find(names, modes[i]);
+    const auto mode = std::ranges::find(names, modes[i]);
     if (mode == names.end()) unsupported("the node mode '{}'", modes[i]);
     forest.set_branch(i, {static_cast<Comparison>(mode - names.begin()),
                           features[i],

@@ -28,7 +28,7 @@ std::optional<Parameter> as_parameter(Rewriter& rewriter, ValueId value, const S
                      static_cast<std::int64_t>(whole.axis(blocks->attributes.get(attr::axis))),
                      blocks->attributes.get(attr::block_size)};
   }
-  const auto* axis = std::ranges::find(given.shape(), given.shape().count());
+  const auto axis = std::ranges::find(given.shape(), given.shape().count());
   if (axis == given.shape().end() || !whole.has_rank()) return std::nullopt;
   return Parameter{given.rank() == 1 ? given : reshape(given, {*axis}),
                    std::ssize(whole) - (given.shape().end() - axis)};

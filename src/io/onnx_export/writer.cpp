@@ -19,8 +19,9 @@ namespace {
 /// Protobuf ends at 2 GiB.
 constexpr std::int64_t max_embedded_bytes = 1900 << 20;
 
-/// By opset.
-const std::map<std::int64_t, std::int64_t> ir_versions{{20, 9}, {21, 10}, {22, 10}, {26, 13}};
+std::int64_t ir_version_of(std::int64_t opset) {
+  return std::map<std::int64_t, std::int64_t>{{20, 9}, {21, 10}, {22, 10}, {26, 13}}.at(opset);
+}
 
 /// If this part of a loop's state is a stack, the dtype of what is on it. It becomes an ONNX sequence.
 std::optional<DType> stacked_dtype(const Ir& ir, const Node& loop, std::size_t state) {
@@ -348,7 +349,7 @@ Message Writer::main_graph() {
 
 Message Writer::model(const Message& graph) const {
   Message message;
-  message.add(1, ir_versions.at(opset_)).add(2, "engine");
+  message.add(1, ir_version_of(opset_)).add(2, "engine");
   const Provenance& provenance = provenance_of(source_);
   for (const auto& [key, text] : provenance.properties) {
     if (key == "domain") message.add(4, text);

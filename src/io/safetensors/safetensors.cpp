@@ -70,7 +70,7 @@ auto about_tensor(std::string_view name, const Body& body) {
 
 Entry read_entry(std::string_view name, const Json& entry, std::int64_t data_bytes) {
   const std::string& dtype = as_string(member(entry, "dtype"), "the dtype");
-  const auto* known = std::ranges::find(dtype_names, dtype);
+  const auto known = std::ranges::find(dtype_names, dtype);
   if (known == dtype_names.end()) fail<UnsupportedError>("the dtype {} is not supported", dtype);
   TensorType type{static_cast<DType>(known - dtype_names.begin()), {}};
   for (const Json& size : as_array(member(entry, "shape"), "the shape"))

@@ -31,7 +31,7 @@ bool is_shard_index(const std::filesystem::path& path) {
 TensorFile read_shards(const std::filesystem::path& index) {
   TensorFile whole;
   for (const auto& entry : read_index(index)) {
-    about_file(entry.first, [&] {
+    about_file(path_from_utf8(entry.first), [&] {
       TensorFile shard = read_safetensors(locate_external_file(index, entry.first));
       for (const std::string& name : entry.second) {
         if (!shard.tensors.contains(name))

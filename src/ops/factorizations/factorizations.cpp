@@ -2,6 +2,7 @@
 
 // A host's own Eigen may be compiled with another alignment, so the linker must not merge the two.
 #define Eigen engine_factorizations_eigen
+#define EIGEN_NO_DEBUG  // the texts of its assertions are a third of this file
 #include <Eigen/Dense>
 
 namespace engine::detail::factorizations {

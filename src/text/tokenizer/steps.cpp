@@ -101,7 +101,7 @@ Delimiters delimiters_of(const Settings& step) {
   constexpr std::string_view names[] = {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext",
                                         "Contiguous"};
   const std::string name = step.text("behavior", "Isolated");
-  const auto* found = std::ranges::find(names, name);
+  const auto found = std::ranges::find(names, name);
   if (found == std::end(names)) fail<UnsupportedError>("the behavior '{}' is not supported", name);
   return static_cast<Delimiters>(found - names);
 }

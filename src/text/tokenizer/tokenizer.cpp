@@ -121,11 +121,11 @@ void append_bytes(const Decoding& decoding, const Vocabulary::Entry& entry, bool
 std::shared_ptr<Pipeline> read_pipeline(const Path& given) {
   if (is_gguf(given)) {
     const GgufMetadata metadata = load_gguf_metadata(given);
-    return about(given.string(), [&] { return read_gguf_vocabulary(metadata); });
+    return about(utf8_of(given), [&] { return read_gguf_vocabulary(metadata); });
   }
   const Path path = is_directory(given) ? given / "tokenizer.json" : given;
   const std::string text = load_text(path);
-  return about(path.string(), [&] { return read_tokenizer_json(text); });
+  return about(utf8_of(path), [&] { return read_tokenizer_json(text); });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "engine/core/file_access.hpp"
 #include "engine/core/parallel.hpp"
 #include "engine/train/dataset.hpp"
 #include "io/bytes.hpp"
@@ -18,22 +19,22 @@ std::vector<fs::path> visible_entries(const fs::path& folder) {
   std::vector<fs::path> paths;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string name = entry->path().filename().string();
+    const std::string name = utf8_of(entry->path().filename());
     if (!name.starts_with('.') && name != "__MACOSX") paths.push_back(entry->path());
   }
-  if (error) fail<FileError>("{}: cannot list the folder: {}", folder.string(), error.message());
+  if (error) fail<FileError>("{}: cannot list the folder: {}", utf8_of(folder), error.message());
   std::ranges::sort(paths);
   return paths;
 }
 
 bool has_extension_among(const fs::path& path, std::initializer_list<std::string_view> extensions) {
-  return std::ranges::count(extensions, lower_case(path.extension().string())) > 0;
+  return std::ranges::count(extensions, lower_case(utf8_of(path.extension()))) > 0;
 }
 
 bool is_image_name(const fs::path& path) {
   // These would otherwise be left out without a sign.
   if (has_extension_among(path, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}))
-    fail<FileError>("{}: only JPEG and PNG images are read; convert it, or move it away", path.string());
+    fail<FileError>("{}: only JPEG and PNG images are read; convert it, or move it away", utf8_of(path));
   return has_extension_among(path, {".jfif", ".jpe", ".jpeg", ".jpg", ".png"});
 }
 
@@ -46,7 +47,7 @@ bool is_folder(const fs::path& path) {
 void add_images(const fs::path& folder, std::vector<fs::path> open, std::vector<fs::path>& files) {
   std::error_code unknown;
   if (std::ranges::any_of(open, [&](const fs::path& outer) { return equivalent(outer, folder, unknown); }))
-    fail<FileError>("{}: the link leads back to a folder around it", folder.string());
+    fail<FileError>("{}: the link leads back to a folder around it", utf8_of(folder));
   open.push_back(folder);
   for (const fs::path& path : visible_entries(folder)) {
     if (is_folder(path)) {
@@ -66,16 +67,16 @@ Dataset Dataset::from_image_folder(const fs::path& folder, std::vector<vision::T
   for (const fs::path& path : visible_entries(folder)) {
     if (!is_folder(path)) {
       if (is_image_name(path))
-        fail<FileError>("{}: the image has no class; put it into a subfolder", path.string());
+        fail<FileError>("{}: the image has no class; put it into a subfolder", utf8_of(path));
       continue;
     }
     add_images(path, {folder}, files);
     if (files.size() == labels.size())
-      fail<FileError>("{}: the class has no JPEG or PNG file", path.string());
+      fail<FileError>("{}: the class has no JPEG or PNG file", utf8_of(path));
     labels.resize(files.size(), std::ssize(classes));
-    classes.push_back(path.filename().string());
+    classes.push_back(utf8_of(path.filename()));
   }
-  if (classes.empty()) fail<FileError>("{}: the folder needs a subfolder for each class", folder.string());
+  if (classes.empty()) fail<FileError>("{}: the folder needs a subfolder for each class", utf8_of(folder));
 
   const auto rows = std::make_shared<const std::pair<decltype(files), decltype(labels)>>(std::move(files),
                                                                                          std::move(labels));

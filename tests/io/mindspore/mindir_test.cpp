@@ -331,7 +331,7 @@ TEST_CASE("MindIR weights in other files must lie in the model's folder") {
   const std::string data = header + std::string(detail::bytes_of(values({4, 5})));
   std::filesystem::create_directories(folder / "model/variables");
   folder.write("model/variables/data_0", data);
-  std::filesystem::create_symlink(folder.write("outside", data), folder / "model/link");
+  make_link(folder.write("outside", data), folder / "model/link");
   const auto load_from = [&](const std::string& location, std::int64_t offset = 64) {
     Model m;
     m.output(m.weight("w", floats({2}) + field(12, field(1, location) + integer(2, offset) + integer(3, 8))));

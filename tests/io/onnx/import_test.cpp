@@ -139,12 +139,11 @@ TEST_CASE("external data loads from beside the model, through a cache's links to
   CHECK_SAME(run_file(folder.write("model/m.onnx", external_model("weights/w.bin"))), values({-1, -2}));
 
   std::filesystem::create_directory(folder / "snapshot");
-  std::filesystem::create_symlink(folder.write("blobs/1", external_model("w.bin")),
-                                  folder / "snapshot/m.onnx");
-  std::filesystem::create_symlink(folder.write("blobs/2", data), folder / "snapshot/w.bin");
+  make_link(folder.write("blobs/1", external_model("w.bin")), folder / "snapshot/m.onnx");
+  make_link(folder.write("blobs/2", data), folder / "snapshot/w.bin");
   CHECK_SAME(run_file(folder / "snapshot/m.onnx"), values({-1, -2}));
 
-  std::filesystem::create_symlink(folder.write("secret", data), folder / "model/link");
+  make_link(folder.write("secret", data), folder / "model/link");
   for (const std::string& location : Texts{"../secret", "weights/../../secret", folder / "secret", "link"}) {
     CHECK_FAILS(FileError, "the model's folder",
                 load(folder.write("model/m.onnx", external_model(location))));

@@ -140,9 +140,10 @@ TEST_CASE("the conformance cases of older opsets give no wrong result when they 
                opset.back() < 7;
     }
     if (!is_old) continue;
-    const std::string name = file.parent_path().filename();
+    const std::string name = file.parent_path().filename().string();
     folder.write(name + "/model.onnx", model(main, 7));
-    fs::copy(file.parent_path() / "test_data_set_0", folder / (name + "/test_data_set_0"));
+    for (const fs::directory_entry& data : fs::directory_iterator(file.parent_path() / "test_data_set_0"))
+      folder.write(name + "/test_data_set_0/" + data.path().filename().string(), read_file(data));
   }
   const auto outcomes = nlohmann::json::parse(enginectl({"check", "--json", folder / ""}).out);
   CHECK(outcomes.at("failed").dump() == "[]");

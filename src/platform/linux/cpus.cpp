@@ -1,6 +1,5 @@
 #include "platform/process.hpp"
 
-#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -12,9 +11,6 @@
 
 namespace engine::detail {
 namespace {
-
-constinit std::atomic<std::uint64_t> forks{0};
-[[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 /// The main thread's CPUs, which are what `taskset` and launchers set, and this thread's. Empty if the
 /// machine has more than the set holds.
@@ -39,8 +35,6 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
 }
 
 }  // namespace
-
-std::uint64_t fork_count() { return forks.load(std::memory_order_relaxed); }
 
 int process_cpus() {
   static const int most = std::min(cpu_quota().value_or(CPU_SETSIZE),

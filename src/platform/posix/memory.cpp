@@ -4,17 +4,21 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <utility>
 
 namespace engine::detail {
 
 void* allocate_aligned(std::int64_t bytes, std::int64_t alignment, std::int64_t spare) {
-  const bool is_huge = bytes >= huge_page_bytes;
+  if (std::cmp_greater(bytes, PTRDIFF_MAX - spare)) return nullptr;  // with 32 bits, it would wrap around
   void* memory = nullptr;
-  if (posix_memalign(&memory, is_huge ? huge_page_bytes : alignment, bytes + spare) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (is_huge) madvise(memory, bytes / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
+#if defined(__linux__)
+  if (bytes >= huge_page_bytes) {
+    if (posix_memalign(&memory, huge_page_bytes, bytes + spare) != 0) return nullptr;
+    madvise(memory, bytes / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
+    return memory;
+  }
 #endif
-  return memory;
+  return posix_memalign(&memory, alignment, bytes + spare) == 0 ? memory : nullptr;
 }
 
 void free_aligned(void* memory) { std::free(memory); }

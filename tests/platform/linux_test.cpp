@@ -89,8 +89,7 @@ TEST_CASE("forked children draw different numbers, unless there is a seed") {
   // Other tests seed this process, so the draws are made by a new one.
   if (std::getenv("ENGINE_TEST_UNSEEDED") == nullptr) {
     const Finished run =
-        run_program({"env", "ENGINE_TEST_UNSEEDED=1", std::filesystem::read_symlink("/proc/self/exe"),
-                     "--test-case=forked children draw*"});
+        run_program({"env", "ENGINE_TEST_UNSEEDED=1", tests_program, "--test-case=forked children draw*"});
     CHECK(contains(run.out, "\n1 passed, 0 failed"));
     return;
   }
