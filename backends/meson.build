@@ -49,6 +49,7 @@ backends = {
       'simd/isa/integer_arm.cpp',
       'simd/isa/integer_avx2.cpp',
       'simd/isa/integer_avx512.cpp',
+      'simd/isa/integer_wasm.cpp',
       'simd/isa/low_precision.cpp',
       'simd/isa/microkernels.cpp',
       'simd/isa/wide_kernels.cpp',

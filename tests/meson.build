@@ -2,6 +2,7 @@ test_options = ['werror=false'] + (get_option('optimization') == '3' ? ['optimiz
 
 doctest_dep = (cpp.has_header('doctest/doctest.h') ? declare_dependency()
                : dependency('doctest', include_type: 'system'))
+dlpack_dep = cpp.has_header('dlpack/dlpack.h') ? declare_dependency() : dependency('dlpack', include_type: 'system')
 
 # One object file, linked against each set of backends in both ways, with the options that drop unused code.
 probe = static_library('probe', 'backends/link_probe.cpp',
@@ -22,7 +23,7 @@ foreach kind : linkages
 endforeach
 
 test_header_deps = [engine_dep.partial_dependency(includes: true), eigen_dep, fmt_dep, json_dep, protozero_dep, doctest_dep,
-                    dependency('libhwy'), dependency('libzip'), dependency('zlib'), threads_dep]
+                    dlpack_dep, dependency('libhwy'), dependency('libzip'), dependency('zlib'), threads_dep]
 test_header_deps += has_images ? image_deps : []
 # The tests call internal functions, which the shared libraries do not export.
 static_deps = []
@@ -144,7 +145,7 @@ endforeach
 samples = static_library('samples',
   custom_target('samples.cpp', input: pages + files('../README.md'), output: 'samples.cpp',
     command: [find_program('docs/extract_samples.py'), '@INPUT@'], capture: true),
-  dependencies: [engine_dep, eigen_dep], override_options: ['optimization=0', 'warning_level=0'], build_by_default: false)
+  dependencies: [engine_dep, eigen_dep, dlpack_dep], override_options: ['optimization=0', 'warning_level=0'], build_by_default: false)
 
 test('engine', tests, depends: probes + examples + [enginectl, samples], timeout: 1200)
 alias_target('test-programs', tests, enginectl, probes, 'shared' in linkages ? [engine_c, shared_libraries] : [], examples, samples)

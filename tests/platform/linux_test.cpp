@@ -81,6 +81,7 @@ TEST_CASE("the tightest quota of a control group and those above it counts") {
 
 // TSan does not support new threads after a fork.
 TEST_CASE("a forked child gets workers of its own" * doctest::skip(HAS_TSAN)) {
+  if (!launcher.empty()) skip_test("qemu-user 7 aborts when a forked child starts a thread");
   CHECK(cpus_of_a_worker() > 0);
   CHECK(in_child([] { return cpus_of_a_worker() > 0 ? 0 : 1; }) == 0);
 }

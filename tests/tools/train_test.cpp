@@ -81,11 +81,12 @@ TEST_CASE("enginectl train takes CSV data, freezes by pattern, and clips") {
   const Words regress =
       space.command() +
       Words{"--loss", "mse", "--epochs", "1", "--data", space.write("data.csv", "a;b;y\n3;4;10\n")};
-  REQUIRE(enginectl(regress + Words{"--freeze", "*.b"}).status == 0);
+  REQUIRE(enginectl(regress + Words{"--freeze", "?*.[a-c]"}).status == 0);
   CHECK_SAME({space.weight("fc.w"), space.weight("fc.b")}, {values({15, 15, 20, 20}, {2, 2}), zeros({2})});
   REQUIRE(enginectl(regress + Words{"--freeze", "fc.w", "--clip-norm", "2"}).status == 0);
   CHECK_CLOSE(space.weight("fc.b"), full({2}, std::sqrt(0.5)));
-  CHECK(enginectl(regress + Words{"--freeze", "conv*"}).status == 2);
+  for (const char* pattern : {"conv*", "*.[!bw]", "fc.w?", "fc.[w"})
+    CHECK(enginectl(regress + Words{"--freeze", pattern}).status == 2);
 }
 
 TEST_CASE("enginectl train reports validation, and writes a log and a plot") {

@@ -79,6 +79,7 @@ TEST_CASE("train, eval and predict set the phase, and a short last batch counts 
 }
 
 TEST_CASE("sink mode reads on another thread, trains to the same bits, and passes errors on") {
+  skip_without_threads();
   std::thread::id reader;
   const auto row = [&](std::int64_t i) {
     reader = std::this_thread::get_id();

@@ -19,7 +19,7 @@ CHECKED = (
 PORTABLE = re.compile(
     r"(engine|CLI|dlpack|Eigen|fmt|hwy|nlohmann|oneapi|protozero|unsupported/Eigen)/.*"
     r"|(jerror|jpeglib|omp|pcre2|png|utf8proc|zip|zlib)\.h"
-    r"|(stddef|stdint|arm_neon|immintrin)\.h|\w+"
+    r"|(stddef|stdint|arm_neon|immintrin|wasm_simd128)\.h|\w+"
 )
 SYSTEM_MACRO = re.compile(r"\b(_WIN32|_WIN64|__APPLE__|__linux__|__unix__|__EMSCRIPTEN__|__MINGW\w+)\b")
 EXTENSION = re.compile(r"__builtin_\w+|__attribute__|__restrict|__int128|\bgnu::\w+|#pragma (?!once)\w+")

@@ -40,14 +40,15 @@ struct PlainDot {
 
 constexpr TileKernel plain_tiles = integer_tiles<PlainDot, 4, 1>();
 
-/// Bytes less 128, for tiles that multiply signed bytes.
+/// Bytes less 128, for tiles that multiply signed numbers.
+template <class Level>
 EncodedRows encode_signed(const LevelRows& rows, const EncodingSpace& space, const TileKernel& tiles) {
   const Index depth = rows.depth;
   const auto flip = static_cast<std::uint8_t>(rows.flip ^ 128);
   for (Index row = 0; row < rows.rows; ++row) {
     const std::uint8_t* from = rows.first + row * rows.stride;
     std::int32_t* words = space.rows + row * space.stride;
-    auto* to = reinterpret_cast<std::int8_t*>(words);
+    auto* to = reinterpret_cast<Level*>(words);
     std::int32_t sum = 0;
     for (Index k = 0; k < depth; ++k) sum += to[k] = static_cast<std::int8_t>(from[k] ^ flip);
     std::fill_n(to + depth, integer_step, 0);
@@ -71,10 +72,14 @@ const IntegerKernels& integer_kernels() {
   // A CPU with both gets here only in a test of AVX2.
   if (lanes >= 8) return cpu.avx_vnni && !cpu.avx512_vnni ? vnni : avx2_integer_kernels();
 #elif HWY_ARCH_ARM_A64
-  static const IntegerKernels arm{"Arm dot product", &arm_dot_tiles(), encode_signed, &arm_dot_blocks()};
+  static const IntegerKernels arm{"Arm dot product", &arm_dot_tiles(), encode_signed<std::int8_t>,
+                                  &arm_dot_blocks()};
   if (lanes >= 4 && cpu.arm_dot_product) return arm;
+#elif HWY_ARCH_WASM
+  static const IntegerKernels wasm{"SIMD128", &wasm_dot_tiles(), encode_signed<std::int16_t>};
+  if (lanes >= 4) return wasm;
 #endif
-  static constexpr IntegerKernels plain{"plain code", &plain_tiles, encode_signed};
+  static constexpr IntegerKernels plain{"plain code", &plain_tiles, encode_signed<std::int8_t>};
   return plain;
 }
 

@@ -90,6 +90,7 @@ const TileKernel& avx512_vnni_tiles();
 const BlockKernels& avx512_vnni_blocks();
 const TileKernel& arm_dot_tiles();
 const BlockKernels& arm_dot_blocks();
+const TileKernel& wasm_dot_tiles();
 
 /// The `encode` of a BlockKernel, in AVX2 or NEON.
 template <Index Block>
