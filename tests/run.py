@@ -50,9 +50,8 @@ def main() -> int:
         finally:
             pool.shutdown(cancel_futures=True)
     print(*(f"\n{count} skipped, since {reason}" for reason, count in reasons.most_common()), sep="")
-    print(
-        f"{len(names) - failed - reasons.total()} passed, {failed} failed, {skipped + reasons.total()} skipped"
-    )
+    passed = len(names) - failed - reasons.total()
+    print(f"{passed} passed, {failed} failed, {skipped + reasons.total()} skipped")
     return 1 if failed or not names else 0
 
 

@@ -115,9 +115,9 @@ TEST_CASE("the Python example trains a quantised model in NumPy's memory, and ge
   const Tensor w = builder.name("w", Generator(1).normal({32, 4}));
   builder.output("y", matmul(builder.input("x", DType::float32, {"batch", 32}), w));
   save(builder.finish(), tiny.folder / "m.onnx");
-  const Finished run =
-      run_program({"/usr/bin/python3", SOURCE_FOLDER "/examples/from_python.py",
-                   BUILD_FOLDER "/packaging/libraries/libengine-c.so", tiny.folder / "m.onnx", tiny.path});
+  const std::string script = SOURCE_FOLDER "/examples/from_python.py";
+  const std::string library = BUILD_FOLDER "/packaging/libraries/libengine-c.so";
+  const Finished run = run_program({"/usr/bin/python3", script, library, tiny.folder / "m.onnx", tiny.path});
   INFO(run.out, run.err);
   CHECK(run.status == 0);
   CHECK((!contains(run.out, "before training: 0.") && contains(run.out, "after training: 0.0")));

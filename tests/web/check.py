@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Opens the example page in headless Chromium, checks that it has learnt, and leaves screenshot.png beside it.
+"""Checks in headless Chromium that the example page learns, and leaves screenshot.png beside it.
 
 usage: check.py FOLDER
 """

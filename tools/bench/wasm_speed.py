@@ -44,9 +44,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=NAMES, help="workloads of `tools/dev bench`")
     given = parser.parse_args()
     programs = {"engine": ["node", given.build / "wasm/enginectl.js"], "native": [given.build / "enginectl"]}
-    print(
-        "| workload | native, ms | WebAssembly, ms | its share of the native speed | difference of the results |"
-    )
+    print("| workload | native, ms | WebAssembly, ms | share of the native speed | results differ by |")
     print("|---" * 5 + "|")
     for name in given.names:
         prepare(name, given.build / "workloads")
