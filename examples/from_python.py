@@ -54,7 +54,8 @@ def view(array: np.ndarray) -> object:
 def batch_for(ports: str, model: c_void_p) -> np.ndarray:
     first = POINTER(Port)()
     call(ports, model, byref(first), byref(c_size_t()))
-    return np.random.default_rng(1).standard_normal((8, first[0].shape[1]), np.float32)
+    rows, features = first[0].shape[:2]
+    return np.random.default_rng(1).standard_normal((8 if rows == -1 else rows, features), np.float32)
 
 
 ONE = c_size_t(1)

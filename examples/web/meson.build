@@ -11,7 +11,6 @@ alias_target('page',
     '--no-entry', '-sMODULARIZE', '-sEXPORT_ES6', '-sENVIRONMENT=web',
     '-sEXPORTED_FUNCTIONS=' + ','.join(exported + ['_malloc']),
     '-sEXPORTED_RUNTIME_METHODS=FS,UTF8ToString,stringToNewUTF8,getValue,HEAP32,HEAP64,HEAPF32']),
-  custom_target('model.onnx', output: 'model.onnx', command: [make_model, '@OUTPUT@']))
-foreach name : ['index.html', 'page.js']
-  configure_file(input: name, output: name, copy: true)
-endforeach
+  custom_target('model.onnx', output: 'model.onnx', command: [make_model, '@OUTPUT@']),
+  import('fs').copyfile('index.html'),
+  import('fs').copyfile('page.js'))

@@ -70,12 +70,12 @@ function drawPlane(probabilities) {
 }
 
 function drawCurve(losses) {
-  const pen = element('curve').getContext('2d'), {width, height} = pen.canvas, left = 56, margin = 24;
+  const pen = element('curve').getContext('2d'), {width, height} = pen.canvas, left = 66, margin = 24;
   const x = (step) => left + (width - left - margin) * step / STEPS;
-  const y = (loss) => margin + (height - 2.5 * margin) * Math.min(-Math.log10(loss) / 4, 1);
+  const y = (loss) => margin + (height - 2.5 * margin) * Math.min(-Math.log10(loss) / 5, 1);
   pen.reset();
   pen.font = '13px system-ui';
-  for (const loss of [1, 0.1, 0.01, 0.001, 0.0001]) {
+  for (const loss of [1, 0.1, 0.01, 0.001, 0.0001, 0.00001]) {
     pen.fillStyle = '#eee';
     pen.fillRect(left, y(loss), x(STEPS) - left, 1);
     pen.fillStyle = '#555';

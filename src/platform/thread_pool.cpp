@@ -118,7 +118,7 @@ class OwnPool {
       seats[i]->end = tasks * (i + 1) / loop.count;
     }
     for (Seat* seat : seats.subspan(1)) {
-      if (seat->state.exchange(Seat::invited) == Seat::asleep) seat->state.notify_one();
+      if (seat->state.exchange(Seat::invited) == Seat::asleep) wake(seat->state);
     }
     loop.work(own);
     for (Seat* seat : seats.subspan(1)) dismiss(*seat);
@@ -168,7 +168,7 @@ class OwnPool {
         seat.loop->work(seat);
         seat.state.store(Seat::idle, std::memory_order_release);
       } else if (int expected = Seat::idle; seat.state.compare_exchange_strong(expected, Seat::asleep)) {
-        seat.state.wait(Seat::asleep);
+        sleep_while(seat.state, Seat::asleep);
       }
     }
   }

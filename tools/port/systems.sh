@@ -26,6 +26,10 @@ port_windows() {
   WINEPATH+=\;$(realpath "$folder")/packaging/libraries
   meson configure "$folder" -Ddefault_library=static
   ninja -C "$folder" installed test-programs
+  # Otherwise a test would start Wine's services, which would hold its output open.
+  mkdir -p "$WINEPREFIX"
+  "${wine%/*}/wineserver64" -p300 || true
+  $wine wineboot >/dev/null 2>&1
   tests/run.py $wine "$folder/tests/engine_tests.exe" "$@"
   echo "The tests that start enginectl and the examples, with those linked to the DLLs:"
   meson configure "$folder" -Ddefault_library=shared

@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "platform/threads.hpp"
+
 namespace engine::detail {
 namespace {
 
@@ -16,6 +18,10 @@ constinit std::atomic<std::uint64_t> forks{0};
 std::int64_t process_id() { return getpid(); }
 
 std::uint64_t fork_count() { return forks.load(std::memory_order_relaxed); }
+
+void sleep_while(const std::atomic<int>& word, int value) { word.wait(value); }
+
+void wake(std::atomic<int>& word) { word.notify_one(); }
 
 void stay_loaded() {
 }  // the shared libraries are linked with `-z nodelete`, and macOS keeps those with thread-locals
