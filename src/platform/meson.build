@@ -56,3 +56,6 @@ add_project_arguments(system_args, language: 'cpp')
 threads_dep = system == 'emscripten' ? declare_dependency() : dependency('threads')
 
 program_sources = files(family / 'program.cpp')
+if get_option('default_library') == 'shared'
+  program_sources += files(family / 'system_file.cpp')  # which that library does not export
+endif
