@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "core/text.hpp"
+#include "platform/program.hpp"
 
 namespace enginectl {
 
@@ -74,6 +75,10 @@ bool is_language_model(const std::filesystem::path& path) {
 
 bool has_extension(const std::filesystem::path& path, const char* extension) {
   return detail::lower_case(utf8_of(path.extension())) == extension;
+}
+
+std::string comparable_name(const std::string& name) {
+  return program::names_ignore_case() ? detail::lower_case(name) : name;
 }
 
 Graph runnable(const Graph& graph, const ModelArguments& arguments) {

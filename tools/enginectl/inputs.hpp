@@ -13,6 +13,9 @@ void note_skipped(const std::filesystem::path& path, const engine::TensorFile& f
 /// In any letter case.
 bool has_extension(const std::filesystem::path& path, const char* extension);
 
+/// The same for two names that this system takes for one.
+std::string comparable_name(const std::string& name);
+
 /// The graph, unlocked by the command line's seed if there is one.
 engine::Graph runnable(const engine::Graph& graph, const ModelArguments& arguments);
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/text.hpp"
 #include "inputs.hpp"
 #include "platform/program.hpp"
 #include "platform/system_file.hpp"
@@ -27,8 +26,7 @@ std::optional<std::string> identity_of(fs::path path) {
   if (std::optional<std::string> identity = engine::program::file_identity(path)) return identity;
   for (int links = 40; links > 0 && is_symlink(path, error); --links)
     path = with_links_resolved(path.parent_path() / read_symlink(path, error), error);
-  const std::string name = engine::utf8_of(path);
-  return engine::program::names_ignore_case() ? engine::detail::lower_case(name) : name;
+  return comparable_name(engine::utf8_of(path));
 }
 
 class Guard {

@@ -18,14 +18,11 @@ std::string file_name(const std::string& output, std::set<std::string>& taken) {
   std::string stem = output.substr(0, length);
   std::ranges::replace_if(
       stem, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
-  const auto take = [&](const std::string& name) {
-    return taken.insert(engine::program::names_ignore_case() ? engine::detail::lower_case(name) : name)
-        .second;
-  };
   const std::string first_word = engine::detail::lower_case(stem.substr(0, stem.find('.')));
   if (std::ranges::count(engine::program::reserved_names(), first_word) > 0) stem.insert(0, "_");
   std::string name = stem + ".npy";
-  for (int copy = 2; !take(name); ++copy) name = fmt::format("{}_{}.npy", stem, copy);
+  for (int copy = 2; !taken.insert(comparable_name(name)).second; ++copy)
+    name = fmt::format("{}_{}.npy", stem, copy);
   return name;
 }
 
