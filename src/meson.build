@@ -20,7 +20,7 @@ folders = {
     'row_loops', 'scan', 'scatter', 'shaping', 'softmax', 'sorting', 'splitting', 'statistics', 'strategy',
     'subscript', 'transcendental', 'trees', 'views', 'window'],
   'ops/factorizations': ['factorizations'],
-  'passes': ['dead_code', 'fetch', 'finite_checks', 'function_values', 'fuse', 'half_floats', 'hoist',
+  'passes': ['compact_weights', 'dead_code', 'fetch', 'finite_checks', 'function_values', 'fuse', 'half_floats', 'hoist',
     'merge_updates', 'patterns', 'quantized', 'rewriter', 'simplify'],
   'autodiff': ['activity', 'backward', 'backward_control', 'batcher', 'by_parts', 'custom_gradient', 'expand', 'grad',
     'gradient_sum', 'pullback', 'vmap'],

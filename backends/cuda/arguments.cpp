@@ -58,7 +58,7 @@ std::optional<Gemm> gemm_for(const MatmulLayout& layout) {
       as_blas(layout.columns, layout.depth, layout.b.column_stride, layout.b.row_stride, batch.strides[0]);
   const auto second =
       as_blas(layout.depth, rows.size, layout.a.column_stride, rows.strides[1], batch.strides[1]);
-  if (!first || !second || batch.size > INT32_MAX) return std::nullopt;
+  if (!first || !second) return std::nullopt;
   return Gemm{*first,     *second,    {layout.columns, rows.size, layout.columns, batch.strides[2]},
               batch.size, walk.sizes, {walk.strides[0], walk.strides[1], walk.strides[2]}};
 }

@@ -10,6 +10,9 @@
 
 namespace engine::cuda {
 
+/// The libraries' kernels count matrices, images or channels along an axis of the grid that ends here.
+inline constexpr std::int64_t max_library_batch = 65535;
+
 /// A column-major matrix as it is stored, and those after it in a batch.
 struct BlasMatrix {
   std::int64_t rows;

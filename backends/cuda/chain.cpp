@@ -1,7 +1,7 @@
-// Generates the source of elementwise kernels. Only dtypes and the formulas below reach it, no user's text.
+// Turns a chain of elementwise operators into source. Only dtypes and the formulas below reach it, no user's
+// text.
 #include <map>
 
-#include "core/integers.hpp"
 #include "cuda/kernels.hpp"
 #include "ops/layout.hpp"
 
@@ -74,6 +74,8 @@ const std::map<op::Id, std::string_view>& formulas() {
       {op::logical_not, "!{0}"},
       {op::where, "{0} ? {1} : {2}"},
       {op::cast, "{0}"},
+      {op::quantize, "rint({0} / {1}) + {2}"},
+      {op::dequantize, "(like({1}, {0}) - like({1}, {2})) * {1}"},
       {op::bitwise_and, "{0} & {1}"},
       {op::bitwise_or, "{0} | {1}"},
       {op::bitwise_xor, "{0} ^ {1}"},
@@ -83,71 +85,57 @@ const std::map<op::Id, std::string_view>& formulas() {
   return *all;
 }
 
-Space space_of(const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output) {
-  std::vector<Ints> strides;
-  for (const Strided& input : inputs) strides.push_back(input.strides);
-  strides.push_back(output.strides);
-  return {sizes, strides};
-}
-
-Fields map_fields(const Space& space, const std::vector<Strided>& inputs, const Strided& output) {
-  Fields fields(std::int64_t{0}, space);
-  for (const Strided& input : inputs) fields.add(input.pointer);
-  fields.add(output.pointer);
-  return fields;
+/// Lays the outputs out like the inputs, but with a bounded axis slowest. False unless all the operands that
+/// have such an axis have it in one place.
+bool arrange_outputs(KernelRequest& request) {
+  follow_input_layout(request);
+  Operand& result = request.outputs[0];
+  if (!result.bounded.empty()) {
+    Ints order = memory_order(result.strides);
+    std::ranges::stable_partition(order, [&](std::size_t axis) { return axis == result.bounded[0].axis; });
+    result.require_order(order);
+  }
+  for (Operand& output : request.outputs) output.strides = result.strides;
+  const auto place_of = [](const Operand& operand) {
+    return std::pair(operand.sizes.size() - operand.bounded[0].axis, operand.bounded[0].size_index);
+  };
+  return std::ranges::all_of(request.inputs, [&](const Operand& input) {
+    return input.bounded.empty() || (!result.bounded.empty() && place_of(input) == place_of(result));
+  });
 }
 
 }  // namespace
 
-KernelCall map_call(Gpu& gpu, const Ints& sizes, const std::vector<Strided>& inputs, const Strided& output,
-                    const std::string& result, const std::string& steps) {
-  std::string loads;
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    loads +=
-        fmt::format("    const auto v{0} = load<{1}>(operands[{0}], offsets[{0}]);\n", i, inputs[i].dtype);
-  const std::string chain = fmt::format(R"(struct Chain {{
-  static constexpr int inputs = {};
-  using Result = {};
-  static __device__ Result at(const Thread& thread, void* const* operands, const int64* offsets, uint64 setting) {{
-{}{}    return convert<Result>({});
-  }}
-}};
-)",
-                                        inputs.size(), output.dtype, loads, steps, result);
-  const Space space = space_of(sizes, inputs, output);
-  return {gpu, fmt::format("Map<Chain, {}>", space.rank()), map_fields(space, inputs, output),
-          blocks_for(ceil_div(space.count(), map_unroll)), chain};
-}
-
 Prepared prepare_chain(KernelRequest& request) {
-  follow_input_layout(request);
+  if (!arrange_outputs(request)) return std::nullopt;
   const Operand& result = request.outputs[0];
-  const Strided output{Pointer::output(), result.dtype, result.strides};
-  std::vector<Strided> inputs;
+  Map map{result.sizes, {}, {}, {}};
+  map.bounded = BoundedSize::of(result);
   for (const Operand& input : request.inputs)
-    inputs.push_back({Pointer::input(inputs.size()), input.dtype,
-                      broadcast_strides(input.sizes, input.strides, result.sizes.size())});
-  if (calls_per_batch(map_fields(space_of(result.sizes, inputs, output), inputs, output).bytes()) == 0)
-    return std::nullopt;
+    map.inputs.push_back({Pointer::input(map.inputs.size()), input.dtype,
+                          broadcast_strides(input.sizes, input.strides, result.sizes.size())});
+  for (std::size_t i = 0; i < request.outputs.size(); ++i) {
+    map.outputs.push_back({Pointer::output(i), request.outputs[i].dtype, result.strides});
+    const std::size_t step = request.results.empty() ? 0 : request.results[i].step;
+    map.results.push_back(fmt::format("v{}", map.inputs.size() + step));
+  }
 
   // Each step rounds to its dtype, so that half floats overflow just where they would one by one.
-  std::string steps;
   bool can_fail = false;
-  std::size_t value = inputs.size();
+  std::size_t value = map.inputs.size();
   for (const Step& step : request.steps) {
     const auto formula = formulas().find(step.op->id);
     if (formula == formulas().end()) return std::nullopt;
     const auto name = [&](std::size_t i) {
       return i < step.inputs.size() ? fmt::format("v{}", step.inputs[i]) : "";
     };
-    steps += fmt::format("    const auto v{} = widen(convert<{}>({}));\n", value++, step.dtype,
-                         fmt::format(fmt::runtime(formula->second), name(0), name(1), name(2)));
+    map.steps += fmt::format("const auto v{} = widen(convert<{}>({}));\n", value++, step.dtype,
+                             fmt::format(fmt::runtime(formula->second), name(0), name(1), name(2)));
     can_fail =
         can_fail || (is_integer(step.dtype) && formula->second.find("thread") != std::string_view::npos);
   }
-  Kernel kernel = kernel_of(
-      {map_call(Gpu::of(request), result.sizes, inputs, output, fmt::format("v{}", value - 1), steps)}, 0,
-      can_fail ? Launch::guarded : Launch::independent);
+  Kernel kernel =
+      kernel_of({map.call(Gpu::of(request))}, 0, can_fail ? Launch::guarded : Launch::independent);
   kernel.works_in_place = true;
   return kernel;
 }

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "cuda/disk_cache.hpp"
+
 namespace engine::cuda {
 
 struct Header {
@@ -32,18 +34,24 @@ struct KernelFunction {
 /// One GPU's kernels, which stay until the process ends.
 class KernelCache {
  public:
-  explicit KernelCache(int architecture) : architecture_(architecture) {}
+  /// They are also kept in `folder`, unless that is empty.
+  KernelCache(int architecture, const std::filesystem::path& folder);
 
   /// The kernel that runs a type of kernel call, which may use the definitions in `prelude`. It is not
   /// compiled yet.
   KernelFunction& find(const std::string& type, const std::string& prelude, std::size_t call_bytes);
-  /// Compiles it if need be, along with all others that wait, since that is faster than one by one.
+  /// Loads or compiles it if need be, along with all others that wait, since that is faster than one by one.
   cudaKernel_t load(KernelFunction& function);
   /// A source file with all that have been asked for.
   std::string source();
 
  private:
+  bool load_from_disk(KernelFunction& function);
+  void compile(const std::vector<KernelFunction*>& functions);
+
   int architecture_;
+  DiskCache disk_;
+  std::map<std::string, cudaLibrary_t> libraries_;  // by their name on disk
   std::mutex mutex_;
   std::map<std::string, KernelFunction> functions_;
   std::vector<KernelFunction*> waiting_;

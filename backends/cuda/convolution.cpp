@@ -13,8 +13,30 @@ constexpr std::size_t max_workspace_bytes = std::size_t{1} << 30;
 
 enum Role : std::uint8_t { x_role, w_role, y_role };
 
+// Winograd's and Fourier's transforms lose digits, and spread a NaN to results that do not depend on it.
+bool sums_directly(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm <= CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+bool sums_directly(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 || algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+bool sums_directly(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 || algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
+
 struct Convolution {
-  /// The best that cuDNN knows, among those that give the same bits in each run.
+  /// An algorithm is ranked with a math type, which it must then be run with. For float32, the default type
+  /// means TF32 and the one that allows conversion means float16, so not every type will do.
+  bool adopt(cudnnMathType_t ranked) const {
+    const bool is_exact = math == CUDNN_FMA_MATH;
+    if (ranked == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION || (is_exact && ranked == CUDNN_TENSOR_OP_MATH))
+      return false;
+    check(cudnnSetConvolutionMathType(window.get(), is_exact ? math : ranked));
+    return true;
+  }
+
+  /// The best that cuDNN knows, among those that sum directly and give the same bits in each run.
   template <class Performance, class First, class Second, class Result>
   bool choose_with(cudnnHandle_t handle,
                    cudnnStatus_t (*rank)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result,
@@ -30,6 +52,7 @@ struct Convolution {
     return std::ranges::any_of(std::span(ranked).first(count), [&](const Performance& candidate) {
       algorithm = candidate.algo;
       return candidate.status == CUDNN_STATUS_SUCCESS && candidate.determinism == CUDNN_DETERMINISTIC &&
+             sums_directly(candidate.algo) && adopt(candidate.mathType) &&
              measure(handle, first, second, window.get(), output, candidate.algo, &workspace_bytes) ==
                  CUDNN_STATUS_SUCCESS &&
              workspace_bytes <= max_workspace_bytes;
@@ -37,6 +60,7 @@ struct Convolution {
   }
 
   bool choose(cudnnHandle_t handle) {
+    check(cudnnSetConvolutionMathType(window.get(), math));
     switch (result) {
       case y_role:
         return choose_with(handle, cudnnGetConvolutionForwardAlgorithm_v7,
@@ -90,6 +114,7 @@ struct Convolution {
   std::shared_ptr<cudnnFilterStruct> w{};
   TensorDescriptor y{};
   std::shared_ptr<cudnnConvolutionStruct> window{};
+  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
   int algorithm = 0;
   std::size_t workspace_bytes = 0;
   /// Where the padding is uneven, x is in the scratch memory, and these copy it in or out.
@@ -112,8 +137,8 @@ Operand pad_in_scratch(Gpu& gpu, const Operand& x, const DnnWindow& window, cons
   convolution.padding_calls =
       convolution.result == x_role
           ? KernelCalls{copy_call(gpu, x.sizes, size, inside, padded.strides, own, x.strides)}
-          : KernelCalls{zero_call(gpu, Pointer::scratch(), padded.count(), size),
-                        copy_call(gpu, x.sizes, size, own, x.strides, inside, padded.strides).at_stage(1)};
+          : in_turn({zero_call(gpu, Pointer::scratch(), padded.count(), size),
+                     copy_call(gpu, x.sizes, size, own, x.strides, inside, padded.strides)});
   convolution.padded_bytes = round_up(bytes_in(padded), Gpu::alignment);
   return padded;
 }
@@ -126,17 +151,10 @@ std::shared_ptr<cudnnConvolutionStruct> describe_window(const DnnWindow& window,
                                         window.pads.data(), window.strides.data(), window.dilations.data(),
                                         CUDNN_CROSS_CORRELATION, dnn_type(promote(dtype, DType::float32))));
   check(cudnnSetConvolutionGroupCount(descriptor.get(), static_cast<int>(request.attribute(attr::groups))));
-  // Its default would take TF32 for float32.
-  check(cudnnSetConvolutionMathType(descriptor.get(), size_of(dtype) == 2 ? CUDNN_TENSOR_OP_MATH
-                                                      : dtype == DType::float32 && !request.allow_tf32
-                                                          ? CUDNN_FMA_MATH
-                                                          : CUDNN_DEFAULT_MATH));
   return descriptor;
 }
 
-}  // namespace
-
-Prepared prepare_convolution(KernelRequest& request) {
+Prepared library_convolution(KernelRequest& request) {
   const op::Id id = request.op().id;
   const Pointer first = Pointer::input(0);
   const Pointer second = Pointer::input(1);
@@ -146,7 +164,7 @@ Prepared prepare_convolution(KernelRequest& request) {
                             : id == op::conv_transpose ? Convolution{x_role, dtype, {output, second, first}}
                                                        : Convolution{w_role, dtype, {first, output, second}};
   const std::size_t rank = request.inputs[0].sizes.size();
-  if (rank > 5) return std::nullopt;
+  if (rank > 5 || request.inputs[0].sizes[0] > max_library_batch) return std::nullopt;
 
   // Tensor cores want the channels last, and cuDNN's other kernels want them first.
   const bool is_channels_last =
@@ -174,6 +192,9 @@ Prepared prepare_convolution(KernelRequest& request) {
                                    is_channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
                                    static_cast<int>(filter.size()), filter.data()));
   convolution.window = describe_window(window, request);
+  convolution.math = size_of(dtype) == 2                              ? CUDNN_TENSOR_OP_MATH
+                     : dtype == DType::float32 && !request.allow_tf32 ? CUDNN_FMA_MATH
+                                                                      : CUDNN_DEFAULT_MATH;
 
   const BorrowedStream stream(request.device);
   if (!convolution.choose(static_cast<GpuStream&>(*stream).dnn())) return std::nullopt;
@@ -181,6 +202,13 @@ Prepared prepare_convolution(KernelRequest& request) {
       .run = convolution,
       .scratch_bytes = convolution.padded_bytes + static_cast<std::int64_t>(convolution.workspace_bytes),
       .launch = Launch::replayable};
+}
+
+}  // namespace
+
+Prepared prepare_convolution(KernelRequest& request) {
+  Prepared kernel = library_convolution(request);
+  return kernel ? kernel : direct_convolution(request);
 }
 
 }  // namespace engine::cuda

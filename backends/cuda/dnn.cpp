@@ -1,4 +1,4 @@
-// cuDNN's pooling and batch norm.
+// cuDNN's average pooling and batch norm.
 #include "cuda/dnn.hpp"
 
 #include "cuda/kernels.hpp"
@@ -23,23 +23,12 @@ TensorDescriptor describe(const DnnTensor& tensor, DType dtype) {
   return descriptor;
 }
 
-Aligned::Aligned(GpuStream& stream, void* address, std::int64_t bytes, bool is_result)
-    : stream_(stream.native()), address_(address), bytes_(bytes) {
-  if (alignment_of(address) >= 16) return;
-  copy_ = stream.gpu.allocate_on(stream_, bytes);
-  if (!is_result) check(cudaMemcpyAsync(copy_.get(), address, bytes, cudaMemcpyDeviceToDevice, stream_));
-}
-
-void Aligned::deliver() const {
-  if (copy_) check(cudaMemcpyAsync(address_, copy_.get(), bytes_, cudaMemcpyDeviceToDevice, stream_));
-}
-
 namespace {
 
-/// Its manual does not list bfloat16 for these calls, and a launch has room for 65,535 images or channels.
+/// Its manual does not list bfloat16 for these calls.
 bool is_ordinary(const Operand& x) {
-  return is_floating(x.dtype) && x.dtype != DType::bfloat16 && std::max(x.sizes[0], x.sizes[1]) <= 65535 &&
-         x.count() <= INT32_MAX;
+  return is_floating(x.dtype) && x.dtype != DType::bfloat16 &&
+         std::max(x.sizes[0], x.sizes[1]) <= max_library_batch && x.count() <= INT32_MAX;
 }
 
 }  // namespace

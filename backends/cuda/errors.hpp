@@ -42,4 +42,8 @@ std::shared_ptr<T> owned(Status (*destroy)(T*), Create create, Arguments... argu
   return {handle, destroy};
 }
 
+inline std::shared_ptr<CUstream_st> new_stream() {
+  return owned(cudaStreamDestroy, cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+}
+
 }  // namespace engine::cuda

@@ -54,7 +54,7 @@ DeviceDriver& Gpu::open(std::optional<int> wanted) {
 Gpu::Gpu(int device_number, const cudaDeviceProp& properties)
     : DeviceDriver("cuda", device_number),
       identity(properties.uuid),
-      kernels(10 * properties.major + properties.minor) {
+      kernels(10 * properties.major + properties.minor, DiskCache::default_folder()) {
   select();
   // Its own pool keeps freed memory for the next tensor, and leaves the host's default one as it is.
   cudaMemPoolProps pool{};
@@ -84,9 +84,9 @@ std::shared_ptr<void> Gpu::allocate(std::int64_t bytes) {
   return memory;
 }
 
-std::unique_ptr<Stream> Gpu::make_stream(void* native) {
+std::unique_ptr<Stream> Gpu::make_stream() {
   select();
-  return std::make_unique<GpuStream>(*this, static_cast<cudaStream_t>(native));
+  return std::make_unique<GpuStream>(*this);
 }
 
 cublasLtHandle_t Gpu::blas() {

@@ -20,7 +20,7 @@ class Gpu final : public DeviceDriver {
   static Gpu& of(const KernelRequest& request) { return static_cast<Gpu&>(*request.device.driver()); }
 
   std::shared_ptr<void> allocate(std::int64_t bytes) override;
-  std::unique_ptr<Stream> make_stream(void* native) override;
+  std::unique_ptr<Stream> make_stream() override;
 
   /// Makes it this thread's current device.
   void select() const { check(cudaSetDevice(number)); }

@@ -1,4 +1,5 @@
 #include "cuda/kernels.hpp"
+#include "cuda/stream.hpp"
 
 namespace engine::cuda {
 
@@ -6,9 +7,16 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t busy_threads = 1 << 16;
-/// Every owner reads all the indices, so more of them gain little.
-constexpr std::int64_t max_owners = 32;
+/// For so few indices, going through them costs less than the launches of a sort.
+constexpr std::int64_t max_unsorted = 32;
+
+/// Where it works in place, the first call, which copies the table, is left out.
+Kernel scatter_kernel(KernelCalls calls, std::int64_t scratch_bytes) {
+  const auto run = [calls = std::move(calls)](const KernelArgs& args) {
+    GpuStream::of(args).launch(std::span(calls).subspan(args.inputs[0] == args.outputs[0] ? 1 : 0), args);
+  };
+  return {.run = run, .scratch_bytes = scratch_bytes, .launch = Launch::guarded};
+}
 
 /// How the elements of a part, which is a gather's result or a scatter's updates, lie in the table.
 struct Indexing {
@@ -38,25 +46,40 @@ struct Indexing {
       lookup.add(Fields(table.sizes[axis], table.strides[axis]));
   }
 
-  Space space(const Ints& of) const { return {of, {table_strides, index_strides, part_strides}}; }
+  /// Over the axes that are `chosen`.
+  Space space(const std::function<bool(std::size_t axis)>& chosen) const {
+    Ints own = sizes;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) own[axis] = chosen(axis) ? sizes[axis] : 1;
+    return {own, {table_strides, index_strides, part_strides}};
+  }
 
-  KernelCall scatter_call(Gpu& gpu, DType dtype, std::string_view combine, Pointer part) const {
-    Ints free_sizes = sizes;
-    Ints serial_sizes(sizes.size(), 1);
-    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (is_serial[axis]) std::swap(free_sizes[axis], serial_sizes[axis]);
+  /// `first` gives the table its initial values.
+  Kernel scatter(Gpu& gpu, const KernelCall& first, DType dtype, std::string_view combine,
+                 Pointer part) const {
+    const std::string how = fmt::format("{}, Combine::{}", dtype, combine);
+    const Space serial = space([&](std::size_t axis) { return is_serial[axis]; });
+    if (serial.count() <= max_unsorted) {
+      const Space free = space([&](std::size_t axis) { return !is_serial[axis]; });
+      const KernelCall call(
+          gpu, fmt::format("Scatter<{}, {}, {}, {}>", how, lookup_type, free.type(), serial.type()),
+          Fields(free, serial, lookup, Pointer::output(), part), blocks_for(free.count()));
+      return scatter_kernel(in_turn({first, call}), 0);
     }
-    const Space free = space(free_sizes);
-    const Space serial = space(serial_sizes);
-    const std::int64_t useful = std::min({busy_threads / free.count(), serial.count(), max_owners});
-    const auto owners =
-        static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(useful, 1)));
-    return KernelCall(gpu,
-                      fmt::format("Scatter<{}, Combine::{}, {}, {}, {}>", dtype, combine, lookup_type,
-                                  free.rank(), serial.rank()),
-                      Fields(free, serial, lookup, owners, Pointer::output(), part),
-                      blocks_for(free.count() * owners))
-        .at_stage(1);
+    const Space lists = space([&](std::size_t axis) { return !is_serial[axis] && index_strides[axis] != 0; });
+    const Space slice = space([&](std::size_t axis) { return !is_serial[axis] && index_strides[axis] == 0; });
+    const Sort sort{lists.count(), serial.count()};
+    KernelCalls calls{first,
+                      {gpu, fmt::format("ListTargets<{}, {}, {}>", lookup_type, lists.type(), serial.type()),
+                       Fields(lists, serial, divisor(sort.length), lookup, Pointer::scratch()),
+                       blocks_for(sort.rows * sort.length)}};
+    const Pointer sorted = sort.add_calls(gpu, calls);
+    add_stage(
+        calls,
+        {gpu, fmt::format("SortedScatter<{}, {}, {}, {}>", how, lists.type(), serial.type(), slice.type()),
+         Fields(lists, serial, slice, divisor(sort.length), divisor(slice.count()), sorted, Pointer::output(),
+                part),
+         blocks_for(product(sizes))});
+    return scatter_kernel(calls, sort.scratch_bytes());
   }
 
   Ints sizes;
@@ -79,38 +102,99 @@ Indexing indexing_for(KernelRequest& request, const Operand& table, const Operan
           Shape(table.sizes).axis(request.attribute(attr::axis)), table, request.inputs[1], part};
 }
 
+KernelCall gather_call(Gpu& gpu, DType dtype, const Space& space, std::string_view lookup_type,
+                       const Fields& lookup, Pointer table, Pointer part) {
+  return {gpu, fmt::format("Gather<{}, {}, {}>", bits_of_size(size_of(dtype)), lookup_type, space.type()),
+          Fields(space, lookup, table, part), blocks_for(space.count())};
+}
+
+/// Makes the inputs row-major. False unless only the parts' numbers of rows are bounded.
+bool arrange_routing(KernelRequest& request, const Operand& whole, std::span<const Operand> parts) {
+  for (Operand& input : request.inputs) input.require_contiguous();
+  return whole.bounded.empty() && request.inputs[0].bounded.empty() &&
+         std::ranges::all_of(
+             parts, [](const Operand& part) { return part.bounded.empty() || part.bounded[0].axis == 0; });
+}
+
+/// A `Lookup<int64, 1>` in a part's queue.
+Fields queue_lookup(const KernelRequest& request, std::size_t part, std::int64_t rows,
+                    std::int64_t row_stride) {
+  const std::int64_t queue_bytes = request.inputs[0].sizes[1] * size_of(DType::int64);
+  return Fields(Pointer::input(0) + static_cast<std::int64_t>(part) * queue_bytes, rows, row_stride);
+}
+
 }  // namespace
 
 Prepared prepare_gather(KernelRequest& request) {
   const Indexing indexing = indexing_for(request, request.inputs[0], request.outputs[0]);
-  const Space space = indexing.space(indexing.sizes);
-  const std::string type = fmt::format("Gather<{}, {}, {}>", bits_of_size(size_of(request.inputs[0].dtype)),
-                                       indexing.lookup_type, space.rank());
-  return kernel_of(
-      {{Gpu::of(request), type, Fields(space, indexing.lookup, Pointer::input(0), Pointer::output()),
-        blocks_for(space.count())}},
-      0, Launch::guarded);
+  return kernel_of({gather_call(Gpu::of(request), request.inputs[0].dtype,
+                                indexing.space([](std::size_t) { return true; }), indexing.lookup_type,
+                                indexing.lookup, Pointer::input(0), Pointer::output())},
+                   0, Launch::guarded);
 }
 
 Prepared prepare_scatter_add(KernelRequest& request) {
   const Operand& table = request.outputs[0];
   Gpu& gpu = Gpu::of(request);
-  return kernel_of({zero_call(gpu, Pointer::output(), table.count(), size_of(table.dtype)),
-                    indexing_for(request, table, request.inputs[0])
-                        .scatter_call(gpu, table.dtype, "add", Pointer::input(0))},
-                   0, Launch::guarded);
+  return indexing_for(request, table, request.inputs[0])
+      .scatter(gpu, zero_call(gpu, Pointer::output(), table.count(), size_of(table.dtype)), table.dtype,
+               "add", Pointer::input(0));
 }
 
 Prepared prepare_scatter(KernelRequest& request) {
   const Operand& table = request.outputs[0];
   const Indexing indexing(Indexing::Form::slices, 0, table, request.inputs[1], request.inputs[2]);
   Gpu& gpu = Gpu::of(request);
+  const KernelCall copy = copy_call(gpu, table.sizes, size_of(table.dtype), Pointer::input(0),
+                                    request.inputs[0].strides, Pointer::output(), table.strides);
   // The operator has checked that "combine" is one of five names.
-  return kernel_of(
-      {copy_call(gpu, table.sizes, size_of(table.dtype), Pointer::input(0), request.inputs[0].strides,
-                 Pointer::output(), table.strides),
-       indexing.scatter_call(gpu, table.dtype, request.attribute(attr::combine), Pointer::input(2))},
-      0, Launch::guarded);
+  Kernel kernel =
+      indexing.scatter(gpu, copy, table.dtype, request.attribute(attr::combine), Pointer::input(2));
+  kernel.aliases = {{.output = 0, .input = 0}};
+  return kernel;
+}
+
+Prepared prepare_dispatch_rows(KernelRequest& request) {
+  const Operand& whole = request.inputs[1];
+  if (!arrange_routing(request, whole, request.outputs)) return std::nullopt;
+  const std::int64_t width = whole.count() / whole.sizes[0];
+  KernelCalls calls;
+  for (const Operand& part : request.outputs) {
+    const Space space({part.sizes[0], width}, {{0, 1}, {1, 0}, {width, 1}}, BoundedSize::of(part));
+    calls.push_back(gather_call(Gpu::of(request), whole.dtype, space, "Lookup<int64, 1>",
+                                queue_lookup(request, calls.size(), whole.sizes[0], width), Pointer::input(1),
+                                Pointer::output(calls.size())));
+  }
+  return kernel_of(calls, 0, Launch::guarded);
+}
+
+Prepared prepare_collect_rows(KernelRequest& request) {
+  const Operand& whole = request.outputs[0];
+  const std::span parts = std::span(request.inputs).subspan(1);
+  if (!arrange_routing(request, whole, parts)) return std::nullopt;
+  Sort sort{1, 0};
+  for (const Operand& part : parts) sort.length += part.sizes[0];
+  const Pointer addresses = Pointer::scratch() + sort.scratch_bytes();
+
+  Gpu& gpu = Gpu::of(request);
+  KernelCalls calls;
+  Pointer entries = Pointer::scratch();
+  for (std::int64_t i = 0; const Operand& part : parts) {
+    const Count rows{part.sizes[0], BoundedSize::of(part)};
+    calls.emplace_back(gpu, "ListQueue",
+                       Fields(rows, queue_lookup(request, i, whole.sizes[0], 1), i, Pointer::input(1 + i),
+                              addresses, entries),
+                       blocks_for(rows.most));
+    entries = entries + rows.most * std::int64_t{sizeof(Ranked)};
+    ++i;
+  }
+  const Pointer sorted = sort.add_calls(gpu, calls);
+  add_stage(calls, {gpu, fmt::format("CollectRows<{}>", whole.dtype),
+                    Fields(whole.count(), divisor(whole.count() / whole.sizes[0]), sort.length, sorted,
+                           addresses, Pointer::output()),
+                    blocks_for(whole.count())});
+  return kernel_of(calls, sort.scratch_bytes() + std::ssize(parts) * std::int64_t{sizeof(void*)},
+                   Launch::guarded);
 }
 
 }  // namespace engine::cuda

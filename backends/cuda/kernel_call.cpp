@@ -29,12 +29,29 @@ Divisor divisor(std::int64_t value) {
   return {static_cast<std::int64_t>(size), static_cast<std::uint64_t>((excess << 64U) / size + 1), shift};
 }
 
+std::optional<BoundedSize> BoundedSize::of(const Operand& operand) {
+  if (operand.bounded.empty()) return std::nullopt;
+  const auto [axis, input] = operand.bounded[0];
+  return BoundedSize{Pointer::input(input), operand.sizes[axis]};
+}
+
+std::string Space::type() const {
+  constexpr std::int64_t limit = INT32_MAX - block_size;  // the last block has spare threads
+  const auto fits = [&](const Ints& strides) {
+    std::int64_t reach = 0;
+    for (std::size_t axis = 0; axis < strides.size(); ++axis)
+      reach += (walk.sizes[axis] - 1) * std::abs(strides[axis]);
+    return reach <= limit;
+  };
+  return fmt::format("Space<{}, {}, int{}>", rank(), walk.strides.size(),
+                     count() <= limit && std::ranges::all_of(walk.strides, fits) ? 32 : 64);
+}
+
 LaneGroups LaneGroups::of(std::int64_t results, std::int64_t length, bool are_elements_adjacent) {
-  constexpr std::int64_t warp = 32;
   constexpr std::int64_t per_lane = 4;
   const std::int64_t useful = power_of_two_for(ceil_div(length, per_lane), block_size);
   if (are_elements_adjacent) return {useful, 1};
-  const std::int64_t lanes = std::min(useful, block_size / power_of_two_for(results, warp));
+  const std::int64_t lanes = std::min(useful, block_size / power_of_two_for(results, warp_size));
   return {lanes, block_size / lanes};
 }
 
@@ -51,8 +68,14 @@ void Fields::add(const Divisor& divisor) {
   words.insert(words.end(), {divisor.value, static_cast<std::int64_t>(divisor.multiplier), divisor.shift});
 }
 
+void Fields::add(const Count& count) {
+  add(count.most);
+  count.size ? add(count.size->actual) : add(std::int64_t{0});
+  add(count.size && count.most > 0 ? count.most / count.size->bound : 0);
+}
+
 void Fields::add(const Space& space) {
-  add(space.count());
+  add(Count{space.count(), space.size});
   for (std::size_t i = 1; i <= space.rank(); ++i) {
     const std::size_t axis = space.walk.sizes.size() - i;
     add(divisor(space.walk.sizes[axis]));
@@ -73,9 +96,14 @@ KernelCall::KernelCall(Gpu& gpu, const std::string& type, Fields call_fields, st
   if (blocks > INT32_MAX) fail<UnsupportedError>("a kernel would need {} blocks, and a GPU has 2^31", blocks);
 }
 
-KernelCall KernelCall::at_stage(int later) && {
-  stage = later;
-  return std::move(*this);
+void add_stage(KernelCalls& calls, KernelCall call) {
+  call.stage = calls.empty() ? 0 : calls.back().stage + 1;
+  calls.push_back(std::move(call));
+}
+
+KernelCalls in_turn(KernelCalls calls) {
+  for (int stage = 0; KernelCall & call : calls) call.stage = stage++;
+  return calls;
 }
 
 std::int64_t blocks_for(std::int64_t threads) { return ceil_div(threads, block_size); }

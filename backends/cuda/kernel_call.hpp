@@ -35,14 +35,34 @@ struct Strided {
 
 Divisor divisor(std::int64_t value);
 
-/// One shape in several operands, with its axes merged, and in the order of the last operand's memory.
+/// The size of a bounded axis.
+struct BoundedSize {
+  /// That of the operand's only bounded axis, if it has one.
+  static std::optional<BoundedSize> of(const Operand& operand);
+
+  Pointer actual;
+  std::int64_t bound;
+};
+
+/// A number that is `most` at the bound, and shrinks in proportion to the size.
+struct Count {
+  std::int64_t most;
+  std::optional<BoundedSize> size{};
+};
+
+/// One shape in several operands, with its axes merged, and in the order of the last operand's memory. The
+/// slowest axis there may have a bounded `size`.
 struct Space {
-  Space(const Ints& sizes, const std::vector<Ints>& strides) : walk(sizes, strides) {}
+  Space(const Ints& sizes, const std::vector<Ints>& strides, std::optional<BoundedSize> bounded = {})
+      : walk(sizes, strides), size(bounded) {}
 
   std::int64_t count() const { return detail::product(walk.sizes); }
   std::size_t rank() const { return walk.sizes.size() - (walk.sizes[0] == 1 ? 1 : 0); }
+  /// Its type in a kernel.
+  std::string type() const;
 
   detail::Walk walk;
+  std::optional<BoundedSize> size;
 };
 
 struct LaneGroups {
@@ -66,6 +86,7 @@ struct Fields {
   void add(double number) { words.push_back(std::bit_cast<std::int64_t>(number)); }
   void add(const Pointer& pointer);
   void add(const Divisor& divisor);
+  void add(const Count& count);
   void add(const Space& space);
   void add(const LaneGroups& lane_groups) {
     words.insert(words.end(), {lane_groups.lanes, lane_groups.spacing});
@@ -82,16 +103,18 @@ struct KernelCall {
   KernelCall(Gpu& gpu, const std::string& type, Fields call_fields, std::int64_t block_count,
              const std::string& prelude = {});
 
-  /// This kernel call, to run after those of earlier stages of its kernel.
-  KernelCall at_stage(int later) &&;
-
   KernelFunction* function;
   Fields fields;
   std::int64_t blocks;
-  int stage = 0;
+  int stage = 0;  // it runs after the calls of earlier stages of its kernel
 };
 
 using KernelCalls = std::vector<KernelCall>;
+
+/// Adds a call that runs after all the others.
+void add_stage(KernelCalls& calls, KernelCall call);
+/// Calls that run one after another.
+KernelCalls in_turn(KernelCalls calls);
 
 /// For one thread each.
 std::int64_t blocks_for(std::int64_t threads);

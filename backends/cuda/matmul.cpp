@@ -77,10 +77,10 @@ struct Product {
     cublasLtMatmulHeuristicResult_t choice;
   };
 
-  void describe(const BlasMatrix& matrix, cublasLtMatrixLayout_t layout) const {
+  void describe(const BlasMatrix& matrix, std::int64_t batches, cublasLtMatrixLayout_t layout) const {
     check(cublasLtMatrixLayoutInit(layout, blas_type(dtype), matrix.rows, matrix.columns, matrix.leading));
-    if (gemm.batches == 1) return;
-    const auto count = static_cast<std::int32_t>(gemm.batches);
+    if (batches == 1) return;
+    const auto count = static_cast<std::int32_t>(batches);
     check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
     check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
                                            &matrix.batch_stride, sizeof matrix.batch_stride));
@@ -104,11 +104,12 @@ struct Product {
   }
 
   /// Whether the library has an algorithm for addresses that are aligned like these.
-  bool choose(cublasLtHandle_t library, const Addresses& at, Call& call) const {
+  bool choose(cublasLtHandle_t library, const Addresses& at, std::int64_t batches, Call& call) const {
+    batches = std::min(batches, max_library_batch);
     describe_operation(at.bias, &call.operation);
-    describe(gemm.first, &call.first);
-    describe(gemm.second, &call.second);
-    describe(gemm.result, &call.result);
+    describe(gemm.first, batches, &call.first);
+    describe(gemm.second, batches, &call.second);
+    describe(gemm.result, batches, &call.result);
     cublasLtMatmulPreferenceOpaque_t preference;
     check(cublasLtMatmulPreferenceInit(&preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -133,28 +134,38 @@ struct Product {
     void* worst = std::bit_cast<void*>(Gpu::alignment + size_of(dtype));
     Call call;
     gpu.select();
-    return choose(gpu.blas(), {worst, worst, epilogue.bias ? worst : nullptr, worst, worst}, call);
+    void* bias = epilogue.bias ? std::bit_cast<void*>(Gpu::alignment) : nullptr;
+    return choose(gpu.blas(), {worst, worst, bias, worst, worst}, gemm.batches, call);
+  }
+
+  /// One call, for the batches from `first` on at one position of the other batch axes.
+  void multiply(const KernelArgs& args, const void* bias, std::int64_t position, std::int64_t first) const {
+    const auto moved = [&](void* start, std::size_t matrix) {
+      const std::int64_t stride = std::array{gemm.first, gemm.second, gemm.result}[matrix].batch_stride;
+      const std::int64_t offset =
+          offset_at(position, gemm.call_sizes, gemm.call_strides[matrix], gemm.call_sizes.size());
+      return static_cast<std::byte*>(start) + size_of(dtype) * (offset + first * stride);
+    };
+    const Addresses at{moved(args.inputs[1], 0), moved(args.inputs[0], 1), bias,
+                       moved(epilogue.addend ? args.inputs[*epilogue.addend] : args.outputs[0], 2),
+                       moved(args.outputs[0], 2)};
+    GpuStream& stream = GpuStream::of(args);
+    cudaStream_t native = stream.native();
+    Call call;
+    if (!choose(stream.gpu.blas(), at, gemm.batches - first, call)) check(CUBLAS_STATUS_NOT_SUPPORTED);
+    check(cublasLtMatmul(stream.gpu.blas(), &call.operation, factor(true, dtype), at.first, &call.first,
+                         at.second, &call.second, factor(epilogue.addend.has_value(), dtype), at.addend,
+                         &call.result, at.result, &call.result, &call.choice.algo, args.scratch,
+                         workspace_bytes, native));
   }
 
   void operator()(const KernelArgs& args) const {
-    GpuStream& stream = GpuStream::of(args);
-    cudaStream_t native = stream.native();
-    for (std::int64_t i = 0, calls = product(gemm.call_sizes); i < calls; ++i) {
-      const auto moved = [&](void* start, std::size_t matrix) {
-        return static_cast<std::byte*>(start) + size_of(dtype) * offset_at(i, gemm.call_sizes,
-                                                                           gemm.call_strides[matrix],
-                                                                           gemm.call_sizes.size());
-      };
-      const Addresses at{moved(args.inputs[1], 0), moved(args.inputs[0], 1),
-                         epilogue.bias ? args.inputs[*epilogue.bias] : nullptr,
-                         moved(epilogue.addend ? args.inputs[*epilogue.addend] : args.outputs[0], 2),
-                         moved(args.outputs[0], 2)};
-      Call call;
-      if (!choose(stream.gpu.blas(), at, call)) check(CUBLAS_STATUS_NOT_SUPPORTED);
-      check(cublasLtMatmul(stream.gpu.blas(), &call.operation, factor(true, dtype), at.first, &call.first,
-                           at.second, &call.second, factor(epilogue.addend.has_value(), dtype), at.addend,
-                           &call.result, at.result, &call.result, &call.choice.algo, args.scratch,
-                           workspace_bytes, native));
+    // The heuristic cannot be told how the bias is aligned.
+    const Aligned bias(GpuStream::of(args), epilogue.bias ? args.inputs[*epilogue.bias] : nullptr,
+                       gemm.result.rows * size_of(dtype));
+    for (std::int64_t position = 0, count = product(gemm.call_sizes); position < count; ++position) {
+      for (std::int64_t first = 0; first < gemm.batches; first += max_library_batch)
+        multiply(args, bias.get(), position, first);
     }
   }
 
@@ -170,7 +181,7 @@ struct Product {
 Prepared prepare_matmul(KernelRequest& request) {
   const Operand& result = request.outputs[0];
   const std::optional<Epilogue> epilogue = epilogue_of(request);
-  if (!is_floating(result.dtype) || !epilogue) return std::nullopt;
+  if (!is_floating(result.dtype) || !epilogue || request.outputs.size() > 1) return std::nullopt;
   const std::optional<Gemm> gemm = arrange(request);
   if (!gemm) return std::nullopt;
   // Room for a few dozen partial results, up to the 32 MB that NVIDIA advises for its largest GPUs.

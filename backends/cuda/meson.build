@@ -18,7 +18,8 @@ if not cpp.has_header_symbol('cuda_runtime_api.h', 'cudaLibraryGetKernel', args:
 endif
 
 embedded = []
-foreach name : ['kernel_call', 'elements', 'threads', 'map', 'reduce', 'rows', 'indexing', 'pooling']
+foreach name : ['kernel_call', 'elements', 'threads', 'map', 'reduce', 'rows', 'sorting', 'indexing', 'pooling',
+                'products', 'attention']
   embedded += '{"' + name + '.cuh", R"header(' + import('fs').read('device' / name + '.cuh') + ')header"}'
 endforeach
 
@@ -31,20 +32,28 @@ backends += {'cuda': {
   'options': light_optimization,
   'sources': files(
     'arguments.cpp',
+    'attention.cpp',
     'backend.cpp',
     'chain.cpp',
     'collectives.cpp',
+    'communicator.cpp',
     'compiler.cpp',
     'convolution.cpp',
+    'direct_convolution.cpp',
+    'disk_cache.cpp',
     'dnn.cpp',
+    'fusions.cpp',
     'gpu.cpp',
     'indexing.cpp',
     'kernel_call.cpp',
+    'map.cpp',
     'matmul.cpp',
     'movement.cpp',
     'pooling.cpp',
+    'products.cpp',
     'reduction.cpp',
     'rows.cpp',
+    'sorting.cpp',
     'stream.cpp',
   ) + configure_file(input: 'device_headers.cpp.in', output: 'device_headers.cpp',
                      configuration: {'HEADERS': ',\n'.join(embedded)}),

@@ -33,7 +33,7 @@ struct Pooling {
     }
     strides.push_back(result.strides);
     const Space space(result.sizes, strides);
-    return {gpu, fmt::format("Pool<{}, {}>", body, space.rank()), Fields(space, geometry, fields),
+    return {gpu, fmt::format("Pool<{}, {}>", body, space.type()), Fields(space, geometry, fields),
             blocks_for(space.count())};
   }
 
@@ -70,12 +70,10 @@ Prepared prepare_pooling(KernelRequest& request) {
     return kernel_of({pooling.call(y, fmt::format("AtWinner<{}, {}>", x.dtype, id == op::max_pool),
                                    Fields(first, last, Pointer::output()))});
   }
-  return kernel_of({pooling.call(pooling.pooled, fmt::format("FindWinners<{}>", x.dtype),
-                                 Fields(first, Pointer::scratch())),
-                    pooling
-                        .call(y, fmt::format("ToWinners<{}>", x.dtype),
-                              Fields(Pointer::scratch(), last, Pointer::output()))
-                        .at_stage(1)},
+  return kernel_of(in_turn({pooling.call(pooling.pooled, fmt::format("FindWinners<{}>", x.dtype),
+                                         Fields(first, Pointer::scratch())),
+                            pooling.call(y, fmt::format("ToWinners<{}>", x.dtype),
+                                         Fields(Pointer::scratch(), last, Pointer::output()))}),
                    pooling.pooled.count() * size_of(DType::int64));
 }
 

@@ -15,7 +15,7 @@ constexpr std::int64_t max_state_bytes = 24;
 
 Kernel kernel_for(KernelRequest& request, const Reduction& reduction) {
   KernelCalls calls;
-  const std::int64_t scratch_bytes = reduction.add_calls(Gpu::of(request), calls, 0, Pointer::scratch());
+  const std::int64_t scratch_bytes = reduction.add_calls(Gpu::of(request), calls, Pointer::scratch());
   return kernel_of(calls, scratch_bytes);
 }
 
@@ -31,15 +31,16 @@ Ints all_but_channels(const Operand& x) {
 
 }  // namespace
 
-std::int64_t Reduction::add_calls(Gpu& gpu, KernelCalls& calls, int stage, Pointer scratch) const {
+std::int64_t Reduction::add_calls(Gpu& gpu, KernelCalls& calls, Pointer scratch) const {
   Ints kept_sizes = sizes;
   Ints reduced_sizes(sizes.size(), 1);
   for (const std::int64_t axis : axes) std::swap(kept_sizes[axis], reduced_sizes[axis]);
   std::vector<Ints> strides;
   for (const Strided& input : inputs) strides.push_back(input.strides);
-  const Space reduced(reduced_sizes, strides);
+  const bool reduces_first = std::ranges::count(axes, 0) > 0;
+  const Space reduced(reduced_sizes, strides, reduces_first ? bounded : std::nullopt);
   strides.push_back(contiguous_strides(kept_sizes));
-  const Space kept(kept_sizes, strides);
+  const Space kept(kept_sizes, strides, reduces_first ? std::nullopt : bounded);
 
   const auto step_in = [&](const Space& space) {
     return std::abs(space.walk.column_stride(inputs.size() - 1));
@@ -53,15 +54,11 @@ std::int64_t Reduction::add_calls(Gpu& gpu, KernelCalls& calls, int stage, Point
   Fields common(kept, reduced);
   for (const Strided& input : inputs) common.add(input.pointer);
   common.add(Fields(results.front(), results.back(), scratch));
-  const std::string type = fmt::format("Reduce<{}, {}, {}>", reducer, kept.rank(), reduced.rank());
-  calls.push_back(
-      KernelCall(gpu, type, Fields(common, lane_groups, divisor(parts), std::int64_t{0}), groups * parts)
-          .at_stage(stage));
+  const std::string type = fmt::format("Reduce<{}, {}, {}>", reducer, kept.type(), reduced.type());
+  add_stage(calls, {gpu, type, Fields(common, lane_groups, divisor(parts), std::int64_t{0}), groups * parts});
   if (parts == 1) return 0;
   const LaneGroups joiners = LaneGroups::of(kept.count(), parts, true);
-  calls.push_back(
-      KernelCall(gpu, type, Fields(common, joiners, divisor(1), parts), joiners.blocks_for(kept.count()))
-          .at_stage(stage + 1));
+  add_stage(calls, {gpu, type, Fields(common, joiners, divisor(1), parts), joiners.blocks_for(kept.count())});
   return kept.count() * parts * max_state_bytes;
 }
 
@@ -76,7 +73,11 @@ Prepared prepare_reduction(KernelRequest& request) {
       {op::argmax, "PositionOfExtreme<{}, true>"},
       {op::argmin, "PositionOfExtreme<{}, false>"},
   };
-  const Operand& x = request.inputs[0];
+  Operand& x = request.inputs[0];
+  if (!x.bounded.empty()) {
+    if (x.bounded[0].axis != 0) return std::nullopt;
+    x.require_contiguous();
+  }
   const Attributes& attributes = request.steps[0].attributes;
   const Ints named = attributes.has(attr::axes)   ? attributes.get(attr::axes)
                      : attributes.has(attr::axis) ? Ints{attributes.get(attr::axis)}
@@ -85,7 +86,8 @@ Prepared prepare_reduction(KernelRequest& request) {
                               x.sizes,
                               sorted_axes(x.sizes, named),
                               {input_of(request, 0)},
-                              {Pointer::output()}});
+                              {Pointer::output()},
+                              BoundedSize::of(x)});
 }
 
 Prepared prepare_moments(KernelRequest& request) {

@@ -8,12 +8,23 @@ using namespace detail;
 
 namespace {
 
+/// A warp joins its lanes without shared memory or a barrier, which pays for rows up to this length.
+constexpr std::int64_t max_warp_length = 1024;
+
 KernelCall rows_call(const KernelRequest& request, std::int64_t length, const std::string& body,
                      const Fields& fields) {
-  const std::int64_t rows = request.inputs[0].count() / length;
-  const LaneGroups lane_groups = LaneGroups::of(rows, length, true);
+  const Count rows{request.inputs[0].count() / length, BoundedSize::of(request.inputs[0])};
+  LaneGroups lane_groups = LaneGroups::of(rows.most, length, true);
+  if (length <= max_warp_length) lane_groups.lanes = std::min<std::int64_t>(lane_groups.lanes, warp_size);
   return {Gpu::of(request), fmt::format("Rows<{}>", body), Fields(rows, length, lane_groups, fields),
-          lane_groups.blocks_for(rows)};
+          lane_groups.blocks_for(rows.most)};
+}
+
+/// Whether a bounded axis, if there is one, only says how many rows there are.
+bool has_fixed_rows(const KernelRequest& request, std::int64_t row_axis) {
+  const Operand& x = request.inputs[0];
+  return !request.has_bounded_sizes() ||
+         (!x.bounded.empty() && x.bounded[0].axis == 0 && Shape(x.sizes).axis(row_axis) > 0);
 }
 
 /// Makes all inputs row-major, and gives the size of the axes from "axis" on.
@@ -26,6 +37,7 @@ std::int64_t normalized_length(KernelRequest& request) {
 }  // namespace
 
 Prepared prepare_softmax(KernelRequest& request) {
+  if (!has_fixed_rows(request, request.attribute(attr::axis))) return std::nullopt;
   const std::string body =
       fmt::format("Softmax<{}, {}>", request.inputs[0].dtype, request.op().id == op::log_softmax);
   return kernel_of(
@@ -33,6 +45,7 @@ Prepared prepare_softmax(KernelRequest& request) {
 }
 
 Prepared prepare_rms_norm(KernelRequest& request) {
+  if (!has_fixed_rows(request, -1)) return std::nullopt;
   Operand& x = request.inputs[0];
   x.require_contiguous();
   return kernel_of(
@@ -41,6 +54,7 @@ Prepared prepare_rms_norm(KernelRequest& request) {
 }
 
 Prepared prepare_layer_norm(KernelRequest& request) {
+  if (!has_fixed_rows(request, request.attribute(attr::axis))) return std::nullopt;
   const std::int64_t length = normalized_length(request);
   const std::vector<Operand>& inputs = request.inputs;
   if (inputs[1].count() != length || inputs[2].count() != length) return std::nullopt;
@@ -52,6 +66,7 @@ Prepared prepare_layer_norm(KernelRequest& request) {
 }
 
 Prepared prepare_layer_norm_gradient(KernelRequest& request) {
+  if (!has_fixed_rows(request, request.attribute(attr::axis))) return std::nullopt;
   const std::int64_t length = normalized_length(request);
   if (request.inputs[1].count() != length) return std::nullopt;
   const DType real = request.outputs[0].dtype;
@@ -73,8 +88,9 @@ Prepared prepare_layer_norm_gradient(KernelRequest& request) {
                         {means, real, {1, 0}},
                         {Pointer::input(0), x, {length, 1}},
                         {Pointer::input(2), dy, {length, 1}}},
-                       {Pointer::output(2), Pointer::output(1)}};
-  const std::int64_t partial_bytes = sums.add_calls(Gpu::of(request), calls, 1, scales + column_bytes);
+                       {Pointer::output(2), Pointer::output(1)},
+                       BoundedSize::of(request.inputs[0])};
+  const std::int64_t partial_bytes = sums.add_calls(Gpu::of(request), calls, scales + column_bytes);
   return kernel_of(calls, 2 * column_bytes + partial_bytes);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/integers.hpp"
 #include "core/scope_exit.hpp"
+#include "cuda/arguments.hpp"
 #include "cuda/kernels.hpp"
 
 namespace engine::cuda {
@@ -16,10 +17,6 @@ constexpr std::int64_t staging_bytes = 8 << 20;
 /// While one piece travels, the CPU stages the next.
 constexpr std::int64_t piece_bytes = 1 << 20;
 
-std::shared_ptr<CUstream_st> new_stream() {
-  return owned(cudaStreamDestroy, cudaStreamCreateWithFlags, cudaStreamNonBlocking);
-}
-
 std::shared_ptr<void> pinned(std::size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped));
@@ -28,10 +25,10 @@ std::shared_ptr<void> pinned(std::size_t bytes) {
 
 }  // namespace
 
-GpuStream::GpuStream(Gpu& owner, cudaStream_t native)
+GpuStream::GpuStream(Gpu& owner)
     : gpu(owner),
       own_(new_stream()),
-      current_(native != nullptr ? native : own_.get()),
+      current_(own_.get()),
       status_(gpu.allocate(sizeof(Status))),
       failure_(pinned(sizeof(Failure))) {
   failure() = {};
@@ -49,23 +46,6 @@ cudnnHandle_t GpuStream::dnn() {
   if (!dnn_) dnn_ = owned(cudnnDestroy, cudnnCreate);
   check(cudnnSetStream(dnn_.get(), current_));
   return dnn_.get();
-}
-
-cudaStream_t GpuStream::fork() {
-  gpu.select();
-  if (!second_) {
-    event_ = owned(cudaEventDestroy, cudaEventCreateWithFlags, cudaEventDisableTiming);
-    second_ = new_stream();
-  }
-  check(cudaEventRecord(event_.get(), current_));
-  check(cudaStreamWaitEvent(second_.get(), event_.get(), 0));
-  return second_.get();
-}
-
-void GpuStream::join() {
-  if (!second_) return;
-  check(cudaEventRecord(event_.get(), second_.get()));
-  check(cudaStreamWaitEvent(native(), event_.get(), 0));
 }
 
 // ---- Copies
@@ -117,8 +97,7 @@ std::int64_t* GpuStream::enqueue(const KernelCall& call, const KernelArgs& args)
   Batch& batch =
       found != batches_.end()
           ? *found
-          : batches_.emplace_back(Batch{
-                call.function, call.stage, 0, {{static_cast<Status*>(status_.get()), &failure(), {}}, {}}});
+          : batches_.emplace_back(call, BatchHeader{static_cast<Status*>(status_.get()), &failure(), {}});
   std::int64_t* words = batch.argument.words.data() + batch.calls * std::ssize(call.fields.words);
   std::ranges::copy(call.fields.words, words);
   for (const auto& [word, pointer] : call.fields.pointers)
@@ -177,17 +156,22 @@ Stream::Work GpuStream::record(const Work& launch) {
   const ScopeExit destroy([&] {
     if (graph != nullptr) cudaGraphDestroy(graph);
   });
-  check(cudaStreamBeginCapture(current_, cudaStreamCaptureModeRelaxed));
   try {
-    launch();
-  } catch (...) {
-    cudaStreamEndCapture(current_, &graph);
-    throw;
+    check(cudaStreamBeginCapture(current_, cudaStreamCaptureModeRelaxed));
+    {
+      const ScopeExit end([&] { cudaStreamEndCapture(current_, &graph); });
+      launch();
+    }
+    if (graph == nullptr) check(cudaErrorStreamCaptureInvalidated);
+    return [this, ready = owned(cudaGraphExecDestroy, cudaGraphInstantiateWithFlags, graph, 0ULL)] {
+      check(cudaGraphLaunch(ready.get(), native()));
+    };
+  } catch (const Error&) {
+    // Nothing has run. If the capture was not the cause, plain launches meet the error again.
+    batches_.clear();
+    cudaGetLastError();
+    return {};
   }
-  check(cudaStreamEndCapture(current_, &graph));
-  return [this, ready = owned(cudaGraphExecDestroy, cudaGraphInstantiateWithFlags, graph, 0ULL)] {
-    check(cudaGraphLaunch(ready.get(), native()));
-  };
 }
 
 // ---- Waiting
@@ -201,18 +185,45 @@ void GpuStream::wait() {
   if (found.kind == Failure::index)
     fail<IndexError>("the index {} is out of range [{}, {})", found.value, found.low, found.high);
   if (found.kind == Failure::zero_divisor) fail("an integer is divided by zero");
+  if (found.kind == Failure::negative_size)
+    fail("a size that is computed from data cannot be negative, got {}", found.value);
   throw RuntimeError(*std::bit_cast<const std::string*>(found.value));
+}
+
+void GpuStream::finish_background() {
+  while (!background_.empty()) {
+    const Work finish = std::move(background_.back());
+    background_.pop_back();
+    finish();
+  }
 }
 
 void GpuStream::abandon() noexcept {
   batches_.clear();
   cudaSetDevice(gpu.number);
-  if (second_) cudaStreamSynchronize(second_.get());
+  while (!background_.empty()) {
+    try {
+      finish_background();
+    } catch (const std::exception&) {
+      // The error that ends the run is another.
+    }
+  }
   cudaMemsetAsync(status_.get(), 0, sizeof(Status), current_);
   cudaStreamSynchronize(current_);
   cudaGetLastError();
   failure() = {};
   staged_ = 0;
+}
+
+Aligned::Aligned(GpuStream& stream, void* address, std::int64_t bytes, bool is_result)
+    : stream_(stream.native()), address_(address), bytes_(bytes) {
+  if (alignment_of(address) >= 16) return;
+  copy_ = stream.gpu.allocate_on(stream_, bytes);
+  if (!is_result) check(cudaMemcpyAsync(copy_.get(), address, bytes, cudaMemcpyDeviceToDevice, stream_));
+}
+
+void Aligned::deliver() const {
+  if (copy_) check(cudaMemcpyAsync(address_, copy_.get(), bytes_, cudaMemcpyDeviceToDevice, stream_));
 }
 
 }  // namespace engine::cuda

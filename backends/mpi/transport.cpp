@@ -74,6 +74,11 @@ void MpiTransport::give_up(const std::string& reason) noexcept {
   note_failure(reason);
 }
 
+std::chrono::duration<double> MpiTransport::timeout() {
+  const std::scoped_lock lock(mutex_);
+  return timeout_;
+}
+
 void MpiTransport::set_timeout(std::chrono::duration<double> timeout) {
   const std::scoped_lock lock(mutex_);
   timeout_ = timeout;

@@ -26,6 +26,7 @@ class MpiTransport final : public Transport {
   void finish() override;
   bool has_unfinished() override;
   void give_up(const std::string& reason) noexcept override;
+  std::chrono::duration<double> timeout() override;
   void set_timeout(std::chrono::duration<double> timeout) override;
 
   /// Completes the sends, and waits until the other ranks leave too. False if any rank has failed.

@@ -2,7 +2,7 @@
 // decomposition, so a graph still runs where the kernel declines.
 #pragma once
 
-#include "passes/rewriter.hpp"
+#include "passes/compact_weights.hpp"
 
 namespace engine::simd {
 
@@ -11,21 +11,10 @@ inline constexpr AttributeKey<double> lowest_key{"min"};
 inline constexpr AttributeKey<double> highest_key{"max"};
 inline constexpr AttributeKey<bool> silu_key{"silu"};
 
-/// Of the levels of quantized_matmul(x, bytes, scales, zero points). The last two are [columns, blocks], and
-/// the bytes [columns, depth], but with 4 bits they hold two levels along the attribute "axis".
-inline constexpr AttributeKey<std::int64_t> bits_key{"bits"};
-/// How many of them the largest level needs.
-inline constexpr AttributeKey<std::int64_t> used_bits_key{"used_bits"};
-/// Whether the product takes that matrix the other way round, as the gradient of a layer's input does.
-inline constexpr AttributeKey<bool> is_across_key{"is_across"};
-
 /// Replaces the products with an expanded weight by ones that read it as it is stored.
 void read_compact_weights(detail::Ir& graph);
 /// Declines any other operator.
 std::optional<Kernel> prepare_compact(KernelRequest& request);
-
-/// A rule: attention reads keys and values of half floats as they are.
-bool read_half_cache(detail::Rewriter& rewriter, detail::Node& node);
 
 inline bool is_bytes(DType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
 

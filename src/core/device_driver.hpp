@@ -17,6 +17,9 @@ class Stream {
 
   virtual ~Stream() = default;
 
+  /// Queues all further work on the host's own stream or, if that is null, on one of the driver's.
+  virtual void use(void* native) = 0;
+
   /// The host's memory is free again when this returns.
   virtual void upload(const void* from, void* to, std::int64_t bytes) = 0;
   /// Ends with `wait`.
@@ -30,7 +33,8 @@ class Stream {
   virtual void end_guard() = 0;
   /// Calls `launch`, whose kernels do not depend on each other and may be joined.
   virtual void together(const Work& launch) = 0;
-  /// Calls `launch` but runs nothing. Each call of the result queues the same work on this stream.
+  /// Calls `launch` but runs nothing. Each call of the result queues the same work on this stream. The
+  /// result is empty if the work could not be recorded.
   virtual Work record(const Work& launch) = 0;
 
   /// Returns when all is done. Throws if a kernel has found an error, such as an index out of range.
@@ -50,8 +54,7 @@ class DeviceDriver {
 
   /// Throws MemoryError if there is not enough. The engine frees only what no stream still uses.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes) = 0;
-  /// On the host's own stream, unless that is null.
-  virtual std::unique_ptr<Stream> make_stream(void* native) = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
 
   const std::string backend;
   const int number;

@@ -22,16 +22,16 @@ IdleStreams& idle() {
 
 }  // namespace
 
-BorrowedStream::BorrowedStream(Device device, void* native) : device_(device), is_kept_(native == nullptr) {
-  if (is_kept_) {
+BorrowedStream::BorrowedStream(Device device, void* native) : device_(device) {
+  {
     const std::scoped_lock lock(idle().mutex);
     if (auto entry = idle().by_driver.extract(device.driver())) stream_ = std::move(entry.mapped());
   }
-  if (!stream_) stream_ = device.driver()->make_stream(native);
+  if (!stream_) stream_ = device.driver()->make_stream();
+  stream_->use(native);
 }
 
 BorrowedStream::~BorrowedStream() {
-  if (!is_kept_) return;
   const std::scoped_lock lock(idle().mutex);
   try {
     idle().by_driver.emplace(device_.driver(), std::move(stream_));

@@ -5,10 +5,10 @@
 
 namespace engine::detail {
 
-/// A stream for one user at a time. Making one is slow, so it is kept for the next.
+/// A stream for one user at a time, which is then kept for the next. Making one is slow, and destroying one
+/// would wait for the whole device and so break what another thread is recording.
 class BorrowedStream {
  public:
-  /// One that wraps the host's `native` stream is not kept.
   explicit BorrowedStream(Device device, void* native = nullptr);
   BorrowedStream(const BorrowedStream&) = delete;
   BorrowedStream& operator=(const BorrowedStream&) = delete;
@@ -30,7 +30,6 @@ class BorrowedStream {
 
  private:
   Device device_;
-  bool is_kept_;
   std::unique_ptr<Stream> stream_;
 };
 

@@ -97,6 +97,10 @@ std::span<const Backend> allowed_backends(std::string_view only) {
   return {found, found == all.end() ? found : found + 1};
 }
 
+const Backend& backend_of(Device device) {
+  return *std::ranges::find(linked_backends(), device.driver()->backend, &Backend::name);
+}
+
 Decomposition preferred_parts(const Op& op, const OpCall& call, std::string_view only) {
   const std::span<const Backend> backends = allowed_backends(only);
   const auto first =
@@ -117,13 +121,13 @@ std::optional<SelectedKernel> select_kernel(KernelRequest& request, std::string_
            (backend.takes_bounded_sizes || !is_bounded);
   };
   if (!request.device.is_cpu()) {
-    const Backend& owner =
-        *std::ranges::find(linked_backends(), request.device.driver()->backend, &Backend::name);
+    const Backend& owner = backend_of(request.device);
     if (!takes(owner)) return std::nullopt;
     close_gaps(request, homes);
     if (std::optional<Kernel> kernel = offer(owner.prepare_on_device, request))
       return SelectedKernel{std::move(*kernel), owner.name};
-    if (request.steps.size() > 1 || !op.reference) return std::nullopt;  // its parts may stay on the device
+    // Its parts may stay on the device.
+    if (request.steps.size() > 1 || !op.reference || is_bounded) return std::nullopt;
     request.device = {};
     close_gaps(request, homes);
   }

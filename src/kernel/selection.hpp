@@ -16,7 +16,10 @@ ExecutionOptions resolve(ExecutionOptions options);
 /// The linked backends, or the one of this name.
 std::span<const Backend> allowed_backends(std::string_view only);
 
-/// What the first of those backends wants to run on the CPU in place of this call, or null.
+/// For any device but the CPU.
+const Backend& backend_of(Device device);
+
+/// What the first of the allowed backends wants to run on the CPU in place of this call, or null.
 Decomposition preferred_parts(const Op& op, const OpCall& call, std::string_view only);
 
 struct SelectedKernel {

@@ -50,6 +50,8 @@ class Transport {
 
   /// Leaves all memory alone from now on, and makes the other ranks' exchanges fail with this reason.
   virtual void give_up(const std::string& reason) noexcept = 0;
+  /// How long a rank waits for the others.
+  virtual std::chrono::duration<double> timeout() = 0;
   virtual void set_timeout(std::chrono::duration<double> timeout) = 0;
 };
 

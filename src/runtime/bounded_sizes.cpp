@@ -1,9 +1,11 @@
 #include "runtime/bounded_sizes.hpp"
 
+#include "core/device_driver.hpp"
 #include "core/fail.hpp"
 #include "core/integers.hpp"
 #include "core/symbols.hpp"
 #include "core/tensor_detail.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "ir/control_ops.hpp"
 #include "trace/eager.hpp"
 
@@ -39,6 +41,23 @@ std::int64_t combined(SizeOperation kind, std::int64_t a, std::int64_t b) {
     case SizeOperation::max: return std::max(a, b);
     default: return broadcast(Dim(a), b).value();
   }
+}
+
+/// For a size that never shrinks.
+Tensor by_operators(const Dim& size, const std::map<std::string, Tensor, std::less<>>& symbols) {
+  if (size.is_static()) return Tensor::scalar(size.value());
+  if (!size.symbol().empty()) return symbols.find(size.symbol())->second;
+  const auto [kind, operands] = take_apart(size);
+  Tensor result = by_operators(operands[0], symbols);
+  for (const Dim& operand : std::span(operands).subspan(1)) {
+    const Tensor next = by_operators(operand, symbols);
+    result = kind == SizeOperation::sum        ? result + next
+             : kind == SizeOperation::product  ? result * next
+             : kind == SizeOperation::quotient ? floor_div(result, next)
+             : kind == SizeOperation::min      ? minimum(result, next)
+                                               : maximum(result, next);
+  }
+  return result;
 }
 
 }  // namespace
@@ -89,6 +108,7 @@ BoundedSizes::BoundedSizes(Strings given, const Strings& measured, Bindings fixe
   for (const std::string& symbol : symbols_) {
     fixed_.erase(symbol);
     indices_.emplace(symbol, indices_.size());
+    sizes_.push_back(make_symbol(symbol));
   }
   formulas_.resize(symbols_.size());
   dependents_.resize(symbols_.size());
@@ -162,11 +182,22 @@ std::size_t BoundedSizes::index_of(const Dim& given) {
   if (!never_shrinks(size)) fail("the size '{}' has no bound", size);
   const auto [entry, is_new] = indices_.emplace(to_string(size), formulas_.size());
   if (!is_new) return entry->second;
+  sizes_.push_back(size);
   formulas_.push_back(formula_for(size, symbols_));
-  std::set<std::string> mentioned;
-  size.collect_symbols(mentioned);
-  for (const std::size_t symbol : numbers_of(mentioned)) dependents_[symbol].push_back(entry->second);
+  for (const std::size_t symbol : symbols_of(entry->second)) dependents_[symbol].push_back(entry->second);
   return entry->second;
+}
+
+std::set<std::size_t> BoundedSizes::symbols_of(std::size_t index) const {
+  std::set<std::string> mentioned;
+  sizes_[index].collect_symbols(mentioned);
+  return numbers_of(mentioned);
+}
+
+Tensor BoundedSizes::computed(std::size_t index, const Tensors& values) const {
+  std::map<std::string, Tensor, std::less<>> named;
+  for (const std::size_t symbol : symbols_of(index)) named.emplace(symbols_[symbol], values[named.size()]);
+  return by_operators(sizes_[index], named);
 }
 
 std::vector<BoundedAxis> BoundedSizes::axes_of(const Shape& shape) {
@@ -190,7 +221,8 @@ void BoundedSizes::set(std::size_t symbol, std::int64_t value, std::vector<std::
 }
 
 Kernel BoundedSizes::kernel_for(const Ir& ir, const Node& node, std::vector<Operand> inputs,
-                                std::vector<Operand> outputs, const ExecutionOptions& options) {
+                                std::vector<Operand> outputs, Device device,
+                                const ExecutionOptions& options) {
   if (node.is(op::sizes_as_tensor)) {
     std::vector<SizeFormula> formulas;
     for (const Dim& size : node.attributes.get(attr::sizes))
@@ -205,12 +237,13 @@ Kernel BoundedSizes::kernel_for(const Ir& ir, const Node& node, std::vector<Oper
   return {[=, op = node.op, attributes = node.attributes.substitute(fixed_)](const KernelArgs& args) {
     const auto view = [&](Operand operand, void* data) {
       for (const auto& [axis, size_index] : operand.bounded) operand.sizes[axis] = args.sizes[size_index];
-      return Tensor::wrap(data, operand.dtype, operand.sizes, operand.strides);
+      return Tensor::wrap(data, operand.dtype, operand.sizes, operand.strides, nullptr, device);
     };
     Tensors arguments;
     for (const Operand& input : inputs) arguments.push_back(view(input, args.inputs[arguments.size()]));
     Bindings values;
     for (const auto& [symbol, number] : symbols) values.emplace(symbol, args.sizes[number]);
+    if (!device.is_cpu()) args.stream->wait();  // an eager call has a stream of its own
     const EagerScope scope(options);
     const Tensors results = detail::evaluate(*op, arguments, attributes.substitute(values));
     for (std::size_t i = 0; i < results.size(); ++i) view(outputs[i], args.outputs[i]).copy_from(results[i]);

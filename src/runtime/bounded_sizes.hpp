@@ -1,6 +1,6 @@
 // A bounded size lets one plan serve every length of a growing state, and every count of the rows that a
 // `switch_layer` routes. Memory and strides are laid out for the bound, and kernels read the size of each
-// run.
+// run. A device's kernels read it in the device's memory, so the host need not learn what the device counted.
 #pragma once
 
 #include "engine/graph/execution.hpp"
@@ -37,14 +37,20 @@ class BoundedSizes {
   std::size_t index_of(const Dim& size);
   std::vector<BoundedAxis> axes_of(const Shape& shape);
 
+  /// The numbers of the symbols in a size.
+  std::set<std::size_t> symbols_of(std::size_t index) const;
+  /// Computes it by operators, from the values of those symbols.
+  Tensor computed(std::size_t index, const Tensors& values) const;
+
   /// Fills `sizes` for these values of the given symbols.
   void evaluate(std::span<const std::int64_t> values, std::vector<std::int64_t>& sizes) const;
   /// Updates them for a measured one.
   void set(std::size_t symbol, std::int64_t value, std::vector<std::int64_t>& sizes) const;
 
-  /// For a call that no backend takes with bounded sizes. It runs as an eager one, on views of its operands.
+  /// For a call that no backend takes with bounded sizes. It runs as an eager one, on views of its operands,
+  /// which are on `device`.
   Kernel kernel_for(const Ir& ir, const Node& node, std::vector<Operand> inputs, std::vector<Operand> outputs,
-                    const ExecutionOptions& options);
+                    Device device, const ExecutionOptions& options);
 
  private:
   std::set<std::size_t> numbers_of(const std::set<std::string>& symbols) const;
@@ -53,6 +59,7 @@ class BoundedSizes {
   std::size_t given_ = 0;
   Bindings fixed_;
   std::map<std::string, std::size_t> indices_;  // by the size's text
+  std::vector<Dim> sizes_;
   std::vector<SizeFormula> formulas_;
   std::vector<std::vector<std::size_t>> dependents_;  // by symbol
 };

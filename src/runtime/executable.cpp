@@ -94,7 +94,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (targets.contains(ir.main.parameters[i])) assigned_inputs.push_back(i);
   }
-  const Strings measured = for_passes.device.is_cpu() ? bounded_measures(ir) : Strings();
+  const Strings measured = bounded_measures(ir);
   if (measured.empty() &&
       std::ranges::any_of(ir.main.nodes, [&](const Node& node) { return has_dynamic_shapes(ir, node); })) {
     main = cut_into_stages(ir.main, {});

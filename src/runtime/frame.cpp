@@ -75,13 +75,16 @@ std::uint32_t Frame::launch(std::uint32_t first, const Call& call) {
   const auto launch_waves = [&] {
     for (std::uint32_t wave = first; wave < end;) wave = launch_wave(wave, call);
   };
-  // In its first run a kernel may still set itself up, which cannot be recorded.
-  if (const auto found = recordings_.find(first); found == recordings_.end()) {
-    launch_waves();
-    recordings_[first];
+  // In its first run a kernel may still set itself up, which cannot be recorded. Later, another thread that
+  // waits for the whole device can spoil an attempt.
+  constexpr int attempts = 3;
+  auto& [plain_runs, replay] = recordings_[first];
+  if (!replay && plain_runs > 0 && plain_runs <= attempts) replay = call.stream->record(launch_waves);
+  if (replay) {
+    replay();
   } else {
-    if (!found->second) found->second = call.stream->record(launch_waves);
-    found->second();
+    launch_waves();
+    plain_runs = std::min(plain_runs, attempts) + 1;
   }
   return end;
 }

@@ -47,8 +47,11 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) {
-    for (const Backend& backend : allowed_backends(options.backend)) {
-      if (backend.fuse != nullptr && options.device.is_cpu()) run(backend.name, backend.fuse);
+    const bool is_for_cpu = options.device.is_cpu();
+    for (const Backend& backend :
+         is_for_cpu ? allowed_backends(options.backend) : std::span(&backend_of(options.device), 1)) {
+      if (backend.fuse != nullptr && (backend.open_device == nullptr) == is_for_cpu)
+        run(backend.name, backend.fuse);
     }
   }
   if (options.optimize) run("expand_remaining_weights", expand_remaining_weights);

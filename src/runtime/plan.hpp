@@ -149,6 +149,11 @@ class Frame {
     Device device;
   };
 
+  struct Recording {
+    int plain_runs = 0;
+    std::function<void()> replay;
+  };
+
   void locate_operands();
   void* const* operands_of(const Instruction& instruction, const Call& call);
   void run_kernel(const Instruction& instruction, const Call& call);
@@ -163,8 +168,7 @@ class Frame {
   std::uint64_t located_at_ = 0;     // the changes to variables by the time that the operands were located
   std::vector<std::int64_t> sizes_;  // the bounded ones
   std::vector<void*> pointers_;      // one per operand
-  /// By first instruction, for the captures that have run. The second run records.
-  std::unordered_map<std::uint32_t, std::function<void()>> recordings_;
+  std::unordered_map<std::uint32_t, Recording> recordings_;  // by first instruction
 };
 
 }  // namespace engine::detail

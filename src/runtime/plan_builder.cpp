@@ -95,7 +95,10 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
     }
   }
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
-  for (const Placed& output : outputs) use(output.buffer, output.byte_offset);
+  for (const Placed& output : outputs) {
+    use(output.buffer, output.byte_offset);
+    buffers_[output.buffer].is_written_after_errors |= kernel.launch == Launch::replayable;
+  }
   instruction.scratch = use(add_temporary(device, kernel.scratch_bytes), 0);
   add(std::move(instruction), std::move(step));
 }
@@ -112,7 +115,7 @@ void PlanBuilder::copy(Placed from, const Placed& to, std::span<const BoundedAxi
   SelectedKernel selected = select_kernel(request, options_.backend).value();
   if (request.device != to.device)
     fail<UnsupportedError>("{} has no kernel that copies {}", to.device, to.type);
-  for (const BoundedAxis& axis : bounded) {
+  for (const BoundedAxis& axis : device().is_cpu() ? bounded : bounded.first(0)) {
     selected.kernel.run = [run = std::move(selected.kernel.run),
                            i = axis.size_index](const KernelArgs& args) {
       if (args.sizes[i] != 0) run(args);
@@ -136,6 +139,7 @@ void PlanBuilder::deliver(Placed result, const Placed& to, std::span<const Bound
   result = moved(result, to.device);
   if (is_whole_temporary(result, to)) {
     buffers_[result.buffer].merged_into = to.buffer;
+    buffers_[to.buffer].is_written_after_errors |= buffers_[result.buffer].is_written_after_errors;
   } else {
     copy(result, to, bounded);
   }
@@ -152,10 +156,10 @@ std::uint32_t PlanBuilder::control(Instruction::Kind kind, const Placed* operand
   return position() - 1;
 }
 
-void PlanBuilder::measure(const Placed& size, const Dim& symbol, std::string origin) {
+void PlanBuilder::measure(const Placed& size, std::size_t symbol, std::string origin) {
   const std::uint32_t at =
       control(Instruction::Kind::measure, &size, "a size from the data", std::move(origin));
-  plan_.instructions[at].symbol = bounded_sizes().index_of(symbol);
+  plan_.instructions[at].symbol = symbol;
 }
 
 void PlanBuilder::roll_back(std::uint32_t to) {

@@ -49,6 +49,8 @@ class PlanBuilder {
   /// It is row-major, unless it may keep a layout without gaps.
   void output(const Placed& value, bool keeps_layout);
 
+  /// What `make` gave for this key earlier, if that is still in scope.
+  Placed shared(const std::string& key, const std::function<Placed()>& make);
   /// `value`, or a copy of it on the other side, which later calls share.
   Placed moved(const Placed& value, Device to);
   /// Always a new copy.
@@ -57,7 +59,7 @@ class PlanBuilder {
   /// Its scratch memory is on `device`.
   void kernel(Kernel kernel, Device device, const PlacedValues& inputs, const PlacedValues& outputs,
               PlanStep step);
-  /// A run skips the copy if one of the `bounded` axes is empty.
+  /// On the CPU, a run skips the copy if one of the `bounded` axes is empty.
   void copy(Placed from, const Placed& to, std::span<const BoundedAxis> bounded = {});
   /// Gets a result of the open block into `to`: by computing it there if that is possible, else by a copy.
   void deliver(Placed result, const Placed& to, std::span<const BoundedAxis> bounded = {});
@@ -75,7 +77,7 @@ class PlanBuilder {
   std::uint32_t control(Instruction::Kind kind, const Placed* operand, std::string description,
                         std::string origin = {});
   /// Gives a bounded symbol the value of an int64 scalar.
-  void measure(const Placed& size, const Dim& symbol, std::string origin);
+  void measure(const Placed& size, std::size_t symbol, std::string origin);
   void add_target(std::uint32_t instruction, std::uint32_t target) {
     plan_.instructions[instruction].targets.push_back(target);
   }
@@ -106,6 +108,7 @@ class PlanBuilder {
     std::int64_t bytes = 0;
     std::size_t scope = 0;
     std::optional<std::size_t> merged_into{};
+    bool is_written_after_errors = false;  // by a device's library, which goes on when its kernels stop
   };
   /// The instructions of an arm or a loop.
   struct Scope {
@@ -179,7 +182,7 @@ class PlanBuilder {
   WeightCache& weights_;
   Plan plan_;
   std::vector<bool> is_dropped_;  // by instruction
-  std::map<std::string, Placed> moved_;
+  std::map<std::string, Placed> shared_;
   std::vector<Buffer> buffers_;
   std::vector<Use> uses_;  // one per operand
   std::vector<VariableCopy> variable_copies_;

@@ -37,6 +37,22 @@ bool is_bookkeeping(const TensorType& type) {
   return !is_floating(type.dtype) && type.shape.count().value() <= few;
 }
 
+/// For a device, makes each `size_index` that of a further input. Returns the sizes that those must hold.
+std::vector<std::size_t> pass_sizes_as_inputs(KernelRequest& request) {
+  std::vector<std::size_t> sizes;
+  if (request.device.is_cpu()) return sizes;
+  for (auto* operands : {&request.inputs, &request.outputs}) {
+    for (Operand& operand : *operands) {
+      for (auto& [axis, index] : operand.bounded) {
+        const std::size_t position = std::ranges::find(sizes, index) - sizes.begin();
+        if (position == sizes.size()) sizes.push_back(index);
+        index = request.inputs.size() + position;
+      }
+    }
+  }
+  return sizes;
+}
+
 std::string origin_of(const Node& node) { return node.origin ? *node.origin : std::string(); }
 
 /// Adds what a call computes and sends to the line of its plan.
@@ -161,9 +177,35 @@ class Planner {
     define(fused.outputs, places(body.results));
   }
 
+  // ---- Bounded sizes
+
+  /// In a device's plan the host learns the size only if one of its own kernels needs it.
   void plan_measure(const Node& node) {
-    builder_.measure(builder_.moved(place(node.inputs[0]), {}), ir_.type(node.outputs[0]).shape[0],
-                     origin_of(node));
+    const std::size_t symbol = builder_.bounded_sizes().index_of(ir_.type(node.outputs[0]).shape[0]);
+    measured_[symbol] = place(node.inputs[0]);
+    if (builder_.device().is_cpu()) tell_host(symbol, origin_of(node));
+  }
+
+  void tell_host(std::size_t symbol, std::string origin) {
+    builder_.measure(builder_.moved(measured_.at(symbol), {}), symbol, std::move(origin));
+  }
+
+  Placed value_of_symbol(std::size_t symbol) {
+    if (measured_.contains(symbol)) return measured_[symbol];
+    Placed value = builder_.temporary({DType::int64, {}}, {}, {});
+    builder_.kernel({[symbol](const KernelArgs& args) { *args.output<std::int64_t>() = args.sizes[symbol]; }},
+                    {}, {}, {value}, {0, std::string(reference_backend), "the length of a state", "measure"});
+    return value;
+  }
+
+  Placed size_on_device(std::size_t index) {
+    return builder_.shared(fmt::format("size {}", index), [&] {
+      const BoundedSizes& bounded = builder_.bounded_sizes();
+      PlacedValues symbols;
+      for (const std::size_t symbol : bounded.symbols_of(index)) symbols.push_back(value_of_symbol(symbol));
+      const auto compute = [&](const Tensors& values) { return Tensors{bounded.computed(index, values)}; };
+      return builder_.moved(plan_function(compute, symbols)[0], builder_.device());
+    });
   }
 
   /// Throws ValueError if one plan cannot serve all sizes.
@@ -176,16 +218,23 @@ class Planner {
     if (const auto results = is_offered ? plan_kernel(KernelGroup(node), {}, label) : std::nullopt)
       return define(node.outputs, *results);
 
+    for (const std::size_t symbol : bounded.symbols_of(ir_, node)) {
+      if (!builder_.device().is_cpu() && measured_.contains(symbol)) tell_host(symbol, origin_of(node));
+    }
     PlacedValues inputs = places(node.inputs);
-    for (Placed& input : inputs) input = builder_.moved(input, {});
+    const TensorTypes types = result_types(node, label);
+    const bool is_eager = !node.is(op::sizes_as_tensor);
+    const Device device = is_eager ? device_for(*node.op, inputs, types) : Device();
+    for (Placed& input : inputs) input = builder_.moved(input, device);
     PlacedValues outputs;
-    for (const TensorType& type : result_types(node, label))
-      outputs.push_back(builder_.temporary(type, {}, {}));
-    builder_.kernel(bounded.kernel_for(ir_, node, operands(node.inputs, inputs),
-                                       operands(node.outputs, outputs), {options_.threads, options_.backend}),
-                    {}, inputs, outputs,
-                    {0, std::string(reference_backend), describe_call(*node.op, ir_.types(node.inputs)),
-                     node.op->name, 0, 0, 0, origin_of(node)});
+    for (const TensorType& type : types) outputs.push_back(builder_.temporary(type, device, {}));
+    builder_.kernel(
+        bounded.kernel_for(ir_, node, operands(node.inputs, inputs), operands(node.outputs, outputs), device,
+                           {options_.threads, options_.backend, options_.allow_tf32}),
+        device, inputs, outputs,
+        {0, std::string(device.is_cpu() ? reference_backend : device.kind()),
+         describe_call(*node.op, ir_.types(node.inputs)) + (is_eager ? ", eagerly" : ""), node.op->name, 0, 0,
+         0, origin_of(node)});
     define(node.outputs, outputs);
   }
 
@@ -300,7 +349,8 @@ class Planner {
     const bool may_join = known_as && !request.has_bounded_sizes();
     if (may_join) concats_.offer(*known_as, request.outputs[0]);
 
-    request.device = device_for(*head.op, inputs, types);
+    request.device = request.has_bounded_sizes() ? builder_.device() : device_for(*head.op, inputs, types);
+    const std::vector<std::size_t> size_inputs = pass_sizes_as_inputs(request);
     request.allow_tf32 = options_.allow_tf32;
     request.precision = options_.precision;
     SmallVector<Device> homes;
@@ -310,6 +360,7 @@ class Planner {
     if (!selected) return std::nullopt;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);
+    for (const std::size_t index : size_inputs) inputs.push_back(size_on_device(index));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Ints& strides = request.outputs[i].strides;
       outputs[i] = may_join && i == 0 ? concats_.place(*known_as, types[i], request.device, strides)
@@ -333,13 +384,19 @@ class Planner {
     for (const Placed& input : inputs) types.push_back(input.type);
     const Decomposition preferred = parts_for(*node.op, {types, attributes});
     const OriginScope origin(node.origin);
+    const auto parts = [&](const Tensors& given) {
+      return preferred != nullptr ? preferred(given, attributes) : node.op->decompose(given, attributes);
+    };
+    return plan_function(parts, inputs);
+  }
+
+  PlacedValues plan_function(const std::function<Tensors(const Tensors&)>& function,
+                             const PlacedValues& inputs) {
     std::vector<Port> ports;
     for (const Placed& input : inputs) ports.push_back({fmt::format("input{}", ports.size()), input.type});
-    const Function parts = Function::variadic([&](const Values& arguments) {
-      const auto given = Value(arguments).as<Tensors>();
-      return preferred != nullptr ? preferred(given, attributes) : node.op->decompose(given, attributes);
-    });
-    const Ir ir = optimized_parts(GraphAccess::ir(trace(parts, ports)), options_);
+    const Function traced =
+        Function::variadic([&](const Values& arguments) { return function(Value(arguments).as<Tensors>()); });
+    const Ir ir = optimized_parts(GraphAccess::ir(trace(traced, ports)), options_);
     return Planner(ir, sizes_, options_, weights_, builder_)
         .plan({ir.main.nodes, ir.main.parameters, ir.main.results}, inputs);
   }
@@ -457,6 +514,7 @@ class Planner {
   PlanBuilder& builder_;
   ConcatTargets concats_;
   std::unordered_map<ValueId, Placed> places_;
+  std::unordered_map<std::size_t, Placed> measured_;  // by symbol
 };
 
 }  // namespace

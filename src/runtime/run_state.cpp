@@ -50,7 +50,7 @@ std::shared_ptr<const Plan> RunState::plan_for(std::span<const Tensor> arguments
   const Bindings sizes = sizes_of(arguments);
   use_device(executable.device_for(arguments));
   PlanCache& plans = executable.segments[0];
-  if (tries_bounds_ && executable.has_bounded_state && device_.is_cpu()) {
+  if (tries_bounds_ && executable.has_bounded_state) {
     Bindings bounds = state_.bounds();
     bounds.insert(sizes.begin(), sizes.end());
     try {

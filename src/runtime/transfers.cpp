@@ -16,6 +16,12 @@ bool is_compact(const Placed& value) {
 
 }  // namespace
 
+Placed PlanBuilder::shared(const std::string& key, const std::function<Placed()>& make) {
+  const auto earlier = shared_.find(key);
+  if (earlier != shared_.end() && is_open(buffers_[earlier->second.buffer].scope)) return earlier->second;
+  return shared_[key] = make();
+}
+
 Placed PlanBuilder::moved(const Placed& value, Device to) {
   if (value.device == to) return value;
   if (value.is_uninitialized || byte_size(value.type) == 0) {
@@ -25,11 +31,8 @@ Placed PlanBuilder::moved(const Placed& value, Device to) {
   }
   if (value.constant.defined()) return uploaded_constant(value);
 
-  const std::string key =
-      fmt::format("{} {} {} {}", value.buffer, value.byte_offset, value.type, value.strides);
-  const auto earlier = moved_.find(key);
-  if (earlier != moved_.end() && is_open(buffers_[earlier->second.buffer].scope)) return earlier->second;
-  return moved_[key] = transfer(value, to);
+  return shared(fmt::format("{} {} {} {}", value.buffer, value.byte_offset, value.type, value.strides),
+                [&] { return transfer(value, to); });
 }
 
 Placed PlanBuilder::transfer(Placed value, Device to) {

@@ -17,9 +17,10 @@ Placed PlanBuilder::read(const Placed& variable) {
 
 void PlanBuilder::write(Placed value, const Placed& variable) {
   value = moved(value, variable.device);
+  const bool can_share =
+      is_whole_temporary(value, variable) && !buffers_[value.buffer].is_written_after_errors;
   if (byte_size(value.type) > 0)
-    variable_copies_.push_back(
-        {position(), variable.buffer, value.buffer, true, is_whole_temporary(value, variable)});
+    variable_copies_.push_back({position(), variable.buffer, value.buffer, true, can_share});
   copy(value, variable);
 }
 

@@ -8,7 +8,8 @@ namespace {
 /// Changes when the adapters do, or when one is merged.
 std::size_t fingerprint(Decoder& decoder) {
   std::string all;
-  const auto hash_of = [](const Tensor& tensor) {
+  const auto hash_of = [](const Tensor& adapter) {
+    const Tensor tensor = adapter.to("cpu");
     return std::hash<std::string_view>()(
         std::string_view(static_cast<const char*>(tensor.data()), tensor.count() * sizeof(float)));
   };
@@ -83,6 +84,7 @@ CompiledGraph LoadedModel::compiled() {
       decoder.step_graph(*options.cache),
       execution_options(options, CompileOptions{.max_plans = 3 * chunk_tokens / chunk_step,
                                                 .freeze_parameters = true,
+                                                .device = options.device,
                                                 .state = decoder.cache_state(options.context + chunk_step)}));
   compiled_for_ = wanted;
   return *compiled_;
@@ -121,12 +123,17 @@ Parameters LanguageModel::add_lora(nn::LoraOptions options) const {
     if (decoder().config().experts_per_token == 0)
       options.targets.insert(options.targets.end(), {"gate_proj", "up_proj", "down_proj"});
   }
-  return nn::add_lora(decoder(), options);
+  Parameters adapters = nn::add_lora(decoder(), options);
+  decoder().to(model_->options.device);
+  return adapters;
 }
 
 Parameters LanguageModel::load_adapter(const Path& folder) const {
-  return read_peft_adapter(folder, decoder());
+  Parameters adapters = read_peft_adapter(folder, decoder());
+  decoder().to(model_->options.device);
+  return adapters;
 }
+
 void LanguageModel::save_adapter(const Path& folder) const {
   write_peft_adapter(folder, decoder(), model_->path);
 }

@@ -110,7 +110,10 @@ const Tensor& Session::feed(std::span<const TokenId> ids, bool wants_all) {
   std::fill(std::ranges::copy(ids, tokens.begin()).out, tokens.end(), ids.back());
   const std::span<std::int64_t> rows = integers_of(inputs_[1], {wants_all ? padded : 1});
   std::iota(rows.begin(), rows.end(), wants_all ? 0 : count - 1);
-  if (logits_.defined() && logits_.dim(0) != rows.size()) logits_ = Tensor();
+  // The sampler reads them on the host, while all rows are scored where they are computed.
+  const Device device = wants_all ? model_.options().device : Device();
+  if (!logits_.defined() || logits_.dim(0) != rows.size() || logits_.device() != device)
+    logits_ = Tensor::empty({rows.size(), model_.decoder().vocabulary()}, DType::float32, device);
   held_.reserve(context_);
   session_.run(inputs_, {&logits_, 1});
   held_.insert(held_.end(), ids.begin(), ids.end());

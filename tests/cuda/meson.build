@@ -4,7 +4,11 @@ gpu_settings = test_settings + {
   'include_directories': [private_includes, include_directories('..', '../../backends', '../../tools')],
 }
 gpu_test_deps = static_cpu_deps + [library_deps.get('engine-mpi-static', []), cuda_headers_dep, fmt_dep, doctest_dep]
-gpu_suites = files('operators_gpu.cpp', 'runtime_gpu.cpp', 'training_gpu.cpp')
+gpu_suites = files('models_gpu.cpp', 'operators_gpu.cpp', 'runtime_gpu.cpp', 'training_gpu.cpp')
+if has_text
+  gpu_suites += files('../text/models.cpp', 'language_gpu.cpp')
+  gpu_test_deps += [library_deps['engine-text-static'], json_dep]
+endif
 
 gpu_tests = executable('gpu_tests', gpu_suites, 'nvrtc_real.cpp', objects: [support_objects, rank_objects],
   kwargs: gpu_settings + {'dependencies': gpu_test_deps + [library_deps['engine-cuda-static']]})

@@ -4,7 +4,7 @@
 #include "cuda/compiler.hpp"
 #include "dist/ranks.hpp"
 
-TEST_CASE("the kernels that the operator table generated compile" * doctest::test_suite("nvrtc")) {
+TEST_CASE("the kernels that the operators and models generated compile" * doctest::test_suite("nvrtc")) {
   const std::string source = read_file(shared_file("kernels.cu"));
   REQUIRE(occurrences(source, "__global__") > 100);
   std::future<std::string> for_ampere = std::async(std::launch::async, cuda::compile_for, 80, source);

@@ -60,8 +60,8 @@ std::set<std::string> check_on_gpu(const Cases& cases, DType dtype, double toler
 void check_declined(const std::set<std::string>& declined) {
   // The last lays out the others' inputs.
   const std::set<std::string> documented{
-      "cofactors",   "cumprod",       "cumsum",         "det",    "fft", "non_max_suppression", "position_in",
-      "top_indices", "tree_ensemble", "true_positions", "unpack", "copy"};
+      "cofactors",   "cumprod",       "cumsum",         "det", "fft", "non_max_suppression",
+      "position_in", "tree_ensemble", "true_positions", "copy"};
   for (const std::string& op : declined) CHECK_MESSAGE(documented.contains(op), op, " ran on the CPU");
 }
 
@@ -73,6 +73,12 @@ struct Draws {
   }
   Generator random{5};
 };
+
+/// Whole numbers in [low, high), the same in each call.
+Tensor indices_in(const Shape& shape, double low, double high) {
+  const EagerScope scope({.backend = "reference"});
+  return Generator(9).uniform(shape, low, high, DType::int64);
+}
 
 }  // namespace
 
@@ -179,6 +185,102 @@ TEST_SUITE("gpu operators") {
       }
     }
     CHECK(check_on_gpu(cases, DType::float32, 1e-5).empty());
+  }
+
+  TEST_CASE("a convolution on four axes, which cuDNN lacks") {
+    const ConvOptions options{
+        .strides = {1, 2, 1, 3}, .pads = {0, 1, 3, 0, 1, 1, 0, 2}, .dilations = {2, 1, 1, 1}, .groups = 2};
+    const Cases cases{{"conv", {small({2, 4, 4, 3, 2, 5}), small({6, 2, 2, 2, 1, 2})}, [=](T x, T w) {
+                         return conv(x, w, options);
+                       }}};
+    for (const Cases& each : {cases, gradients_of(cases)})
+      CHECK(check_on_gpu(each, DType::float32, 1e-5).empty());
+  }
+
+  TEST_CASE("batches that are longer than a grid's side") {
+    constexpr std::int64_t batch = 65'537;
+    const Tensors inputs{Generator(1).normal({batch, 2, 2}), Generator(2).normal({2, 2, 1}) / 300,
+                         values({1, 2})};
+    const Function layers = [](T x, T w, T v) {
+      return Tensors{matmul(x, x) + v, avg_pool(x, {2}), batch_norm(x, v, v, v, v), conv(x, w)};
+    };
+    const Function convolved = gradient_of([](T x, T w, T) { return conv(x, w) / 300; });
+    for (const Function& function : {layers, convolved}) {
+      const Tensors expected = reference_results(function, inputs);
+      const CompiledGraph model =
+          compile(trace(function, ports_for(inputs)), {.optimize = false, .device = gpu()});
+      CHECK_EQ(left_to_cpu(model.plan(inputs)), "");
+      CHECK_CLOSE(model.run(inputs), expected, 1e-5);
+    }
+  }
+
+  TEST_CASE("elementwise runs at any length, alignment and stride") {
+    Cases cases;
+    for (const std::int64_t length : {1, 3, 8, 13, 1030}) {
+      for (const std::int64_t start : {0, 1}) {
+        cases.push_back({"chain", {small({3, 2 * length + 8}), small({3, 1})}, [=](T x, T column) {
+                           const Tensor part = slice(x, 1, start, start + length);
+                           return Tensors{part * column + slice(x, 1, 0, 2 * length, 2), flip(part, 1) < part,
+                                          -slice(flatten(x), 0, start)};
+                         }});
+      }
+    }
+    CHECK(check_on_gpu(cases, DType::float32, 0).empty());
+    CHECK(check_on_gpu(cases, DType::float16, 4e-3).empty());
+  }
+
+  TEST_CASE("a multiplication and an addition round one by one") {
+    const Tensors inputs{full({9}, 1 + 0x1p-12), full({9}, -1 - 0x1p-11)};  // the square is 2^-24 more
+    const Graph graph = trace([](T x, T y) { return x * x + y; }, ports_for(inputs));
+    CHECK_SAME(compile(graph, {.device = gpu()}).run(inputs)[0], zeros({9}));
+  }
+
+  TEST_CASE("transposes with whole and partial tiles") {
+    for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::int64}) {
+      const Tensor x = cast(reshape(arange(3 * 9 * 33 * 70) % 251, {3, 9, 33, 70}), dtype);
+      const Tensor there = x.to(gpu());
+      for (const Ints& order : {Ints{0, 1, 3, 2}, {0, 2, 3, 1}, {3, 0, 2, 1}, {1, 3, 2, 0}}) {
+        const auto turned = [&](T y) { return transpose(flip(slice(y, 3, 1), 2), order); };
+        CHECK_SAME(turned(there).contiguous(), turned(x));
+      }
+    }
+  }
+
+  TEST_CASE("offsets beyond 32 bits") {
+    const Tensor whole = Tensor::empty({3, (std::int64_t{1} << 30) + 8}, DType::uint8, gpu());
+    const Tensor edge = Tensor::wrap(whole.data(), DType::uint8, {3, 5}, whole.strides(), nullptr, gpu());
+    const Tensor x = cast(reshape(arange(15), {3, 5}), DType::uint8);
+    edge.copy_from(x);
+    CHECK_SAME(edge + 1, x + 1);
+    CHECK_SAME(amax(edge, {0}), amax(x, {0}));
+  }
+
+  TEST_CASE("sorting is stable, at any length") {
+    Cases cases;
+    for (const Shape& shape : {Shape{5, 1}, Shape{3, 129}, Shape{2, 1100}, Shape{9001}}) {
+      cases.push_back({"argsort", {small(shape)}, [=](T x) {
+                         const Tensor tied = where(x > 0.19, not_a_number, round(x * 100));
+                         return Tensors{argsort(tied, -1), argsort(x < 0, 0, true), top_k(tied, 1).indices};
+                       }});
+    }
+    CHECK(check_on_gpu(cases, DType::float32, 0).empty());
+  }
+
+  TEST_CASE("scatters of many indices combine in the CPU's order") {
+    const Tensor rows = indices_in({300, 1}, -7, 7);
+    const Tensor elements = indices_in({3, 200, 2}, -7, 7);
+    const Tensor pairs = indices_in({2, 50, 2}, 0, 3);
+    Cases cases;
+    for (const Scatter how : {Scatter::replace, Scatter::add, Scatter::multiply, Scatter::maximum})
+      cases.push_back({"scatter", {small({7, 5}), small({300, 5})}, [=](T x, T updates) {
+                         return scatter_nd(x, rows, updates + 1, how);
+                       }});
+    CHECK(check_on_gpu(cases, DType::float32, 0).empty());
+    const Cases gathers{
+        {"gather", {small({2, 7, 3})}, [=](T x) { return gather(x, rows, 1); }},
+        {"gather_elements", {small({3, 7, 2})}, [=](T x) { return gather_elements(x, elements, 1); }},
+        {"gather_nd", {small({2, 3, 4, 5})}, [=](T x) { return gather_nd(x, pairs, 1); }}};
+    CHECK(check_on_gpu(gradients_of(gathers), DType::float32, 1e-5).empty());
   }
 
   TEST_CASE("the kernels' source is left for the real compiler") {

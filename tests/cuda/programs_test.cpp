@@ -8,10 +8,12 @@ const bool lacks_gpu = lacks_cuda || !std::filesystem::exists("/dev/nvidiactl");
 
 constexpr const char* emulated = BUILD_FOLDER "/tests/cuda/emulated_gpu_tests";
 constexpr const char* real = BUILD_FOLDER "/tests/cuda/gpu_tests";
+/// The programs share their kernels, and leave the user's own cache alone.
+constexpr const char* own_cache = "ENGINE_KERNEL_CACHE=" BUILD_FOLDER "/tests/kernel-cache";
 
 void check_suite(const char* program, const std::string& suite, const TemporaryFolder& folder = {}) {
-  const Finished run = run_program(
-      {"env", "ENGINE_TEST_FOLDER=" + folder / "", program, "--no-colors", "--test-suite=" + suite});
+  const Finished run = run_program({"env", own_cache, "ENGINE_TEST_FOLDER=" + folder / "", program,
+                                    "--no-colors", "--test-suite=" + suite});
   check_passes(run, 1);
   CHECK_EQ(run.status, 0);
 }
@@ -19,9 +21,9 @@ void check_suite(const char* program, const std::string& suite, const TemporaryF
 void check_job(const char* program, const std::string& suite, int ranks) {
   const TemporaryFolder folder;
   INFO(suite, " on ", ranks, " ranks");
-  const Finished job =
-      run_job(ranks, {"env", "ENGINE_TEST_DEVICE=cuda", program, "--no-colors", "--test-suite=" + suite},
-              folder / "");
+  const Finished job = run_job(
+      ranks, {"env", own_cache, "ENGINE_TEST_DEVICE=cuda", program, "--no-colors", "--test-suite=" + suite},
+      folder / "");
   check_passes(job, ranks);
   CHECK_EQ(job.status, 0);
 }
@@ -29,7 +31,7 @@ void check_job(const char* program, const std::string& suite, int ranks) {
 void check_jobs(const char* program) {
   for (const int ranks : {2, 8}) check_job(program, "acceptance", ranks);
   check_job(program, "collectives", 3);
-  for (const char* suite : {"data parallel", "placement"}) check_job(program, suite, 3);
+  for (const char* suite : {"data parallel", "placement", "bad index"}) check_job(program, suite, 3);
 }
 
 /// A model that leaves one node to the CPU, with an input and rows to train on.
@@ -52,7 +54,7 @@ struct Files : TemporaryFolder {
 void check_enginectl(const std::string& program) {
   const Files files;
   const auto on = [&](const std::string& device, std::vector<std::string> command) {
-    command.insert(command.begin(), program);
+    command.insert(command.begin(), {"env", own_cache, program});
     command.insert(command.end(), {"--device", device});
     const Finished run = run_program(command);
     INFO(run.err);
@@ -78,10 +80,10 @@ void check_enginectl(const std::string& program) {
 
 }  // namespace
 
-TEST_CASE("the operator table on an emulated GPU, and its kernels through NVRTC for sm_80 and sm_90" *
+TEST_CASE("operators and models on an emulated GPU, and their kernels through NVRTC for sm_80 and sm_90" *
           doctest::skip(lacks_cuda)) {
   const TemporaryFolder folder;
-  check_suite(emulated, "gpu operators", folder);
+  check_suite(emulated, "gpu models,gpu operators", folder);
   check_suite(real, "nvrtc", folder);
 }
 
@@ -96,7 +98,9 @@ TEST_CASE("enginectl on an emulated GPU" * doctest::skip(lacks_cuda)) {
   check_enginectl(BUILD_FOLDER "/tests/cuda/emulated_enginectl");
 }
 
-TEST_CASE("the operator table on a GPU" * doctest::skip(lacks_gpu)) { check_suite(real, "gpu operators"); }
+TEST_CASE("operators and models on a GPU" * doctest::skip(lacks_gpu)) {
+  check_suite(real, "gpu models,gpu operators");
+}
 TEST_CASE("placement, copies and replay on a GPU" * doctest::skip(lacks_gpu)) {
   check_suite(real, "gpu runtime");
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <future>
 
+#include "cuda/communicator.hpp"
 #include "cuda/suites.hpp"
 #include "support/gradients.hpp"
 
@@ -32,6 +33,9 @@ Tensor layers(T x, T w) { return softmax(matmul(tanh(matmul(sin(matmul(x, w)), w
 }  // namespace
 
 TEST_SUITE("gpu runtime") {
+  // It launches no kernel, so it shows whether a tool that watches kernels works at all.
+  TEST_CASE("the GPU opens") { CHECK_SAME(values({1, 2}).to(gpu()).to("cpu"), values({1, 2})); }
+
   TEST_CASE("tensors of each dtype and layout travel there and back") {
     using enum DType;
     for (const DType dtype : {boolean, int8, uint16, int32, int64, float16, bfloat16, float32, float64}) {
@@ -143,6 +147,40 @@ TEST_SUITE("gpu runtime") {
     });
     CHECK_FAILS(RuntimeError, "too small", checked(table));
     CHECK_SAME(checked(table * 2), values({21, 41, 61}));
+  }
+
+  TEST_CASE("a bad index leaves variables as they were") {
+    const Tensor table = ones({3, 3}).to(gpu());
+    for (const std::int64_t count : {3, 40}) {
+      Parameter state(ones({3, 3}), "state");
+      state.move_to(gpu());
+      const Tensor at = where(arange(count) == count - 1, 7, 0).to(gpu());
+      const auto scattered = compile([&](T rows) {
+        assign(state, scatter_nd(state, unsqueeze(rows, {1}), zeros({count, 3})));
+      });
+      CHECK_FAILS(IndexError, "7 is out of range", scattered(at));
+      // cuBLAS goes on when our own kernels stop.
+      const auto multiplied =
+          compile([&](T rows) { assign(state, matmul(slice(gather(table, rows), 0, 0, 3), table)); });
+      CHECK_FAILS(IndexError, "7 is out of range", multiplied(at));
+      CHECK_SAME(Tensor(state), ones({3, 3}));
+    }
+  }
+
+  TEST_CASE("NCCL runs each collective on one rank") {
+    using Kind = detail::Exchange::Kind;
+    constexpr std::chrono::seconds timeout(60);
+    const Tensor x = Generator(1).normal({1000}).to(gpu());
+    ncclUniqueId id{};
+    cuda::check(ncclGetUniqueId(&id));
+    cuda::Communicator alone(static_cast<cuda::Gpu&>(*gpu().driver()), id, {0}, 0, timeout);
+    for (const Kind kind :
+         {Kind::all_reduce, Kind::all_gather, Kind::reduce_scatter, Kind::all_to_all, Kind::broadcast}) {
+      const Tensor y = zeros({1000}).to(gpu());
+      alone.start({kind, {0}, 0, DType::float32, 1000}, x.data(), y.data(), timeout);
+      alone.finish(timeout);
+      CHECK_SAME(y, x);
+    }
   }
 
   TEST_CASE("a GPU that is not there, or is full, is an error") {

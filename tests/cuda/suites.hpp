@@ -19,6 +19,15 @@ inline std::string left_to_cpu(const PlanReport& plan) {
   return lines;
 }
 
+/// A line for each step at which the host waits for the GPU, to read a value or to make an eager call.
+inline std::string waits_in(const PlanReport& plan) {
+  std::string lines;
+  for (const PlanStep& step : plan.steps) {
+    if (step.op == "download" || contains(step.description, "eagerly")) lines += step.description + '\n';
+  }
+  return lines;
+}
+
 inline std::int64_t count_of(const PlanReport& plan, const std::string& op) {
   return std::ranges::count(plan.steps, op, &PlanStep::op);
 }

@@ -1,7 +1,11 @@
 // What only the emulator can see: launches, waits, copies and memory, and machines that lack something.
+#include <thread>
+
+#include "cuda/communicator.hpp"
 #include "cuda/emulator/emulator.hpp"
 #include "cuda/suites.hpp"
 #include "dist/ranks.hpp"
+#include "support/gradients.hpp"
 
 namespace {
 
@@ -133,6 +137,145 @@ TEST_SUITE("emulated") {
       CHECK_EQ(model.plan(inputs).steps.size(), has_epilogues ? 1 : 2);
       CHECK_SAME(model.run(inputs)[0], values({5, 6, 7, 5, 6, 7}, {2, 3}));
     }
+  }
+
+  TEST_CASE("a bias may lie anywhere") {
+    const Tensors inputs = on_gpu({ones({2, 4}), ones({3, 4}), values({0, 1, 2, 3})});
+    const auto layer = [](T x, T w, T b) { return linear(x, w, slice(b, 0, 1)); };
+    const CompiledGraph model = compile(trace(layer, ports_for(inputs)));
+    CHECK_EQ(model.plan(inputs).steps.size(), 1);
+    CHECK_SAME(model.run(inputs)[0], values({5, 6, 7, 5, 6, 7}, {2, 3}));
+  }
+
+  TEST_CASE("a convolution stays on the GPU where cuDNN offers no direct algorithm") {
+    const OtherMachine other({.has_direct_convolutions = false});
+    const Tensors inputs{Generator(1).normal({2, 4, 7, 6}), Generator(2).normal({6, 2, 3, 2})};
+    const Function layer = [](T x, T w) {
+      return conv(x, w, {.strides = {2, 3}, .pads = {3, 0, 1, 1}, .groups = 2});
+    };
+    for (const Function& function : {layer, gradient_of(layer)}) {
+      const CompiledGraph model = compile(trace(function, ports_for(inputs)), {.device = gpu()});
+      CHECK_EQ(left_to_cpu(model.plan(inputs)), "");
+      CHECK_CLOSE(model.run(inputs), call_eagerly(function, inputs), 1e-5);
+    }
+  }
+
+  TEST_CASE("plain launches take the place of a capture that fails") {
+    const Tensors inputs = on_gpu({ones({2, 4}), ones({4, 4}) / 3});
+    const Tensor expected = deep(ones({2, 4}), ones({4, 4}) / 3);
+    const Tensor w = inputs[1].to("cpu");
+    const CompiledGraph model = compile(trace([&](T x) { return deep(x, w); }, ports_for({inputs[0]})));
+    for (const int spoilt : {2, 9}) {
+      Session session(model);
+      emulator::counts = {};
+      for (int run = 0; run < 9; ++run) {
+        const OtherMachine other({.has_captures = run >= spoilt});
+        Tensors outputs(1);
+        session.run({inputs.data(), 1}, outputs);
+        CHECK_CLOSE(outputs[0], expected);
+      }
+      CHECK_EQ(emulator::counts.graph_launches, spoilt == 2 ? 7 : 0);
+      CHECK_EQ(emulator::counts.captures, spoilt == 2 ? 2 : 3);
+    }
+  }
+
+  TEST_CASE("a session's end does not wait for the whole GPU, which would spoil other threads' captures") {
+    const Tensors inputs{ones({1, 1, 2, 2})};
+    const CompiledGraph model =
+        compile(trace([](T x) { return conv(x, x); }, ports_for(inputs)), {.device = gpu()});
+    const std::shared_ptr<CUstream_st> stream = cuda::new_stream();
+    emulator::counts = {};
+    Tensors outputs(1);
+    Session(model, stream.get()).run(inputs, outputs);
+    CHECK_SAME(outputs[0], full({1, 1, 1, 1}, 4));
+    CHECK_EQ(emulator::counts.device_waits, 0);
+  }
+
+  TEST_CASE("NCCL gives up on a network that stalls or breaks") {
+    using Network = emulator::Machine::Network;
+    constexpr std::chrono::milliseconds timeout(50);
+    const Tensor x = ones({4}).to(gpu());
+    const auto connect = [&] {
+      ncclUniqueId id{};
+      ncclGetUniqueId(&id);
+      return cuda::Communicator(static_cast<cuda::Gpu&>(*gpu().driver()), id, {0}, 0, timeout);
+    };
+    for (const auto& [network, message] :
+         {std::pair(Network::stalls, "waited 0.05 seconds"), {Network::breaks, "NCCL: "}}) {
+      cuda::Communicator ranks = connect();
+      const auto sum = [&] {
+        ranks.start({detail::Exchange::Kind::all_reduce, {0}, 0, DType::float32, 4}, x.data(), x.data(),
+                    timeout);
+        ranks.finish(timeout);
+      };
+      {
+        const OtherMachine other({.network = network});
+        CHECK_FAILS(RuntimeError, message, sum());
+      }
+      CHECK_FAILS(RuntimeError, message, sum());
+    }
+    const OtherMachine other({.network = Network::stalls_at_start});
+    CHECK_FAILS(RuntimeError, "waited 0.05 seconds", connect());
+  }
+
+  TEST_CASE("a short row is joined by shuffles alone, and a transpose goes through shared memory") {
+    const Tensor x = Generator(1).normal({64, 768}).to(gpu());
+    emulator::counts = {};
+    layer_norm(softmax(x), select(x, 0, 0), select(x, 0, 1));
+    CHECK(emulator::counts.shuffles > 0);
+    CHECK_EQ(emulator::counts.barriers, 0);
+    transpose(x, {1, 0}).contiguous();
+    CHECK_EQ(emulator::counts.barriers, 2 * 24);  // one for each tile
+  }
+
+  TEST_CASE("compiled kernels are kept on disk") {
+    namespace fs = std::filesystem;
+    const TemporaryFolder parent;
+    const fs::path folder = parent / "kernels";
+    // As a new process would.
+    const auto compilations = [&](const std::vector<std::string>& types, int architecture = 90) {
+      cuda::KernelCache cache(architecture, folder);
+      std::vector<cuda::KernelFunction*> functions;
+      for (const std::string& type : types)
+        functions.push_back(&cache.find(type, "", type == "Guard" ? 8 : 24));
+      emulator::counts = {};
+      for (cuda::KernelFunction* function : functions) CHECK(cache.load(*function) != nullptr);
+      return emulator::counts.compilations;
+    };
+    CHECK_EQ(compilations({"Guard", "Ensure"}), 1);
+    CHECK(fs::status(folder).permissions() == fs::perms::owner_all);
+    CHECK_EQ(compilations({"Ensure"}), 0);
+    CHECK_EQ(compilations({"Ensure"}, 80), 1);
+
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) fs::resize_file(entry, 9);
+    CHECK_EQ(compilations({"Guard"}), 1);
+    CHECK_EQ(compilations({"Guard"}), 0);
+    fs::permissions(folder, fs::perms::all);  // where anybody could have put code
+    CHECK_EQ(compilations({"Guard"}), 1);
+    fs::remove_all(folder);
+    parent.write("kernels", "a file in the folder's place");
+    CHECK_EQ(compilations({"Guard"}), 1);
+  }
+
+  TEST_CASE("the disk cache removes what was read longest ago, and only its own files") {
+    const TemporaryFolder folder;
+    folder.write("notes.txt", std::string(100, 'x'));
+    const cuda::DiskCache cache(folder / "", "", 25);
+    for (const std::string_view source : {"a", "b", "c"}) {
+      if (source == "c") CHECK_EQ(cache.read(cache.image_with("a")), "aaaaaaaaaa");
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a tick of the file system's clock
+      cache.store(std::string(10, source[0]), {&source, 1});
+    }
+    CHECK_EQ(cache.image_with("b"), "");
+    CHECK_EQ(cache.read(cache.image_with("a")) + cache.read(cache.image_with("c")), "aaaaaaaaaacccccccccc");
+    CHECK_EQ(read_file(folder / "notes.txt").size(), 100);
+  }
+
+  TEST_CASE("a kernel that does not compile fails alone") {
+    cuda::KernelCache cache(90, {});
+    cuda::KernelFunction& broken = cache.find("NoSuchType", "", 8);
+    CHECK(cache.load(cache.find("Guard", "", 8)) != nullptr);
+    CHECK_FAILS(RuntimeError, "NoSuchType", cache.load(broken));
   }
 
   TEST_CASE("allow_tf32 reaches both libraries") {

@@ -68,6 +68,24 @@ TEST_SUITE("gpu training") {
     CHECK_EQ(count_of(plan, "download"), 1);
   }
 
+  TEST_CASE("an optimizer updates a weight and its state in one kernel") {
+    using Make = std::function<Held<optim::Optimizer>(const Parameters&)>;
+    for (const Make& make : {Make([](const Parameters& all) { return optim::AdamW(all, 0.01); }),
+                             Make([](const Parameters& all) { return optim::Momentum(all, 0.1, 0.9); })}) {
+      nn::Dense layer(7, 5, {.has_bias = false});
+      layer.to(gpu());
+      train::TrainOneStepCell step(layer, make(layer.trainable_params()));
+      const Tensors batch = on_gpu({ones({2, 7})});
+      const PlanReport plan = step.compile(batch[0]).plan(batch);
+      CHECK_EQ(left_to_cpu(plan), "");
+      // Besides the gradient, and the check that it is finite.
+      const auto passes_over_weight = [](const PlanStep& each) {
+        return each.op != "matmul" && each.op != "sum_of_squares" && contains(each.description, "[5, 7]");
+      };
+      CHECK_EQ(std::ranges::count_if(plan.steps, passes_over_weight), 1);
+    }
+  }
+
   TEST_CASE("convolutional, recurrent and attending networks train as on the CPU") {
     using namespace nn;
     Generator random(1);
@@ -141,4 +159,22 @@ TEST_SUITE("gpu training") {
       CHECK_CLOSE(compile(load(folder / name)).run({x})[0], here(x), 1e-5);
     }
   }
+}
+
+TEST_CASE("a bad index on one rank changes no rank's weights" * doctest::test_suite("bad index")) {
+  auto network = seeded<nn::Embedding>(9, 4);
+  train::TrainOneStepCell step(network.set_parallel(data_parallel),
+                               optim::SGD(network.trainable_params(), 1));
+  const Tensor before = Tensor(network.trainable_params()[0]).to("cpu");
+  const auto step_with = [&](int index) {
+    return step(full({16}, dist::rank() == 1 ? index : 0, DType::int64));
+  };
+  if (dist::rank() == 1) {
+    CHECK_FAILS(IndexError, "9 is out of range", step_with(9));
+  } else {
+    CHECK_FAILS(RuntimeError, "rank 1 has failed: the index 9 is out of range", step_with(9));
+  }
+  CHECK_SAME(weights_of(network)[0], before);
+  step_with(0);  // the ranks are still in step
+  CHECK_CLOSE(weights_of(network)[0], before - where(unsqueeze(arange(9), {1}) == 0, 16, 0));
 }

@@ -51,7 +51,7 @@ double per_second(std::int64_t count, double seconds) {
 }  // namespace
 
 text::LanguageModel open_language_model(const LanguageArguments& arguments) {
-  text::ModelOptions options{.context = arguments.context};
+  text::ModelOptions options{.context = arguments.context, .device = arguments.compile.device};
   if (!arguments.cache.empty()) options.cache = parse_dtype(arguments.cache);
   text::LanguageModel model(arguments.model, execution_options(arguments.compile, options));
   if (!arguments.adapter.empty()) model.load_adapter(arguments.adapter);

@@ -18,7 +18,7 @@ CLI::Option* add_language_model_options(CLI::App& command, LanguageArguments& so
     add.choice("--cache", source.cache,
                "The KV cache's dtype (default: float16 for a .gguf, otherwise float32)",
                {"float16", "float32"});
-  add_cpu_options(command, source.compile);
+  add_device_options(command, source.compile);
   return add.file("--adapter", source.adapter, "A LoRA adapter, as finetune or PEFT saved it", "DIR");
 }
 

@@ -38,7 +38,7 @@ void add_threads_option(CLI::App& command, engine::CompileOptions& options) {
       ->option_text("N");
 }
 
-void add_cpu_options(CLI::App& command, engine::CompileOptions& options) {
+void add_device_options(CLI::App& command, engine::CompileOptions& options) {
   add_threads_option(command, options);
   command
       .add_option("--backend", options.backend, "Use only this backend, and reference kernels for the rest")
@@ -52,13 +52,6 @@ void add_cpu_options(CLI::App& command, engine::CompileOptions& options) {
       ->type_name("");
   command.add_flag("--check-finite", options.check_finite,
                    "Stop at the first node that gives NaN or infinity, and name it");
-}
-
-void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
-  add_cpu_options(command, options);
-  command.add_flag_callback(
-      "--no-optimize", [&] { options.optimize = false; },
-      "Run each node as it stands, without folding or fusion");
   command
       .add_option_function<std::string>(
           "--device", [&](const std::string& name) { options.device = open_device(name); },
@@ -67,6 +60,13 @@ void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
       ->type_name("NAME");
   command.add_flag("--tf32", options.allow_tf32,
                    "Let a GPU round the factors of float32 products to 10 bits");
+}
+
+void add_execution_options(CLI::App& command, engine::CompileOptions& options) {
+  add_device_options(command, options);
+  command.add_flag_callback(
+      "--no-optimize", [&] { options.optimize = false; },
+      "Run each node as it stands, without folding or fusion");
 }
 
 void add_run_options(CLI::App& command, TrainArguments& t) {

@@ -67,8 +67,8 @@ struct Options {
 
 std::vector<std::string> backend_names();
 void add_threads_option(CLI::App& command, engine::CompileOptions& options);
-/// The threads, the backend, the precision and the check for NaN.
-void add_cpu_options(CLI::App& command, engine::CompileOptions& options);
+/// The device, the threads, the backend, the precision and the check for NaN.
+void add_device_options(CLI::App& command, engine::CompileOptions& options);
 void add_execution_options(CLI::App& command, engine::CompileOptions& options);
 /// Those of `train` that `finetune` has too.
 void add_run_options(CLI::App& command, TrainArguments& t);

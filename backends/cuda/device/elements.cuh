@@ -115,6 +115,38 @@ HOST_DEVICE void store(void* memory, int64 offset, Value value) {
   static_cast<T*>(memory)[offset] = convert<T>(value);
 }
 
+/// Neighbours that a thread moves with one instruction.
+template <class T, int Width>
+struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Run {
+  static HOST_DEVICE bool is_whole(const T* first, int64 step, int count) {
+    return step == 1 && count == Width && reinterpret_cast<uint64>(first) % alignof(Run) == 0;
+  }
+
+  /// After `count` elements the first is repeated, which can cause no error that it has not caused itself.
+  static HOST_DEVICE Run read(const T* first, int64 step, int count) {
+    if (is_whole(first, step, count)) return *reinterpret_cast<const Run*>(first);
+    Run run;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) run.of[i] = first[i < count ? i * step : 0];
+    return run;
+  }
+
+  HOST_DEVICE void write(T* first, int64 step, int count) const {
+    if (is_whole(first, step, count)) {
+      *reinterpret_cast<Run*>(first) = *this;
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      if (i < count) first[i * step] = of[i];
+    }
+  }
+
+  HOST_DEVICE Computed<T> operator[](int i) const { return widen(of[i]); }
+
+  T of[Width];
+};
+
 /// Integers compute in uint64, where overflow wraps around.
 template <class T>
 HOST_DEVICE auto wrapping(T x) {

@@ -1,36 +1,83 @@
-// Elementwise kernels. A generated `Chain` computes one element from the functions here.
+// Elementwise kernels. A generated `Chain` computes a thread's elements from the functions here.
 #pragma once
 
 #include "threads.cuh"
 
 namespace engine::cuda {
 
-template <class Chain, int Rank>
-struct Map {
-  using Result = typename Chain::Result;
+/// One thread's run of elements in each operand.
+template <int Operands, int Width>
+struct Runs {
+  template <class T>
+  HOST_DEVICE Run<T, Width> read(int i) const {
+    return Run<T, Width>::read(static_cast<const T*>(operands[i]) + offsets[i], steps[i], count);
+  }
+  /// Of an operand that is broadcast along the run.
+  template <class T>
+  HOST_DEVICE Computed<T> read_one(int i) const {
+    return load<T>(operands[i], offsets[i]);
+  }
+  template <class T>
+  HOST_DEVICE void write(int i, const Run<T, Width>& run) const {
+    run.write(static_cast<T*>(operands[i]) + offsets[i], steps[i], count);
+  }
 
+  void* const* operands;
+  Offsets<Operands> offsets;
+  const int64* steps;
+  int64 position;  // of the first element, in the order of the last output's memory
+  int count;
+};
+
+/// A chain reads all its inputs before it writes, so any output may be an input.
+template <class Chain, class Positions>
+struct Map {
   __device__ void run(const Thread& thread) const {
-    const int64 first = thread.block * map_unroll * block_size + thread.index;
-    if (first >= space.count) return;
-    // Nothing is stored until all is loaded, so that the loads overlap though the output may be an input.
-    Result results[map_unroll];
-    int64 targets[map_unroll];
-#pragma unroll
-    for (int i = 0; i < map_unroll; ++i) {
-      const auto offsets = space.at(first + i * block_size < space.count ? first + i * block_size : first);
-      results[i] = Chain::at(thread, operands, offsets.of, setting);
-      targets[i] = offsets[Chain::inputs];
-    }
-#pragma unroll
-    for (int i = 0; i < map_unroll; ++i) {
-      if (first + i * block_size < space.count)
-        static_cast<Result*>(operands[Chain::inputs])[targets[i]] = results[i];
-    }
+    const int64 columns = space.axes[0].size.value;
+    const int64 row = Positions::rank == 1
+                          ? 0
+                          : runs_per_row.quotient(static_cast<typename Positions::Index>(thread.number()));
+    const int64 column = (thread.number() - row * runs_per_row.value) * Chain::width;
+    const int64 position = row * columns + column;
+    const int64 left = smaller(columns - column, space.count.in(thread)-position);
+    if (left <= 0) return;
+    const auto count = static_cast<int>(smaller<int64>(left, Chain::width));
+    Chain::run(thread, {operands, space.at(position), space.axes[0].strides, position, count}, setting);
   }
 
   uint64 setting;
-  Space<Rank, Chain::inputs + 1> space;
-  void* operands[Chain::inputs + 1];  // the output last
+  Positions space;
+  Divisor runs_per_row;
+  void* operands[Chain::operands];  // the outputs last
+};
+
+/// A copy whose sides have different fastest axes. A block turns a tile in shared memory, so that
+/// neighbouring threads both read and write neighbouring elements.
+template <class T, class Tiles>
+struct Transpose {
+  __device__ void run(const Thread& thread) const {
+    __shared__ T tile[transpose_tile][transpose_tile + 1];  // a column then lies in all banks
+    const Offsets<4> at = tiles.at(thread.block);           // its row, its column, and both offsets
+    const int64 rows_left = rows - at[0];
+    const int64 columns_left = columns - at[1];
+    const int near = thread.index % transpose_tile;
+    constexpr int step = block_size / transpose_tile;
+#pragma unroll
+    for (int i = 0, far = thread.index / transpose_tile; i < transpose_tile; i += step, far += step) {
+      if (near < rows_left && far < columns_left) tile[far][near] = from[at[2] + far * from_step + near];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0, far = thread.index / transpose_tile; i < transpose_tile; i += step, far += step) {
+      if (far < rows_left && near < columns_left) to[at[3] + far * to_step + near] = tile[near][far];
+    }
+  }
+
+  Tiles tiles;
+  int64 rows, columns;  // of the result
+  int64 from_step, to_step;
+  const T* from;
+  T* to;
 };
 
 struct Ensure {
@@ -45,8 +92,8 @@ struct Ensure {
 };
 
 /// A number in the type of `x`.
-template <class T>
-HOST_DEVICE T like(T /*x*/, double number) {
+template <class T, class Number>
+HOST_DEVICE T like(T /*x*/, Number number) {
   return static_cast<T>(number);
 }
 

@@ -87,15 +87,15 @@ struct Window {
   WindowAxis depth, height, width;
 };
 
-template <class Body, int Rank>
+template <class Body, class Pixels>
 struct Pool {
   HOST_DEVICE void run(const Thread& thread) const {
-    if (thread.number() >= space.count) return;
+    if (thread.number() >= space.count.most) return;
     const Offsets<6> at = space.at(thread.number());
     body.run(window, {at[0], at[1], at[2], at[3], at[4], at[5]});
   }
 
-  Space<Rank, 6> space;
+  Pixels space;
   Window window;
   Body body;
 };

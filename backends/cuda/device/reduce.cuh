@@ -7,7 +7,7 @@ namespace engine::cuda {
 
 /// With several `parts`, each block leaves a partial state, and a second kernel call of this type joins
 /// those.
-template <class Reducer, int KeptRank, int ReducedRank>
+template <class Reducer, class Kept, class Reduced>
 struct Reduce {
   using State = typename Reducer::State;
   static constexpr int inputs = Reducer::inputs;
@@ -18,26 +18,28 @@ struct Reduce {
     const int64 part = thread.block - group * parts.value;
     const int64 result = group * lane_groups.per_block() + lane_groups.group_of(thread);
     const int lane = lane_groups.lane_of(thread);
-    const auto start = kept.at(result < kept.count ? result : 0);
+    const bool exists = result < kept.count.in(thread);
+    const int64 length = reduced.count.in(thread);
+    const auto start = kept.at(exists ? result : 0);
     State state = Reducer::none();
-    if (result < kept.count) {
+    if (exists) {
       state = partials_to_join > 0 ? joined_partials(result, lane)
-                                   : joined_elements(start, part * lane_groups.lanes + lane);
+                                   : joined_elements(start, part * lane_groups.lanes + lane, length);
     }
     state =
         lane_groups.join(thread, state, [](const State& a, const State& b) { return Reducer::join(a, b); });
-    if (lane != 0 || result >= kept.count) return;
+    if (lane != 0 || !exists) return;
     if (parts.value > 1) {
       partials[result * parts.value + part] = state;
     } else {
-      Reducer::finish(state, reduced.count, results, start[inputs]);
+      Reducer::finish(state, length, results, start[inputs]);
     }
   }
 
-  HOST_DEVICE State joined_elements(const Offsets<inputs + 1>& start, int64 first) const {
+  HOST_DEVICE State joined_elements(const Offsets<inputs + 1>& start, int64 first, int64 length) const {
     State state = Reducer::none();
 #pragma unroll 4
-    for (int64 i = first; i < reduced.count; i += parts.value * lane_groups.lanes) {
+    for (int64 i = first; i < length; i += parts.value * lane_groups.lanes) {
       Offsets<inputs> offsets = reduced.at(i);
 #pragma unroll
       for (int input = 0; input < inputs; ++input) offsets.of[input] += start[input];
@@ -53,8 +55,8 @@ struct Reduce {
     return state;
   }
 
-  Space<KeptRank, inputs + 1> kept;
-  Space<ReducedRank, inputs> reduced;
+  Kept kept;  // in the inputs and the results
+  Reduced reduced;
   const void* operands[inputs];
   void* results[2];
   State* partials;
@@ -89,6 +91,15 @@ template <class T>
 struct SumOfSquares : Sum<T> {
   static HOST_DEVICE Computed<T> of(const void* const* in, const int64* at, int64) {
     return load<T>(in[0], at[0]) * load<T>(in[0], at[0]);
+  }
+};
+
+template <class T>
+struct SumOfProducts : Sum<T> {
+  static constexpr int inputs = 2;
+
+  static HOST_DEVICE Computed<T> of(const void* const* in, const int64* at, int64) {
+    return load<T>(in[0], at[0]) * load<T>(in[1], at[1]);
   }
 };
 

@@ -40,10 +40,10 @@ template <class Body>
 struct Rows {
   __device__ void run(const Thread& thread) const {
     const int64 row = thread.block * lane_groups.per_block() + lane_groups.group_of(thread);
-    body.run({thread, lane_groups, row, row * length, row < rows ? length : 0});
+    body.run({thread, lane_groups, row, row * length, row < rows.in(thread) ? length : 0});
   }
 
-  int64 rows;
+  Count rows;
   int64 length;
   LaneGroups lane_groups;
   Body body;

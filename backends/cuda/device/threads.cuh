@@ -58,28 +58,62 @@ struct Offsets {
   int64 of[Operands];
 };
 
-/// The positions of one shape in several operands.
-template <int Rank, int Operands>
+/// A number that may be smaller in one run than the plan allows for: `factor` times a bounded size.
+struct Count {
+  __device__ int64 in(const Thread& thread) const {
+    if (size == nullptr) return most;
+    const int64 found = *size;
+    if (found < 0) thread.fail({Failure::negative_size, found, 0, 0});
+    return smaller(larger<int64>(found, 0) * factor, most);
+  }
+
+  int64 most;
+  const int64* size;
+  int64 factor;
+};
+
+/// The positions of one shape in several operands. `Position` is int32 where that holds all their offsets,
+/// since a GPU takes several instructions for each operation on 64 bits.
+template <int Rank, int Operands, class Position>
 struct Space {
-  HOST_DEVICE Offsets<Operands> at(int64 position) const {
-    Offsets<Operands> offsets{};
+  using Index = Position;
+  static constexpr int rank = Rank;
+
+  HOST_DEVICE Offsets<Operands> at(int64 number) const {
+    auto position = static_cast<Index>(number);
+    Index sums[Operands] = {};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
-      const int64 rest = axis + 1 < Rank ? axes[axis].size.quotient(position) : 0;
-      const int64 coordinate = position - rest * axes[axis].size.value;
+      const Index rest = axis + 1 < Rank ? axes[axis].size.quotient(position) : 0;
+      const Index coordinate = position - rest * static_cast<Index>(axes[axis].size.value);
 #pragma unroll
-      for (int i = 0; i < Operands; ++i) offsets.of[i] += coordinate * axes[axis].strides[i];
+      for (int i = 0; i < Operands; ++i) sums[i] += coordinate * static_cast<Index>(axes[axis].strides[i]);
       position = rest;
     }
+    Offsets<Operands> offsets;
+#pragma unroll
+    for (int i = 0; i < Operands; ++i) offsets.of[i] = sums[i];
     return offsets;
   }
 
-  int64 count;
+  Count count;
   struct {
     Divisor size;
     int64 strides[Operands];
   } axes[Rank];  // the fastest first
 };
+
+/// The value that another thread of the warp has. All threads of the warp must call it.
+template <class T>
+__device__ T from_lane(const T& own, int lane) {
+  uint32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &own, sizeof own);
+#pragma unroll
+  for (uint32& word : words) word = __shfl_sync(~0U, word, lane);
+  T other;
+  memcpy(&other, words, sizeof other);
+  return other;
+}
 
 /// A block's threads as groups of `lanes`, a power of two, that each work on one result. A group's threads
 /// are `spacing` apart: 1, or the number of groups.
@@ -92,19 +126,24 @@ struct LaneGroups {
     return thread.index / static_cast<int>(spacing) % static_cast<int>(lanes);
   }
 
-  /// Gives each thread its group's total, in a fixed order. All threads of the block must call it.
+  /// Gives each thread its group's total, in a fixed order. All threads of a warp must call it, and all of
+  /// the block if a group spans several warps.
   template <class State, class Combine>
   __device__ State join(const Thread& thread, State own, const Combine& combine) const {
     if (lanes == 1) return own;
+    const auto step = static_cast<int>(spacing);
+    const int extent = static_cast<int>(lanes) * step;
+    const int first = thread.index - lane_of(thread) * step;
+    for (int distance = smaller(extent, warp_size) / 2; distance >= step; distance /= 2)
+      own = combine(own, from_lane(own, (thread.index + distance) % warp_size));
+    if (extent <= warp_size) return from_lane(own, first % warp_size);
+
     __shared__ State states[block_size];
-    const int lane = lane_of(thread);
+    const int apart = larger(step, warp_size);
     states[thread.index] = own;
     __syncthreads();
-    for (int half = static_cast<int>(lanes) / 2; half > 0; half /= 2) {
-      if (lane < half) states[thread.index] = own = combine(own, states[thread.index + half * spacing]);
-      __syncthreads();
-    }
-    own = states[thread.index - lane * spacing];
+    own = states[first];
+    for (int next = apart; next < extent; next += apart) own = combine(own, states[first + next]);
     __syncthreads();
     return own;
   }

@@ -368,19 +368,4 @@ std::optional<Kernel> prepare_attention(KernelRequest& request) {
   return Kernel{attention, attention.scratch_bytes()};
 }
 
-bool read_half_cache(Rewriter& rewriter, Node& node) {
-  if (!node.is(op::attention) || rewriter.ir().type(node.outputs[0]).dtype != DType::float32) return false;
-  const std::function<Tensor(ValueId)> halves_of = [&](ValueId value) {
-    const Node* from = rewriter.producer(value);
-    if (from == nullptr || !from->is_any({op::cast, op::reshape})) return Tensor();
-    const Tensor source = from->is(op::cast) ? rewriter.tensor(from->inputs[0]) : halves_of(from->inputs[0]);
-    if (!source.defined() || !is_half(source.dtype())) return Tensor();
-    return from->is(op::cast) ? source : apply_one(*from->op, {source}, from->attributes);
-  };
-  Tensors inputs = rewriter.tensors(node.inputs);
-  for (const auto role : {Attention::key, Attention::value}) inputs[role] = halves_of(node.inputs[role]);
-  return inputs[1].defined() && inputs[2].defined() && inputs[1].dtype() == inputs[2].dtype() &&
-         rewriter.replace(node, engine::apply(*node.op, inputs, node.attributes)[0]);
-}
-
 }  // namespace engine::simd

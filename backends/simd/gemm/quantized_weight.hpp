@@ -13,7 +13,7 @@ class QuantizedWeight {
   explicit QuantizedWeight(const KernelRequest& request)
       : rows(request.inputs[2].sizes[0]),
         block_size(request.attribute(detail::attr::block_size)),
-        is_packed_(request.attribute(bits_key) == 4),
+        is_packed_(request.attribute(detail::bits_key) == 4),
         is_packed_along_rows_(!is_packed_ || request.attribute(detail::attr::axis) == 1),
         flip_(request.inputs[1].dtype == DType::int8 ? (is_packed_ ? 8 : 128) : 0),
         bytes_(request.inputs[1].constant),

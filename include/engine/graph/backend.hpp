@@ -34,7 +34,8 @@ struct Backend {
   /// These members may change.
   ///@{
 
-  /// Replaces patterns in a simplified graph by the backend's own operators, which have a decomposition.
+  /// Replaces patterns in a simplified graph by the backend's own operators, which have a decomposition. A
+  /// device's backend gets the graphs for its devices, and the others those for the CPU.
   void (*fuse)(detail::Ir& graph) = nullptr;
   /// Other operators that give the results of this call, if the backend runs those faster; otherwise null.
   detail::Decomposition (*prefers_parts)(const Op& op, const OpCall& call) = nullptr;
@@ -48,7 +49,8 @@ struct Backend {
   /// Gives the device of this number, or this process's own, and the same object for it each time. Throws
   /// RuntimeError if the machine has none.
   detail::DeviceDriver& (*open_device)(std::optional<int> number) = nullptr;
-  /// As `prepare`, for the requests on the backend's devices. Their operands may be empty.
+  /// As `prepare`, for the requests on the backend's devices. Their operands may be empty. The size of a
+  /// bounded axis is an int64 in the device's memory, at `KernelArgs::inputs[size_index]`.
   std::optional<Kernel> (*prepare_on_device)(KernelRequest& request) = nullptr;
   ///@}
 };

@@ -19,6 +19,8 @@ struct ModelOptions {
   /// float16 or float32 for the KV cache. By default that is float16 for a GGUF file, and otherwise float32.
   std::optional<DType> cache{};
   ENGINE_NUMERIC_OPTIONS
+  /// Where sessions and fine-tuning compute, and where the KV cache and the adapters are kept.
+  Device device{};
 };
 
 /// A decoder with its tokenizer and chat format. Copies of the handle share the model. Any number of threads

@@ -131,10 +131,11 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t result,
                                               cublasLtMatmulPreference_t preference, int,
                                               cublasLtMatmulHeuristicResult_t* results, int* count) {
   *count = machine.has_epilogues || as<Operation>(operation).epilogue == CUBLASLT_EPILOGUE_DEFAULT ? 1 : 0;
+  if (as<Layout>(result).batches > max_grid_side) *count = 0;
   as<Needs>(&results->algo) = as<Needs>(preference);
   return *count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
 }
@@ -172,6 +173,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t descriptor,
           "the workspace is there, and aligned to 256 bytes");
   const Array bias{operation.epilogue == CUBLASLT_EPILOGUE_BIAS ? operation.bias : nullptr, result.dtype};
   require(bias.data == nullptr || bias.holds(result.rows), "the bias has an element for each row");
+  require(is_aligned(bias.data, 16), "the bias is aligned to 16 bytes, which no preference can waive");
 
   launch(stream, [=, alpha = bias.factor(alpha_at), beta = bias.factor(beta_at)] {
     const auto element = [&](std::size_t matrix, cublasOperation_t use, std::int64_t batch, std::int64_t row,

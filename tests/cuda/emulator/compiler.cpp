@@ -27,6 +27,8 @@ std::string text_of(const std::filesystem::path& path) {
   return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
 }
 
+std::string prelude() { return text_of(SOURCE_FOLDER "/tests/cuda/emulator/prelude.cuh"); }
+
 nvrtcResult give_size(const std::string& text, std::size_t* size) {
   *size = text.size() + 1;
   return NVRTC_SUCCESS;
@@ -41,14 +43,25 @@ nvrtcResult give(const std::string& text, char* to) {
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int count,
                                const char* const* headers, const char* const* names) {
-  *program = new _nvrtcProgram{
-      {{"kernels.cpp", text_of(SOURCE_FOLDER "/tests/cuda/emulator/prelude.cuh") + source}}};
+  *program = new _nvrtcProgram{{{"kernels.cpp", prelude() + source}}};
   for (int i = 0; i < count; ++i) (*program)->files[names[i]] = headers[i];
   return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
-  std::string all;
+/// Its own machine code is told from NVRTC's, and from that of another prelude.
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  *major = 0;
+  *minor = static_cast<int>(std::hash<std::string>()(prelude()));
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
+  if (const auto held = emulator::lock()) ++emulator::counts.compilations;
+  // A GPU faults on a misaligned access, and NVRTC joins a multiplication and an addition unless told not to.
+  std::string flags = "-fsanitize=alignment -fsanitize-undefined-trap-on-error";
+  if (std::count(options, options + count, std::string_view("--fmad=false")) == 0)
+    flags += " -O2 -mfma -ffp-contract=fast";
+  std::string all = flags;
   for (const auto& [name, text] : program->files) all += text;
   const std::filesystem::path folder =
       fmt::format(BUILD_FOLDER "/tests/emulated-kernels/{:x}", std::hash<std::string>()(all));
@@ -61,9 +74,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
     for (const auto& [name, text] : program->files) std::ofstream(folder / name) << text;
     const std::string command =
         fmt::format("cd '{}' && " HOST_COMPILER
-                    " -std=c++17 -shared -fPIC -fvisibility-inlines-hidden -nodefaultlibs "
+                    " {} -std=c++17 -shared -fPIC -fvisibility-inlines-hidden -nodefaultlibs "
                     "kernels.cpp -lgcc -o new.so 2>log && mv new.so kernels.so",
-                    folder.string());
+                    folder.string(), flags);
     if (std::system(command.c_str()) != 0) program->log = text_of(folder / "log");
   }
   close(turn);
@@ -88,7 +101,6 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* code) { return give(progra
 cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption*, void**, unsigned,
                                 cudaLibraryOption*, void**, unsigned) {
   void* loaded = dlopen(static_cast<const char*>(code), RTLD_NOW | RTLD_LOCAL);
-  emulator::require(loaded != nullptr, dlerror());
   *library = static_cast<cudaLibrary_t>(loaded);
-  return cudaSuccess;
+  return loaded != nullptr ? cudaSuccess : cudaErrorInvalidKernelImage;
 }

@@ -14,6 +14,9 @@
 
 namespace emulator {
 
+/// The most blocks along a grid's second or third axis, where the libraries put a batch.
+inline constexpr int max_grid_side = 65535;
+
 using Work = std::function<void()>;
 
 [[nodiscard]] std::unique_lock<std::recursive_mutex> lock();
@@ -25,6 +28,10 @@ void enqueue(cudaStream_t stream, Work work);
 void launch(cudaStream_t stream, Work work);
 void drain(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);
+/// What `cudnnDestroy` and `cudaFreeHost` do.
+void wait_for_device();
+/// While a stream waits for another rank, it may do so for ever. One that `stalls` does.
+void set_waits_for_peer(cudaStream_t stream, bool waits, bool stalls = false);
 
 void open_memory(bool is_open);
 /// Whether these bytes lie in one allocation.

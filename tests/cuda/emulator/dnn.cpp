@@ -13,6 +13,8 @@ using engine::DType;
 using Numbers = std::vector<int>;
 
 struct cudnnContext {
+  ~cudnnContext() { wait_for_device(); }
+
   cudaStream_t stream = nullptr;
 };
 
@@ -65,7 +67,6 @@ struct cudnnConvolutionStruct : Sliding {
 
 struct cudnnPoolingStruct : Sliding {
   cudnnPoolingMode_t mode;
-  bool propagates_nan;
   Numbers kernel;
 };
 
@@ -96,15 +97,27 @@ void for_each_index(const Numbers& sizes, const Visit& visit) {
   while (advance(index, sizes));
 }
 
-/// The fastest algorithm is not deterministic, and the next is not supported.
+// The three kinds of convolution number their algorithms alike this far. 1 sums directly, and 4 does not.
+constexpr int direct_algorithm = 1;
+constexpr int transforming_algorithm = 4;
+
+/// Before the only one that is fit for use, it ranks one with each flaw.
 template <class Performance>
-cudnnStatus_t rank(int* count, Performance* ranked) {
-  *count = 3;
-  for (int i = 0; i < *count; ++i) {
-    ranked[i].algo = static_cast<decltype(Performance::algo)>(i);
-    ranked[i].determinism = i == 0 ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-    ranked[i].status = i == 1 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-  }
+cudnnStatus_t rank(const cudnnConvolutionStruct& window, int* count, Performance* ranked) {
+  const auto add = [&](int algorithm, cudnnMathType_t math) -> Performance& {
+    Performance& next = ranked[(*count)++];
+    next.algo = static_cast<decltype(Performance::algo)>(algorithm);
+    next.status = CUDNN_STATUS_SUCCESS;
+    next.determinism = CUDNN_DETERMINISTIC;
+    next.mathType = math;
+    return next;
+  };
+  *count = 0;
+  add(0, window.math).determinism = CUDNN_NON_DETERMINISTIC;
+  add(0, window.math).status = CUDNN_STATUS_NOT_SUPPORTED;
+  add(transforming_algorithm, window.math);
+  add(0, CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION);
+  if (machine.has_direct_convolutions) add(direct_algorithm, CUDNN_DEFAULT_MATH);
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -121,7 +134,11 @@ cudnnStatus_t convolve(cudnnHandle_t handle, const cudnnConvolutionStruct& windo
   window.require_sizes(w.tensor.sizes, x.tensor.sizes, y.tensor.sizes);
   require(x.tensor.sizes[1] == w.tensor.sizes[1] * window.groups && y.tensor.sizes[1] == w.tensor.sizes[0],
           "the channels agree");
-  require(algorithm == 2, "the algorithm is supported and deterministic");
+  require(algorithm == direct_algorithm,
+          "the algorithm is supported and deterministic, and keeps its digits");
+  require(window.math == CUDNN_DEFAULT_MATH || window.math == CUDNN_FMA_MATH,
+          "an algorithm is not run on tensor cores unless it was ranked so");
+  if (x.tensor.sizes[0] > max_grid_side) return CUDNN_STATUS_NOT_SUPPORTED;
   require(workspace_bytes >= needed_workspace && is_on_device(workspace, workspace_bytes),
           "the workspace is there");
   const std::array arrays{x.tensor.in(x.address), w.tensor.in(w.address), y.tensor.in(y.address)};
@@ -238,12 +255,12 @@ cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, c
 }
 
 cudnnStatus_t cudnnSetPoolingNdDescriptor(cudnnPoolingDescriptor_t window, cudnnPoolingMode_t mode,
-                                          cudnnNanPropagation_t nan, int rank, const int* kernel,
-                                          const int* pads, const int* strides) {
-  *window = {{{pads, pads + rank}, {strides, strides + rank}, Numbers(rank, 1)},
-             mode,
-             nan == CUDNN_PROPAGATE_NAN,
-             {1, 1}};
+                                          cudnnNanPropagation_t, int rank, const int* kernel, const int* pads,
+                                          const int* strides) {
+  require(mode == CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING ||
+              mode == CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
+          "cuDNN takes no maximum, since it has other rules for NaN and infinity");
+  *window = {{{pads, pads + rank}, {strides, strides + rank}, Numbers(rank, 1)}, mode, {1, 1}};
   window->kernel.insert(window->kernel.end(), kernel, kernel + rank);
   return CUDNN_STATUS_SUCCESS;
 }
@@ -252,9 +269,9 @@ cudnnStatus_t cudnnSetPoolingNdDescriptor(cudnnPoolingDescriptor_t window, cudnn
 
 #define ALGORITHMS(Name, Short, First, Second, Result)                                                     \
   cudnnStatus_t cudnnGetConvolution##Name##Algorithm_v7(                                                   \
-      cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result, int, int* count,                 \
+      cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t window, Result, int, int* count,          \
       cudnnConvolution##Short##AlgoPerf_t* ranked) {                                                       \
-    return rank(count, ranked);                                                                            \
+    return rank(*window, count, ranked);                                                                   \
   }                                                                                                        \
   cudnnStatus_t cudnnGetConvolution##Name##WorkspaceSize(                                                  \
       cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result, cudnnConvolution##Short##Algo_t, \
@@ -304,25 +321,22 @@ cudnnStatus_t cudnnPoolingForward(cudnnHandle_t handle, cudnnPoolingDescriptor_t
                                   const void* alpha_at, cudnnTensorDescriptor_t x, const void* x_at,
                                   const void* beta_at, cudnnTensorDescriptor_t y, void* y_at) {
   pooling->require_sizes(pooling->kernel, x->sizes, y->sizes);
+  if (x->sizes[0] > max_grid_side) return CUDNN_STATUS_NOT_SUPPORTED;
   const Array input = x->in(x_at);
   launch(handle->stream, [input, output = y->in(y_at), window = *pooling, from = *x, to = *y,
                           alpha = input.factor(alpha_at), beta = input.factor(beta_at)] {
     for_each_index(to.sizes, [&](const Numbers& index) {
-      double largest = -HUGE_VAL;
       double sum = 0;
       int inside = 0;
       window.for_each_tap(window.kernel, from.sizes, index,
                           [&](const Numbers& /*tap*/, const Numbers& source) {
-                            const double value = input[from.at(source)];
-                            if (value > largest || (window.propagates_nan && std::isnan(value)))
-                              largest = value;
-                            sum += value;
+                            sum += input[from.at(source)];
                             ++inside;
                           });
       int taps = 1;
       for (const int size : window.kernel) taps *= size;
       const int counted = window.mode == CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING ? taps : inside;
-      output.blend(to.at(index), alpha * (window.mode == CUDNN_POOLING_MAX ? largest : sum / counted), beta);
+      output.blend(to.at(index), alpha * sum / counted, beta);
     });
   });
   return CUDNN_STATUS_SUCCESS;
@@ -336,6 +350,7 @@ cudnnStatus_t cudnnBatchNormalizationForwardInference(
   require(mode == CUDNN_BATCHNORM_SPATIAL && statistics->sizes == Numbers{1, x->sizes[1], 1, 1} &&
               size_of(statistics->dtype) == std::max<std::int64_t>(size_of(x->dtype), 4),
           "the statistics are per channel, and float for a half type");
+  if (x->sizes[0] > max_grid_side) return CUDNN_STATUS_NOT_SUPPORTED;
   const Array input = x->in(x_at);
   launch(handle->stream, [=, output = y->in(y_at), from = *x, to = *y, scale = statistics->in(scale_at),
                           bias = statistics->in(bias_at), mean = statistics->in(mean_at),

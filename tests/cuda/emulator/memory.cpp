@@ -124,6 +124,7 @@ cudaError_t cudaHostAlloc(void** result, std::size_t bytes, unsigned) {
 
 cudaError_t cudaFreeHost(void* address) {
   const auto held = lock();
+  wait_for_device();
   memory().pinned.erase(static_cast<std::uint8_t*>(address));
   delete[] static_cast<std::uint8_t*>(address);
   return cudaSuccess;

@@ -22,7 +22,19 @@ struct ncclComm {
     return fmt::format("{}-{}-{}-{}", prefix, from, to, numbers[from == rank ? to : from]++);
   }
 
+  /// Notes a call, which ends in the background.
+  void begin(cudaStream_t stream) {
+    require(!is_aborted && !is_in_progress, "a communicator takes a call once the last has been seen to end");
+    used = stream;
+    set_waits_for_peer(stream, true, machine.network == Machine::Network::stalls);
+  }
+  ncclResult_t end() {
+    is_in_progress = true;
+    return ncclInProgress;
+  }
+
   void send(const void* data, std::size_t bytes, int peer, cudaStream_t stream) {
+    begin(stream);
     require(is_on_device(data, bytes), "NCCL sends device memory");
     enqueue(stream, [=, name = path(rank, peer, sent)] {
       std::ofstream(name + ".new").write(static_cast<const char*>(data), static_cast<std::streamsize>(bytes));
@@ -33,6 +45,7 @@ struct ncclComm {
   /// Has `take` called with the peer's next message.
   void receive(std::size_t bytes, int peer, cudaStream_t stream,
                const std::function<void(const char*)>& take) {
+    begin(stream);
     enqueue(stream, [=, name = path(peer, rank, received)] {
       for (int tries = 0; !std::filesystem::exists(name); ++tries) {
         require(tries < 500'000, "each rank makes the call");
@@ -63,11 +76,15 @@ struct ncclComm {
   int rank;
   std::vector<int> sent = std::vector<int>(size);
   std::vector<int> received = std::vector<int>(size);
+  cudaStream_t used = nullptr;
+  bool is_in_progress = false;
+  bool is_aborted = false;
 };
 
 namespace {
 
 std::vector<Work> grouped_receives;
+ncclComm_t grouped_ranks = nullptr;
 
 template <class Visit>
 std::size_t with_type(ncclDataType_t type, const Visit& visit) {
@@ -99,7 +116,7 @@ ncclResult_t sum(const void* input, void* output, std::size_t count, ncclDataTyp
       });
     });
   }
-  return ncclSuccess;
+  return ranks->end();
 }
 
 }  // namespace
@@ -113,11 +130,29 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* ranks, int size, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* ranks, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  require(config->blocking == 0, "no call can wait for another rank without a deadline");
   static auto* const all = new std::deque<ncclComm>();
   const char* folder = std::getenv("ENGINE_TEST_FOLDER");
   if (folder == nullptr) return ncclSystemError;
   *ranks = &all->emplace_back(ncclComm{std::filesystem::path(folder) / id.internal, size, rank});
+  return (*ranks)->end();
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t ranks, ncclResult_t* state) {
+  require(!ranks->is_aborted, "an aborted communicator is not used");
+  const bool goes_on =
+      std::exchange(ranks->is_in_progress, false) || machine.network == Machine::Network::stalls_at_start;
+  *state = goes_on                                       ? ncclInProgress
+           : machine.network == Machine::Network::breaks ? ncclRemoteError
+                                                         : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t ranks) {
+  ranks->is_aborted = true;
+  if (ranks->used != nullptr) set_waits_for_peer(ranks->used, false);
   return ncclSuccess;
 }
 
@@ -137,14 +172,14 @@ ncclResult_t ncclAllGather(const void* input, void* output, std::size_t count, n
   ranks->publish(input, bytes, 0, stream);
   for (int peer = 0; peer < ranks->size; ++peer)
     ranks->collect(static_cast<char*>(output) + peer * bytes, bytes, peer, stream);
-  return ncclSuccess;
+  return ranks->end();
 }
 
 ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
                            ncclComm_t ranks, cudaStream_t stream) {
   if (ranks->rank == root) ranks->publish(input, bytes_of(count, type), 0, stream);
   ranks->collect(output, bytes_of(count, type), root, stream);
-  return ncclSuccess;
+  return ranks->end();
 }
 
 ncclResult_t ncclGroupStart() { return ncclSuccess; }
@@ -158,11 +193,12 @@ ncclResult_t ncclSend(const void* input, std::size_t count, ncclDataType_t type,
 
 ncclResult_t ncclRecv(void* output, std::size_t count, ncclDataType_t type, int peer, ncclComm_t ranks,
                       cudaStream_t stream) {
+  grouped_ranks = ranks;
   grouped_receives.emplace_back([=] { ranks->collect(output, bytes_of(count, type), peer, stream); });
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
   for (const Work& receive : std::exchange(grouped_receives, {})) receive();
-  return ncclSuccess;
+  return grouped_ranks->end();
 }

@@ -13,11 +13,15 @@ struct Index {
 extern "C" {
 Index blockIdx, threadIdx;
 void (*__syncthreads)();
+unsigned (*__shfl_sync)(unsigned mask, unsigned value, int lane);
 }
 
 inline unsigned atomicExch(unsigned* address, unsigned value) {
   return __atomic_exchange_n(address, value, __ATOMIC_RELAXED);
 }
+
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 
 #define UNARY(name)                                             \
   inline float name(float x) { return __builtin_##name##f(x); } \

@@ -1,9 +1,8 @@
-// Devices, streams, events and graphs.
+// Devices, streams and graphs.
 #include <cstring>
 #include <deque>
 #include <iostream>
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,23 +17,11 @@ struct CUgraphExec_st {
 };
 
 struct CUstream_st {
-  void run_until(std::int64_t count) {
-    for (; done < count; ++done) {
-      const emulator::Work work = std::move(queued.front());
-      queued.pop_front();
-      work();
-    }
-  }
-  std::int64_t end() const { return done + std::ssize(queued); }
-
   std::deque<emulator::Work> queued;
-  std::int64_t done = 0;
   std::unique_ptr<CUgraph_st> capture;
-};
-
-struct CUevent_st {
-  cudaStream_t stream = nullptr;
-  std::int64_t position = 0;
+  std::int64_t device_waits_at_capture = 0;
+  bool waits_for_peer = false;
+  bool stalls = false;
 };
 
 namespace emulator {
@@ -67,11 +54,18 @@ void drain(cudaStream_t stream) {
   const auto held = lock();
   if (stream->queued.empty()) return;
   open_memory(true);
-  stream->run_until(stream->end());
+  for (; !stream->queued.empty(); stream->queued.pop_front()) stream->queued.front()();
   open_memory(false);
 }
 
 bool is_capturing(cudaStream_t stream) { return stream->capture != nullptr; }
+
+void wait_for_device() { ++counts.device_waits; }
+
+void set_waits_for_peer(cudaStream_t stream, bool waits, bool stalls) {
+  stream->waits_for_peer = waits;
+  stream->stalls = stalls;
+}
 
 }  // namespace emulator
 
@@ -101,56 +95,50 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 cudaError_t cudaSetDevice(int device) { return device < machine.gpus ? cudaSuccess : cudaErrorInvalidDevice; }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
-  const auto held = lock();
-  static auto* const all = new std::deque<CUstream_st>();  // an event may outlive its stream
-  *stream = &all->emplace_back();
+  *stream = new CUstream_st();
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   drain(stream);
+  delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto held = lock();
   require(!is_capturing(stream), "nobody waits for a stream while it is captured");
+  require(!stream->waits_for_peer, "nobody waits for another rank without a deadline");
   ++counts.waits;
   drain(stream);
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
-  *event = new CUevent_st();
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  delete event;
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const auto held = lock();
-  require(!is_capturing(stream), "the emulator captures no events");
-  *event = {stream, stream->end()};
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
-  enqueue(stream, [point = *event] { point.stream->run_until(point.position); });
-  return cudaSuccess;
+  require(!is_capturing(stream), "nobody queries a stream while it is captured");
+  if (stream->stalls) return cudaErrorNotReady;
+  const bool is_idle = stream->queued.empty();
+  drain(stream);
+  if (is_idle) stream->waits_for_peer = false;
+  return is_idle ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  const auto held = lock();
   require(!is_capturing(stream), "captures do not nest");
+  ++counts.captures;
+  stream->device_waits_at_capture = counts.device_waits;
   stream->capture = std::make_unique<CUgraph_st>();
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  *graph = stream->capture.release();
-  return cudaSuccess;
+  const auto held = lock();
+  std::unique_ptr<CUgraph_st> captured = std::move(stream->capture);
+  const bool is_valid = machine.has_captures && stream->device_waits_at_capture == counts.device_waits;
+  *graph = is_valid ? captured.release() : nullptr;
+  return is_valid ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
