@@ -26,7 +26,7 @@ folders = {
     'gradient_sum', 'pullback', 'vmap'],
   'dist': ['agreement', 'annotations', 'gradient_sums', 'layout', 'partition', 'propagation', 'residence', 'serving',
     'strategies'],
-  'runtime': ['arena', 'bounded_sizes', 'compiled_function', 'compiled_graph', 'concat_targets', 'direct_steps',
+  'runtime': ['arena', 'bounded_sizes', 'compiled_function', 'compiled_graph', 'concat_targets', 'device_sizes', 'direct_steps',
     'divergence', 'executable', 'frame', 'in_place', 'kernel_group', 'launch_schedule', 'pipeline', 'plan_builder',
     'planner', 'refits', 'run_state', 'session_state', 'state_lowering', 'transfers', 'variable_sharing'],
   'io': ['bytes', 'csv/rows', 'csv/table', 'debug/confinement', 'debug/dump', 'debug/print', 'external_data', 'files',

@@ -81,7 +81,7 @@ folders = {
   'interop': ['interop_test'],
   'backends': ['attention_test', 'compact_weights_test', 'integer_test', 'linking_test', 'operator_table_test',
     'training_test'],
-  'cuda': ['programs_test'],
+  'cuda': ['pack_test', 'programs_test'],
   'tools': ['data_test', 'enginectl_test', 'overwrites_test', 'train_results_test', 'train_test'],
   'survival': ['exhaustion_test', 'limits_test'],
 }

@@ -51,10 +51,12 @@ alias_target('benchmarks', benchmarks)
 
 if 'cuda' in backends
   cublas_library = cpp.find_library('cublas', dirs: cuda_prefix / 'lib64')
+  gpu_benchmarks = {}
   foreach name, source : {'gpu_speed': 'bench/gpu_speed.cpp', 'train_steps_cuda': 'bench/train_steps.cpp'}
-    executable(name, source,
+    program = executable(name, source,
       dependencies: cpu_deps + [engine_cuda_dep, cuda_headers_dep, cublas_library, fmt_dep],
       override_options: light_optimization,
       build_by_default: false)
+    gpu_benchmarks += {name: program}
   endforeach
 endif

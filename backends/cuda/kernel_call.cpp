@@ -94,6 +94,9 @@ KernelCall::KernelCall(Gpu& gpu, const std::string& type, Fields call_fields, st
       fields(std::move(call_fields)),
       blocks(block_count) {
   if (blocks > INT32_MAX) fail<UnsupportedError>("a kernel would need {} blocks, and a GPU has 2^31", blocks);
+  if (calls_per_batch(fields.bytes()) == 0)
+    fail<UnsupportedError>("a kernel has too many operands and axes: its arguments take {} bytes",
+                           fields.bytes());
 }
 
 void add_stage(KernelCalls& calls, KernelCall call) {

@@ -1,6 +1,6 @@
 // A bounded size lets one plan serve every length of a growing state, and every count of the rows that a
 // `switch_layer` routes. Memory and strides are laid out for the bound, and kernels read the size of each
-// run. A device's kernels read it in the device's memory, so the host need not learn what the device counted.
+// run.
 #pragma once
 
 #include "engine/graph/execution.hpp"

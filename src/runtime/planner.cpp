@@ -9,6 +9,7 @@
 #include "kernel/selection.hpp"
 #include "ops/layout.hpp"
 #include "runtime/concat_targets.hpp"
+#include "runtime/device_sizes.hpp"
 #include "runtime/kernel_group.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/plan_builder.hpp"
@@ -37,22 +38,6 @@ bool is_bookkeeping(const TensorType& type) {
   return !is_floating(type.dtype) && type.shape.count().value() <= few;
 }
 
-/// For a device, makes each `size_index` that of a further input. Returns the sizes that those must hold.
-std::vector<std::size_t> pass_sizes_as_inputs(KernelRequest& request) {
-  std::vector<std::size_t> sizes;
-  if (request.device.is_cpu()) return sizes;
-  for (auto* operands : {&request.inputs, &request.outputs}) {
-    for (Operand& operand : *operands) {
-      for (auto& [axis, index] : operand.bounded) {
-        const std::size_t position = std::ranges::find(sizes, index) - sizes.begin();
-        if (position == sizes.size()) sizes.push_back(index);
-        index = request.inputs.size() + position;
-      }
-    }
-  }
-  return sizes;
-}
-
 std::string origin_of(const Node& node) { return node.origin ? *node.origin : std::string(); }
 
 /// Adds what a call computes and sends to the line of its plan.
@@ -74,7 +59,8 @@ class Planner {
         options_(options),
         weights_(weights),
         builder_(builder),
-        concats_(ir, sizes, builder) {}
+        concats_(ir, sizes, builder),
+        device_sizes_(builder, std::bind_front(&Planner::plan_function, this)) {}
 
   PlacedValues plan(const Segment& segment, const PlacedValues& inputs) {
     define(segment.inputs, inputs);
@@ -177,35 +163,10 @@ class Planner {
     define(fused.outputs, places(body.results));
   }
 
-  // ---- Bounded sizes
-
-  /// In a device's plan the host learns the size only if one of its own kernels needs it.
   void plan_measure(const Node& node) {
     const std::size_t symbol = builder_.bounded_sizes().index_of(ir_.type(node.outputs[0]).shape[0]);
-    measured_[symbol] = place(node.inputs[0]);
-    if (builder_.device().is_cpu()) tell_host(symbol, origin_of(node));
-  }
-
-  void tell_host(std::size_t symbol, std::string origin) {
-    builder_.measure(builder_.moved(measured_.at(symbol), {}), symbol, std::move(origin));
-  }
-
-  Placed value_of_symbol(std::size_t symbol) {
-    if (measured_.contains(symbol)) return measured_[symbol];
-    Placed value = builder_.temporary({DType::int64, {}}, {}, {});
-    builder_.kernel({[symbol](const KernelArgs& args) { *args.output<std::int64_t>() = args.sizes[symbol]; }},
-                    {}, {}, {value}, {0, std::string(reference_backend), "the length of a state", "measure"});
-    return value;
-  }
-
-  Placed size_on_device(std::size_t index) {
-    return builder_.shared(fmt::format("size {}", index), [&] {
-      const BoundedSizes& bounded = builder_.bounded_sizes();
-      PlacedValues symbols;
-      for (const std::size_t symbol : bounded.symbols_of(index)) symbols.push_back(value_of_symbol(symbol));
-      const auto compute = [&](const Tensors& values) { return Tensors{bounded.computed(index, values)}; };
-      return builder_.moved(plan_function(compute, symbols)[0], builder_.device());
-    });
+    if (!builder_.device().is_cpu()) return device_sizes_.note_measured(symbol, place(node.inputs[0]));
+    builder_.measure(place(node.inputs[0]), symbol, origin_of(node));
   }
 
   /// Throws ValueError if one plan cannot serve all sizes.
@@ -218,9 +179,7 @@ class Planner {
     if (const auto results = is_offered ? plan_kernel(KernelGroup(node), {}, label) : std::nullopt)
       return define(node.outputs, *results);
 
-    for (const std::size_t symbol : bounded.symbols_of(ir_, node)) {
-      if (!builder_.device().is_cpu() && measured_.contains(symbol)) tell_host(symbol, origin_of(node));
-    }
+    device_sizes_.tell_host(bounded.symbols_of(ir_, node), origin_of(node));
     PlacedValues inputs = places(node.inputs);
     const TensorTypes types = result_types(node, label);
     const bool is_eager = !node.is(op::sizes_as_tensor);
@@ -360,7 +319,7 @@ class Planner {
     if (!selected) return std::nullopt;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       inputs[i] = fitted(inputs[i], request.device, request.inputs[i].strides);
-    for (const std::size_t index : size_inputs) inputs.push_back(size_on_device(index));
+    for (const std::size_t index : size_inputs) inputs.push_back(device_sizes_.get(index));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Ints& strides = request.outputs[i].strides;
       outputs[i] = may_join && i == 0 ? concats_.place(*known_as, types[i], request.device, strides)
@@ -513,8 +472,8 @@ class Planner {
   WeightCache& weights_;
   PlanBuilder& builder_;
   ConcatTargets concats_;
+  DeviceSizes device_sizes_;
   std::unordered_map<ValueId, Placed> places_;
-  std::unordered_map<std::size_t, Placed> measured_;  // by symbol
 };
 
 }  // namespace

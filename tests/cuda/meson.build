@@ -36,3 +36,7 @@ probes += [
   executable('emulated_enginectl', objects: enginectl.extract_all_objects(recursive: false),
     dependencies: enginectl_deps + [emulated_cuda_dep], build_by_default: false),
 ]
+foreach name, program : gpu_benchmarks
+  executable('emulated_' + name, objects: program.extract_all_objects(recursive: false),
+    dependencies: cpu_deps + [emulated_cuda_dep, fmt_dep], build_by_default: false)
+endforeach

@@ -214,3 +214,24 @@ TEST_CASE("ranks fine-tune as one process does" * doctest::skip(lacks_mpi)) {
   REQUIRE(job.status == 0);
   CHECK_CLOSE(adapter_in(tiny.folder / "together"), adapter_in(tiny.folder / "alone"), 1e-3);
 }
+
+TEST_CASE("finetune and generate give the CPU's results on an emulated GPU" * doctest::skip(HAS_CUDA == 0)) {
+  const TinyModel tiny;
+  const std::string program = BUILD_FOLDER "/tests/cuda/emulated_enginectl";
+  const auto on = [&](const std::string& device, std::vector<std::string> command) {
+    command.insert(command.begin(), {"env", "ENGINE_KERNEL_CACHE=", program});
+    command.insert(command.end(), {"--device", device});
+    const Finished run = run_program(command);
+    REQUIRE_MESSAGE(run.status == 0, run.err);
+    return run.out;
+  };
+  std::vector<std::string> texts;
+  for (const std::string device : {"cpu", "cuda"}) {
+    on(device, finetuning(tiny, device, "1"));
+    texts.push_back(on(device, {"generate", tiny.path, "--adapter", tiny.folder / "cpu", "--prompt", "Ahoy",
+                                "--max-tokens", "6"}));
+  }
+  // AdamW's first steps divide by the gradient's size, which magnifies the rounding of a small one.
+  CHECK_CLOSE(adapter_in(tiny.folder / "cuda"), adapter_in(tiny.folder / "cpu"), 1e-3);
+  CHECK_EQ(texts[0], texts[1]);
+}

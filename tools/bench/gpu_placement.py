@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from quantized_workloads import CONVERTED, QUANTIZED
 from speed import prepare, print_header, print_row
 from workloads import OTHERS, WORKLOADS
 
@@ -12,7 +13,12 @@ from workloads import OTHERS, WORKLOADS
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS | OTHERS))
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=[*WORKLOADS, *QUANTIZED],
+        help=", ".join([*WORKLOADS, *OTHERS, *CONVERTED]),
+    )
     given = parser.parse_args()
     folder = given.build / "workloads"
     print_header("workload", "kernels on the GPU", "values read back", "kernels on the CPU")

@@ -1,9 +1,7 @@
-// Usage: gpu_speed kernels SIDE      prints a table of square products against bare cuBLAS, and of passes
-// over
-//                                    SIDE^2 floats against a copy
-//        gpu_speed MODEL INPUTS      answers "norm" with that of the first output, and "time S" with the
-//                                    median milliseconds of S seconds of runs
-// Each side is timed from the host, until its result is there.
+// Usage: gpu_speed kernels SIDE, or gpu_speed MODEL INPUTS [tf32]
+// The first prints a table of square products against bare cuBLAS, and of passes over SIDE^2 floats against a
+// copy. The second answers "norm" with that of the first output, and "time S" with the median milliseconds of
+// S seconds of runs. Each side is timed from the host, until its result is there.
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -45,11 +43,13 @@ void print_row(const std::string& name, const Call& ours, const Call& peer, doub
   std::ranges::sort(shares);
   fmt::print("| {} | {}% | {:.0f}% ({:.0f}-{:.0f}) |\n", name, target, shares[2], shares.front(),
              shares.back());
+  std::fflush(stdout);
 }
 
-void compare_products(int side) {
+void compare_products(int side, cudaStream_t stream) {
   cublasHandle_t blas = nullptr;
   check(cublasCreate(&blas));
+  check(cublasSetStream(blas, stream));
   for (const auto& [dtype, type, allow_tf32] :
        {std::tuple(DType::float32, CUDA_R_32F, false), std::tuple(DType::float32, CUDA_R_32F, true),
         std::tuple(DType::float16, CUDA_R_16F, false), std::tuple(DType::bfloat16, CUDA_R_16BF, false)}) {
@@ -62,7 +62,7 @@ void compare_products(int side) {
       const float zero = 0;
       check(cublasGemmEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, b.data(), type, side,
                          a.data(), type, side, &zero, c.data(), type, side, compute, CUBLAS_GEMM_DEFAULT));
-      check(cudaStreamSynchronize(nullptr));
+      check(cudaStreamSynchronize(stream));
     };
     print_row(fmt::format("matmul in {}, against cuBLAS", allow_tf32 ? "TF32" : to_string(dtype)),
               running([](const Tensor& x, const Tensor& y) { return matmul(x, y); }, {a, b}, allow_tf32),
@@ -71,12 +71,12 @@ void compare_products(int side) {
   check(cublasDestroy(blas));
 }
 
-void compare_passes(std::int64_t count) {
+void compare_passes(std::int64_t count, cudaStream_t stream) {
   const Tensor x = Generator(1).normal({count}).to("cuda");
   Tensor y = x.clone();
   const auto copy = [&] {
-    check(cudaMemcpyAsync(y.data(), x.data(), count * sizeof(float), cudaMemcpyDeviceToDevice, nullptr));
-    check(cudaStreamSynchronize(nullptr));
+    check(cudaMemcpyAsync(y.data(), x.data(), count * sizeof(float), cudaMemcpyDeviceToDevice, stream));
+    check(cudaStreamSynchronize(stream));
   };
   print_row("an elementwise chain, against a copy",
             running([](const Tensor& a) { return relu(a * 2 + 1) * sigmoid(a); }, {x}), copy, 1, 80);
@@ -86,14 +86,15 @@ void compare_passes(std::int64_t count) {
             running([](const Tensor& a) { return clip_by_global_norm({a}, 1); }, {x}), copy, 1.5, 80);
 }
 
-void serve(const std::filesystem::path& model_file, const std::filesystem::path& inputs_file) {
-  const CompiledGraph model = compile(load(model_file));
+void serve(const std::filesystem::path& model_file, const std::filesystem::path& inputs_file,
+           bool allow_tf32) {
+  const CompiledGraph model = compile(load(model_file), {.device = "cuda", .allow_tf32 = allow_tf32});
   Tensors inputs = model.order_inputs(load_tensors(inputs_file));
   for (Tensor& input : inputs) input = input.to("cuda");
   const Call run = running(model, inputs);
   for (std::string command; std::cin >> command; std::cout << std::endl) {
     if (command == "norm") {
-      const Tensor result = model.run(inputs)[0];
+      const Tensor result = cast(model.run(inputs)[0], DType::float32);
       std::cout << sqrt(sum(result * result)).item<double>();
     } else if (double seconds = 0; std::cin >> seconds) {
       std::cout << median_milliseconds(seconds, run);
@@ -105,16 +106,21 @@ void serve(const std::filesystem::path& model_file, const std::filesystem::path&
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 3) throw ValueError("usage: gpu_speed kernels SIDE, or gpu_speed MODEL INPUTS");
+    const bool allow_tf32 = argc == 4 && argv[3] == std::string("tf32");
+    if (argc != 3 && !allow_tf32)
+      throw ValueError("usage: gpu_speed kernels SIDE, or gpu_speed MODEL INPUTS [tf32]");
     if (argv[1] != std::string("kernels")) {
-      serve(argv[1], argv[2]);
+      serve(argv[1], argv[2], allow_tf32);
       return 0;
     }
     const int side = std::stoi(argv[2]);
     const Device gpu("cuda");  // fails with the reason if there is none
     fmt::print("| {0} x {0} on {1} | target | measured |\n|---|---|---|\n", side, to_string(gpu));
-    compare_products(side);
-    compare_passes(std::int64_t{side} * side);
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    compare_products(side, stream);
+    compare_passes(std::int64_t{side} * side, stream);
+    check(cudaStreamDestroy(stream));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

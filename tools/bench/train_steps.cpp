@@ -1,6 +1,6 @@
 // The engine's side of the training workloads, whose weights and batches training_workloads.py writes.
-// Usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL. It answers each line of standard input with one
-// of output:
+// Usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL [tf32]. It answers each line of standard input
+// with one of output:
 //   losses N   takes a step on each of the first N batches, and prints the losses
 //   time S     takes steps on the first batch for S seconds, and prints the median milliseconds
 //   profile N  takes N steps, and prints a line for each of their kernels, before an empty one
@@ -25,7 +25,7 @@ double time_steps(double seconds, const std::function<void()>& step) {
 }
 
 void serve(const std::string& name, const std::filesystem::path& file, int threads, const Device& device,
-           Amp amp) {
+           Amp amp, bool allow_tf32) {
   const NamedTensors tensors = load_tensors(file);
   const auto batch = [&](int number) {
     Tensors columns;
@@ -35,7 +35,7 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
   };
   const Held<nn::Cell> network = workloads::make_network(name);
   if (!name.ends_with(".onnx")) train::load_pretrained(*network, tensors, {.prefix = "weights"});
-  network->to(device).set_train().set_jit_config({.threads = threads});
+  network->to(device).set_train().set_jit_config({.threads = threads, .allow_tf32 = allow_tf32});
 
   if (dist::size() > 1) network->set_parallel({.mode = dist::Mode::data_parallel, .gradients_mean = true});
 
@@ -77,8 +77,10 @@ void serve(const std::string& name, const std::filesystem::path& file, int threa
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 6) throw ValueError("usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL");
-    serve(argv[1], argv[2], std::stoi(argv[3]), argv[4], static_cast<Amp>(std::stoi(argv[5])));
+    const bool allow_tf32 = argc == 7 && argv[6] == std::string("tf32");
+    if (argc != 6 && !allow_tf32)
+      throw ValueError("usage: train_steps WORKLOAD FILE THREADS DEVICE AMP_LEVEL [tf32]");
+    serve(argv[1], argv[2], std::stoi(argv[3]), argv[4], static_cast<Amp>(std::stoi(argv[5])), allow_tf32);
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

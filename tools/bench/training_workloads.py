@@ -135,6 +135,7 @@ def engine_process(
     launcher: tuple[str, ...] = (),
     on_gpu: bool = False,
     amp_level: int = 0,
+    tf32: bool = False,
 ) -> Iterator[Callable[[str], list[float]]]:
     """Starts from the model's weights, and gives a function that sends train_steps one command."""
     columns = {f"batch{i}.{j}": column for i, batch in enumerate(batches) for j, column in enumerate(batch)}
@@ -145,7 +146,6 @@ def engine_process(
         }
         save_file(weights | columns, file)
         program, device = ("train_steps_cuda", "cuda") if on_gpu else ("train_steps", "cpu")
-        with serving(
-            [*launcher, build / "tools" / program, name, file, str(threads), device, str(amp_level)]
-        ) as ask:
+        settings = [str(threads), device, str(amp_level), *["tf32"] * tf32]
+        with serving([*launcher, build / "tools" / program, name, file, *settings]) as ask:
             yield ask

@@ -1,5 +1,6 @@
 // cuBLASLt as its manual defines it: D = alpha op(A) op(B) + beta C + bias, on column-major matrices.
 #include <cublasLt.h>
+#include <cublas_v2.h>
 
 #include <array>
 #include <cstring>
@@ -196,4 +197,42 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t descriptor,
     }
   });
   return CUBLAS_STATUS_SUCCESS;
+}
+
+// ---- The plain interface, which the benchmark compares with
+
+struct cublasContext {
+  cudaStream_t stream = nullptr;
+};
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  *handle = new cublasContext();
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t of_a, cublasOperation_t of_b, int m,
+                            int n, int k, const void* alpha, const void* a, cudaDataType type, int a_leading,
+                            const void* b, cudaDataType, int b_leading, const void* beta, void* c,
+                            cudaDataType, int c_leading, cublasComputeType_t compute, cublasGemmAlgo_t) {
+  require(of_a == CUBLAS_OP_N && of_b == CUBLAS_OP_N, "the emulator has this product");
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatrixLayoutOpaque_t left, right, result;
+  cublasLtMatmulAlgo_t algorithm;
+  as<Operation>(&operation) = {compute};
+  as<Needs>(&algorithm) = {};
+  cublasLtMatrixLayoutInit(&left, type, m, k, a_leading);
+  cublasLtMatrixLayoutInit(&right, type, k, n, b_leading);
+  cublasLtMatrixLayoutInit(&result, type, m, n, c_leading);
+  return cublasLtMatmul(nullptr, &operation, alpha, a, &left, b, &right, beta, c, &result, c, &result,
+                        &algorithm, c, 0, handle->stream);
 }
