@@ -28,7 +28,7 @@ folders = {
     'strategies'],
   'runtime': ['arena', 'bounded_sizes', 'compiled_function', 'compiled_graph', 'concat_targets', 'device_sizes', 'direct_steps',
     'divergence', 'executable', 'frame', 'in_place', 'kernel_group', 'launch_schedule', 'pipeline', 'plan_builder',
-    'planner', 'refits', 'run_state', 'session_state', 'state_lowering', 'transfers', 'variable_sharing'],
+    'planner', 'refits', 'routed_branches', 'run_state', 'session_state', 'state_lowering', 'transfers', 'variable_sharing'],
   'io': ['bytes', 'csv/rows', 'csv/table', 'debug/confinement', 'debug/dump', 'debug/print', 'external_data', 'files',
     'foreign', 'gguf/blocks', 'gguf/reader', 'gguf/writer', 'idioms', 'idx/idx', 'inspect', 'json/graph_reader', 'json/graph_writer', 'json/json', 'json/values',
     'numpy/npy', 'numpy/npz', 'obfuscation', 'protobuf/tensor_message', 'quantizer/layers', 'quantizer/quantizer',

@@ -1,6 +1,7 @@
 #include "engine/graph/backend.hpp"
 
 #include "cuda/kernels.hpp"
+#include "passes/compact_weights.hpp"
 
 namespace engine::cuda {
 
@@ -70,6 +71,15 @@ Prepared prepare(KernelRequest& request) {
       return family.prepare(request);
   }
   return std::nullopt;
+}
+
+void fuse(Ir& graph) {
+  const auto read_weight = [](Rewriter& rewriter, Node& node) {
+    return node.is(op::matmul) &&
+           (read_half_weight(rewriter, node) || read_quantized_weight(rewriter, node, false));
+  };
+  if (has_operator(graph, op::dequantize) || has_operator(graph, op::cast))
+    rewrite(graph, {read_weight, read_half_cache});
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "cuda/kernel_call.hpp"
-#include "engine/graph/backend.hpp"
 #include "ir/operators.hpp"
 
 namespace engine::cuda {
@@ -46,9 +45,6 @@ Prepared prepare_finish_sums(KernelRequest& request);
 Prepared prepare_library_pooling(KernelRequest& request);
 /// For any convolution, or gradient of one, that cuDNN does not take.
 Kernel direct_convolution(KernelRequest& request);
-
-/// See `Backend::fuse`.
-void fuse(detail::Ir& graph);
 
 /// An elementwise kernel call. In its source the inputs are v0, v1..., and `position` is the element's
 /// number.

@@ -42,7 +42,6 @@ backends += {'cuda': {
     'direct_convolution.cpp',
     'disk_cache.cpp',
     'dnn.cpp',
-    'fusions.cpp',
     'gpu.cpp',
     'indexing.cpp',
     'kernel_call.cpp',

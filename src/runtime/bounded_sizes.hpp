@@ -16,6 +16,9 @@ SizeFormula formula_for(const Dim& size, const Strings& symbols);
 /// That takes a bound for each size in which they occur, as in `min(symbol, rows)`.
 Strings bounded_measures(const Ir& ir);
 
+/// For a device: runs both arms of the branches around routed functions, where that changes no result.
+void inline_routed_branches(Ir& ir);
+
 /// The sizes of one plan that differ from run to run. The first ones are the symbols themselves.
 class BoundedSizes {
  public:

@@ -4,6 +4,7 @@
 #include "ir/linked_passes.hpp"
 #include "kernel/selection.hpp"
 #include "passes/passes.hpp"
+#include "runtime/bounded_sizes.hpp"
 
 namespace engine::detail {
 
@@ -48,6 +49,8 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
   if (options.optimize && options.fuse) {
     const bool is_for_cpu = options.device.is_cpu();
+    // First, so that a backward pass sees the weights that its forward pass expands.
+    if (!is_for_cpu) run("inline_routed_branches", inline_routed_branches);
     for (const Backend& backend :
          is_for_cpu ? allowed_backends(options.backend) : std::span(&backend_of(options.device), 1)) {
       if (backend.fuse != nullptr && (backend.open_device == nullptr) == is_for_cpu)
