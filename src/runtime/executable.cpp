@@ -18,12 +18,17 @@ Tensors variables_of(const Ir& ir) {
   return variables;
 }
 
+bool links_device() {
+  return std::ranges::any_of(linked_backends(),
+                             [](const Backend& each) { return each.open_device != nullptr; });
+}
+
+}  // namespace
+
 Device device_of(std::span<const Tensor> tensors, Device device) {
   for (const Tensor& tensor : tensors) device = joint_device(device, tensor.device());
   return device;
 }
-
-}  // namespace
 
 PlanCache::PlanCache(Segment segment, std::size_t capacity)
     : segment_(std::move(segment)), symbols_(symbols_in_attributes(segment_.nodes)), entries_(capacity) {}
@@ -61,8 +66,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
     : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
   if (options.max_plans == 0) fail("max_plans must be at least 1");
   if (!options.state.empty()) assumed_zero = provenance_of(graph).assumed_zero;
-  if (options.state.empty() && provenance_of(graph).read_again)
-    refits = std::make_unique<Refits>(graph, options);
+  const CompileOptions given = options;
   if (options.check_finite) options.optimize = false;
   options.threads = resolve(execution_options(options)).threads;
   const EagerScope folding({options.threads, options.backend});
@@ -75,6 +79,11 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   for (const Tensor& variable : variables) {
     if (for_passes.device.is_cpu()) for_passes.device = variable.device();
   }
+  // Frozen parameters would have other values by then.
+  follows_inputs =
+      for_passes.device.is_cpu() && links_device() && options.state.empty() && !options.freeze_parameters;
+  if (follows_inputs || (options.state.empty() && provenance_of(graph).read_again))
+    refits = std::make_unique<Refits>(graph, given);
   ir = run_passes(GraphAccess::ir(graph), for_passes, {}, &state);
   for (const State& each : options.state) {
     std::erase_if(inputs, [&](const Port& port) { return port.name == each.input; });

@@ -58,6 +58,9 @@ struct Stage {
   std::vector<std::size_t> updated_state{};
 };
 
+/// The one that is not the CPU, among `device` and the tensors'.
+Device device_of(std::span<const Tensor> tensors, Device device);
+
 struct Executable {
   Executable(const Graph& graph, CompileOptions compile_options);
 
@@ -82,7 +85,8 @@ struct Executable {
   std::unordered_set<const Node*> state_updates;  // see `updates_of_state`
   mutable std::deque<PlanCache> segments;
   mutable WeightCache weights;
-  std::unique_ptr<Refits> refits;  // null unless the graph can be read again
+  bool follows_inputs = false;  // it was compiled for the CPU, and is compiled again for inputs on a device
+  std::unique_ptr<Refits> refits;  // null unless it does that, or the graph can be read again
 
  private:
   /// `changing` has the sizes that the loops around the block change.
@@ -144,6 +148,7 @@ class RunState {
   std::vector<Range> ranges_;  // kept, so that a warm run does not allocate it
   Stacks stacks_;
   TensorTypes last_types_;  // of the inputs that `is_refitted_` holds for
+  Device last_device_;
   bool is_refitted_ = false;
   std::unique_ptr<RunState> refitted_;
   std::shared_ptr<DrawCount> draws_;

@@ -97,7 +97,8 @@ void PlanBuilder::kernel(Kernel kernel, Device device, const PlacedValues& input
   instruction.first_output = static_cast<std::uint32_t>(uses_.size());
   for (const Placed& output : outputs) {
     use(output.buffer, output.byte_offset);
-    buffers_[output.buffer].is_written_after_errors |= kernel.launch == Launch::replayable;
+    buffers_[output.buffer].is_written_after_errors |=
+        !output.device.is_cpu() && kernel.launch < Launch::guarded;
   }
   instruction.scratch = use(add_temporary(device, kernel.scratch_bytes), 0);
   add(std::move(instruction), std::move(step));

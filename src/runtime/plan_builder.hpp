@@ -108,7 +108,7 @@ class PlanBuilder {
     std::int64_t bytes = 0;
     std::size_t scope = 0;
     std::optional<std::size_t> merged_into{};
-    bool is_written_after_errors = false;  // by a device's library, which goes on when its kernels stop
+    bool is_written_after_errors = false;  // by work that goes on when a device's kernels have stopped
   };
   /// The instructions of an arm or a loop.
   struct Scope {

@@ -5,14 +5,21 @@
 
 namespace engine::detail {
 
-std::shared_ptr<const Executable> Refits::for_types(std::span<const TensorType> inputs) {
-  if (!needs_refitting(graph_, inputs)) return nullptr;
+std::shared_ptr<const Executable> Refits::for_inputs(std::span<const TensorType> inputs, Device device) {
+  const bool reads_again = needs_refitting(graph_, inputs);
+  if (!reads_again && device.is_cpu()) return nullptr;
   const std::scoped_lock lock(mutex_);
-  const auto make = [&] {
-    const Graph graph = refitted(graph_, inputs);
-    return Refit{graph, std::make_shared<const Executable>(graph, options_)};
+  const auto fits = [&](const Refit& refit) {
+    return refit.device == device &&
+           (refit.graph ? reads_again && suits(*refit.graph, inputs) : !reads_again);
   };
-  return by_types_.get([&](const Refit& refit) { return suits(refit.graph, inputs); }, make).executable;
+  const auto make = [&] {
+    const std::optional<Graph> graph = reads_again ? std::optional(refitted(graph_, inputs)) : std::nullopt;
+    CompileOptions options = options_;
+    if (!device.is_cpu()) options.device = device;
+    return Refit{graph, device, std::make_shared<const Executable>(graph.value_or(graph_), options)};
+  };
+  return by_inputs_.get(fits, make).executable;
 }
 
 std::optional<CompiledGraph> Refits::for_names(const NamedTensors& inputs) {
@@ -28,19 +35,21 @@ std::optional<CompiledGraph> Refits::for_names(const NamedTensors& inputs) {
 
 void Refits::clear() {
   const std::scoped_lock lock(mutex_);
-  by_types_.clear();
+  by_inputs_.clear();
   by_names_.clear();
 }
 
 RunState& RunState::suited_to(std::span<const Tensor> inputs) {
   if (!executable_->refits || !std::ranges::all_of(inputs, &Tensor::defined)) return *this;
-  if (!std::ranges::equal(inputs, last_types_, {}, &Tensor::type)) {
+  const Device device = executable_->follows_inputs ? device_of(inputs, {}) : Device();
+  if (device != last_device_ || !std::ranges::equal(inputs, last_types_, {}, &Tensor::type)) {
     TensorTypes types = types_of(inputs);
-    const std::shared_ptr<const Executable> refit = executable_->refits->for_types(types);
+    const std::shared_ptr<const Executable> refit = executable_->refits->for_inputs(types, device);
     if (refit && !(refitted_ && refitted_->executable_ == refit))
       refitted_ = std::make_unique<RunState>(refit, native_stream_, draws_);
     is_refitted_ = refit != nullptr;
     last_types_ = std::move(types);
+    last_device_ = device;
   }
   return is_refitted_ ? *refitted_ : *this;
 }

@@ -8,20 +8,23 @@
 
 namespace engine::detail {
 
-/// What an imported graph is compiled to for inputs that it was not read for; see trace/provenance.hpp.
+/// What a graph is compiled to for other inputs: those that it was not imported for (see
+/// trace/provenance.hpp), and those on a device, if its passes were the CPU's.
 class Refits {
  public:
   Refits(Graph graph, CompileOptions options) : graph_(std::move(graph)), options_(std::move(options)) {}
 
-  /// Null if the graph itself is the one to take them, or to refuse them.
-  std::shared_ptr<const Executable> for_types(std::span<const TensorType> inputs);
+  /// Null if the graph itself is the one to take them, or to refuse them. `device` is the CPU unless the
+  /// passes must change.
+  std::shared_ptr<const Executable> for_inputs(std::span<const TensorType> inputs, Device device);
   /// Nothing unless some of these are optional inputs.
   std::optional<CompiledGraph> for_names(const NamedTensors& inputs);
   void clear();
 
  private:
   struct Refit {
-    Graph graph;
+    std::optional<Graph> graph;  // if it was read again
+    Device device;
     std::shared_ptr<const Executable> executable;
   };
 
@@ -31,7 +34,7 @@ class Refits {
   Graph graph_;
   CompileOptions options_;
   std::mutex mutex_;
-  LruCache<Refit> by_types_{capacity};
+  LruCache<Refit> by_inputs_{capacity};
   LruCache<std::pair<std::vector<std::string>, CompiledGraph>> by_names_{capacity};
 };
 

@@ -9,13 +9,17 @@ namespace engine::detail {
 namespace {
 
 /// Whether it has no effect, finds no error, and gives a result also without rows.
-bool can_run_idle(const Ir& ir, const Node& node) {
-  if (node.op->kind == OpKind::elementwise)
-    return !node.op->has_effect && !is_integer(ir.type(node.outputs[0]).dtype);
-  return node.op->view ||
-         node.is_any({op::read, op::uninitialized, op::unpack, op::repeat_blocks, op::concat, op::pad,
-                      op::unslice, op::matmul, op::sum, op::sum_to, op::mean, op::amax, op::amin, op::softmax,
-                      op::log_softmax, op::rms_norm, op::layer_norm, op::layer_norm_gradient});
+bool can_run_idle(const Ir& ir, const Node& node, const BoundedSizes& counts) {
+  const bool has_rows = !counts.symbols_of(ir, node).empty();
+  if (node.op->view) return !has_rows || counts.keeps_view(ir, node);
+  if (node.op->kind == OpKind::elementwise) {
+    const TensorType& result = ir.type(node.outputs[0]);
+    return !node.op->has_effect && !is_integer(result.dtype) &&
+           has_rows == counts.is_bounded(result.shape.count());
+  }
+  return node.is_any({op::read, op::uninitialized, op::unpack, op::repeat_blocks, op::concat, op::pad,
+                      op::unslice, op::matmul, op::sum, op::sum_to, op::mean, op::softmax, op::log_softmax,
+                      op::rms_norm, op::layer_norm, op::layer_norm_gradient});
 }
 
 ValueId either(Rewriter& rewriter, ValueId condition, ValueId if_true, ValueId if_false) {
@@ -32,7 +36,7 @@ void inline_routed_branches(Ir& ir) {
   const auto rule = [&](Rewriter& rewriter, Node& node) {
     const auto can_run = [&](const Block& arm) {
       return ir.types(arm.results) == ir.types(node.outputs) &&
-             std::ranges::all_of(arm.nodes, [&](const Node& each) { return can_run_idle(ir, each); });
+             std::ranges::all_of(arm.nodes, [&](const Node& each) { return can_run_idle(ir, each, counts); });
     };
     if (!node.is(op::branch) || ir.type(node.inputs[0]).dtype != DType::boolean ||
         counts.symbols_of(ir, node).empty() || !std::ranges::all_of(node.blocks, can_run))

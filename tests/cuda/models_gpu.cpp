@@ -196,17 +196,20 @@ TEST_SUITE("gpu models") {
     all.run();
   }
 
-  TEST_CASE("a routed function without such kernels runs for its own rows alone") {
-    const Function function = routing_to([](T x, T w) {
+  TEST_CASE("a routed function that needs rows, or has an effect, runs for its own rows alone") {
+    const auto checked = [](T x, T w) {
       ensure(sizes_as_tensor({x.dim(0)}) > 0, "it ran without rows");
       return cumsum(linear(x, w), 1) / 9 - mean(x);
-    });
-    const Graph graph = trace(function, ports_for(routed_calls(7)[0]));
-    const CompiledGraph model = compile(graph, {.device = gpu()});
-    for (Tensors inputs : routed_calls(7)) {
-      CHECK_CLOSE(model.run(inputs), compile(graph).run(inputs), 1e-5);
-      inputs[2][{1, 0}] = 4;
-      CHECK_FAILS(IndexError, "4 is out of range", model.run(inputs));
+    };
+    const auto from_first = [](T x, T w) { return linear(x - select(x, 0, 0), w); };
+    const auto from_largest = [](T x, T w) { return linear(x - amax(transpose(x), {1}), w); };
+    for (const Function& function : {routing_to(checked), routing_to(from_first), routing_to(from_largest)}) {
+      const CompiledGraph model = compile(trace(function, ports_for(routed_calls(7)[0])), {.device = gpu()});
+      for (Tensors inputs : routed_calls(7)) {
+        CHECK_CLOSE(model.run(inputs), call_eagerly(function, inputs), 1e-5);
+        inputs[2][{1, 0}] = 4;
+        CHECK_FAILS(IndexError, "4 is out of range", model.run(inputs));
+      }
     }
   }
 }

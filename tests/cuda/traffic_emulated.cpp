@@ -90,6 +90,27 @@ TEST_SUITE("emulated") {
     CHECK_EQ(step_of(12), step_of(3));
   }
 
+  TEST_CASE("routed functions share launches, and never wait for the host") {
+    const auto launches_for = [](std::int64_t count) {
+      Generator random(1);
+      std::vector<Function> experts;
+      for (T w : unstack(random.normal({count, 8, 8})))
+        experts.emplace_back([w](T x) { return tanh(matmul(x, w)); });
+      const Tensors inputs = on_gpu({random.normal({2, 8}), values({0, 2}, DType::int64)});
+      const CompiledGraph model = compile(
+          trace([&](T x, T which) { return call(switch_layer(which, experts), x); }, ports_for(inputs)));
+      const Counts warm = of_a_warm_run(model, inputs);
+      CHECK_EQ(warm.waits, 1);
+      CHECK_EQ(warm.bytes_uploaded + warm.bytes_downloaded, 0);
+      Session session(model);
+      Tensors outputs(1);
+      emulator::counts = {};
+      session.run(inputs, outputs);
+      return emulator::counts.launches;
+    };
+    CHECK_EQ(launches_for(30), launches_for(5));
+  }
+
   TEST_CASE("memory comes back when tensors, cells and graphs go") {
     const auto work = [] {
       Mlp network;
