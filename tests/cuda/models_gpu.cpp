@@ -196,6 +196,21 @@ TEST_SUITE("gpu models") {
     all.run();
   }
 
+  TEST_CASE("a negative size that only the GPU knows is an error") {
+    const Function routed = routing_to([](T x, T w) { return linear(x, w); });
+    const Function function = [&](T x, T weights, T chosen, T shares, T count) {
+      const Tensor copies = broadcast_to(select(x, 0, 0), {min(tensor_as_sizes(count)[0], 7), 21});
+      return call(routed, x, weights, chosen, shares).tensor() + sum(tanh(copies));
+    };
+    Tensors inputs = routed_calls(7)[0];
+    inputs.push_back(Tensor::scalar(std::int64_t{3}));
+    const CompiledGraph model = compile(trace(function, ports_for(inputs)), {.device = gpu()});
+    CHECK_EQ(waits_in(model.plan(on_gpu(inputs))), "");
+    CHECK_CLOSE(model.run(on_gpu(inputs)), call_eagerly(function, inputs), 1e-5);
+    inputs.back() = Tensor::scalar(std::int64_t{-2});
+    CHECK_FAILS(ValueError, "cannot be negative", model.run(on_gpu(inputs)));
+  }
+
   TEST_CASE("a routed function that needs rows, or has an effect, runs for its own rows alone") {
     const auto checked = [](T x, T w) {
       ensure(sizes_as_tensor({x.dim(0)}) > 0, "it ran without rows");

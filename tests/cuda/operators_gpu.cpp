@@ -5,6 +5,8 @@
 #include "cuda/gpu.hpp"
 #include "cuda/suites.hpp"
 #include "dist/ranks.hpp"
+#include "engine/graph/op.hpp"
+#include "ir/operators.hpp"
 #include "ops/operator_table.hpp"
 #include "support/gradients.hpp"
 
@@ -253,6 +255,29 @@ TEST_SUITE("gpu operators") {
     edge.copy_from(x);
     CHECK_SAME(edge + 1, x + 1);
     CHECK_SAME(amax(edge, {0}), amax(x, {0}));
+  }
+
+  TEST_CASE("attention for a few queries, with masks that hide all keys from one and a NaN in another") {
+    Cases cases;
+    for (const std::int64_t keys : {5, 70}) {  // the second is split between warps
+      for (const std::string zeros_for : {"masked", "nan", "none"}) {
+        for (const bool is_added : {false, true}) {
+          const auto attend = [=](T query, T key, T value, T noise) {
+            const Tensor rows = unsqueeze(arange(3), {1});
+            const Tensor is_seen = logical_and(noise > -0.1, rows != 1);
+            const Tensors inputs{where(rows == 2, not_a_number, query * 9), key * 9, value,
+                                 is_added ? where(is_seen, noise, -inf) : is_seen};
+            return engine::apply(detail::builtin(detail::op::attention), inputs,
+                                 {detail::attr::zeros_for(zeros_for)});
+          };
+          cases.push_back(
+              {"attention",
+               {small({2, 2, 3, 9}), small({2, 1, keys, 9}), small({2, 1, keys, 40}), small({2, 1, 3, keys})},
+               attend});
+        }
+      }
+    }
+    CHECK(check_on_gpu(cases, DType::float32, 1e-5).empty());
   }
 
   TEST_CASE("sorting is stable, at any length") {
