@@ -104,9 +104,10 @@ void add_stage(KernelCalls& calls, KernelCall call) {
   calls.push_back(std::move(call));
 }
 
-KernelCalls in_turn(KernelCalls calls) {
-  for (int stage = 0; KernelCall & call : calls) call.stage = stage++;
-  return calls;
+KernelCalls in_turn(const KernelCalls& calls) {
+  KernelCalls stages;
+  for (const KernelCall& call : calls) add_stage(stages, call);
+  return stages;
 }
 
 std::int64_t blocks_for(std::int64_t threads) { return ceil_div(threads, block_size); }

@@ -114,7 +114,7 @@ using KernelCalls = std::vector<KernelCall>;
 /// Adds a call that runs after all the others.
 void add_stage(KernelCalls& calls, KernelCall call);
 /// Calls that run one after another.
-KernelCalls in_turn(KernelCalls calls);
+KernelCalls in_turn(const KernelCalls& calls);
 
 /// For one thread each.
 std::int64_t blocks_for(std::int64_t threads);

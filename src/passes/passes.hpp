@@ -17,6 +17,10 @@ Ir inline_functions(const Ir& ir);
 /// Removes nodes whose results nothing needs and that have no effect, and releases unused constants.
 void eliminate_dead_code(Ir& ir);
 
+/// Integer tensors up to this size are sizes, counters and indices. `simplify` merges equal ones, and a
+/// device's plan leaves them on the host, so each is uploaded once.
+inline constexpr std::int64_t max_bookkeeping_count = 8;
+
 /// Folds constants, merges equal nodes and applies algebraic identities. Knows nothing of hardware.
 void simplify(Ir& ir, bool recognizes_patterns);
 

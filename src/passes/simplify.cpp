@@ -255,10 +255,9 @@ class CommonSubexpressions {
     std::string key = fmt::format("{} {}", node.op->name, to_string(node.attributes));
     for (const ValueId input : node.inputs) {
       // Each mention of a number in the source is a constant of its own, and so is each folded `arange`.
-      constexpr std::int64_t few = 8;
       const Tensor* numbers = rewriter.constant(input);
       key += numbers != nullptr && numbers->is_contiguous() &&
-                     numbers->count() <= (numbers->dtype() == DType::int64 ? few : 1)
+                     numbers->count() <= (numbers->dtype() == DType::int64 ? max_bookkeeping_count : 1)
                  ? fmt::format(" {}={}", numbers->type(), bytes_of(*numbers))
                  : fmt::format(" %{}", input);
     }

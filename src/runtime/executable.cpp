@@ -66,7 +66,6 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
     : options(std::move(compile_options)), inputs(graph.inputs()), outputs(graph.outputs()) {
   if (options.max_plans == 0) fail("max_plans must be at least 1");
   if (!options.state.empty()) assumed_zero = provenance_of(graph).assumed_zero;
-  const CompileOptions given = options;
   if (options.check_finite) options.optimize = false;
   options.threads = resolve(execution_options(options)).threads;
   const EagerScope folding({options.threads, options.backend});
@@ -83,7 +82,7 @@ Executable::Executable(const Graph& graph, CompileOptions compile_options)
   follows_inputs =
       for_passes.device.is_cpu() && links_device() && options.state.empty() && !options.freeze_parameters;
   if (follows_inputs || (options.state.empty() && provenance_of(graph).read_again))
-    refits = std::make_unique<Refits>(graph, given);
+    refits = std::make_unique<Refits>(graph, options);
   ir = run_passes(GraphAccess::ir(graph), for_passes, {}, &state);
   for (const State& each : options.state) {
     std::erase_if(inputs, [&](const Port& port) { return port.name == each.input; });

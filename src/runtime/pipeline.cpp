@@ -47,15 +47,14 @@ Ir run_passes(const Ir& source, const CompileOptions& options, const PassObserve
   }
   if (options.check_finite) run("add_finite_checks", add_finite_checks);
   if (options.optimize) run("simplify", [](Ir& graph) { simplify(graph, true); });
-  if (options.optimize && options.fuse) {
-    const bool is_for_cpu = options.device.is_cpu();
-    // First, so that a backward pass sees the weights that its forward pass expands.
-    if (!is_for_cpu) run("inline_routed_branches", inline_routed_branches);
-    for (const Backend& backend :
-         is_for_cpu ? allowed_backends(options.backend) : std::span(&backend_of(options.device), 1)) {
-      if (backend.fuse != nullptr && (backend.open_device == nullptr) == is_for_cpu)
-        run(backend.name, backend.fuse);
+  if (options.optimize && options.fuse && options.device.is_cpu()) {
+    for (const Backend& backend : allowed_backends(options.backend)) {
+      if (backend.fuse != nullptr && backend.open_device == nullptr) run(backend.name, backend.fuse);
     }
+  } else if (options.optimize && options.fuse) {
+    // First, so that a backward pass sees the weights that its forward pass expands.
+    run("inline_routed_branches", inline_routed_branches);
+    if (const Backend& owner = backend_of(options.device); owner.fuse != nullptr) run(owner.name, owner.fuse);
   }
   if (options.optimize) run("expand_remaining_weights", expand_remaining_weights);
   if (options.optimize && options.fuse) run("fuse", fuse);

@@ -116,7 +116,8 @@ void PlanBuilder::copy(Placed from, const Placed& to, std::span<const BoundedAxi
   SelectedKernel selected = select_kernel(request, options_.backend).value();
   if (request.device != to.device)
     fail<UnsupportedError>("{} has no kernel that copies {}", to.device, to.type);
-  for (const BoundedAxis& axis : device().is_cpu() ? bounded : bounded.first(0)) {
+  if (!device().is_cpu()) bounded = {};  // the host may not know the sizes
+  for (const BoundedAxis& axis : bounded) {
     selected.kernel.run = [run = std::move(selected.kernel.run),
                            i = axis.size_index](const KernelArgs& args) {
       if (args.sizes[i] != 0) run(args);

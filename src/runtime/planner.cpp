@@ -8,6 +8,7 @@
 #include "ir/control_ops.hpp"
 #include "kernel/selection.hpp"
 #include "ops/layout.hpp"
+#include "passes/passes.hpp"
 #include "runtime/concat_targets.hpp"
 #include "runtime/device_sizes.hpp"
 #include "runtime/kernel_group.hpp"
@@ -34,8 +35,7 @@ std::vector<Ints> layouts_like(const Operand& operand) {
 
 /// Sizes, counters and flags, which steer the host.
 bool is_bookkeeping(const TensorType& type) {
-  constexpr std::int64_t few = 8;
-  return !is_floating(type.dtype) && type.shape.count().value() <= few;
+  return !is_floating(type.dtype) && type.shape.count().value() <= max_bookkeeping_count;
 }
 
 std::string origin_of(const Node& node) { return node.origin ? *node.origin : std::string(); }
